@@ -1,0 +1,6 @@
+//! Pipeline files, parsed once into checked types.
+
+mod spec;
+
+pub use spec::Spec;
+pub(crate) use spec::{Endpoint, Grants, Limits};

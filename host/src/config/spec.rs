@@ -1,0 +1,140 @@
+use std::time::Duration;
+
+/// Names a plugin, and gives it settings, grants and limits, as a table in a pipeline file does.
+///
+/// ```
+/// use penstock::Spec;
+///
+/// let spec = Spec::new("file-source").set("path", "in/*.csv").allow_read("in");
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct Spec {
+    pub(crate) name: String,
+    pub(crate) config: serde_json::Map<String, serde_json::Value>,
+    pub(crate) allow: Grants,
+    pub(crate) limits: Limits,
+}
+
+impl Spec {
+    /// The plugin `NAME.wasm` in the plugin folder, or else the standard plugin of that name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            config: serde_json::Map::new(),
+            allow: Grants::default(),
+            limits: Limits::default(),
+        }
+    }
+
+    /// Sets one of the plugin's own settings.
+    pub fn set(mut self, name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.config.insert(name.into(), value.into());
+        self
+    }
+
+    /// Lets the plugin read within a folder.
+    pub fn allow_read(mut self, folder: impl Into<String>) -> Self {
+        self.allow.read.push(folder.into());
+        self
+    }
+
+    /// Lets the plugin read and write within a folder, which is created if it is missing.
+    pub fn allow_write(mut self, folder: impl Into<String>) -> Self {
+        self.allow.write.push(folder.into());
+        self
+    }
+
+    /// Lets the plugin connect to a host name or IP address.
+    pub fn allow_net(mut self, host: impl Into<String>, port: u16) -> Self {
+        self.allow.net.push(Endpoint {
+            host: host.into(),
+            port,
+        });
+        self
+    }
+
+    /// Lets the plugin read an environment variable.
+    pub fn allow_env(mut self, name: impl Into<String>) -> Self {
+        self.allow.env.push(name.into());
+        self
+    }
+
+    /// Lets the plugin write to this process's standard output.
+    pub fn allow_stdout(mut self) -> Self {
+        self.allow.stdout = true;
+        self
+    }
+
+    /// Limits the plugin's memory, in bytes. The default is 256 MiB.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.limits.memory = bytes;
+        self
+    }
+
+    /// Limits the processor time of one call. The default is 5 seconds.
+    pub fn cpu_limit(mut self, time: Duration) -> Self {
+        self.limits.cpu = time;
+        self
+    }
+
+    /// Limits the wall time of one call. The default is 60 seconds.
+    pub fn call_limit(mut self, time: Duration) -> Self {
+        self.limits.call = time;
+        self
+    }
+}
+
+/// Leaves out the settings, which may hold secrets.
+impl std::fmt::Debug for Spec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Spec")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a plugin may reach. Folders are as the user typed them, since the guest uses those names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Grants {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub net: Vec<Endpoint>,
+    pub env: Vec<String>,
+    pub stdout: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    /// A name or an IP address, with no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub memory: u64,
+    pub cpu: Duration,
+    pub call: Duration,
+}
+
+impl Default for Limits {
+    /// Roomy enough for a Python or JavaScript guest that holds a few large records.
+    fn default() -> Self {
+        Self {
+            memory: 256 << 20,
+            cpu: Duration::from_secs(5),
+            call: Duration::from_secs(60),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What went wrong, in a form that a handler can match on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// Where the fault lies.
+    pub cause: Cause,
+    /// A stable kebab-case word. The shared ones are in [`code`].
+    pub code: String,
+    /// For a person.
+    pub message: String,
+    /// How long the other side asked us to wait.
+    pub retry_after: Option<Duration>,
+    /// Anything else that a handler might use, such as `http.status`.
+    pub details: Vec<(String, String)>,
+}
+
+impl Error {
+    /// An error with any cause.
+    pub fn new(cause: Cause, code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self {
+            cause,
+            code: code.into(),
+            message: message.into(),
+            retry_after: None,
+            details: Vec::new(),
+        }
+    }
+
+    /// See [`Cause::BadRecord`].
+    pub fn bad_record(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(Cause::BadRecord, code, message)
+    }
+
+    /// See [`Cause::Transient`].
+    pub fn transient(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(Cause::Transient, code, message)
+    }
+
+    /// See [`Cause::Fatal`].
+    pub fn fatal(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(Cause::Fatal, code, message)
+    }
+
+    /// Adds to [`details`](Self::details).
+    pub fn with_detail(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.details.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn misbehaved(message: impl Into<String>) -> Self {
+        Self::fatal(code::PLUGIN_MISBEHAVED, message)
+    }
+
+    pub(crate) fn not_owned(topic: &str) -> Self {
+        Self::fatal(
+            code::NOT_OWNED,
+            format!("this source does not read the topic {topic:?}"),
+        )
+    }
+
+    /// Whether the plugin must be opened again before any other call.
+    pub(crate) fn ruins_instance(&self) -> bool {
+        self.is_crash()
+            || [code::PLUGIN_TIMED_OUT, code::PLUGIN_MISBEHAVED].contains(&self.code.as_str())
+    }
+
+    /// Whether halving the batch may find a record to blame.
+    pub(crate) fn may_be_one_record(&self) -> bool {
+        self.cause == Cause::BadRecord || self.is_crash()
+    }
+
+    fn is_crash(&self) -> bool {
+        [
+            code::PLUGIN_CRASHED,
+            code::PLUGIN_OUT_OF_MEMORY,
+            code::PLUGIN_OUT_OF_CPU,
+        ]
+        .contains(&self.code.as_str())
+    }
+}
+
+/// Where the fault lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// In a record's content. Sending it again will not help; other records are fine.
+    BadRecord,
+    /// In the outside world, and it may pass: a refused connection, a missing topic.
+    Transient,
+    /// In the set-up, and it needs a person: bad settings, rejected credentials.
+    Fatal,
+}
+
+impl Cause {
+    pub(crate) const ALL: [Self; 3] = [Self::BadRecord, Self::Transient, Self::Fatal];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::BadRecord => "bad-record",
+            Self::Transient => "transient",
+            Self::Fatal => "fatal",
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A record of a batch that was refused while the others went through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    /// Its place in the batch.
+    pub index: u32,
+    /// Why.
+    pub error: Error,
+}
+
+/// The error codes that the host and the standard plugins share.
+pub mod code {
+    /// The record is over a size limit.
+    pub const RECORD_TOO_LARGE: &str = "record-too-large";
+    /// The record cannot be parsed.
+    pub const MALFORMED_RECORD: &str = "malformed-record";
+    /// The record parses, but breaks a rule.
+    pub const INVALID_RECORD: &str = "invalid-record";
+    /// The topic or table does not exist.
+    pub const UNKNOWN_TOPIC: &str = "unknown-topic";
+    /// The other side cannot be reached or used.
+    pub const UNAVAILABLE: &str = "unavailable";
+    /// Credentials or permissions were refused.
+    pub const UNAUTHORIZED: &str = "unauthorized";
+    /// The settings are wrong.
+    pub const INVALID_CONFIG: &str = "invalid-config";
+    /// This source does not read that topic.
+    pub const NOT_OWNED: &str = "not-owned";
+    /// The id cannot be of that topic.
+    pub const INVALID_ID: &str = "invalid-id";
+    /// The record was received before a seek, and has not been received since.
+    pub const STALE_ID: &str = "stale-id";
+    /// The plugin cannot do that.
+    pub const UNSUPPORTED: &str = "unsupported";
+    /// The record's transaction was aborted.
+    pub const ABORTED: &str = "aborted";
+    /// The consumer, producer or queue has been closed.
+    pub const CLOSED: &str = "closed";
+    /// Another process or handle is using that name.
+    pub const IN_USE: &str = "in-use";
+    /// The state database cannot be read or written.
+    pub const STATE_UNAVAILABLE: &str = "state-unavailable";
+    /// Records were deleted before they were read.
+    pub const HISTORY_LOST: &str = "history-lost";
+    /// The plugin trapped or panicked.
+    pub const PLUGIN_CRASHED: &str = "plugin-crashed";
+    /// The plugin passed its `memory` limit.
+    pub const PLUGIN_OUT_OF_MEMORY: &str = "plugin-out-of-memory";
+    /// The plugin passed its `cpu` limit.
+    pub const PLUGIN_OUT_OF_CPU: &str = "plugin-out-of-cpu";
+    /// The plugin passed its `call` limit.
+    pub const PLUGIN_TIMED_OUT: &str = "plugin-timed-out";
+    /// The plugin broke the contract: a malformed batch, ids that do not rise, a bad index.
+    pub const PLUGIN_MISBEHAVED: &str = "plugin-misbehaved";
+}
