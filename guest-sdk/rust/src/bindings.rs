@@ -1,0 +1,68 @@
+//! Generated bindings. Each exported interface has a world of its own, so that a component
+//! exports and imports only what its kind of plugin needs.
+#![allow(unsafe_code, missing_docs, clippy::all)]
+
+macro_rules! generate {
+    ($($options:tt)*) => {
+        wit_bindgen::generate!({ path: "../../wit", $($options)* });
+    };
+}
+
+macro_rules! exported {
+    ($module:ident, $export:tt, $world:tt) => {
+        pub mod $module {
+            generate! {
+                inline: $world,
+                pub_export_macro: true,
+                export_macro_name: $export,
+                generate_all,
+                with: { "penstock:plugin/types@0.1.0": crate::bindings::types },
+            }
+        }
+    };
+}
+
+mod imports {
+    generate! {
+        inline: "package penstock:sdk; world imports { import penstock:plugin/queue@0.1.0; }",
+        generate_all,
+        generate_unused_types: true,
+    }
+}
+
+pub use imports::penstock::plugin::{queue, types};
+
+pub mod metadata {
+    generate! {
+        inline: "package penstock:sdk; world sdk-metadata { export penstock:plugin/metadata@0.1.0; }",
+        pub_export_macro: true,
+        export_macro_name: "__export_metadata",
+        generate_all,
+    }
+}
+
+exported!(
+    source,
+    "__export_source",
+    "package penstock:sdk; world sdk-source { export penstock:plugin/source@0.1.0; }"
+);
+exported!(
+    transform,
+    "__export_transform",
+    "package penstock:sdk; world sdk-transform { export penstock:plugin/transform@0.1.0; }"
+);
+exported!(
+    sink,
+    "__export_sink",
+    "package penstock:sdk; world sdk-sink { export penstock:plugin/sink@0.1.0; }"
+);
+exported!(
+    transaction,
+    "__export_transaction",
+    "package penstock:sdk; world sdk-transaction { export penstock:plugin/transaction@0.1.0; }"
+);
+exported!(
+    handler,
+    "__export_handler",
+    "package penstock:sdk; world sdk-handler { export penstock:plugin/handler@0.1.0; }"
+);

@@ -1,0 +1,224 @@
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::find_detail;
+use crate::{Error, Result};
+
+/// Where a plugin runs and what it was granted.
+///
+/// The `require_` methods turn a missing grant into an error that shows the line to add. They
+/// only explain: the host enforces grants whether or not they are called.
+///
+/// ```
+/// let context = penstock_sdk::testing::context(&[]);
+/// let error = context.require_read("in/*.csv").unwrap_err();
+/// assert!(error.message.ends_with(r#"allow = { read = ["in"] }"#));
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Context {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// This plugin's place in it: `source`, `sink`, `transform-1`, `handler-2`.
+    pub step: String,
+    /// Tells copies of one pipeline apart. Restarts keep it.
+    pub instance: String,
+    /// What else the host says, such as one `allow.read` entry for each such grant.
+    pub details: Vec<(String, String)>,
+}
+
+impl Context {
+    /// The first detail of this name.
+    pub fn detail(&self, name: &str) -> Option<&str> {
+        find_detail(&self.details, name)
+    }
+
+    /// Whether the plugin is opened only to check its settings and grants. It must then create
+    /// and change nothing, and only `close` follows.
+    pub fn is_check(&self) -> bool {
+        self.detail("check") == Some("true")
+    }
+
+    /// Fails unless a `read` or `write` grant covers this file, glob, or folder ending in `/`.
+    pub fn require_read(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.require_path(path.as_ref(), "read", &["read", "write"])
+    }
+
+    /// Fails unless a `write` grant covers this file, or folder ending in `/`.
+    pub fn require_write(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.require_path(path.as_ref(), "write", &["write"])
+    }
+
+    /// Fails unless stdout was granted. Without the grant, what is printed goes to the log.
+    pub fn require_stdout(&self) -> Result<()> {
+        if self.detail("allow.stdout") == Some("true") {
+            return Ok(());
+        }
+        Err(self.refusal("write to stdout", "stdout", "true"))
+    }
+
+    fn require_path(&self, path: &Path, kind: &str, covered_by: &[&str]) -> Result<()> {
+        let covered = |path: &Path| {
+            let mut grants = covered_by.iter().flat_map(|kind| self.grants(kind));
+            grants.any(|grant| covers(Path::new(grant), path))
+        };
+        if covered(path) {
+            return Ok(());
+        }
+        let mut error = self.refusal(&format!("{kind} {path:?}"), kind, &folder_to_grant(path));
+        let direct = without_detours(path);
+        if covered(&direct) {
+            error.message = format!("{path:?} leaves its granted folder by `..`; write {direct:?}");
+        }
+        Err(error)
+    }
+
+    fn grants<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a str> {
+        self.details
+            .iter()
+            .filter(move |(name, _)| name.strip_prefix("allow.") == Some(kind))
+            .map(|(_, value)| value.as_str())
+    }
+
+    /// The line holds the present grants too, so that it can replace the one in the file.
+    fn refusal(&self, action: &str, missing_kind: &str, missing: &str) -> Error {
+        let mut entries = Vec::new();
+        for kind in ["read", "write", "net", "env"] {
+            let quoted: Vec<_> = self
+                .grants(kind)
+                .chain((kind == missing_kind).then_some(missing))
+                .map(|grant| serde_json::Value::from(grant).to_string())
+                .collect();
+            if !quoted.is_empty() {
+                entries.push(format!("{kind} = [{}]", quoted.join(", ")));
+            }
+        }
+        if missing_kind == "stdout" || self.detail("allow.stdout") == Some("true") {
+            entries.push("stdout = true".to_owned());
+        }
+        Error::invalid_config(format!(
+            "this plugin may not {action}; to allow it, put this in its table: allow = {{ {} }}",
+            entries.join(", ")
+        ))
+    }
+}
+
+/// Compares by name, as WASI does: the path must start as the grant does and then stay inside.
+/// A relative grant never covers an absolute path, which WASI would quietly look up inside it.
+fn covers(grant: &Path, path: &Path) -> bool {
+    let named = |component: &Component<'_>| *component != Component::CurDir;
+    let mut rest = path.components().filter(named);
+    if !grant
+        .components()
+        .filter(named)
+        .all(|part| rest.next() == Some(part))
+    {
+        return false;
+    }
+    rest.try_fold(0_usize, |depth, part| match part {
+        Component::Normal(_) => Some(depth + 1),
+        Component::ParentDir => depth.checked_sub(1),
+        _ => None,
+    })
+    .is_some()
+}
+
+fn folder_to_grant(path: &Path) -> String {
+    let is_folder = path.to_string_lossy().ends_with('/');
+    let folder = if is_folder {
+        path
+    } else {
+        path.parent().unwrap_or(path)
+    };
+    let literal: PathBuf = folder
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .take_while(|part| {
+            !part
+                .as_os_str()
+                .to_string_lossy()
+                .contains(['*', '?', '[', '{'])
+        })
+        .collect();
+    match literal.to_string_lossy() {
+        name if name.is_empty() => ".".to_owned(),
+        name => name.into_owned(),
+    }
+}
+
+fn without_detours(path: &Path) -> PathBuf {
+    let mut direct = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir && direct.file_name().is_some() {
+            direct.pop();
+        } else {
+            direct.push(part);
+        }
+    }
+    direct
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::context;
+
+    #[test]
+    fn a_grant_covers_only_what_lies_under_it() {
+        for (grant, path, allowed) in [
+            ("in", "in/a.csv", true),
+            ("./in/", "in/x/../a.csv", true),
+            ("in", "./in/*.csv", true),
+            (".", "a.csv", true),
+            ("../data", "../data/a", true),
+            ("/data", "/data/a", true),
+            ("/", "/data/a", true),
+            ("in", "inbox/a", false),
+            ("in", "in/../a", false),
+            (".", "../a", false),
+            (".", "/etc/a", false),
+            ("data", "/data/a", false),
+            ("/data", "data/a", false),
+        ] {
+            let result = context(&[("allow.read", grant)]).require_read(path);
+            assert_eq!(result.is_ok(), allowed, "{grant} {path}");
+        }
+    }
+
+    #[test]
+    fn following_the_advice_works() {
+        for (path, folder) in [
+            ("a.csv", "."),
+            ("./in/a.csv", "in"),
+            ("in/", "in"),
+            ("in/**/x/*.csv", "in"),
+            ("../données/a", "../données"),
+            ("/var/log/a", "/var/log"),
+        ] {
+            let error = context(&[]).require_read(path).unwrap_err();
+            let line = format!("allow = {{ read = [\"{folder}\"] }}");
+            assert!(error.message.ends_with(&line), "{error}");
+            context(&[("allow.read", folder)])
+                .require_read(path)
+                .unwrap();
+        }
+    }
+
+    #[test]
+    fn the_advice_keeps_present_grants() {
+        let context = context(&[("allow.read", "out"), ("allow.write", "a\"b")]);
+        let error = context.require_write("out/x").unwrap_err();
+        assert!(
+            error
+                .message
+                .ends_with(r#"{ read = ["out"], write = ["a\"b", "out"] }"#)
+        );
+        context.require_read("a\"b/x").unwrap();
+    }
+
+    #[test]
+    fn a_detour_is_named_as_such() {
+        let error = context(&[("allow.read", "in")])
+            .require_read("in/../in/a")
+            .unwrap_err();
+        assert!(error.message.ends_with(r#"write "in/a""#), "{error}");
+    }
+}

@@ -1,0 +1,215 @@
+//! Conversions between the SDK's types and the generated ones.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::{handler, source};
+use crate::bindings::types;
+use crate::{
+    Abilities, Backlog, Cause, Context, Error, Failure, Message, Position, Progress, Response,
+    Result, Stage, Topic, Verdict, settings,
+};
+
+/// Splits the settings from the rest.
+pub(super) fn context(context: types::Context) -> (String, Context) {
+    let types::Context {
+        config,
+        pipeline,
+        step,
+        instance,
+        details,
+    } = context;
+    (
+        config,
+        Context {
+            pipeline,
+            step,
+            instance,
+            details,
+        },
+    )
+}
+
+pub(super) fn open_with<Settings: DeserializeOwned, T>(
+    wire: types::Context,
+    open: impl FnOnce(Settings, &Context) -> Result<T>,
+) -> Result<T, types::Error> {
+    let (config, context) = context(wire);
+    Ok(open(settings::parse(&config)?, &context)?)
+}
+
+pub(super) fn rejections(list: impl IntoIterator<Item = (usize, Error)>) -> Vec<types::Rejection> {
+    list.into_iter()
+        .map(|(index, error)| types::Rejection {
+            index: index as u32,
+            error: error.into(),
+        })
+        .collect()
+}
+
+/// Rounds up, so that a short wait does not become a busy loop.
+fn milliseconds(duration: Duration) -> u32 {
+    u32::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u32::MAX)
+}
+
+impl From<Error> for types::Error {
+    fn from(error: Error) -> Self {
+        Self {
+            cause: match error.cause {
+                Cause::BadRecord => types::Cause::BadRecord,
+                Cause::Transient => types::Cause::Transient,
+                Cause::Fatal => types::Cause::Fatal,
+            },
+            code: error.code,
+            message: error.message,
+            retry_after_ms: error.retry_after.map(milliseconds),
+            details: error.details,
+        }
+    }
+}
+
+impl From<types::Error> for Error {
+    fn from(error: types::Error) -> Self {
+        Self {
+            cause: match error.cause {
+                types::Cause::BadRecord => Cause::BadRecord,
+                types::Cause::Transient => Cause::Transient,
+                types::Cause::Fatal => Cause::Fatal,
+            },
+            code: error.code,
+            message: error.message,
+            retry_after: error
+                .retry_after_ms
+                .map(|wait| Duration::from_millis(wait.into())),
+            details: error.details,
+        }
+    }
+}
+
+impl From<Message> for types::Message {
+    fn from(
+        Message {
+            topic,
+            id,
+            key,
+            value,
+            headers,
+            timestamp,
+        }: Message,
+    ) -> Self {
+        Self {
+            topic,
+            id,
+            key,
+            value,
+            headers,
+            timestamp,
+        }
+    }
+}
+
+impl From<types::Message> for Message {
+    fn from(
+        types::Message {
+            topic,
+            id,
+            key,
+            value,
+            headers,
+            timestamp,
+        }: types::Message,
+    ) -> Self {
+        Self {
+            topic,
+            id,
+            key,
+            value,
+            headers,
+            timestamp,
+        }
+    }
+}
+
+impl From<Abilities> for source::Abilities {
+    fn from(abilities: Abilities) -> Self {
+        let mut flags = Self::empty();
+        flags.set(Self::RESUME, abilities.resume);
+        flags.set(Self::SEEK, abilities.seek);
+        flags.set(Self::CUMULATIVE_ACK, !abilities.single_acknowledgements);
+        flags
+    }
+}
+
+impl From<Progress> for source::Progress {
+    fn from(progress: Progress) -> Self {
+        match progress {
+            Progress::More => Self::More,
+            Progress::Idle(wait) => Self::Idle(milliseconds(wait)),
+            Progress::Finished => Self::Finished,
+        }
+    }
+}
+
+impl From<Topic> for source::TopicState {
+    fn from(topic: Topic) -> Self {
+        Self {
+            name: topic.name,
+            last_id: topic.last_id,
+            backlog: topic.backlog.map(|backlog| match backlog {
+                Backlog::Records(count) => source::Amount::Records(count),
+                Backlog::Bytes(count) => source::Amount::Bytes(count),
+            }),
+        }
+    }
+}
+
+impl From<source::Position> for Position {
+    fn from(position: source::Position) -> Self {
+        match position {
+            source::Position::Earliest => Self::Earliest,
+            source::Position::Latest => Self::Latest,
+            source::Position::At(id) => Self::At(id),
+            source::Position::After(id) => Self::After(id),
+            source::Position::Time(time) => Self::Time(time),
+        }
+    }
+}
+
+impl From<handler::Failure> for Failure {
+    fn from(failure: handler::Failure) -> Self {
+        Self {
+            stage: match failure.stage {
+                handler::Stage::Read => Stage::Read,
+                handler::Stage::Transform => Stage::Transform,
+                handler::Stage::Write => Stage::Write,
+            },
+            step: failure.step,
+            plugin: failure.plugin,
+            error: failure.error.into(),
+            message: failure.message.map(Into::into),
+            part: failure.part,
+            attempt: failure.attempt,
+            elapsed: Duration::from_millis(failure.elapsed_ms),
+            records_read: failure.records_read,
+            records_skipped: failure.records_skipped,
+            details: failure.details,
+        }
+    }
+}
+
+impl From<Verdict> for handler::Verdict {
+    fn from(verdict: Verdict) -> Self {
+        let response = match verdict.response {
+            Response::Continue => handler::Response::Continue,
+            Response::Fail => handler::Response::Fail,
+            Response::Retry(wait) => handler::Response::Retry(milliseconds(wait)),
+            Response::Replace(message) => handler::Response::Replace(message.into()),
+            Response::Discard => handler::Response::Discard,
+        };
+        Self {
+            response,
+            reason: verdict.reason,
+        }
+    }
+}

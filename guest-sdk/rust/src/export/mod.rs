@@ -1,0 +1,190 @@
+//! Joins the SDK's traits to the generated exports.
+#![allow(missing_docs, reason = "public only for the export macros")]
+
+mod convert;
+mod macros;
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use schemars::JsonSchema;
+
+use self::convert::{open_with, rejections};
+use crate::bindings::handler::exports::penstock::plugin::handler;
+use crate::bindings::metadata::exports::penstock::plugin::metadata;
+pub use crate::bindings::metadata::exports::penstock::plugin::metadata::Guest as Metadata;
+use crate::bindings::sink::exports::penstock::plugin::sink;
+use crate::bindings::source::exports::penstock::plugin::source;
+use crate::bindings::transaction::exports::penstock::plugin::transaction;
+use crate::bindings::transform::exports::penstock::plugin::transform;
+use crate::bindings::types::{Batch, Context, Error, Rejection};
+use crate::source::driver::{Driver, Style};
+pub use crate::source::{Pull, Tasks, driver::Push};
+use crate::{Handler, Sink, SourceBase, TransactionalSink, Transform, settings};
+
+pub type Description = metadata::Description;
+
+thread_local! {
+    /// A component holds one plugin, from `open` to `close`.
+    static INSTANCE: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
+}
+
+fn install<T: 'static>(plugin: T) {
+    INSTANCE.set(Some(Box::new(plugin)));
+}
+
+fn with<T: 'static, R>(call: impl FnOnce(&mut T) -> R) -> R {
+    INSTANCE.with_borrow_mut(|slot| {
+        let plugin = slot.as_mut().and_then(|plugin| plugin.downcast_mut());
+        call(plugin.expect("the host calls a plugin only while it is open"))
+    })
+}
+
+fn take<T: 'static>() -> Option<T> {
+    Some(*INSTANCE.take()?.downcast().ok()?)
+}
+
+pub fn describe<Settings: JsonSchema>(version: &str, summary: &str) -> Description {
+    Description {
+        version: version.to_owned(),
+        summary: summary.to_owned(),
+        config_schema: settings::schema::<Settings>().to_string(),
+    }
+}
+
+pub struct SourceExport<T, S>(PhantomData<(T, S)>);
+
+impl<T: SourceBase, S: Style<T>> source::Guest for SourceExport<T, S> {
+    fn open(context: Context, resume: Vec<(String, Vec<u8>)>) -> Result<source::Abilities, Error> {
+        let (config, context) = convert::context(context);
+        let driver = Driver::<T>::open::<S>(&config, &context, resume.into_iter().collect())?;
+        let abilities = driver.source.abilities();
+        install(driver);
+        Ok(abilities.into())
+    }
+
+    fn pump(room: u64) -> Result<source::Progress, Error> {
+        Ok(with(|driver: &mut Driver<T>| driver.pump(room))?.into())
+    }
+
+    fn topics() -> Result<Vec<source::TopicState>, Error> {
+        let topics = with(|driver: &mut Driver<T>| driver.source.topics())?;
+        Ok(topics.into_iter().map(Into::into).collect())
+    }
+
+    fn seek(positions: Vec<(String, source::Position)>) -> source::Outcomes {
+        each_key::<T, _>(positions, |driver, topic, position| {
+            driver.seek(topic, &position.into())
+        })
+    }
+
+    fn acknowledge(ids: Vec<(String, Vec<u8>)>) -> source::Outcomes {
+        each_key::<T, _>(ids, |driver, topic, id| {
+            driver.acknowledge(topic, &id, false)
+        })
+    }
+
+    fn acknowledge_cumulative(ids: Vec<(String, Vec<u8>)>) -> source::Outcomes {
+        each_key::<T, _>(ids, |driver, topic, id| {
+            driver.acknowledge(topic, &id, true)
+        })
+    }
+
+    fn display_id(id: Vec<u8>) -> String {
+        T::display_id(&id)
+    }
+
+    fn close() {
+        if let Some(driver) = take::<Driver<T>>() {
+            driver.source.close();
+        }
+    }
+}
+
+fn each_key<T: SourceBase, V>(
+    request: Vec<(String, V)>,
+    call: impl Fn(&mut Driver<T>, &str, V) -> crate::Result<()>,
+) -> source::Outcomes {
+    with(|driver| {
+        request
+            .into_iter()
+            .map(|(topic, value)| Ok(call(driver, &topic, value)?))
+            .collect()
+    })
+}
+
+pub struct TransformExport<T>(PhantomData<T>);
+
+impl<T: Transform> transform::Guest for TransformExport<T> {
+    fn open(context: Context) -> Result<(), Error> {
+        open_with(context, T::open).map(install)
+    }
+
+    fn apply(records: Batch) -> Result<transform::Outcome, Error> {
+        let applied = with(|plugin: &mut T| crate::transform::apply(plugin, &records))?;
+        let origins = applied.origins;
+        let output = match applied.rewritten {
+            Some(records) => transform::Output::Rewrite(transform::Rewritten { records, origins }),
+            None => transform::Output::Keep(origins),
+        };
+        Ok(transform::Outcome {
+            output,
+            rejections: rejections(applied.rejections),
+        })
+    }
+}
+
+pub struct SinkExport<T, const TRANSACTIONAL: bool>(PhantomData<T>);
+
+impl<T: Sink, const TRANSACTIONAL: bool> sink::Guest for SinkExport<T, TRANSACTIONAL> {
+    fn open(context: Context) -> Result<(), Error> {
+        open_with(context, T::open).map(install)
+    }
+
+    fn write(records: Batch) -> Result<Vec<Rejection>, Error> {
+        Ok(rejections(with(|sink: &mut T| {
+            crate::sink::write(sink, &records, TRANSACTIONAL)
+        })?))
+    }
+
+    fn flush() -> Result<(), Error> {
+        Ok(with(T::flush)?)
+    }
+
+    fn close() {
+        if let Some(sink) = take::<T>() {
+            sink.close();
+        }
+    }
+}
+
+impl<T: TransactionalSink> transaction::Guest for SinkExport<T, true> {
+    fn prepare() -> Result<Vec<u8>, Error> {
+        Ok(with(T::prepare)?)
+    }
+
+    fn commit() -> Result<(), Error> {
+        Ok(with(T::commit)?)
+    }
+
+    fn abort() -> Result<(), Error> {
+        Ok(with(T::abort)?)
+    }
+
+    fn recover(token: Vec<u8>) -> Result<bool, Error> {
+        Ok(with(|sink: &mut T| sink.recover(&token))?)
+    }
+}
+
+pub struct HandlerExport<T>(PhantomData<T>);
+
+impl<T: Handler> handler::Guest for HandlerExport<T> {
+    fn open(context: Context) -> Result<(), Error> {
+        open_with(context, T::open).map(install)
+    }
+
+    fn handle(failure: handler::Failure) -> Option<handler::Verdict> {
+        with(|handler: &mut T| handler.handle(&failure.into())).map(Into::into)
+    }
+}

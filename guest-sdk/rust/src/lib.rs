@@ -1,0 +1,79 @@
+//! Write Penstock plugins in Rust.
+//!
+//! A plugin is a `cdylib` built for `wasm32-wasip2`. It implements one trait and exports it:
+//!
+//! | Trait | Macro | For |
+//! |---|---|---|
+//! | [`Source`] | [`export_source!`] | input that is asked for a record at a time |
+//! | [`PushSource`] | [`export_push_source!`] | input that arrives by itself |
+//! | [`BatchPushSource`] | [`export_batch_push_source!`] | input that comes as tasks, such as tables |
+//! | [`Transform`] | [`export_transform!`] | checking, filtering and rewriting records |
+//! | [`Sink`] | [`export_sink!`] | delivery at least once |
+//! | [`TransactionalSink`] | [`export_transactional_sink!`] | delivery exactly once |
+//! | [`Handler`] | [`export_handler!`] | deciding what becomes of a failing record |
+//!
+//! ```
+//! use penstock_sdk::{Context, Output, Record, Result, Transform};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Settings {
+//!     /// Only values that start with this pass.
+//!     prefix: String,
+//! }
+//!
+//! struct Prefix(String);
+//!
+//! impl Transform for Prefix {
+//!     type Settings = Settings;
+//!
+//!     fn open(settings: Settings, _: &Context) -> Result<Self> {
+//!         Ok(Self(settings.prefix))
+//!     }
+//!
+//!     fn apply(&mut self, record: Record<'_>, output: &mut Output<'_>) -> Result<()> {
+//!         if record.value().is_some_and(|value| value.starts_with(self.0.as_bytes())) {
+//!             output.keep();
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! penstock_sdk::export_transform!(Prefix);
+//! ```
+//!
+//! The plugin's version and summary are the `version` and `description` in its `Cargo.toml`. The
+//! schema of its settings is derived from their type, doc comments included, and unknown keys are
+//! refused. What it prints to stderr goes to the host's log, as a warning if the line starts with
+//! `warning:`. The [`testing`] module runs it natively, without a host.
+
+mod bindings;
+mod columns;
+mod context;
+mod error;
+mod export;
+mod handler;
+mod record;
+mod settings;
+mod sink;
+mod source;
+pub mod testing;
+mod transform;
+
+pub use context::Context;
+pub use error::{Cause, Error, Result, code};
+pub use handler::{Failure, Handler, Response, Stage, Verdict};
+pub use record::{Headers, Message, Record};
+pub use settings::{NoSettings, Period, Size};
+pub use sink::{Batch, Sink, TransactionalSink};
+pub use source::{
+    Abilities, Backlog, BatchPushSource, Next, Position, Progress, PushSource, Queue, Resume,
+    Source, SourceBase, Topic,
+};
+pub use transform::{Output, Transform};
+
+/// What the export macros expand to. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::bindings::{handler, metadata, sink, source, transaction, transform};
+    pub use crate::export::*;
+}

@@ -1,0 +1,178 @@
+use super::ledger::Ledger;
+use crate::bindings::queue as host;
+use crate::columns::Builder;
+use crate::testing::Event;
+use crate::{Error, Record};
+
+/// A batch is handed over at this size: large enough to hide the cost of the call, and small
+/// enough to stay in the processor's cache while the host copies it.
+const BATCH_BYTES: usize = 512 << 10;
+
+/// The host's read queue. Records and errors leave it in the order in which they entered.
+///
+/// No call waits or fails. Records are gathered into batches, and all reach the host by the end
+/// of the turn.
+pub struct Queue {
+    builder: Builder,
+    batch_bytes: usize,
+    room: usize,
+    /// Under test, what would have gone to the host.
+    pub(crate) recorded: Option<Vec<Event>>,
+    /// For a source with tasks, the records that await acknowledgement.
+    pub(crate) ledger: Option<Ledger>,
+}
+
+impl Queue {
+    pub(crate) fn new() -> Self {
+        Self {
+            builder: Builder::new(),
+            batch_bytes: 0,
+            room: 0,
+            recorded: None,
+            ledger: None,
+        }
+    }
+
+    pub(crate) fn set_room(&mut self, room: u64) {
+        self.room = usize::try_from(room).unwrap_or(usize::MAX);
+    }
+
+    /// Whether this turn may add more. The record that uses up the room may be of any size.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.room > 0
+    }
+
+    /// About how many more bytes this turn may add.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Adds a record. Records of one topic move fastest when they are added together.
+    #[inline(always)]
+    pub fn consume(&mut self, record: Record<'_>) {
+        if !same(self.builder.batch.topic.as_bytes(), record.topic.as_bytes()) {
+            self.start_topic(record.topic);
+        }
+        let size = self.builder.push(record);
+        self.room = self.room.saturating_sub(size);
+        self.batch_bytes += size;
+        if self.batch_bytes >= BATCH_BYTES {
+            self.flush();
+        }
+    }
+
+    /// Adds an error, which the reader meets after everything added before it.
+    ///
+    /// With `failed`, it stands in for that record, and the source may go on behind it. If the
+    /// value there is cut short, give the error the detail `truncated` = `true`. Without, it
+    /// concerns the whole source, and the turn has no more room.
+    pub fn notify_error(&mut self, error: Error, failed: Option<Record<'_>>) {
+        self.flush();
+        self.room = failed.map_or(0, |record| {
+            let parts = [
+                Some(record.id),
+                record.key,
+                record.value,
+                Some(error.message.as_bytes()),
+            ];
+            self.room
+                .saturating_sub(parts.into_iter().flatten().map(<[u8]>::len).sum())
+        });
+        if let (Some(ledger), Some(record)) = (&mut self.ledger, failed) {
+            ledger.add(
+                record.topic,
+                record.id.to_vec(),
+                vec![record.id.len() as u32],
+            );
+        }
+        let failed = failed.map(|record| record.to_message());
+        match &mut self.recorded {
+            Some(events) => events.push(Event::Error(error, failed)),
+            None => host::notify_error(&error.into(), failed.map(Into::into).as_ref()),
+        }
+    }
+
+    /// Moves a topic's position past input that held no record. It may repeat the last id.
+    pub fn advance(&mut self, topic: &str, id: &[u8]) {
+        self.flush();
+        match &mut self.recorded {
+            Some(events) => events.push(Event::Advance(topic.to_owned(), id.to_vec())),
+            None => host::advance(topic, id),
+        }
+    }
+
+    /// Drops the saved position of a topic that is gone for good, once its records are settled.
+    pub fn forget(&mut self, topic: &str) {
+        self.flush();
+        if let Some(ledger) = &mut self.ledger {
+            ledger.disinherit(topic);
+        }
+        match &mut self.recorded {
+            Some(events) => events.push(Event::Forget(topic.to_owned())),
+            None => host::forget(topic),
+        }
+    }
+
+    /// Hands the gathered records to the host now, as before a call that may wait.
+    pub fn flush(&mut self) {
+        if self.builder.len() == 0 {
+            return;
+        }
+        let batch = &self.builder.batch;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.add(&batch.topic, batch.ids.data.clone(), batch.ids.ends.clone());
+        }
+        match &mut self.recorded {
+            Some(events) => events.extend(
+                (0..batch.len()).map(|index| Event::Record(batch.record(index).to_message())),
+            ),
+            None => host::consume(batch),
+        }
+        self.builder.truncate(0);
+        self.batch_bytes = 0;
+    }
+
+    #[cold]
+    fn start_topic(&mut self, topic: &str) {
+        self.flush();
+        topic.clone_into(&mut self.builder.batch.topic);
+    }
+}
+
+/// Equality a word at a time: `==` calls a `memcmp` that takes a byte at a time in wasm, and this
+/// runs for every record.
+#[inline(always)]
+fn same(left: &[u8], right: &[u8]) -> bool {
+    if left.len() != right.len() {
+        return false;
+    }
+    let word = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
+    match (left.last_chunk(), right.last_chunk()) {
+        (Some(left_end), Some(right_end)) => {
+            let mut words = left.as_chunks().0.iter().zip(right.as_chunks().0);
+            word(left_end) == word(right_end) && words.all(|(a, b)| word(a) == word(b))
+        }
+        _ => left.iter().zip(right).all(|(a, b)| a == b),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::same;
+
+    #[test]
+    fn topics_that_differ_anywhere_are_told_apart() {
+        for len in 0..26 {
+            let name = vec![b'a'; len];
+            assert!(same(&name, &name.clone()));
+            assert!(!same(&name, &vec![b'a'; len + 1]));
+            for index in 0..len {
+                let mut other = name.clone();
+                other[index] = b'b';
+                assert!(!same(&name, &other), "{len} {index}");
+            }
+        }
+    }
+}

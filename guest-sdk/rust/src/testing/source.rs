@@ -1,0 +1,119 @@
+use serde_json::Value;
+
+use crate::source::driver::{Driver, Push, Style};
+use crate::source::{Pull, Tasks};
+use crate::{
+    BatchPushSource, Context, Error, Message, Position, Progress, PushSource, Result, Resume,
+    Source, SourceBase,
+};
+
+/// The most room that the host gives to a turn.
+const ROOM: u64 = 4 << 20;
+
+/// Something that a source added to the queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A record.
+    Record(Message),
+    /// An error, with the record that it stands in for, if any.
+    Error(Error, Option<Message>),
+    /// A topic moved to an id.
+    Advance(String, Vec<u8>),
+    /// A topic is gone.
+    Forget(String),
+}
+
+/// Calls a source as the host would, and records what it adds to the queue.
+pub struct SourceRunner<T>(Driver<T>);
+
+impl<T: SourceBase> SourceRunner<T> {
+    /// Opens a [`Source`].
+    pub fn pull(config: Value, context: &Context, resume: Resume) -> Result<Self>
+    where
+        T: Source,
+    {
+        Self::open::<Pull>(config, context, resume)
+    }
+
+    /// Opens a [`PushSource`].
+    pub fn push(config: Value, context: &Context, resume: Resume) -> Result<Self>
+    where
+        T: PushSource,
+    {
+        Self::open::<Push>(config, context, resume)
+    }
+
+    /// Opens a [`BatchPushSource`].
+    pub fn batch_push(config: Value, context: &Context, resume: Resume) -> Result<Self>
+    where
+        T: BatchPushSource,
+    {
+        Self::open::<Tasks<T>>(config, context, resume)
+    }
+
+    fn open<S: Style<T>>(config: Value, context: &Context, resume: Resume) -> Result<Self> {
+        let mut driver = Driver::open::<S>(&config.to_string(), context, resume)?;
+        driver.queue.recorded = Some(Vec::new());
+        Ok(Self(driver))
+    }
+
+    /// The source itself.
+    pub fn source(&mut self) -> &mut T {
+        &mut self.0.source
+    }
+
+    /// Runs one turn with room for this many bytes.
+    pub fn pump(&mut self, room: u64) -> Result<Progress> {
+        self.0.pump(room)
+    }
+
+    /// Runs turns until the source is idle, ends or fails, and takes the events. A turn's own
+    /// error is the last of them.
+    pub fn drain(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        loop {
+            let progress = self.pump(ROOM);
+            let added = self.take_events();
+            let failed = added
+                .iter()
+                .any(|event| matches!(event, Event::Error(_, None)));
+            events.extend(added);
+            match progress {
+                Ok(Progress::More) if !failed => continue,
+                Ok(_) => {}
+                Err(error) => events.push(Event::Error(error, None)),
+            }
+            return events;
+        }
+    }
+
+    /// Takes what was added since the last time.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.0
+            .queue
+            .recorded
+            .replace(Vec::new())
+            .unwrap_or_default()
+    }
+
+    /// Moves a topic.
+    pub fn seek(&mut self, topic: &str, position: Position) -> Result<()> {
+        self.0.seek(topic, &position)
+    }
+
+    /// Acknowledges one record.
+    pub fn acknowledge(&mut self, topic: &str, id: &[u8]) -> Result<()> {
+        self.0.acknowledge(topic, id, false)
+    }
+
+    /// Acknowledges a record and all before it.
+    pub fn acknowledge_cumulative(&mut self, topic: &str, id: &[u8]) -> Result<()> {
+        self.0.acknowledge(topic, id, true)
+    }
+
+    /// Closes the source.
+    pub fn close(self) {
+        self.0.source.close();
+    }
+}
