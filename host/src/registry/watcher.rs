@@ -1,0 +1,242 @@
+//! Notices changes to plugins and pipeline files.
+//!
+//! What counts is a listing of the folders, which follows symbolic links. The system's events only
+//! bring the next listing forward, so it is no harm if they are missing, as on a network mount.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use notify::event::ModifyKind;
+use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+use tokio::sync::Notify;
+
+/// How long a change can go unnoticed where there are no events.
+const POLL: Duration = Duration::from_secs(1);
+
+/// A copy is taken to be over once nothing has changed for this long.
+const QUIET: Duration = Duration::from_millis(50);
+
+/// So that one file that never stops changing cannot hide the others.
+const MAX_QUIET_WAITS: usize = 20;
+
+pub(crate) struct Watcher(Arc<Notify>);
+
+impl Watcher {
+    /// The folders need not exist yet.
+    pub fn new(folders: Vec<PathBuf>) -> Self {
+        Self::start(folders, true)
+    }
+
+    fn start(folders: Vec<PathBuf>, use_events: bool) -> Self {
+        let folders: Vec<_> = folders
+            .iter()
+            .map(|folder| Path::new(".").join(folder))
+            .collect();
+        let changed = Arc::new(Notify::new());
+        let (waker, woken) = mpsc::sync_channel(1);
+        let touched = Arc::new(AtomicBool::new(false));
+        let mut lookout = Lookout {
+            events: use_events
+                .then(|| events(waker.clone(), touched.clone()))
+                .flatten(),
+            watched: vec![None; folders.len()],
+            seen: list(&folders),
+            folders,
+            touched,
+            woken,
+            _waker: waker,
+        };
+        lookout.renew_watches();
+        let weak = Arc::downgrade(&changed);
+        let thread = thread::Builder::new().name("watcher".into());
+        if let Err(why) = thread.spawn(move || lookout.run(&weak)) {
+            tracing::error!("cannot watch for changes to plugins and pipelines: {why}");
+        }
+        Self(changed)
+    }
+
+    /// Returns once a `*.wasm` or `*.toml` file may have changed since the last return. No change
+    /// is missed if the future is dropped.
+    pub async fn changed(&mut self) {
+        self.0.notified().await;
+    }
+}
+
+struct Lookout {
+    folders: Vec<PathBuf>,
+    events: Option<RecommendedWatcher>,
+    /// Which folder is being watched under each name.
+    watched: Vec<Option<(u64, u64)>>,
+    seen: Listing,
+    /// An event named a file of interest. Coarse timestamps can hide that from the listing.
+    touched: Arc<AtomicBool>,
+    woken: Receiver<()>,
+    /// Keeps `woken` waiting where there are no events.
+    _waker: SyncSender<()>,
+}
+
+impl Lookout {
+    fn run(mut self, changed: &Weak<Notify>) {
+        while changed.strong_count() > 0 {
+            let _ = self.woken.recv_timeout(POLL);
+            self.renew_watches();
+            if !self.look() {
+                // Bounds the listings that a busy folder can cause.
+                thread::sleep(QUIET);
+                continue;
+            }
+            for _ in 0..MAX_QUIET_WAITS {
+                thread::sleep(QUIET);
+                if !self.look() {
+                    break;
+                }
+            }
+            if let Some(changed) = changed.upgrade() {
+                changed.notify_one();
+            }
+        }
+    }
+
+    /// Whether anything has changed since the last look.
+    fn look(&mut self) -> bool {
+        let touched = self.touched.swap(false, SeqCst);
+        let before = std::mem::replace(&mut self.seen, list(&self.folders));
+        touched || before != self.seen
+    }
+
+    /// A watch stays with the folder that it was set on, so one that is replaced needs a new one.
+    fn renew_watches(&mut self) {
+        let Some(events) = &mut self.events else {
+            return;
+        };
+        for (folder, watched) in self.folders.iter().zip(&mut self.watched) {
+            let now = fs::metadata(folder)
+                .ok()
+                .map(|found| (found.dev(), found.ino()));
+            if std::mem::replace(watched, now) != now {
+                let _ = events.unwatch(folder);
+                if let Err(why) = events.watch(folder, RecursiveMode::NonRecursive) {
+                    tracing::debug!("polling {} for changes: {why}", folder.display());
+                }
+            }
+        }
+    }
+}
+
+fn events(waker: SyncSender<()>, touched: Arc<AtomicBool>) -> Option<RecommendedWatcher> {
+    let on_event = move |event: notify::Result<Event>| {
+        let Ok(event) = event else { return };
+        let named = event.paths.iter().any(|path| is_of_interest(path));
+        // Any new name may be a link that others lead through, or a folder that was missing.
+        let renamed = matches!(
+            event.kind,
+            EventKind::Create(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
+        );
+        let written = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+        touched.fetch_or(named && (renamed || written), SeqCst);
+        if named || renamed {
+            let _ = waker.try_send(());
+        }
+    };
+    let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    RecommendedWatcher::new(on_event, config)
+        .inspect_err(|why| tracing::debug!("polling for changes: {why}"))
+        .ok()
+}
+
+fn is_of_interest(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| extension == "wasm" || extension == "toml")
+}
+
+/// A link that leads nowhere has no stamp.
+type Listing = BTreeMap<PathBuf, Option<Stamp>>;
+
+#[derive(PartialEq)]
+struct Stamp {
+    file: (u64, u64),
+    size: u64,
+    /// Unlike the time of modification, this one cannot be set back by `cp -p`.
+    changed: (i64, i64),
+}
+
+fn list(folders: &[PathBuf]) -> Listing {
+    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+    let paths = entries
+        .map(|entry| entry.path())
+        .filter(|path| is_of_interest(path));
+    let stamp = |found: fs::Metadata| Stamp {
+        file: (found.dev(), found.ino()),
+        size: found.len(),
+        changed: (found.ctime(), found.ctime_nsec()),
+    };
+    paths
+        .map(|path| (path.clone(), fs::metadata(path).ok().map(stamp)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    async fn notices_every_way_to_change_a_file(use_events: bool) {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("plugins");
+        let at = |name: &str| folder.join(name);
+        let publish = |version: &str| {
+            fs::create_dir(at(version))?;
+            fs::write(at(version).join("b.wasm"), "same")?;
+            symlink(version, at("..new"))?;
+            fs::rename(at("..new"), at("..data"))
+        };
+        let changes: [(&str, &dyn Fn() -> std::io::Result<()>); 5] = [
+            ("a new folder", &|| {
+                fs::create_dir(&folder)?;
+                fs::write(at("a.wasm"), "1")
+            }),
+            ("a copy", &|| fs::write(at("a.wasm"), "2")),
+            ("a new link", &|| {
+                publish("..1")?;
+                symlink("..data/b.wasm", at("b.wasm"))
+            }),
+            ("a flipped link", &|| publish("..2")),
+            ("a deletion", &|| fs::remove_file(at("a.wasm"))),
+        ];
+        let mut watcher = Watcher::start(vec![folder.clone()], use_events);
+        for (what, change) in changes {
+            change().unwrap();
+            let noticed = tokio::time::timeout(Duration::from_secs(60), watcher.changed()).await;
+            assert!(noticed.is_ok(), "{what} went unnoticed");
+        }
+    }
+
+    #[tokio::test]
+    async fn notices_changes_with_events() {
+        notices_every_way_to_change_a_file(true).await;
+    }
+
+    #[tokio::test]
+    async fn notices_changes_by_polling_alone() {
+        notices_every_way_to_change_a_file(false).await;
+    }
+
+    #[test]
+    fn reads_and_other_files_are_no_change() {
+        let folder = tempfile::tempdir().unwrap();
+        let folders = [folder.path().to_owned()];
+        fs::write(folder.path().join("a.toml"), "").unwrap();
+        let before = list(&folders);
+        fs::read(folder.path().join("a.toml")).unwrap();
+        fs::write(folder.path().join("out.jsonl"), "1").unwrap();
+        assert!(before.len() == 1 && before == list(&folders));
+    }
+}

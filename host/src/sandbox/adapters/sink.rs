@@ -1,0 +1,127 @@
+use async_trait::async_trait;
+
+use super::{Exports, Guest, Reply, rejections, unchanged};
+use crate::model::{Batch, Context, Error, Rejection, Sink, code};
+use crate::sandbox::convert;
+use crate::sandbox::instance::{Function, Instance, State};
+use crate::sandbox::wire::{self, BatchRef};
+
+/// A token is saved with every checkpoint.
+const MAX_TOKEN_BYTES: usize = 64 << 10;
+
+pub(in crate::sandbox) struct SinkExports {
+    open: Function<(wire::Context,), Reply<()>>,
+    write: Function<(BatchRef<'static>,), Reply<Vec<wire::Rejection>>>,
+    flush: Function<(), Reply<()>>,
+    close: Function<(), ()>,
+    transaction: Option<Transaction>,
+}
+
+struct Transaction {
+    prepare: Function<(), Reply<Vec<u8>>>,
+    commit: Function<(), Reply<()>>,
+    abort: Function<(), Reply<()>>,
+    recover: Function<(Vec<u8>,), Reply<bool>>,
+}
+
+impl Exports for SinkExports {
+    fn find(instance: &mut Instance, transactional: bool) -> Result<Self, String> {
+        Ok(Self {
+            open: instance.function("sink", "open")?,
+            write: instance.function("sink", "write")?,
+            flush: instance.function("sink", "flush")?,
+            close: instance.function("sink", "close")?,
+            transaction: transactional
+                .then(|| Transaction::find(instance))
+                .transpose()?,
+        })
+    }
+}
+
+impl Transaction {
+    fn find(instance: &mut Instance) -> Result<Self, String> {
+        Ok(Self {
+            prepare: instance.function("transaction", "prepare")?,
+            commit: instance.function("transaction", "commit")?,
+            abort: instance.function("transaction", "abort")?,
+            recover: instance.function("transaction", "recover")?,
+        })
+    }
+}
+
+impl SinkExports {
+    fn transaction(&self) -> &Transaction {
+        self.transaction
+            .as_ref()
+            .expect("the sink was checked to have transactions")
+    }
+}
+
+impl Guest<SinkExports> {
+    fn need_transactions(&self) -> Result<(), Error> {
+        if !self.is_transactional() {
+            return Err(Error::fatal(
+                code::UNSUPPORTED,
+                "this sink has no transactions",
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Sink for Guest<SinkExports> {
+    async fn open(&mut self, context: &Context) -> Result<(), Error> {
+        let context = self.start(context).await?;
+        let outcome = self
+            .ask(|exports| &exports.open, (context,), unchanged)
+            .await;
+        self.opened(outcome)
+    }
+
+    async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
+        let convert = |rejected, state: &State| Ok(rejections(rejected, state));
+        self.ask(|exports| &exports.write, (records.into(),), convert)
+            .await
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        self.ask(|exports| &exports.flush, (), unchanged).await
+    }
+
+    async fn close(&mut self) {
+        self.stop(|exports| &exports.close).await;
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.component.is_transactional()
+    }
+
+    async fn prepare(&mut self) -> Result<Vec<u8>, Error> {
+        self.need_transactions()?;
+        let convert = |token: Vec<u8>, _: &State| {
+            convert::within("the sink's token", token.len(), MAX_TOKEN_BYTES).map(|()| token)
+        };
+        self.ask(|exports| &exports.transaction().prepare, (), convert)
+            .await
+    }
+
+    async fn commit(&mut self) -> Result<(), Error> {
+        self.need_transactions()?;
+        self.ask(|exports| &exports.transaction().commit, (), unchanged)
+            .await
+    }
+
+    async fn abort(&mut self) -> Result<(), Error> {
+        self.need_transactions()?;
+        self.ask(|exports| &exports.transaction().abort, (), unchanged)
+            .await
+    }
+
+    async fn recover(&mut self, token: &[u8]) -> Result<bool, Error> {
+        self.need_transactions()?;
+        let params = (token.to_vec(),);
+        self.ask(|exports| &exports.transaction().recover, params, unchanged)
+            .await
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs components behind the four plugin traits. This is the only module that names wasmtime or
+//! the wire types, and nothing that a guest returns leaves it unchecked.
+
+mod adapters;
+mod advice;
+mod cache;
+mod component;
+mod convert;
+mod engine;
+mod grants;
+mod instance;
+mod limits;
+mod network;
+mod output;
+mod queue;
+mod stdout;
+mod trap;
+mod wire;
+
+pub(crate) use cache::Cache;
+pub(crate) use component::{Component, Kind, Origin, Unfit};
+pub(crate) use engine::Engine;
+pub(crate) use grants::Setup;

@@ -1,0 +1,86 @@
+//! The contract's types as they cross the boundary.
+
+use wasmtime::component::{ComponentType, Lower};
+
+use crate::model;
+
+pub(super) use generated::penstock::plugin::{
+    handler, metadata, queue, source, transform, types::*,
+};
+
+/// Every interface is named as an import, which yields its types once and no call stubs. The
+/// adapters look up the exports themselves, so that they can pass borrowed arguments.
+mod generated {
+    wasmtime::component::bindgen!({
+        path: "../wit",
+        inline: "
+            package penstock:host;
+
+            world host {
+                import penstock:plugin/metadata@0.1.0;
+                import penstock:plugin/queue@0.1.0;
+                import penstock:plugin/source@0.1.0;
+                import penstock:plugin/transform@0.1.0;
+                import penstock:plugin/handler@0.1.0;
+            }
+        ",
+        world: "penstock:host/host",
+        imports: { default: trappable },
+    });
+}
+
+/// A [`Batch`] that is copied into the guest straight from the host's columns.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct BatchRef<'a> {
+    topic: &'a str,
+    ids: ColumnRef<'a>,
+    keys: ColumnRef<'a>,
+    values: ColumnRef<'a>,
+    headers: HeadersRef<'a>,
+    timestamps: &'a [i64],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct HeadersRef<'a> {
+    ends: &'a [u32],
+    names: ColumnRef<'a>,
+    values: ColumnRef<'a>,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct ColumnRef<'a> {
+    data: &'a [u8],
+    ends: &'a [u32],
+    nulls: &'a [u32],
+}
+
+impl<'a> From<&'a model::Batch> for BatchRef<'a> {
+    fn from(batch: &'a model::Batch) -> Self {
+        let body = batch.body();
+        Self {
+            topic: batch.topic(),
+            ids: batch.ids().as_ref().into(),
+            keys: (&body.keys).into(),
+            values: (&body.values).into(),
+            headers: HeadersRef {
+                ends: &body.headers.ends,
+                names: (&body.headers.names).into(),
+                values: (&body.headers.values).into(),
+            },
+            timestamps: &body.timestamps,
+        }
+    }
+}
+
+impl<'a> From<&'a model::Column> for ColumnRef<'a> {
+    fn from(column: &'a model::Column) -> Self {
+        Self {
+            data: &column.data,
+            ends: &column.ends,
+            nulls: &column.nulls,
+        }
+    }
+}
