@@ -1,0 +1,153 @@
+//! The output file: opening it, and recognising it later.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+
+use penstock_sdk::{Cause, Context, Error, Result, code};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A mark hashes this many bytes before it: one read, and dozens of typical lines.
+const MARK_BYTES: u64 = 4096;
+
+pub struct Destination {
+    path: PathBuf,
+}
+
+impl Destination {
+    /// Checks the setting, and changes nothing.
+    pub fn new(path: &Path, context: &Context) -> Result<Self> {
+        let not_a_file = |what: &str| {
+            Error::invalid_config(format!("`path` must name a file, but {path:?} {what}"))
+        };
+        if path.file_name().is_none() || path.to_string_lossy().ends_with('/') {
+            return Err(not_a_file("has no file name"));
+        }
+        context.require_write(path)?;
+        let path = path
+            .components()
+            .filter(|part| *part != Component::CurDir)
+            .collect();
+        let destination = Self { path };
+        match fs::metadata(&destination.path) {
+            Ok(found) if found.is_file() => Ok(destination),
+            Ok(found) if found.is_dir() => Err(not_a_file("is a folder")),
+            Ok(_) => Err(not_a_file(
+                "is a pipe or a device; stdout-sink can feed one",
+            )),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(destination),
+            Err(error) => Err(destination.error("open", &error)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Opens the file to read and append. If it has to be created, its name is made durable.
+    pub fn open(&self) -> io::Result<File> {
+        let mut options = File::options();
+        options.read(true).append(true);
+        match options.open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create_folder(folder_of(&self.path))?;
+                let file = options.create(true).open(&self.path)?;
+                sync_folder_of(&self.path)?;
+                Ok(file)
+            }
+            opened => opened,
+        }
+    }
+
+    /// No record is ever to blame. A fault is transient unless it is known to need a person.
+    pub fn error(&self, action: &str, error: &io::Error) -> Error {
+        let (cause, code) = match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                (Cause::Fatal, code::UNAUTHORIZED)
+            }
+            ErrorKind::NotADirectory | ErrorKind::IsADirectory | ErrorKind::InvalidFilename => {
+                (Cause::Fatal, code::INVALID_CONFIG)
+            }
+            ErrorKind::FileTooLarge => (Cause::Fatal, code::UNAVAILABLE),
+            _ => (Cause::Transient, code::UNAVAILABLE),
+        };
+        Error::new(
+            cause,
+            code,
+            format!("cannot {action} {:?}: {error}", self.path),
+        )
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+fn create_folder(folder: &Path) -> io::Result<()> {
+    if folder.file_name().is_none() || folder.is_dir() {
+        return Ok(());
+    }
+    create_folder(folder_of(folder))?;
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => sync_folder_of(folder),
+    }
+}
+
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
+    match File::open(folder_of(path))?.sync_all() {
+        // Some network file systems cannot sync a folder.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::Unsupported | ErrorKind::InvalidInput
+            ) =>
+        {
+            Ok(())
+        }
+        synced => synced,
+    }
+}
+
+/// A place in the file, with a hash of what precedes it. WASI has no lasting identity for a file.
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, serde::Serialize)]
+pub struct Mark {
+    pub length: u64,
+    pub hash: u64,
+}
+
+impl Mark {
+    pub fn at(file: &mut File, length: u64) -> io::Result<Self> {
+        Ok(Self {
+            length,
+            hash: xxh3_64(&bytes_before(file, length)?),
+        })
+    }
+
+    /// Also says whether a new line can start there.
+    pub fn at_end(file: &mut File) -> io::Result<(Self, bool)> {
+        let length = file.metadata()?.len();
+        let bytes = bytes_before(file, length)?;
+        let ends_a_line = bytes.last().is_none_or(|&last| last == b'\n');
+        Ok((
+            Self {
+                length,
+                hash: xxh3_64(&bytes),
+            },
+            ends_a_line,
+        ))
+    }
+
+    pub fn is_in(self, file: &mut File) -> io::Result<bool> {
+        Ok(file.metadata()?.len() >= self.length && Self::at(file, self.length)? == self)
+    }
+}
+
+fn bytes_before(file: &mut File, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; end.min(MARK_BYTES) as usize];
+    file.seek(SeekFrom::Start(end - bytes.len() as u64))?;
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}

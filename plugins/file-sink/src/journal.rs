@@ -1,0 +1,181 @@
+//! The hidden file beside the output that says what the open transaction has written.
+//!
+//! It is a header and then pieces, all in little-endian 64-bit words. It is not synced as it
+//! grows: a piece counts only if the output still hashes to it, so a journal that a power cut
+//! damaged makes recovery set more aside, and never destroy more.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::destination::{Destination, Mark, sync_folder_of};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"pnsundo1");
+const HEADER_BYTES: usize = 6 * size_of::<u64>();
+
+/// A write that is killed midway ends on a page boundary, so pieces end there too.
+const PAGE_BYTES: u64 = 4096;
+
+/// A write is not split so near its ends: someone else's line could match so short a piece.
+const SHORTEST_PIECE: u64 = 128;
+
+pub struct Header {
+    /// The id of the token that was committed last before this transaction.
+    pub follows: Option<u64>,
+    /// The id of a token that was prepared and aborted since.
+    pub aborted: Option<u64>,
+    /// The end of the file before this transaction.
+    pub start: Mark,
+}
+
+/// Some bytes that the sink wrote, or was about to.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub offset: u64,
+    pub length: u64,
+    pub hash: u64,
+}
+
+impl Piece {
+    pub const LONGEST: u64 = PAGE_BYTES + 2 * SHORTEST_PIECE;
+
+    pub fn cover(mut offset: u64, mut bytes: &[u8]) -> Vec<Self> {
+        let mut pieces = Vec::new();
+        while !bytes.is_empty() {
+            let mut length = (offset + SHORTEST_PIECE).next_multiple_of(PAGE_BYTES) - offset;
+            if length + SHORTEST_PIECE > bytes.len() as u64 {
+                length = bytes.len() as u64;
+            }
+            let (piece, rest) = bytes.split_at(length as usize);
+            pieces.push(Self {
+                offset,
+                length,
+                hash: xxh3_64(piece),
+            });
+            (offset, bytes) = (offset + length, rest);
+        }
+        pieces
+    }
+}
+
+/// What a journal says, if it has a whole header.
+pub type Contents = Option<(Header, Vec<Piece>)>;
+
+pub struct Journal {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Journal {
+    pub fn new(destination: &Destination, pipeline: &str) -> Self {
+        let name = destination
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let hash = xxh3_64(format!("{pipeline}/{name}").as_bytes());
+        let path = destination
+            .path()
+            .with_file_name(format!(".penstock-{hash:016x}.undo"));
+        Self { path, file: None }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes sure that there is a journal, and leaves what it says.
+    pub fn create(&mut self) -> io::Result<&mut File> {
+        let mut options = File::options();
+        let file = match options.write(true).open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let file = options.create(true).open(&self.path)?;
+                sync_folder_of(&self.path)?;
+                file
+            }
+            opened => opened?,
+        };
+        Ok(self.file.insert(file))
+    }
+
+    pub fn begin(&mut self, header: &Header) -> io::Result<()> {
+        let file = self.create()?;
+        file.set_len(HEADER_BYTES as u64)?;
+        file.rewind()?;
+        file.write_all(&header.to_bytes())
+    }
+
+    /// Durably replaces the header, and keeps the pieces.
+    pub fn amend(&mut self, header: &Header) -> io::Result<()> {
+        let file = self.create()?;
+        file.write_all(&header.to_bytes())?;
+        file.sync_data()?;
+        file.seek(SeekFrom::End(0)).map(drop)
+    }
+
+    pub fn note(&mut self, pieces: &[Piece]) -> io::Result<()> {
+        let words = pieces
+            .iter()
+            .flat_map(|piece| [piece.offset, piece.length, piece.hash]);
+        let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
+        self.file
+            .as_mut()
+            .ok_or(ErrorKind::NotFound)?
+            .write_all(&bytes)
+    }
+
+    /// `None` if there is no journal.
+    pub fn read(&self) -> io::Result<Option<Contents>> {
+        match fs::read(&self.path) {
+            Ok(bytes) => Ok(Some(parse(&bytes))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn remove(self) {
+        drop(self.file);
+        // One that stays does no harm: no later token matches its header.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Header {
+    fn to_bytes(&self) -> Vec<u8> {
+        let (follows, aborted) = (self.follows.unwrap_or(0), self.aborted.unwrap_or(0));
+        let words = [MAGIC, follows, aborted, self.start.length, self.start.hash];
+        let mut bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        bytes
+    }
+}
+
+fn parse(bytes: &[u8]) -> Contents {
+    let words: Vec<u64> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(u64::from_le_bytes)
+        .collect();
+    let (&[_, follows, aborted, length, hash, _], pieces) = words.split_first_chunk()?;
+    let id = |word| (word != 0).then_some(word);
+    let header = Header {
+        follows: id(follows),
+        aborted: id(aborted),
+        start: Mark { length, hash },
+    };
+    let pieces = pieces.as_chunks().0.iter();
+    let pieces = pieces
+        .map(|&[offset, length, hash]| Piece {
+            offset,
+            length,
+            hash,
+        })
+        .collect();
+    bytes
+        .starts_with(&header.to_bytes())
+        .then_some((header, pieces))
+}

@@ -1,0 +1,316 @@
+//! The `file-sink` plugin: appends each record to a file as a line, exactly once.
+//!
+//! Lines go straight into the file, and `prepare` makes them durable. Undoing them is a matter of
+//! cutting the file back. Before each write, a journal beside the file notes hashes of the bytes,
+//! so that an abort or a recovery can tell them from anything that someone else appended.
+
+mod destination;
+mod journal;
+#[cfg(test)]
+mod tests;
+mod token;
+mod undo;
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use line_format::{Encoder, Format};
+use penstock_sdk::{Context, Error, Record, Result, Sink, Size, TransactionalSink, code};
+
+use crate::destination::{Destination, Mark};
+use crate::journal::{Header, Journal, Piece};
+use crate::token::Token;
+
+/// Lines are gathered up to this size, because each write is a trip to another thread of the host.
+const WRITE_BYTES: usize = 1 << 20;
+
+/// The file no longer holds what the sink left in it.
+const FILE_CHANGED: &str = "file-changed";
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    /// The file to append to. It is created if it is missing, and so are its folders.
+    path: PathBuf,
+    /// "lines" writes the value alone; "envelope" writes key, value, headers and timestamp as JSON.
+    #[serde(default)]
+    format: Format,
+    /// Rejects a record whose value is longer than this, such as 1024 or "1MiB".
+    max_record_bytes: Option<Size>,
+}
+
+struct FileSink {
+    encoder: Encoder,
+    destination: Destination,
+    journal: Journal,
+    /// Lines that are not yet wholly in the file.
+    lines: Vec<u8>,
+    /// Set from a transaction's first write to the file until its end.
+    transaction: Option<Transaction>,
+    /// Ids of tokens: the last committed, one awaiting its commit, and one aborted since.
+    committed: Option<u64>,
+    prepared: Option<u64>,
+    aborted: Option<u64>,
+}
+
+struct Transaction {
+    file: File,
+    start: Mark,
+    /// The file is at least this long, unless someone cut it.
+    end: u64,
+    pieces: Vec<Piece>,
+    /// Where a write began that has not been seen to succeed.
+    torn_at: Option<u64>,
+    synced: bool,
+}
+
+impl Sink for FileSink {
+    type Settings = Settings;
+
+    fn open(settings: Settings, context: &Context) -> Result<Self> {
+        let destination = Destination::new(&settings.path, context)?;
+        if !context.is_check() {
+            destination
+                .open()
+                .map_err(|error| destination.error("open", &error))?;
+        }
+        Ok(Self {
+            encoder: Encoder::new(settings.format, settings.max_record_bytes),
+            journal: Journal::new(&destination, &context.pipeline),
+            destination,
+            lines: Vec::new(),
+            transaction: None,
+            committed: None,
+            prepared: None,
+            aborted: None,
+        })
+    }
+
+    #[inline]
+    fn write(&mut self, record: Record<'_>) -> Result<()> {
+        self.encoder.encode(record, &mut self.lines)?;
+        if self.lines.len() >= WRITE_BYTES {
+            self.append()
+                .map_err(|error| self.destination.error("write", &error))?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.sync()
+            .map_err(|error| self.destination.error("write", &error))
+    }
+
+    fn close(mut self) {
+        // If a token's fate is open, or this instance never got past recovery, the next one needs
+        // the file and the journal as they are.
+        if self.prepared.is_some() {
+            return;
+        }
+        match self.abort() {
+            Ok(()) if self.committed.is_some() && self.aborted.is_none() => self.journal.remove(),
+            Ok(()) => {}
+            Err(error) => eprintln!("warning: {}", error.message),
+        }
+    }
+}
+
+impl TransactionalSink for FileSink {
+    fn prepare(&mut self) -> Result<Vec<u8>> {
+        let end = self
+            .seal()
+            .map_err(|error| self.destination.error("write", &error))?;
+        let id = RandomState::new().hash_one(self.committed);
+        self.prepared = Some(id);
+        Ok(Token::new(self.destination.path(), id, end).to_bytes())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let unprepared = || Error::fatal(code::UNSUPPORTED, "a commit must follow a prepare");
+        self.committed = Some(self.prepared.take().ok_or_else(unprepared)?);
+        self.aborted = None;
+        self.transaction = None;
+        Ok(())
+    }
+
+    fn abort(&mut self) -> Result<()> {
+        self.take_back()
+            .map_err(|error| self.destination.error("undo a write to", &error))
+    }
+
+    fn recover(&mut self, token: &[u8]) -> Result<bool> {
+        let token = Token::parse(token, self.destination.path())?;
+        let failed = |error| self.destination.error("recover", &error);
+        let mut file = self.destination.open().map_err(failed)?;
+        let journal = self.journal.read().map_err(failed)?;
+        let has_journal = journal.is_some();
+
+        // The token's lines were durable before it was made, so they stand unless it was aborted.
+        let (end, pieces, stands) = match journal.flatten() {
+            Some((header, pieces)) if header.aborted == Some(token.id) => {
+                (header.start, pieces, false)
+            }
+            Some((header, pieces)) if header.follows == Some(token.id) => {
+                (header.start, pieces, true)
+            }
+            _ => (token.end, Vec::new(), true),
+        };
+        if end.is_in(&mut file).map_err(failed)? {
+            undo::cut_back(&self.destination, &mut file, end.length, &pieces).map_err(failed)?;
+            return Ok(stands);
+        }
+        let changed = format!(
+            "{:?} was moved, cut or edited after the last run ended uncleanly: it no longer holds \
+             the {} bytes that were committed",
+            self.destination.path(),
+            end.length,
+        );
+        if has_journal {
+            let advice = format!(
+                "Put it back, or delete {:?} to append to it as it is; lines that the last run \
+                 wrote but did not commit may then appear twice",
+                self.journal.path(),
+            );
+            return Err(Error::fatal(FILE_CHANGED, format!("{changed}. {advice}")));
+        }
+        eprintln!("warning: {changed}; appending to it as it is");
+        Ok(stands)
+    }
+}
+
+impl FileSink {
+    /// Opens the path anew, so that a file that was rotated away is left alone.
+    fn begin(&mut self) -> io::Result<Transaction> {
+        let mut file = self.destination.open()?;
+        let (start, ends_a_line) = Mark::at_end(&mut file)?;
+        self.journal.begin(&self.header(start))?;
+        if !ends_a_line {
+            self.lines.insert(0, b'\n');
+        }
+        let end = start.length;
+        Ok(Transaction {
+            file,
+            start,
+            end,
+            pieces: Vec::new(),
+            torn_at: None,
+            synced: false,
+        })
+    }
+
+    fn header(&self, start: Mark) -> Header {
+        Header {
+            follows: self.committed,
+            aborted: self.aborted,
+            start,
+        }
+    }
+
+    fn append(&mut self) -> io::Result<()> {
+        if self.lines.is_empty() {
+            return Ok(());
+        }
+        let transaction = match self.transaction.take() {
+            Some(transaction) => transaction,
+            None => self.begin()?,
+        };
+        let transaction = self.transaction.insert(transaction);
+        let offset = transaction.checked_length()?;
+        let pieces = Piece::cover(offset, &self.lines);
+        self.journal.note(&pieces)?;
+        transaction.synced = false;
+        transaction.torn_at = Some(offset);
+        transaction.file.write_all(&self.lines)?;
+        transaction.torn_at = None;
+        transaction.end = offset + self.lines.len() as u64;
+        transaction.pieces.extend(pieces);
+        self.lines.clear();
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.append()?;
+        if let Some(transaction) = self.transaction.as_mut().filter(|open| !open.synced) {
+            transaction.file.sync_data()?;
+            transaction.synced = true;
+        }
+        Ok(())
+    }
+
+    /// Makes the transaction durable, and says where it ends.
+    fn seal(&mut self) -> io::Result<Mark> {
+        self.sync()?;
+        let Some(transaction) = &mut self.transaction else {
+            self.journal.create()?;
+            let mut file = self.destination.open()?;
+            let (end, _) = Mark::at_end(&mut file)?;
+            // The token vouches for what is already there, which someone else may not have synced.
+            file.sync_data()?;
+            return Ok(end);
+        };
+        transaction.checked_length()?;
+        Mark::at(&mut transaction.file, transaction.end)
+    }
+
+    fn take_back(&mut self) -> io::Result<()> {
+        if let Some(start) = self
+            .transaction
+            .as_ref()
+            .map(|transaction| transaction.start)
+            && self.prepared.is_some()
+        {
+            // The host may have saved the token, and `recover` must then disown it.
+            self.aborted = self.prepared;
+            self.journal.amend(&self.header(start))?;
+        }
+        if let Some(Transaction {
+            file,
+            start,
+            pieces,
+            torn_at,
+            ..
+        }) = &mut self.transaction
+        {
+            if let Some(offset) = torn_at.take() {
+                let landed = file.metadata()?.len().saturating_sub(offset);
+                let landed = landed.min(self.lines.len() as u64) as usize;
+                pieces.extend(Piece::cover(offset, &self.lines[..landed]));
+            }
+            if start.is_in(file)? {
+                undo::cut_back(&self.destination, file, start.length, pieces)?;
+            } else {
+                eprintln!(
+                    "warning: {:?} was cut or edited during a transaction, which therefore cannot \
+                     be undone; its lines may appear twice",
+                    self.destination.path()
+                );
+            }
+        }
+        self.lines.clear();
+        self.transaction = None;
+        self.prepared = None;
+        Ok(())
+    }
+}
+
+impl Transaction {
+    /// The file's length, unless the transaction is past saving and has to be sent again.
+    fn checked_length(&self) -> io::Result<u64> {
+        let length = self.file.metadata()?.len();
+        if self.torn_at.is_some() {
+            Err(io::Error::other(
+                "an earlier write of this transaction failed",
+            ))
+        } else if length < self.end {
+            Err(io::Error::other(
+                "something else cut it short during a transaction",
+            ))
+        } else {
+            Ok(length)
+        }
+    }
+}
+
+penstock_sdk::export_transactional_sink!(FileSink);

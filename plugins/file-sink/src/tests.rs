@@ -1,0 +1,354 @@
+//! Dropping a sink without `close` stands for a kill.
+
+use std::fs;
+
+use penstock_sdk::Cause;
+use penstock_sdk::testing::{self, json};
+
+use super::*;
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("out")
+    }
+
+    fn open_at(&self, name: &str, check: &str) -> Result<FileSink> {
+        let grant = self.0.path().to_str().unwrap();
+        let context = testing::context(&[("allow.write", grant), ("check", check)]);
+        testing::open_sink(json!({ "path": format!("{grant}/{name}") }), &context)
+    }
+
+    fn open(&self) -> FileSink {
+        self.open_at("out", "false").unwrap()
+    }
+
+    /// Opens as the host does, with its one empty commit.
+    fn start(&self) -> (FileSink, Vec<u8>) {
+        let mut sink = self.open();
+        let token = commit(&mut sink, &[]);
+        (sink, token)
+    }
+
+    fn recover(&self, token: &[u8]) -> Result<bool> {
+        self.open().recover(token)
+    }
+
+    fn append(&self, text: &str) {
+        let file = File::options().append(true).create(true).open(self.path());
+        file.unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    fn cut(&self, length: u64) {
+        File::options()
+            .write(true)
+            .open(self.path())
+            .unwrap()
+            .set_len(length)
+            .unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    fn set_aside(&self) -> String {
+        let names = self
+            .names()
+            .into_iter()
+            .filter(|name| name.contains("set-aside"));
+        names.map(|name| self.read(&name)).collect()
+    }
+}
+
+fn write(sink: &mut FileSink, lines: &[&str]) {
+    assert_eq!(testing::write(sink, &testing::messages(lines)).unwrap(), []);
+    sink.flush().unwrap();
+}
+
+fn commit(sink: &mut FileSink, lines: &[&str]) -> Vec<u8> {
+    write(sink, lines);
+    let token = sink.prepare().unwrap();
+    sink.commit().unwrap();
+    token
+}
+
+#[test]
+fn a_clean_run_leaves_only_committed_lines() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    commit(&mut sink, &["a"]);
+    write(&mut sink, &["aborted", &"x".repeat(3 * WRITE_BYTES)]);
+    sink.abort().unwrap();
+    commit(&mut sink, &["b"]);
+    write(&mut sink, &["never committed"]);
+    sink.close();
+    assert_eq!(folder.read("out"), "a\nb\n");
+    assert_eq!(folder.names(), ["out"]);
+}
+
+#[test]
+fn a_missing_final_newline_is_added_with_the_first_line() {
+    let folder = Folder::new();
+    folder.append("old");
+    let (mut sink, _) = folder.start();
+    write(&mut sink, &["a"]);
+    sink.abort().unwrap();
+    assert_eq!(folder.read("out"), "old");
+    commit(&mut sink, &["b"]);
+    assert_eq!(folder.read("out"), "old\nb\n");
+}
+
+#[test]
+fn folders_are_created_but_not_by_a_check() {
+    let folder = Folder::new();
+    folder.open_at("a/b/out", "true").unwrap().close();
+    assert!(folder.names().is_empty());
+    commit(&mut folder.open_at("a/b/out", "false").unwrap(), &["é"]);
+    assert_eq!(folder.read("a/b/out"), "é\n");
+}
+
+#[test]
+fn a_path_that_cannot_be_the_file_is_a_bad_setting() {
+    let folder = Folder::new();
+    fs::create_dir(folder.0.path().join("folder")).unwrap();
+    folder.append("");
+    for (name, expected) in [
+        ("folder", "is a folder"),
+        ("new/", "has no file name"),
+        ("out/x", "cannot open"),
+        ("../x", "allow = { write = ["),
+    ] {
+        let error = folder.open_at(name, "true").err().unwrap();
+        assert_eq!(error.code, "invalid-config", "{error}");
+        assert!(error.message.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn recovery_keeps_a_prepared_transaction_only_if_its_token_was_saved() {
+    for saved in [false, true] {
+        let folder = Folder::new();
+        let (mut sink, _) = folder.start();
+        let earlier = commit(&mut sink, &["a"]);
+        write(&mut sink, &["b"]);
+        let later = sink.prepare().unwrap();
+        sink.close();
+        for _ in 0..2 {
+            assert_eq!(
+                folder.recover(if saved { &later } else { &earlier }),
+                Ok(true)
+            );
+            assert_eq!(folder.read("out"), if saved { "a\nb\n" } else { "a\n" });
+        }
+        assert_eq!(folder.set_aside(), "");
+    }
+}
+
+#[test]
+fn a_token_that_was_aborted_did_not_take_effect() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    let earlier = commit(&mut sink, &["a"]);
+    write(&mut sink, &["b"]);
+    let aborted = sink.prepare().unwrap();
+    sink.abort().unwrap();
+    write(&mut sink, &["b"]);
+    sink.close();
+    assert_eq!(folder.recover(&aborted), Ok(false));
+    assert_eq!(folder.recover(&earlier), Ok(true));
+    assert_eq!(folder.read("out"), "a\n");
+}
+
+#[test]
+fn other_peoples_lines_are_set_aside_and_only_those() {
+    for killed in [false, true] {
+        let folder = Folder::new();
+        let (mut sink, token) = folder.start();
+        folder.append("before\n");
+        write(&mut sink, &["a"]);
+        folder.append("between\n");
+        write(&mut sink, &["b"]);
+        folder.append("after\n");
+        if killed {
+            assert_eq!(folder.recover(&token), Ok(true));
+        } else {
+            sink.abort().unwrap();
+        }
+        assert_eq!(folder.read("out"), "before\n");
+        assert_eq!(folder.read("out.set-aside-1"), "between\nafter\n");
+    }
+}
+
+#[test]
+fn without_a_sound_journal_the_whole_tail_is_set_aside() {
+    for damage in [None, Some(&[0xff; 100][..]), Some(&[][..])] {
+        let folder = Folder::new();
+        fs::write(folder.0.path().join("out.set-aside-1"), "earlier\n").unwrap();
+        let (mut sink, _) = folder.start();
+        let token = commit(&mut sink, &["a"]);
+        write(&mut sink, &["b"]);
+        match damage {
+            Some(bytes) => fs::write(sink.journal.path(), bytes).unwrap(),
+            None => fs::remove_file(sink.journal.path()).unwrap(),
+        }
+        assert_eq!(folder.recover(&token), Ok(true));
+        assert_eq!(folder.read("out"), "a\n");
+        assert_eq!(folder.set_aside(), "earlier\nb\n");
+    }
+}
+
+#[test]
+fn a_changed_file_is_refused_until_the_advice_is_followed() {
+    for content in ["", "a\n", "x\ny\nand more\n"] {
+        let folder = Folder::new();
+        let (mut sink, _) = folder.start();
+        let token = commit(&mut sink, &["a", "b"]);
+        fs::write(folder.path(), content).unwrap();
+        for _ in 0..2 {
+            let mut next = folder.open();
+            let error = next.recover(&token).unwrap_err();
+            next.close();
+            assert_eq!(
+                (error.cause, error.code.as_str()),
+                (Cause::Fatal, FILE_CHANGED)
+            );
+            assert!(
+                error
+                    .message
+                    .contains(&format!("delete {:?}", sink.journal.path()))
+            );
+        }
+        fs::remove_file(sink.journal.path()).unwrap();
+        assert_eq!(folder.recover(&token), Ok(true));
+        assert_eq!(folder.read("out"), content);
+    }
+}
+
+#[test]
+fn tokens_of_other_destinations_are_refused() {
+    let folder = Folder::new();
+    folder.append("kept\n");
+    let other = commit(&mut folder.open_at("other", "false").unwrap(), &[]);
+    for (token, expected) in [
+        (&other[..], "set `path` back"),
+        (b"\x01\x02", "another sink"),
+    ] {
+        let error = folder.recover(token).unwrap_err();
+        assert!(error.message.contains(expected), "{error}");
+    }
+    assert_eq!(folder.read("out"), "kept\n");
+}
+
+#[test]
+fn a_token_of_the_first_format_is_understood() {
+    let folder = Folder::new();
+    folder.append("tail\n");
+    let end = json!({ "length": 0, "hash": 0x2d06_8005_38d3_94c2_u64 });
+    let token = json!({ "format": "file-sink/1", "path": folder.path(), "id": 7, "end": end });
+    assert_eq!(folder.recover(token.to_string().as_bytes()), Ok(true));
+    assert_eq!(folder.set_aside(), "tail\n");
+}
+
+#[test]
+fn rotation_between_transactions_starts_a_new_file() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    let token = commit(&mut sink, &["a"]);
+    fs::rename(folder.path(), folder.0.path().join("out.1")).unwrap();
+    write(&mut sink, &["b"]);
+    assert_eq!(folder.read("out"), "b\n");
+    assert_eq!(folder.recover(&token), Ok(true));
+    assert_eq!(
+        (folder.read("out.1"), folder.read("out")),
+        ("a\n".into(), String::new())
+    );
+}
+
+#[test]
+fn a_file_cut_during_a_transaction_gets_its_lines_again() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    commit(&mut sink, &["a"]);
+    write(&mut sink, &["b"]);
+    folder.cut(0);
+    assert_eq!(sink.prepare().unwrap_err().cause, Cause::Transient);
+    sink.abort().unwrap();
+    commit(&mut sink, &["b"]);
+    assert_eq!(folder.read("out"), "b\n");
+}
+
+#[test]
+fn a_write_that_fails_midway_is_undone() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    commit(&mut sink, &["a"]);
+    write(&mut sink, &["b"]);
+    let transaction = sink.transaction.as_mut().unwrap();
+    let writable = std::mem::replace(&mut transaction.file, File::open(folder.path()).unwrap());
+    testing::write(&mut sink, &testing::messages(["half a line"])).unwrap();
+    assert_ne!(sink.flush().unwrap_err().cause, Cause::BadRecord);
+    folder.append("half a");
+    sink.transaction.as_mut().unwrap().file = writable;
+    sink.prepare().unwrap_err();
+    sink.abort().unwrap();
+    commit(&mut sink, &["c"]);
+    assert_eq!(
+        (folder.read("out"), folder.set_aside()),
+        ("a\nc\n".into(), String::new())
+    );
+}
+
+#[test]
+fn random_kills_leave_exactly_the_saved_transactions() {
+    for seed in 0..20 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let folder = Folder::new();
+        let (mut sink, mut token) = folder.start();
+        let mut expected = String::new();
+        for round in 0..10 {
+            let line = format!("{round}{}", "x".repeat(random.usize(..20_000)));
+            write(&mut sink, &[&line]);
+            let fate = random.u8(..5);
+            match fate {
+                0 => sink.abort().unwrap(),
+                1 => {
+                    let start = expected.len() as u64;
+                    folder.cut(random.u64(start..=start + line.len() as u64));
+                    folder.append("someone else\n");
+                }
+                2 => drop(sink.prepare().unwrap()),
+                _ => {
+                    token = sink.prepare().unwrap();
+                    expected += &format!("{line}\n");
+                }
+            }
+            if fate == 4 {
+                sink.commit().unwrap();
+            }
+            if (1..4).contains(&fate) || random.bool() {
+                let before = folder.set_aside().matches("someone else\n").count();
+                sink = folder.open();
+                assert_eq!(sink.recover(&token), Ok(true), "seed {seed}");
+                token = commit(&mut sink, &[]);
+                let after = folder.set_aside().matches("someone else\n").count();
+                assert_eq!(after - before, usize::from(fate == 1), "seed {seed}");
+            }
+            assert!(folder.read("out") == expected, "seed {seed}, round {round}");
+        }
+    }
+}

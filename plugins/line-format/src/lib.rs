@@ -1,0 +1,191 @@
+//! Turns records into lines, for `file-sink` and `stdout-sink`. This is a library, not a plugin.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use penstock_sdk::{Error, Record, Result, Size, code};
+
+/// How a record becomes a line.
+#[derive(Clone, Copy, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(inline)]
+pub enum Format {
+    #[default]
+    Lines,
+    Envelope,
+}
+
+pub struct Encoder {
+    format: Format,
+    max_record_bytes: usize,
+}
+
+impl Encoder {
+    pub fn new(format: Format, max_record_bytes: Option<Size>) -> Self {
+        Self {
+            format,
+            max_record_bytes: max_record_bytes.map_or(usize::MAX, Size::as_usize),
+        }
+    }
+
+    /// Appends the record and a newline, or rejects it and appends nothing.
+    #[inline(always)]
+    pub fn encode(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let length = record.value().map_or(0, <[u8]>::len);
+        if length > self.max_record_bytes {
+            return Err(too_large(length, self.max_record_bytes));
+        }
+        match (self.format, record.value()) {
+            (Format::Lines, None) => return Err(not_a_line("is null")),
+            (Format::Lines, Some(value)) if memchr::memchr(b'\n', value).is_some() => {
+                return Err(not_a_line("has more than one line"));
+            }
+            (Format::Lines, Some(value)) => out.extend_from_slice(value),
+            (Format::Envelope, _) => envelope(record, out),
+        }
+        out.push(b'\n');
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_large(length: usize, limit: usize) -> Error {
+    let message = format!("the value is {length} bytes, over max_record_bytes = {limit}");
+    Error::bad_record(code::RECORD_TOO_LARGE, message)
+        .with_detail("size", length)
+        .with_detail("limit", limit)
+}
+
+#[cold]
+fn not_a_line(fault: &str) -> Error {
+    let message = format!(
+        "the value {fault}, which format = \"lines\" cannot hold; use format = \"envelope\""
+    );
+    Error::bad_record(code::INVALID_RECORD, message)
+}
+
+fn envelope(record: Record<'_>, out: &mut Vec<u8>) {
+    out.push(b'{');
+    member("key", record.key(), out);
+    out.push(b',');
+    member("value", record.value(), out);
+    out.extend_from_slice(b",\"headers\":[");
+    for (index, (name, value)) in record.headers().iter().enumerate() {
+        out.extend_from_slice(if index == 0 {
+            b"{\"name\":"
+        } else {
+            b",{\"name\":"
+        });
+        json(name, out);
+        out.push(b',');
+        member("value", value, out);
+        out.push(b'}');
+    }
+    out.extend_from_slice(b"],\"timestamp\":");
+    json(record.timestamp(), out);
+    out.push(b'}');
+}
+
+fn member(name: &str, bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(name.as_bytes());
+    match bytes
+        .map(|bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| bytes))
+        .transpose()
+    {
+        Ok(text) => {
+            out.extend_from_slice(b"\":");
+            json(text, out);
+        }
+        Err(binary) => {
+            out.extend_from_slice(b"_base64\":\"");
+            let start = out.len();
+            out.resize(start + binary.len().div_ceil(3) * 4, 0);
+            STANDARD
+                .encode_slice(binary, &mut out[start..])
+                .expect("there is room for the text");
+            out.push(b'"');
+        }
+    }
+}
+
+fn json(value: impl serde::Serialize, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, &value).expect("text and numbers always serialise into memory");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encode(format: Format, record: Record<'_>) -> Result<String> {
+        let mut out = Vec::new();
+        let result = Encoder::new(format, Some(Size(4))).encode(record, &mut out);
+        assert_eq!(result.is_err(), out.is_empty());
+        result.map(|()| String::from_utf8(out).unwrap())
+    }
+
+    fn record(value: &[u8]) -> Record<'_> {
+        Record::new("t", b"1", value)
+    }
+
+    #[test]
+    fn the_limit_is_on_the_value_alone() {
+        assert_eq!(encode(Format::Lines, record(b"1234")).unwrap(), "1234\n");
+        assert_eq!(encode(Format::Lines, record(b"")).unwrap(), "\n");
+        encode(
+            Format::Envelope,
+            record(b"1234").with_key(Some(b"a long key")),
+        )
+        .unwrap();
+        for format in [Format::Lines, Format::Envelope] {
+            assert_eq!(
+                encode(format, record(b"12345")).unwrap_err().code,
+                "record-too-large"
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_not_one_line_needs_an_envelope() {
+        for record in [
+            record(b"a\nb"),
+            record(b"a\n"),
+            record(b"").with_value(None),
+        ] {
+            let error = encode(Format::Lines, record).unwrap_err();
+            assert_eq!(error.code, "invalid-record");
+            assert!(error.message.contains("format = \"envelope\""));
+            assert_eq!(encode(Format::Envelope, record).unwrap().lines().count(), 1);
+        }
+    }
+
+    #[test]
+    fn an_envelope_tells_null_empty_and_binary_apart() {
+        let headers: [(&str, Option<&[u8]>); 3] =
+            [("a\"", None), ("a\"", Some(b"")), ("b", Some(b"\xff\x00"))];
+        for (record, expected) in [
+            (
+                record(b"").with_value(None),
+                r#"{"key":null,"value":null,"headers":[],"timestamp":null}"#,
+            ),
+            (
+                record(b"\xff").with_key(Some(b"")).with_timestamp(Some(-5)),
+                r#"{"key":"","value_base64":"/w==","headers":[],"timestamp":-5}"#,
+            ),
+            (
+                record("é\n".as_bytes())
+                    .with_key(Some(b"\x80ab"))
+                    .with_headers(&headers),
+                concat!(
+                    r#"{"key_base64":"gGFi","value":"é\n","headers":[{"name":"a\"","value":null},"#,
+                    r#"{"name":"a\"","value":""},{"name":"b","value_base64":"/wA="}],"#,
+                    r#""timestamp":null}"#
+                ),
+            ),
+        ] {
+            assert_eq!(
+                encode(Format::Envelope, record).unwrap().trim_end(),
+                expected
+            );
+        }
+    }
+}
