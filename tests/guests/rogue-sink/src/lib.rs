@@ -1,0 +1,75 @@
+//! Appends values to the file `path` at each commit, unless it is told to misbehave.
+
+use std::fs;
+use std::io::Write as _;
+use std::sync::{Mutex, MutexGuard};
+
+use exports::penstock::plugin::{sink, transaction};
+use mischief::types::{Batch, Cause, Context, Error, Rejection};
+use mischief::{Act, settings};
+
+mischief::guest!(Rogue, "transactional-sink-plugin");
+
+impl sink::Guest for Rogue {
+    fn open(context: Context) -> Result<(), Error> {
+        mischief::open(&context)
+    }
+
+    fn write(records: Batch) -> Result<Vec<Rejection>, Error> {
+        if mischief::meet(mischief::values(&records))? == Some(Act::BadIndex) {
+            let error = mischief::error(Cause::BadRecord, "invalid-record", "no such record");
+            return Ok(vec![Rejection { index: u32::MAX, error }]);
+        }
+        let mut pending = pending();
+        for value in mischief::values(&records) {
+            pending.extend(value);
+            pending.push(b'\n');
+        }
+        Ok(Vec::new())
+    }
+
+    fn flush() -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn close() {}
+}
+
+/// A token is the length that the file has once its transaction is committed.
+impl transaction::Guest for Rogue {
+    fn prepare() -> Result<Vec<u8>, Error> {
+        if settings().act == Some(Act::LongToken) {
+            return Ok(vec![0; 1 << 20]);
+        }
+        Ok((length() + pending().len() as u64).to_be_bytes().to_vec())
+    }
+
+    fn commit() -> Result<(), Error> {
+        let lines = std::mem::take(&mut *pending());
+        let file = fs::File::options().create(true).append(true).open(path());
+        file.and_then(|mut file| file.write_all(&lines))
+            .map_err(|why| mischief::error(Cause::Fatal, "unavailable", why))
+    }
+
+    fn abort() -> Result<(), Error> {
+        pending().clear();
+        Ok(())
+    }
+
+    fn recover(token: Vec<u8>) -> Result<bool, Error> {
+        Ok(token == length().to_be_bytes())
+    }
+}
+
+fn pending() -> MutexGuard<'static, Vec<u8>> {
+    static PENDING: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+    PENDING.lock().expect("there is one thread")
+}
+
+fn path() -> &'static str {
+    settings().path.as_deref().expect("`path` is set")
+}
+
+fn length() -> u64 {
+    fs::metadata(path()).map_or(0, |file| file.len())
+}
