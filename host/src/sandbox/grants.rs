@@ -258,3 +258,62 @@ fn resolve(path: &Path) -> Result<PathBuf, String> {
     }
     Err(fail(&"too many symbolic links"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn grants_are_held_against_the_folders_that_they_really_name() {
+        let root = tempfile::tempdir().unwrap();
+        let base = root.path().join("base");
+        for folder in ["base/in/sub", "base/conf", "data"] {
+            fs::create_dir_all(root.path().join(folder)).unwrap();
+        }
+        fs::write(base.join("file"), "").unwrap();
+        symlink("state", base.join("dangling")).unwrap();
+        symlink("circle", base.join("circle")).unwrap();
+        symlink("../file", base.join("conf/linked.toml")).unwrap();
+        let absolute = root.path().join("data").display().to_string();
+        let lookalike = &absolute[1..];
+
+        let cases: [(&[&str], &[&str], Option<&str>); 14] = [
+            (
+                &["in", "in/sub/", ".", "../data", &absolute],
+                &["out/new"],
+                None,
+            ),
+            (&["out"], &["out"], None),
+            (&[], &["state-2"], None),
+            (&["missing"], &[], Some("does not exist")),
+            (&["file"], &[], Some("is a file")),
+            (&[""], &[], Some("empty name")),
+            (&["circle"], &[], Some("too many symbolic links")),
+            (&[&absolute], &[lookalike], Some("clash")),
+            (&[], &["."], Some("covers the state folder")),
+            (&[], &["/"], Some("covers the state folder")),
+            (&[], &["new/../state"], Some("covers the state folder")),
+            (&[], &["dangling"], Some("covers the state folder")),
+            (&[], &["state/inner"], Some("lies within the state folder")),
+            (&[], &["conf"], Some("covers a pipeline file")),
+        ];
+        for (read, write, expected) in cases {
+            let mut setup = Setup::grantless(Limits::default());
+            setup.grants.read = read.iter().map(|&folder| folder.into()).collect();
+            setup.grants.write = write.iter().map(|&folder| folder.into()).collect();
+            setup.protected = vec![
+                ("the state folder", base.join("state")),
+                ("a pipeline file", base.join("conf/linked.toml")),
+            ];
+            setup.base = base.clone();
+            match (setup.check(), expected) {
+                (Ok(()), None) => {}
+                (Err(why), Some(words)) if why.contains(words) => {}
+                (outcome, _) => panic!("read {read:?}, write {write:?}: {outcome:?}"),
+            }
+        }
+        assert!(!base.join("out").exists());
+    }
+}

@@ -254,3 +254,61 @@ impl network::HostNetwork for State {
         network::HostNetwork::drop(&mut self.sockets(), network)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Limits;
+    use crate::sandbox::Setup;
+    use crate::sandbox::output::Log;
+
+    fn network(granted: &[(&str, u16)]) -> Network {
+        let granted = granted.iter().map(|&(host, port)| Endpoint {
+            host: host.into(),
+            port,
+        });
+        let setup = Setup::grantless(Limits::default());
+        let advice = Advice::new(&setup, false, Log::new(None, "test"));
+        Network::new(granted.collect(), Arc::new(advice), 0)
+    }
+
+    #[test]
+    fn a_request_must_name_a_granted_host_and_port_and_nothing_else() {
+        let network = network(&[("db.example", 443), ("::1", 8080)]);
+        for (uri, allowed) in [
+            ("https://db.example/", true),
+            ("http://DB.Example:443/", true),
+            ("http://[0::1]:8080/", true),
+            ("http://db.example/", false),
+            ("https://db.example:444/", false),
+            ("https://secret.db.example/", false),
+            ("https://secret@db.example/", false),
+            ("https://db.example:443@other.example/", false),
+            ("https://db.example:secret/", false),
+        ] {
+            let decided = uri
+                .parse()
+                .is_ok_and(|uri| network.policy.allows_request(&uri));
+            assert_eq!(decided, allowed, "{uri}");
+        }
+    }
+
+    #[test]
+    fn only_granted_names_are_looked_up() {
+        let mut network = network(&[("db.example", 5432)]);
+        assert_eq!(network.query_for("db.example"), "db.example");
+        assert_eq!(network.query_for("secret.db.example"), "240.0.0.1");
+    }
+
+    #[test]
+    fn an_address_is_reachable_only_as_the_answer_for_a_granted_name() {
+        let policy = network(&[("db.example", 5432)]).policy;
+        let allows =
+            |to: &str| policy.allows_socket(to.parse().unwrap(), SocketAddrUse::TcpConnect);
+        assert!(!allows("192.0.2.1:5432"));
+        policy.remember([192, 0, 2, 1].into(), "db.example");
+        policy.remember([192, 0, 2, 2].into(), "other.example");
+        assert!(allows("192.0.2.1:5432"));
+        assert!(!allows("192.0.2.1:22") && !allows("192.0.2.2:5432"));
+    }
+}
