@@ -11,6 +11,9 @@ pub fn get(authority: &str) -> Result<u16, ErrorCode> {
         .map_err(|()| ErrorCode::HttpRequestUriInvalid)?;
     let pending = handle(request, None)?;
     pending.subscribe().block();
-    let response = pending.get().expect("it is ready").expect("it is taken once")?;
+    let response = pending
+        .get()
+        .expect("it is ready")
+        .expect("it is taken once")?;
     Ok(response.status())
 }

@@ -119,7 +119,9 @@ pub fn settings() -> &'static Settings {
 
 /// Does what the settings ask on meeting these values, and gives the act for the guest to finish.
 pub fn meet<'a>(mut values: impl Iterator<Item = &'a [u8]>) -> Result<Option<Act>, Error> {
-    let Settings { act, on, in_open, .. } = settings();
+    let Settings {
+        act, on, in_open, ..
+    } = settings();
     let marked = |on: &String| values.any(|value| String::from_utf8_lossy(value).contains(on));
     let act = act.filter(|_| !in_open && on.as_ref().is_none_or(marked));
     act.map_or(Ok(()), perform).map(|()| act)
@@ -216,7 +218,9 @@ pub fn error(cause: Cause, code: &str, message: impl ToString) -> Error {
 pub fn values(batch: &Batch) -> impl Iterator<Item = &[u8]> {
     let Column { data, ends, .. } = &batch.values;
     let starts = [0].into_iter().chain(ends.iter().copied());
-    starts.zip(ends).map(|(start, &end)| &data[start as usize..end as usize])
+    starts
+        .zip(ends)
+        .map(|(start, &end)| &data[start as usize..end as usize])
 }
 
 /// A batch of records with ids and values only.

@@ -18,7 +18,10 @@ impl sink::Guest for Rogue {
     fn write(records: Batch) -> Result<Vec<Rejection>, Error> {
         if mischief::meet(mischief::values(&records))? == Some(Act::BadIndex) {
             let error = mischief::error(Cause::BadRecord, "invalid-record", "no such record");
-            return Ok(vec![Rejection { index: u32::MAX, error }]);
+            return Ok(vec![Rejection {
+                index: u32::MAX,
+                error,
+            }]);
         }
         let mut pending = pending();
         for value in mischief::values(&records) {

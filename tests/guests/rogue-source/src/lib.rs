@@ -51,7 +51,11 @@ impl Guest for Rogue {
     }
 
     fn topics() -> Result<Vec<TopicState>, Error> {
-        Ok(vec![TopicState { name: TOPIC.into(), last_id: None, backlog: None }])
+        Ok(vec![TopicState {
+            name: TOPIC.into(),
+            last_id: None,
+            backlog: None,
+        }])
     }
 
     fn seek(_: Vec<(String, Position)>) -> Outcomes {

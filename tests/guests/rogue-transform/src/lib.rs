@@ -18,10 +18,16 @@ impl Guest for Rogue {
             Some(Act::BadIndex) => Output::Keep(vec![count]),
             Some(Act::MalformedBatch) => {
                 mischief::malform(&mut records);
-                Output::Rewrite(Rewritten { records, origins: all })
+                Output::Rewrite(Rewritten {
+                    records,
+                    origins: all,
+                })
             }
             _ => Output::Keep(all),
         };
-        Ok(Outcome { output, rejections: Vec::new() })
+        Ok(Outcome {
+            output,
+            rejections: Vec::new(),
+        })
     }
 }
