@@ -1,0 +1,192 @@
+//! Turns CSV rows into JSON objects.
+//!
+//! The `csv` crate is not used: it accepts any quoting without a word, so an unclosed quote would
+//! silently swallow the rows behind it.
+
+mod cells;
+pub mod header;
+
+pub use cells::Dialect;
+use cells::{BadQuote, Cell};
+
+use crate::encoding::grow;
+
+/// Keys are copied in pieces of this size, which in WebAssembly is far quicker than `memcpy`.
+const PIECE: usize = 16;
+
+/// The dialect and the columns of one file.
+pub struct Table {
+    pub dialect: Dialect,
+    /// The line on which the header starts, or 0 if there is none.
+    pub header_line: u64,
+    /// The line on which the header, or else the data, starts.
+    pub first_line: u64,
+    keys: Vec<Key>,
+    /// The length of an object whose values are all empty.
+    overhead: usize,
+}
+
+/// The JSON between the previous value and a column's own: `","name":"`.
+struct Key {
+    pieces: Vec<[u8; PIECE]>,
+    length: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Broken {
+    TooLarge,
+    /// The row has this many fields.
+    Width(usize),
+    /// In this field, counting from 1.
+    Quote(usize),
+}
+
+impl Table {
+    fn new(dialect: Dialect, header_line: u64, first_line: u64, names: &[String]) -> Table {
+        let key = |(index, name): (usize, &String)| {
+            let mut json = Vec::from(if index == 0 { "{\"" } else { "\",\"" });
+            name.bytes().for_each(|byte| push_escaped(&mut json, byte));
+            json.extend(b"\":\"");
+            let length = json.len();
+            json.resize(length.next_multiple_of(PIECE), 0);
+            let pieces = json.as_chunks().0.to_vec();
+            Key { pieces, length }
+        };
+        let keys: Vec<Key> = names.iter().enumerate().map(key).collect();
+        Table {
+            dialect,
+            header_line,
+            first_line,
+            overhead: keys.iter().map(|key| key.length).sum::<usize>() + 2,
+            keys,
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether `line` would be a good row on its own. With one column, any text would.
+    pub fn fits(&self, line: &[u8]) -> bool {
+        self.width() > 1 && self.check(line).is_ok()
+    }
+
+    /// Gives a row as a JSON object of at most `limit` bytes, built in `scratch`.
+    pub fn convert<'a>(
+        &self,
+        row: &[u8],
+        limit: usize,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], Broken> {
+        let length = match self.convert_plain(row, scratch) {
+            Some(length) => length,
+            None => self.convert_any(row, limit, scratch)?,
+        };
+        if length > limit {
+            return Err(Broken::TooLarge);
+        }
+        Ok(&scratch[..length])
+    }
+
+    /// The usual row, which has nothing to escape or trim, is copied eight bytes at a time.
+    fn convert_plain(&self, row: &[u8], json: &mut Vec<u8>) -> Option<usize> {
+        let last_word = u64::from_le_bytes(*row.last_chunk()?);
+        if self.dialect.trim {
+            return None;
+        }
+        grow(json, self.overhead + row.len() + PIECE);
+        let json = json.as_mut_slice();
+        let separator = self.dialect.separator;
+        let (mut read, mut written) = (0, 0);
+        for key in &self.keys {
+            let room = &mut json[written..];
+            for (to, piece) in room.as_chunks_mut().0.iter_mut().zip(&key.pieces) {
+                *to = *piece;
+            }
+            written += key.length;
+            let quoted = row.get(read) == Some(&b'"');
+            read += usize::from(quoted);
+            let stop = if quoted { b'"' } else { separator };
+            loop {
+                let rest = row.get(read..)?;
+                let word = match rest.first_chunk() {
+                    Some(word) => u64::from_le_bytes(*word),
+                    None => last_word.unbounded_shr(64 - 8 * rest.len() as u32),
+                };
+                json[written..written + 8].copy_from_slice(&word.to_le_bytes());
+                let plain = plain_bytes(word, stop);
+                read += plain;
+                written += plain;
+                if plain < 8 {
+                    break;
+                }
+            }
+            if quoted && row.get(read) != Some(&b'"') {
+                return None;
+            }
+            read += usize::from(quoted);
+            if row.get(read).is_some_and(|&byte| byte != separator) {
+                return None;
+            }
+            read += 1;
+        }
+        json[written..written + 2].copy_from_slice(b"\"}");
+        let rest = row.get(read..).unwrap_or_default();
+        rest.iter()
+            .all(|&byte| byte == separator)
+            .then_some(written + 2)
+    }
+
+    fn convert_any(&self, row: &[u8], limit: usize, json: &mut Vec<u8>) -> Result<usize, Broken> {
+        self.check(row)?;
+        json.clear();
+        for (key, cell) in self.keys.iter().zip(self.dialect.cells(row).flatten()) {
+            json.extend(&key.pieces.as_flattened()[..key.length]);
+            for byte in cell.bytes() {
+                if json.len() > limit {
+                    return Err(Broken::TooLarge);
+                }
+                push_escaped(json, byte);
+            }
+        }
+        json.extend(b"\"}");
+        Ok(json.len())
+    }
+
+    /// Empty fields beyond the last column are only trailing separators.
+    fn check(&self, row: &[u8]) -> Result<(), Broken> {
+        let (mut fields, mut surplus) = (0, false);
+        for cell in self.dialect.cells(row) {
+            fields += 1;
+            let cell: Cell = cell.map_err(|BadQuote| Broken::Quote(fields))?;
+            surplus |= fields > self.width() && !cell.is_blank();
+        }
+        if surplus || fields < self.width() {
+            return Err(Broken::Width(fields));
+        }
+        Ok(())
+    }
+}
+
+/// How many bytes at the start of `word` are neither `stop` nor in need of an escape.
+#[inline(always)]
+fn plain_bytes(word: u64, stop: u8) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, byte: u8| word.wrapping_sub(ONES * u64::from(byte)) & !word;
+    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    let marks = below(word, b' ') | equal(b'"') | equal(b'\\') | equal(stop);
+    (marks & (ONES << 7)).trailing_zeros() as usize / 8
+}
+
+#[inline]
+fn push_escaped(json: &mut Vec<u8>, byte: u8) {
+    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+    match byte {
+        b'"' | b'\\' => json.extend([b'\\', byte]),
+        b'\n' => json.extend(b"\\n"),
+        b'\r' => json.extend(b"\\r"),
+        b'\t' => json.extend(b"\\t"),
+        ..b' ' => json.extend([b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+        _ => json.push(byte),
+    }
+}

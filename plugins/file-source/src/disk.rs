@@ -1,0 +1,141 @@
+//! What the plugin asks of the file system.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::time::{Duration, SystemTime};
+
+use crate::checksum::mix;
+
+/// A look at a file. Times are nanoseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    /// The same under every name of one file. A new build of the host may give other values, so
+    /// it is only ever a hint.
+    pub identity: u64,
+    pub size: u64,
+    pub modified: u64,
+    /// 0 if unknown.
+    pub created: u64,
+}
+
+impl PartialEq for Stat {
+    fn eq(&self, other: &Stat) -> bool {
+        (self.identity, self.size, self.modified) == (other.identity, other.size, other.modified)
+    }
+}
+
+pub enum Entry {
+    File(Stat),
+    Folder,
+    /// A pipe, a socket or a device.
+    Special,
+    Missing,
+}
+
+impl Stat {
+    /// Inode numbers are reused at once, so the time of creation is part of the identity.
+    fn new(inode: u64, size: u64, modified: u64, created: u64) -> Stat {
+        Stat {
+            identity: mix(inode) ^ created,
+            size,
+            modified,
+            created,
+        }
+    }
+
+    /// Whether appending could have made this of `earlier`.
+    pub fn grew_from(&self, earlier: &Stat) -> bool {
+        self.identity == earlier.identity && self.size > earlier.size
+    }
+}
+
+/// Follows symbolic links.
+pub fn look(path: &str) -> io::Result<Entry> {
+    match system::look(path) {
+        Err(error) if is_missing(&error) => Ok(Entry::Missing),
+        result => result,
+    }
+}
+
+pub use system::stat;
+
+pub fn is_missing(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
+}
+
+/// Fills `buffer`. It always seeks: under WASI a file that once gave its end gives nothing more
+/// without that.
+pub fn read_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(buffer)
+}
+
+/// How long ago a time in a [`Stat`] was.
+pub fn age(time: u64) -> Duration {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(time);
+    time.elapsed().unwrap_or_default()
+}
+
+/// The standard library gives no inode number under WASI.
+#[cfg(target_os = "wasi")]
+mod system {
+    use rustix::fs::FileType;
+
+    use super::{Entry, File, Stat, io};
+
+    pub fn look(path: &str) -> io::Result<Entry> {
+        let stat = rustix::fs::stat(path)?;
+        Ok(match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Entry::File(convert(&stat)),
+            FileType::Directory => Entry::Folder,
+            _ => Entry::Special,
+        })
+    }
+
+    pub fn stat(file: &File) -> io::Result<Stat> {
+        Ok(convert(&rustix::fs::fstat(file)?))
+    }
+
+    /// wasmtime gives the time of creation as the time of the last status change.
+    fn convert(stat: &rustix::fs::Stat) -> Stat {
+        let [modified, created] = [stat.st_mtim, stat.st_ctim].map(|time| {
+            (time.tv_sec as u64)
+                .wrapping_mul(1_000_000_000)
+                .wrapping_add(time.tv_nsec as u64)
+        });
+        Stat::new(stat.st_ino, stat.st_size as u64, modified, created)
+    }
+}
+
+#[cfg(unix)]
+mod system {
+    use std::fs::Metadata;
+    use std::os::unix::fs::MetadataExt;
+
+    use super::{Entry, File, Stat, SystemTime, io};
+
+    pub fn look(path: &str) -> io::Result<Entry> {
+        Ok(match std::fs::metadata(path)? {
+            metadata if metadata.is_file() => Entry::File(convert(&metadata)),
+            metadata if metadata.is_dir() => Entry::Folder,
+            _ => Entry::Special,
+        })
+    }
+
+    pub fn stat(file: &File) -> io::Result<Stat> {
+        Ok(convert(&file.metadata()?))
+    }
+
+    fn convert(metadata: &Metadata) -> Stat {
+        let [modified, created] = [metadata.modified(), metadata.created()].map(|time| {
+            let since = time
+                .ok()
+                .and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+            since.unwrap_or_default().as_nanos() as u64
+        });
+        Stat::new(metadata.ino(), metadata.len(), modified, created)
+    }
+}

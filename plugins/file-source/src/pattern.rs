@@ -1,0 +1,240 @@
+//! The `path` setting, and the walk that finds its files.
+//!
+//! The walk starts at the pattern's literal prefix, since nothing above a grant can be listed.
+//! The `glob` crate only matches names: its own walk starts too high, and finds nothing.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use penstock_sdk::{Error, Result};
+
+use crate::budget::Budget;
+use crate::disk::{self, Entry, Stat};
+use crate::trouble::cannot_read;
+
+/// Braces multiply, and no real pattern comes near this many choices in one name.
+const MAX_CHOICES: usize = 1024;
+
+pub type Listing = BTreeMap<String, Stat>;
+
+pub struct Pattern {
+    /// As typed, less any `./` and doubled slashes, so that these do not rename topics.
+    pub text: String,
+    /// The folder before the first wildcard. It is empty or ends in a slash.
+    root: String,
+    parts: Vec<Part>,
+}
+
+enum Part {
+    Name(String),
+    /// With a pattern for each choice in braces. It also matches its own text, since real names
+    /// have brackets too.
+    Glob(String, Vec<glob::Pattern>),
+    /// `**`
+    Folders,
+}
+
+impl Pattern {
+    pub fn new(path: &str) -> Result<Pattern> {
+        let mut names: Vec<&str> = path
+            .split('/')
+            .filter(|name| !matches!(*name, "" | "."))
+            .collect();
+        if names.is_empty() || path.ends_with('/') {
+            return Err(is_a_folder(path));
+        }
+        let mut root = String::from(if path.starts_with('/') { "/" } else { "" });
+        let text = root.clone() + &names.join("/");
+        if names.last() == Some(&"**") {
+            names.push("*");
+        }
+        let mut parts = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let is_last = index + 1 == names.len();
+            let exists = || {
+                !matches!(
+                    disk::look(&format!("{root}{name}")),
+                    Ok(Entry::Missing) | Err(_)
+                )
+            };
+            if parts.is_empty() && (!name.contains(['*', '?', '[', '{']) || exists()) {
+                match is_last {
+                    true => parts.push(Part::Name(name.to_string())),
+                    false => root = format!("{root}{name}/"),
+                }
+                continue;
+            }
+            parts.push(Part::new(name).map_err(|error| {
+                Error::invalid_config(format!("`path` has a bad glob in {name:?}: {}", error.msg))
+            })?);
+        }
+        Ok(Pattern { text, root, parts })
+    }
+
+    /// Whether it names one file.
+    pub fn is_literal(&self) -> bool {
+        matches!(self.parts[..], [Part::Name(_)])
+    }
+
+    pub fn root_exists(&self) -> bool {
+        matches!(disk::look(folder_path(&self.root)), Ok(Entry::Folder))
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        let Some(rest) = path.strip_prefix(&self.root) else {
+            return false;
+        };
+        matches(&self.parts, &rest.split('/').collect::<Vec<_>>())
+    }
+
+    /// Finds the files, stopping once there are `most`.
+    pub async fn list(&self, most: usize, budget: &Budget) -> Result<Listing> {
+        let mut files = Listing::new();
+        // A path, and the parts that remain to be matched below it.
+        let mut pending = vec![(self.root.clone(), &self.parts[..])];
+        while files.len() < most
+            && let Some((path, parts)) = pending.pop()
+        {
+            budget.pause().await;
+            let Some((part, rest)) = parts.split_first() else {
+                match disk::look(&path).map_err(|error| cannot_read(&path, &error))? {
+                    Entry::File(stat) => drop(files.insert(path, stat)),
+                    Entry::Folder if self.is_literal() => return Err(is_a_folder(&path)),
+                    Entry::Special if self.is_literal() => {
+                        return Err(Error::invalid_config(format!(
+                            "{path:?} is a pipe, a socket or a device; only regular files can be read"
+                        )));
+                    }
+                    _ => {}
+                }
+                continue;
+            };
+            let below =
+                |name: &str| format!("{path}{name}{}", if rest.is_empty() { "" } else { "/" });
+            match part {
+                Part::Name(name) => pending.push((below(name), rest)),
+                Part::Glob(..) => {
+                    let entries = entries(&path, budget).await?;
+                    let matching = entries.iter().filter(|(name, _)| part.matches(name));
+                    pending.extend(matching.map(|(name, _)| (below(name), rest)));
+                }
+                Part::Folders => {
+                    let entries = entries(&path, budget).await?;
+                    let folders = entries
+                        .iter()
+                        .filter(|(name, is_folder)| *is_folder && part.matches(name));
+                    pending.extend(folders.map(|(name, _)| (below(name), parts)));
+                    pending.push((path, rest));
+                }
+            }
+        }
+        Ok(files)
+    }
+}
+
+impl Part {
+    fn new(text: &str) -> Result<Part, glob::PatternError> {
+        Ok(match text {
+            "**" => Part::Folders,
+            _ if !text.contains(['*', '?', '[', '{']) => Part::Name(text.to_owned()),
+            _ => {
+                let choices = choices(text)?
+                    .into_iter()
+                    .map(|choice| glob::Pattern::new(&choice));
+                Part::Glob(text.to_owned(), choices.collect::<Result<_, _>>()?)
+            }
+        })
+    }
+
+    /// As in a shell, wildcards pass over hidden files, such as the temporary ones of rsync.
+    fn matches(&self, name: &str) -> bool {
+        let is_visible = !name.is_empty() && !name.starts_with('.');
+        match self {
+            Part::Name(text) => text == name,
+            Part::Glob(text, globs) => {
+                let is_entry = !matches!(name, "" | "." | "..");
+                text == name
+                    || ((is_visible || text.starts_with('.'))
+                        && is_entry
+                        && globs.iter().any(|glob| glob.matches(name)))
+            }
+            Part::Folders => is_visible,
+        }
+    }
+}
+
+/// Spells out `a.{csv,tsv}` as `a.csv` and `a.tsv`.
+fn choices(text: &str) -> Result<Vec<String>, glob::PatternError> {
+    let bad = |msg| glob::PatternError { pos: 0, msg };
+    let mut pieces = text.split('{');
+    let mut choices = Vec::from_iter(pieces.next().map(str::to_owned));
+    for piece in pieces {
+        let (inside, rest) = piece
+            .split_once('}')
+            .ok_or(bad("braces must close within a name, and cannot nest"))?;
+        if choices.len() * inside.split(',').count() > MAX_CHOICES {
+            return Err(bad("too many choices in braces"));
+        }
+        choices = choices
+            .iter()
+            .flat_map(|start| {
+                inside
+                    .split(',')
+                    .map(move |choice| format!("{start}{choice}{rest}"))
+            })
+            .collect();
+    }
+    Ok(choices)
+}
+
+fn matches(parts: &[Part], names: &[&str]) -> bool {
+    let (Some(part), Some(name)) = (parts.first(), names.first()) else {
+        return parts.is_empty() && names.is_empty();
+    };
+    match part {
+        Part::Folders => {
+            matches(&parts[1..], names) || (part.matches(name) && matches(parts, &names[1..]))
+        }
+        _ => part.matches(name) && matches(&parts[1..], &names[1..]),
+    }
+}
+
+/// The names in a folder, each with whether it is a folder rather than a link to one.
+pub async fn entries(folder: &str, budget: &Budget) -> Result<Vec<(String, bool)>> {
+    let folder = folder_path(folder);
+    let failed = |error: io::Error| cannot_read(folder, &error);
+    let mut found = Vec::new();
+    let entries = match std::fs::read_dir(folder) {
+        Err(error) if disk::is_missing(&error) => return Ok(found),
+        entries => entries.map_err(failed)?,
+    };
+    for entry in entries {
+        budget.pause().await;
+        let entry = match entry {
+            // It was deleted while the folder was being listed.
+            Err(error) if disk::is_missing(&error) => continue,
+            entry => entry.map_err(failed)?,
+        };
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        found.push((entry.file_name().to_string_lossy().into_owned(), is_folder));
+    }
+    Ok(found)
+}
+
+fn folder_path(prefix: &str) -> &str {
+    match prefix {
+        "" => ".",
+        "/" => "/",
+        _ => prefix.trim_end_matches('/'),
+    }
+}
+
+fn is_a_folder(path: &str) -> Error {
+    let glob = match path {
+        "" => "*".to_owned(),
+        _ => format!("{}/*", path.trim_end_matches('/')),
+    };
+    Error::invalid_config(format!(
+        "{path:?} is a folder; to read the files in it, set path = {glob:?}"
+    ))
+}

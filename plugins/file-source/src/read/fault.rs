@@ -1,0 +1,129 @@
+//! The ways in which one row fails, and what the user is told.
+
+use penstock_sdk::{Error, Size, code};
+
+use super::layout::Layout;
+use crate::csv::Broken;
+use crate::encoding::{Encoding, Undecodable};
+use crate::id::Id;
+
+/// A row that is too large is cut to this, which is plenty to recognise it by.
+pub const EXCERPT: usize = 64 << 10;
+
+pub enum Fault {
+    TooLarge,
+    NotText,
+    Unclosed,
+    /// The row has this many fields.
+    Width(usize),
+    /// In this field, counting from 1.
+    Quote(usize),
+}
+
+impl From<Undecodable> for Fault {
+    fn from(error: Undecodable) -> Fault {
+        match error {
+            Undecodable::Malformed => Fault::NotText,
+            Undecodable::TooLong => Fault::TooLarge,
+        }
+    }
+}
+
+impl From<Broken> for Fault {
+    fn from(error: Broken) -> Fault {
+        match error {
+            Broken::TooLarge => Fault::TooLarge,
+            Broken::Width(fields) => Fault::Width(fields),
+            Broken::Quote(field) => Fault::Quote(field),
+        }
+    }
+}
+
+impl Fault {
+    /// The error, and the value that goes with it. `raw` is the row, or else its beginning.
+    #[cold]
+    pub fn report(self, id: &Id, raw: &[u8], layout: &Layout, limit: usize) -> (Error, Vec<u8>) {
+        let mut scratch = Vec::new();
+        let decoded = layout.encoding.decode(raw, limit, &mut scratch);
+        let (value, is_cut) = match decoded {
+            _ if (raw.len() as u64) < id.length => (excerpt(raw, layout.encoding, limit), true),
+            Ok(text) => (text.to_vec(), false),
+            Err(Undecodable::Malformed) if raw.len() <= limit => (raw.to_vec(), false),
+            Err(_) => (excerpt(raw, layout.encoding, limit), true),
+        };
+        let code = match self {
+            Fault::TooLarge => code::RECORD_TOO_LARGE,
+            _ => code::MALFORMED_RECORD,
+        };
+        let error = Error::bad_record(code, self.message(id, layout, limit));
+        match is_cut {
+            true => (error.with_detail("truncated", true), value),
+            false => (error, value),
+        }
+    }
+
+    fn message(self, id: &Id, layout: &Layout, limit: usize) -> String {
+        match (self, &layout.table) {
+            (Fault::TooLarge, table) => format!(
+                "{id} has {} bytes{} over the limit of {}; raise `max_record_bytes` to read it",
+                id.length,
+                if table.is_some() {
+                    ", and as JSON is"
+                } else {
+                    ", which is"
+                },
+                Size(limit as u64),
+            ),
+            (Fault::NotText, table) => format!(
+                "{id} is not valid {}; if the file is in another encoding, name it, as in encoding = \"windows-1252\"{}",
+                layout.encoding.name(),
+                if table.is_some() {
+                    ""
+                } else {
+                    ", or pass bytes on as they are with encoding = \"binary\""
+                },
+            ),
+            (Fault::Unclosed, _) => {
+                format!("{id} opens a quote that is never closed; close it, or remove it")
+            }
+            (Fault::Quote(field), _) => format!(
+                "{id} has a stray or unclosed quote in field {field}; a quoted field ends with its closing quote, and a quote inside it is doubled"
+            ),
+            (Fault::Width(fields), table) => {
+                let (columns, separator, header) = table.as_ref().map_or((1, b',', 0), |table| {
+                    (table.width(), table.dialect.separator, table.header_line)
+                });
+                let header = match header {
+                    0 => String::new(),
+                    line => format!(" under the header on line {line}"),
+                };
+                format!(
+                    "{id} has {} separated by {:?}, for {}{header}; if every row fails, check `separator`, `header_line` and `columns`",
+                    count(fields, "field"),
+                    char::from(separator),
+                    count(columns, "column"),
+                )
+            }
+        }
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Text is cut between characters, so that it stays text.
+fn excerpt(raw: &[u8], encoding: Encoding, limit: usize) -> Vec<u8> {
+    let length = limit.min(EXCERPT);
+    let raw = &raw[..raw.len().min(beginning_length(limit))];
+    if encoding == Encoding::Binary {
+        return raw[..raw.len().min(length)].to_vec();
+    }
+    let text = encoding.decode_lossily(raw);
+    text[..text.floor_char_boundary(length)].into()
+}
+
+/// How much of a row always holds its excerpt.
+pub fn beginning_length(limit: usize) -> usize {
+    2 * limit.min(EXCERPT) + 8
+}

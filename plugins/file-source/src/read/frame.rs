@@ -1,0 +1,170 @@
+//! Finds where a row ends, however many turns and slides of the window that takes.
+
+use super::layout::{Layout, LineEnds};
+use super::window::{GUARD, Window};
+use crate::csv::Dialect;
+use crate::encoding::Unit;
+
+const CR: u16 = b'\r' as u16;
+const LF: u16 = b'\n' as u16;
+const QUOTE: u16 = b'"' as u16;
+
+/// A row whose end is being looked for.
+pub struct Frame {
+    pub start: u64,
+    /// Everything before this has been looked at.
+    pub scanned: u64,
+    /// When a row is read again because it grew, its old end. It cannot end sooner now.
+    floor: u64,
+    /// Absent if quotes mean nothing here.
+    dialect: Option<Dialect>,
+    in_quotes: bool,
+    breaks: u64,
+    pub first_break: Option<End>,
+    /// The first line end inside the quotes that are open.
+    pub quoted_break: Option<End>,
+    /// The row's beginning, once it is too long to be held.
+    pub beginning: Option<Vec<u8>>,
+}
+
+/// Where a row ends, or would if a quote in it turned out to be unclosed.
+#[derive(Clone, Copy)]
+pub struct End {
+    pub offset: u64,
+    pub breaks: u64,
+    pub checksum: u64,
+}
+
+pub enum Scan {
+    Row(End),
+    /// A quote in the row never closes, so the row ends with that quote's line.
+    Unclosed(End),
+    NeedMore,
+}
+
+/// What comes after a row's text.
+pub enum Behind {
+    /// A line end, and then a row that starts here.
+    Row(u64),
+    Text,
+    NeedMore,
+}
+
+impl Frame {
+    pub fn new(start: u64, floor: u64, dialect: Option<Dialect>) -> Frame {
+        Frame {
+            start,
+            scanned: start,
+            floor,
+            dialect,
+            in_quotes: false,
+            breaks: 0,
+            first_break: None,
+            quoted_break: None,
+            beginning: None,
+        }
+    }
+
+    /// With `is_last`, nothing will ever follow what is in the window.
+    #[inline]
+    pub fn scan(&mut self, window: &mut Window, layout: &Layout, is_last: bool) -> Scan {
+        let unit = layout.encoding.unit();
+        let size = unit.size();
+        let wanted = [
+            b'\n',
+            if layout.line_ends == LineEnds::Lf {
+                b'\n'
+            } else {
+                b'\r'
+            },
+            if self.dialect.is_some() { b'"' } else { b'\n' },
+        ];
+        while let Some((index, found)) = unit.find(wanted, window.from(self.scanned)) {
+            let at = self.scanned + index as u64;
+            let next = unit.first(window.from(at + size));
+            let needs_next = match found {
+                b'"' => self.in_quotes,
+                b'\r' => self.in_quotes || layout.line_ends != LineEnds::Any,
+                _ => false,
+            };
+            if needs_next && next.is_none() && !is_last {
+                self.scanned = at;
+                return Scan::NeedMore;
+            }
+            self.scanned = at + size;
+            match (found, next) {
+                (b'"', _) if !self.in_quotes => {
+                    self.in_quotes = self.starts_field(window, unit, at)
+                }
+                (b'"', Some(QUOTE)) => self.scanned += size,
+                (b'"', next) => {
+                    self.in_quotes = false;
+                    // A quote with text behind it does not close ours: it opens a later row's.
+                    let ends_field =
+                        next.is_none_or(|next| matches!(next, CR | LF) || self.is_separator(next));
+                    if let Some(end) = self.quoted_break.take().filter(|_| !ends_field) {
+                        return Scan::Unclosed(end);
+                    }
+                }
+                (b'\r', Some(next)) if next != LF && layout.line_ends != LineEnds::Any => {}
+                _ if self.in_quotes || at < self.floor => {
+                    if at >= self.floor && self.quoted_break.is_none() {
+                        self.quoted_break = Some(self.end_at(window, at));
+                        self.first_break = self.first_break.or(self.quoted_break);
+                    }
+                    self.breaks += 1;
+                    self.scanned += size * u64::from(found == b'\r' && next == Some(LF));
+                }
+                _ => return Scan::Row(self.end_at(window, at)),
+            }
+        }
+        self.scanned += (window.end() - self.scanned) / size * size;
+        match self.quoted_break {
+            _ if !is_last || window.end() == self.start => Scan::NeedMore,
+            Some(end) if self.in_quotes => Scan::Unclosed(end),
+            _ => Scan::Row(self.end_at(window, self.scanned)),
+        }
+    }
+
+    fn end_at(&self, window: &mut Window, offset: u64) -> End {
+        End {
+            offset,
+            breaks: self.breaks,
+            checksum: window.checksum_at(offset),
+        }
+    }
+
+    fn is_separator(&self, character: u16) -> bool {
+        self.dialect
+            .is_some_and(|dialect| character == u16::from(dialect.separator))
+    }
+
+    /// A quote elsewhere in a field, as in `5" disk`, is ordinary text.
+    fn starts_field(&self, window: &Window, unit: Unit, at: u64) -> bool {
+        let trims = self.dialect.is_some_and(|dialect| dialect.trim);
+        window
+            .behind(self.start.max(at.saturating_sub(GUARD)), at)
+            .rchunks_exact(unit.size() as usize)
+            .filter_map(|bytes| unit.first(bytes))
+            .find(|&before| !trims || before != u16::from(b' ') || self.is_separator(before))
+            .is_none_or(|before| self.is_separator(before))
+    }
+}
+
+/// Looks at what follows a row's text, which ends at `end`.
+#[inline]
+pub fn behind(window: &Window, layout: &Layout, end: u64) -> Behind {
+    let unit = layout.encoding.unit();
+    let size = unit.size();
+    match unit.first(window.from(end)) {
+        None => Behind::NeedMore,
+        Some(LF) => Behind::Row(end + size),
+        Some(CR) if layout.line_ends != LineEnds::Lf => match unit.first(window.from(end + size)) {
+            None => Behind::NeedMore,
+            Some(LF) => Behind::Row(end + 2 * size),
+            Some(_) if layout.line_ends == LineEnds::Any => Behind::Row(end + size),
+            Some(_) => Behind::Text,
+        },
+        Some(_) => Behind::Text,
+    }
+}

@@ -1,0 +1,191 @@
+//! Resuming, seeking and reporting.
+
+use penstock_sdk::Backlog;
+
+use super::*;
+
+#[test]
+fn a_second_run_reads_what_is_new() {
+    let cases: [(&str, &str, &[&str]); 12] = [
+        ("a\nb\n", "a\nb\n", &[]),
+        ("a\nb\n", "a\nb\nc\n", &["c"]),
+        ("a\nb\n", "a\nx\n", &["a", "x"]),
+        ("a\nb\n", "x\nb\nc\n", &["x", "b", "c"]),
+        ("a\nb\n", "a\n", &["a"]),
+        ("a\nb", "a\nb", &[]),
+        ("a\nb", "a\nb\nc\n", &["c"]),
+        ("a\nb", "a\nb\r\n\r\n", &[""]),
+        ("a\nb", "a\nbc\nd", &["bc", "d"]),
+        ("a\r", "a\r\nb\r\n", &["b"]),
+        ("\n", "\n\n", &[""]),
+        ("", "a", &["a"]),
+    ];
+    for (first, second, expected) in cases {
+        for is_renamed_into_place in [false, true] {
+            let mut pipeline = Pipeline::new("a.log", json!({}));
+            pipeline.write("a.log", first);
+            pipeline.run();
+            pipeline.write(
+                if is_renamed_into_place {
+                    "new"
+                } else {
+                    "a.log"
+                },
+                second,
+            );
+            if is_renamed_into_place {
+                pipeline.rename("new", "a.log");
+            }
+            assert_eq!(
+                texts(&pipeline.run()),
+                expected,
+                "{first:?} then {second:?}"
+            );
+            assert_eq!(pipeline.run(), []);
+        }
+    }
+}
+
+#[test]
+fn a_row_that_grew_keeps_its_line() {
+    let mut pipeline = Pipeline::new("a.csv", json!({}));
+    let long = "x\n".repeat(1000);
+    pipeline.write("a.csv", format!("a,b\n\"{long}\",1"));
+    pipeline.run();
+    pipeline.append("a.csv", "2\n3,4\n");
+    let items = pipeline.run();
+    assert_eq!(items[0].text(), json!({"a": long, "b": "12"}).to_string());
+    assert_eq!(
+        items.iter().map(Item::line).collect::<Vec<_>>(),
+        ["line 2", "line 1003"]
+    );
+}
+
+#[test]
+fn one_changed_byte_in_a_large_file_is_noticed() {
+    let mut text = format!("{}\n", "x".repeat(99_999)).repeat(50).into_bytes();
+    let mut pipeline = Pipeline::new("a.log", json!({}));
+    pipeline.write("a.log", &text);
+    pipeline.age("a.log");
+    assert_eq!(pipeline.run().len(), 50);
+    assert_eq!(pipeline.run().len(), 0);
+    pipeline.append("a.log", "y\n");
+    assert_eq!(texts(&pipeline.run()), ["y"]);
+    text[2_500_001] = b'z';
+    pipeline.tick();
+    pipeline.write("a.log", [&text[..], b"y\n"].concat());
+    assert_eq!(pipeline.run().len(), 51);
+}
+
+#[test]
+fn a_file_that_is_replaced_while_it_is_read_is_begun_again() {
+    let mut pipeline = Pipeline::new("a.log", json!({}));
+    pipeline.write("a.log", "old\n".repeat(1000));
+    pipeline.room = 1;
+    assert_eq!(texts(&pipeline.turn().0), ["old"]);
+    pipeline.write("a.log", "newer\n".repeat(1000));
+    let mut found = texts(&pipeline.drain());
+    found.retain(|line| line != "old");
+    assert_eq!(found, vec!["newer"; 1000]);
+}
+
+#[test]
+fn a_deleted_file_is_forgotten_and_can_still_be_acknowledged() {
+    let mut pipeline = Pipeline::new("*", json!({}));
+    pipeline.write("a", "1\n");
+    pipeline.write("b", "2\n");
+    let items = pipeline.run();
+    pipeline.remove("a");
+    assert_eq!(pipeline.drain(), []);
+    assert_eq!(
+        pipeline.saved.keys().collect::<Vec<_>>(),
+        [&pipeline.path("b")]
+    );
+    let topic = pipeline.path("a");
+    pipeline
+        .source()
+        .acknowledge_cumulative(&topic, &items[0].id)
+        .unwrap();
+}
+
+#[test]
+fn each_key_gets_its_own_outcome() {
+    let mut pipeline = Pipeline::new("*.log", json!({}));
+    pipeline.write("a.log", "1\n2\n");
+    pipeline.write("b.log", "3\n4\n");
+    pipeline.write("c.txt", "5\n");
+    let items = pipeline.run();
+    for (name, position, code) in [
+        ("c.txt", Position::Earliest, "not-owned"),
+        ("z.log", Position::Earliest, "not-owned"),
+        ("a.log", Position::At(b"garbage".into()), "invalid-id"),
+        ("a.log", Position::After(items[2].id.clone()), "invalid-id"),
+        ("a.log", Position::Time(0), "unsupported"),
+    ] {
+        assert_eq!(pipeline.seek(name, position).unwrap_err().code, code);
+    }
+    let topic = pipeline.path("a.log");
+    pipeline.source().acknowledge(&topic, &items[0].id).unwrap();
+    assert_eq!(
+        pipeline
+            .source()
+            .acknowledge(&topic, b"x")
+            .unwrap_err()
+            .code,
+        "invalid-id"
+    );
+    assert_eq!(pipeline.drain(), []);
+    pipeline.seek("b.log", Position::Earliest).unwrap();
+    assert_eq!(pipeline.drain(), items[2..]);
+}
+
+#[test]
+fn a_seek_to_latest_is_saved_at_once() {
+    let mut pipeline = Pipeline::new("a.csv", json!({}));
+    pipeline.write("a.csv", "a,b\n1,2\n");
+    pipeline.seek("a.csv", Position::Latest).unwrap();
+    pipeline.stop();
+    pipeline.append("a.csv", "3,4\n");
+    let items = pipeline.run();
+    assert_eq!(texts(&items), [r#"{"a":"3","b":"4"}"#]);
+    assert_eq!(items[0].line(), "line 3");
+}
+
+#[test]
+fn a_position_of_another_plugin_is_refused() {
+    let mut pipeline = Pipeline::new("a", json!({}));
+    pipeline.write("a", "1\n");
+    pipeline.saved.insert(pipeline.path("a"), vec![9, 9]);
+    assert_eq!(pipeline.try_open().unwrap_err().code, "invalid-id");
+}
+
+#[test]
+fn topics_give_the_backlog_and_the_last_id() {
+    let text = "a,b\r\n1,2\r\n3,4\r\n\r\n";
+    let last = read("a.csv", json!({}), text)[1].id.clone();
+    let mut pipeline = Pipeline::new("a.csv", json!({}));
+    pipeline.write("a.csv", text);
+    let check = |pipeline: &mut Pipeline, unread| {
+        let topic = &pipeline.topics()["a.csv"];
+        assert_eq!(
+            (topic.backlog, topic.last_id.as_ref()),
+            (Some(Backlog::Bytes(unread)), Some(&last))
+        );
+    };
+    check(&mut pipeline, 17);
+    pipeline.drain();
+    check(&mut pipeline, 0);
+    pipeline.stop();
+    check(&mut pipeline, 0);
+}
+
+#[test]
+fn a_turn_keeps_to_its_room() {
+    let mut pipeline = Pipeline::new("a", json!({}));
+    pipeline.write("a", "x\n".repeat(100));
+    for (room, records) in [(0, 0), (1, 1)] {
+        pipeline.room = room;
+        let (items, progress) = pipeline.turn();
+        assert_eq!((items.len(), progress), (records, Progress::More));
+    }
+}

@@ -1,0 +1,40 @@
+//! What can go wrong with a file as a whole.
+
+use std::io;
+
+use penstock_sdk::{Error, code};
+
+pub enum Trouble {
+    /// The file is no longer the one that was surveyed. The next survey will sort that out.
+    Changed,
+    Failed(Error),
+}
+
+impl Trouble {
+    /// For an operation on a file that was there, and long enough, a moment ago.
+    pub fn of(path: &str, error: io::Error) -> Trouble {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound => Trouble::Changed,
+            _ => Trouble::Failed(cannot_read(path, &error)),
+        }
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Trouble {
+        Trouble::Failed(error)
+    }
+}
+
+pub fn cannot_read(path: &str, error: &io::Error) -> Error {
+    let message = format!("cannot read {path:?}: {error}");
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => Error::fatal(
+            code::UNAUTHORIZED,
+            format!(
+                "{message}; check its permissions, and that any symbolic link on the way is relative and stays inside the granted folder"
+            ),
+        ),
+        _ => Error::transient(code::UNAVAILABLE, message),
+    }
+}
