@@ -10,6 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 /// A mark hashes this many bytes before it: one read, and dozens of typical lines.
 const MARK_BYTES: u64 = 4096;
 
+/// The C library reports a failed write with this number, whatever the reason was.
+const WASI_EIO: i32 = 29;
+
 pub struct Destination {
     path: PathBuf,
 }
@@ -71,10 +74,12 @@ impl Destination {
             ErrorKind::FileTooLarge => (Cause::Fatal, code::UNAVAILABLE),
             _ => (Cause::Transient, code::UNAVAILABLE),
         };
+        let vague = cfg!(target_os = "wasi") && error.raw_os_error() == Some(WASI_EIO);
+        let hint = if vague { "; is the disk full?" } else { "" };
         Error::new(
             cause,
             code,
-            format!("cannot {action} {:?}: {error}", self.path),
+            format!("cannot {action} {:?}: {error}{hint}", self.path),
         )
     }
 }

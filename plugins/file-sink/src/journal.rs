@@ -41,20 +41,23 @@ pub struct Piece {
 impl Piece {
     pub const LONGEST: u64 = PAGE_BYTES + 2 * SHORTEST_PIECE;
 
-    pub fn cover(mut offset: u64, mut bytes: &[u8]) -> Vec<Self> {
+    /// The pieces of consecutive writes that start at `offset`.
+    pub fn cover<'a>(mut offset: u64, writes: impl Iterator<Item = &'a [u8]>) -> Vec<Self> {
         let mut pieces = Vec::new();
-        while !bytes.is_empty() {
-            let mut length = (offset + SHORTEST_PIECE).next_multiple_of(PAGE_BYTES) - offset;
-            if length + SHORTEST_PIECE > bytes.len() as u64 {
-                length = bytes.len() as u64;
+        for mut bytes in writes {
+            while !bytes.is_empty() {
+                let mut length = (offset + SHORTEST_PIECE).next_multiple_of(PAGE_BYTES) - offset;
+                if length + SHORTEST_PIECE > bytes.len() as u64 {
+                    length = bytes.len() as u64;
+                }
+                let (piece, rest) = bytes.split_at(length as usize);
+                pieces.push(Self {
+                    offset,
+                    length,
+                    hash: xxh3_64(piece),
+                });
+                (offset, bytes) = (offset + length, rest);
             }
-            let (piece, rest) = bytes.split_at(length as usize);
-            pieces.push(Self {
-                offset,
-                length,
-                hash: xxh3_64(piece),
-            });
-            (offset, bytes) = (offset + length, rest);
         }
         pieces
     }

@@ -23,8 +23,11 @@ use crate::destination::{Destination, Mark};
 use crate::journal::{Header, Journal, Piece};
 use crate::token::Token;
 
-/// Lines are gathered up to this size, because each write is a trip to another thread of the host.
+/// Lines are gathered up to this size, which spreads the cost of a note in the journal thin.
 const WRITE_BYTES: usize = 1 << 20;
+
+/// The most that WASI appends in one step. It would cut a longer write in mid-line.
+const SLICE_BYTES: usize = 64 << 10;
 
 /// The file no longer holds what the sink left in it.
 const FILE_CHANGED: &str = "file-changed";
@@ -218,11 +221,11 @@ impl FileSink {
         };
         let transaction = self.transaction.insert(transaction);
         let offset = transaction.checked_length()?;
-        let pieces = Piece::cover(offset, &self.lines);
+        let pieces = Piece::cover(offset, slices(&self.lines));
         self.journal.note(&pieces)?;
         transaction.synced = false;
         transaction.torn_at = Some(offset);
-        transaction.file.write_all(&self.lines)?;
+        slices(&self.lines).try_for_each(|slice| transaction.file.write_all(slice))?;
         transaction.torn_at = None;
         transaction.end = offset + self.lines.len() as u64;
         transaction.pieces.extend(pieces);
@@ -250,8 +253,9 @@ impl FileSink {
             file.sync_data()?;
             return Ok(end);
         };
-        transaction.checked_length()?;
-        Mark::at(&mut transaction.file, transaction.end)
+        // Not `end`: another writer's lines may have pushed the last of ours beyond it.
+        let length = transaction.checked_length()?;
+        Mark::at(&mut transaction.file, length)
     }
 
     fn take_back(&mut self) -> io::Result<()> {
@@ -276,7 +280,7 @@ impl FileSink {
             if let Some(offset) = torn_at.take() {
                 let landed = file.metadata()?.len().saturating_sub(offset);
                 let landed = landed.min(self.lines.len() as u64) as usize;
-                pieces.extend(Piece::cover(offset, &self.lines[..landed]));
+                pieces.extend(Piece::cover(offset, slices(&self.lines[..landed])));
             }
             if start.is_in(file)? {
                 undo::cut_back(&self.destination, file, start.length, pieces)?;
@@ -311,6 +315,18 @@ impl Transaction {
             Ok(length)
         }
     }
+}
+
+/// Cuts lines into writes that end with a line, unless one is too long for that, so that neither a
+/// kill nor another writer is likely to come between the parts of a line.
+fn slices(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = match lines.get(..SLICE_BYTES) {
+            Some(most) => memchr::memrchr(b'\n', most).map_or(SLICE_BYTES, |last| last + 1),
+            None => lines.len(),
+        };
+        lines.split_off(..length).filter(|slice| !slice.is_empty())
+    })
 }
 
 penstock_sdk::export_transactional_sink!(FileSink);

@@ -314,6 +314,31 @@ fn a_write_that_fails_midway_is_undone() {
 }
 
 #[test]
+fn a_kill_between_two_writes_or_pages_leaves_nothing_to_set_aside() {
+    let line = "x".repeat(99);
+    let first_write = SLICE_BYTES / 100 * 100;
+    for length in [first_write, 2 * first_write, 5 * 4096] {
+        let folder = Folder::new();
+        let (mut sink, token) = folder.start();
+        write(&mut sink, &[line.as_str(); 2000]);
+        folder.cut(length as u64);
+        assert_eq!(folder.recover(&token), Ok(true));
+        assert_eq!(folder.read("out") + &folder.set_aside(), "");
+    }
+}
+
+#[test]
+fn a_token_covers_lines_that_another_writer_pushed_further_on() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    write(&mut sink, &["a"]);
+    fs::write(folder.path(), "slipped in\na\n").unwrap();
+    let token = sink.prepare().unwrap();
+    assert_eq!(folder.recover(&token), Ok(true));
+    assert_eq!(folder.read("out"), "slipped in\na\n");
+}
+
+#[test]
 fn random_kills_leave_exactly_the_saved_transactions() {
     for seed in 0..20 {
         let random = &mut fastrand::Rng::with_seed(seed);

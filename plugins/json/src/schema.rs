@@ -36,10 +36,9 @@ impl Schema {
         let mut compiler = Compiler::new();
         compiler.use_loader(Box::new(NoLoader));
         let mut schemas = Schemas::new();
-        let index = compiler
-            .add_resource(ADDRESS, document)
-            .and_then(|()| compiler.compile(ADDRESS, &mut schemas))
-            .map_err(|error| Error::invalid_config(format!("`schema` is not usable: {error:#}")))?;
+        let unusable = |error| Error::invalid_config(format!("`schema` is not usable: {error:#}"));
+        compiler.add_resource(ADDRESS, document).map_err(unusable)?;
+        let index = compiler.compile(ADDRESS, &mut schemas).map_err(unusable)?;
         Ok(Self { schemas, index })
     }
 
