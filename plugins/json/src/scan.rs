@@ -98,7 +98,16 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn skip_space(&self, mut at: usize) -> usize {
+    fn skip_space(&self, at: usize) -> usize {
+        // The host checks its clock at the top of every loop, so most calls should not enter one.
+        if self.byte(at) > b' ' {
+            return at;
+        }
+        self.skip_some_space(at)
+    }
+
+    #[inline(never)]
+    fn skip_some_space(&self, mut at: usize) -> usize {
         while is_space(self.byte(at)) {
             at += 1;
         }
