@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
-use crate::model::{Batch, Error, MAX_ID_BYTES, Message, MessageId, code};
+use crate::model::{Batch, Error, MAX_ID_BYTES, Message, MessageId};
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
 const CAPACITY: usize = 4 << 20;
@@ -97,7 +97,7 @@ impl Queue {
         if state.open && state.instance == self.instance {
             Ok(state)
         } else {
-            Err(Error::fatal(code::CLOSED, "the source has been closed"))
+            Err(Error::closed("source"))
         }
     }
 
@@ -125,6 +125,8 @@ pub(crate) enum Item {
     Error(Box<Error>, Option<Box<Message>>),
     Advance(Arc<str>, MessageId),
     Forget(Arc<str>),
+    /// Answered once everything before it is committed and acknowledged.
+    Barrier(oneshot::Sender<()>),
     /// The source has nothing more for now. Comes once after any records.
     Idle,
     /// The source has ended, and everything that it added has been read.
@@ -137,7 +139,7 @@ impl Item {
             Self::Records(batch) => Some(batch.topic()),
             Self::Error(_, failed) => failed.as_ref().map(|message| message.topic.as_str()),
             Self::Advance(topic, _) | Self::Forget(topic) => Some(topic),
-            Self::Idle | Self::Finished => None,
+            Self::Barrier(_) | Self::Idle | Self::Finished => None,
         }
     }
 
@@ -174,6 +176,7 @@ struct Shared {
 struct State {
     entries: VecDeque<Entry>,
     bytes: usize,
+    added: usize,
     sequence: u64,
     instance: u64,
     open: bool,
@@ -253,6 +256,7 @@ impl State {
             _ => {}
         }
         self.bytes += item.byte_size();
+        self.added += item.byte_size();
         self.sequence += 1;
         self.entries.push_back(Entry {
             item,
@@ -332,6 +336,8 @@ pub(crate) struct Reader(Arc<Shared>);
 pub(crate) struct Level {
     pub room: usize,
     pub bytes: usize,
+    /// All bytes that have ever entered.
+    pub added: usize,
     /// False once the source was closed or cut off.
     pub open: bool,
     pub finished: bool,
@@ -353,6 +359,15 @@ impl Reader {
             shared: self.0.clone(),
             instance,
         }
+    }
+
+    /// The source turned out unable to resume, so its ids need not rise above these.
+    pub fn disregard(&self, resume: &BTreeMap<String, MessageId>) {
+        self.change(|state| {
+            state
+                .last_ids
+                .retain(|topic, id| resume.get(topic) != Some(id))
+        });
     }
 
     pub fn close(&self) {
@@ -386,6 +401,7 @@ impl Reader {
         Level {
             room: state.room(),
             bytes: state.bytes,
+            added: state.added,
             open: state.open,
             finished: state.finished,
             instance: state.instance,
@@ -405,6 +421,12 @@ impl Reader {
     /// The last error with no record that was taken has been dealt with.
     pub fn decided(&self) {
         self.change(|state| state.undecided.pop_front());
+    }
+
+    pub fn barrier(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.change(|state| state.push(Item::Barrier(sender)));
+        receiver
     }
 
     pub fn set_idle(&self, idle: bool) {

@@ -1,6 +1,14 @@
 //! Pipeline files, parsed once into checked types.
 
+mod document;
+mod file;
+mod schema;
 mod spec;
+mod units;
 
+pub(crate) use document::{ConfigError, read_text};
+pub(crate) use file::{PipelineFile, Table, pipeline_name};
+pub(crate) use schema::{Mismatch, check_settings};
 pub use spec::Spec;
 pub(crate) use spec::{Endpoint, Grants, Limits};
+pub(crate) use units::{Period, Size};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use super::{Column, Headers, Message, MessageId, Record};
 
 /// Stands for a missing timestamp in a batch where other records have one.
-pub(crate) const NO_TIMESTAMP: i64 = i64::MIN;
+const NO_TIMESTAMP: i64 = i64::MIN;
 
 /// Consecutive records of one topic. They are held in columns, and clones share them.
 ///
@@ -165,6 +165,25 @@ impl Batch {
         batch
     }
 
+    /// The bytes of keys and values, as metrics count them.
+    pub(crate) fn payload_size(&self) -> usize {
+        self.body.keys.data.len() + self.body.values.data.len()
+    }
+
+    /// The index of the record with this id, if ids rise.
+    pub(crate) fn find(&self, id: &[u8]) -> Option<usize> {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.ids.bytes(middle).cmp(id) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Equal => return Some(middle),
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        None
+    }
+
     pub(crate) fn shared_topic(&self) -> &Arc<str> {
         &self.topic
     }
@@ -260,6 +279,17 @@ impl<'a> RecordRef<'a> {
             .get(self.index)
             .copied()
             .filter(|&time| time != NO_TIMESTAMP)
+    }
+
+    /// The bytes of its key, value and headers.
+    pub(crate) fn byte_size(self) -> usize {
+        let size = |item: Option<&[u8]>| item.map_or(0, <[u8]>::len);
+        size(self.key())
+            + size(self.value())
+            + self
+                .headers()
+                .map(|(name, value)| name.len() + size(value))
+                .sum::<usize>()
     }
 
     /// An owned copy, with its topic and id.

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Message;
+
 /// What went wrong, in a form that a handler can match on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{code}: {message}")]
@@ -62,6 +64,10 @@ impl Error {
             code::NOT_OWNED,
             format!("this source does not read the topic {topic:?}"),
         )
+    }
+
+    pub(crate) fn closed(what: &str) -> Self {
+        Self::fatal(code::CLOSED, format!("the {what} has been closed"))
     }
 
     /// Whether the plugin must be opened again before any other call.
@@ -124,6 +130,26 @@ pub struct Rejection {
     pub error: Error,
 }
 
+/// An error, with the record that it concerns.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Fault {
+    /// What went wrong.
+    pub error: Error,
+    /// `None` if it concerns no record, such as a lost connection.
+    pub failed: Option<Box<Message>>,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            failed: None,
+        }
+    }
+}
+
 /// The error codes that the host and the standard plugins share.
 pub mod code {
     /// The record is over a size limit.
@@ -144,8 +170,6 @@ pub mod code {
     pub const NOT_OWNED: &str = "not-owned";
     /// The id cannot be of that topic.
     pub const INVALID_ID: &str = "invalid-id";
-    /// The record was received before a seek, and has not been received since.
-    pub const STALE_ID: &str = "stale-id";
     /// The plugin cannot do that.
     pub const UNSUPPORTED: &str = "unsupported";
     /// The record's transaction was aborted.

@@ -2,20 +2,26 @@
 
 mod batch;
 mod column;
+mod counts;
 mod error;
 mod failure;
 mod id;
+mod incident;
+mod json;
 mod plugin;
 mod record;
 mod traits;
 
 pub use batch::{Batch, RecordRef};
-pub(crate) use batch::{Body, NO_TIMESTAMP};
+pub(crate) use batch::Body;
 pub(crate) use column::{Column, Headers};
-pub use error::{Cause, Error, Rejection, code};
+pub use counts::Counts;
+pub use error::{Cause, Error, Fault, Rejection, code};
 pub use failure::{Failure, Response, Stage, Verdict};
 pub(crate) use id::MAX_ID_BYTES;
 pub use id::{MessageId, Position};
+pub(crate) use incident::{Incident, Letter};
+pub(crate) use json::RecordJson;
 pub use plugin::Plugin;
 pub(crate) use plugin::{Identity, NameIds};
 pub use record::{Message, Record};

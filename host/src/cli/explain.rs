@@ -1,0 +1,108 @@
+//! Failures in a person's terms. All text that leaves here is safe for a terminal.
+
+use std::path::Path;
+
+use crate::model::{Cause, Incident};
+use crate::text::{excerpt, printable};
+
+/// Enough of a record to recognise it.
+const EXCERPT_CHARACTERS: usize = 200;
+
+/// Why a run stopped, and how to get past it.
+pub(super) fn failure(pipeline: &str, file: &Path, incident: &Incident) -> String {
+    let place = incident
+        .place()
+        .map(|place| format!(" at {place}"))
+        .unwrap_or_default();
+    let mut text = format!(
+        "error: {}\n{}",
+        printable(&format!("{pipeline} stopped{place}")),
+        details(incident)
+    );
+    if incident.message.is_some() {
+        let file = shell_word(file);
+        if incident.error.cause == Cause::BadRecord {
+            let code = printable(&toml::Value::from(incident.error.code.as_str()).to_string());
+            let order = incident
+                .handler
+                .as_ref()
+                .map(|handler| format!(", above the handler `{}`", printable(&handler.name)));
+            text += &format!(
+                "\n\nTo keep such records as dead letters and go on, add this to {file}{}:\n\n\
+                 [[handler]]\nplugin = \"rules\"\nconfig = {{ rules = [{{ code = {code}, response = \"continue\" }}] }}",
+                order.unwrap_or_default()
+            );
+        }
+        text += &format!("\n\nTo pass over just this record: penstock skip {file}\n");
+    }
+    text
+}
+
+/// The facts of a failure, one on each indented line.
+pub(super) fn details(incident: &Incident) -> String {
+    let Incident {
+        error,
+        plugin,
+        step,
+        attempts,
+        ..
+    } = incident;
+    let tries = if *attempts > 1 {
+        format!(", at attempt {attempts}")
+    } else {
+        String::new()
+    };
+    let mut lines = vec![
+        ("plugin", printable(&format!("{plugin} ({step})"))),
+        (
+            "cause",
+            printable(&format!("{}, {}{tries}", error.cause, error.code)),
+        ),
+        ("message", printable(&error.message)),
+    ];
+    let by_default = incident
+        .message
+        .is_some()
+        .then(|| "no handler gave a verdict".to_owned());
+    lines.extend(
+        incident
+            .decision()
+            .or(by_default)
+            .map(|decision| ("decided", printable(&decision))),
+    );
+    lines.extend(incident.message.as_ref().map(|message| {
+        (
+            "record",
+            excerpt(message.record.value.as_deref(), EXCERPT_CHARACTERS),
+        )
+    }));
+    for (name, value) in &error.details {
+        match name.as_str() {
+            "backtrace" => lines.extend(
+                value
+                    .lines()
+                    .enumerate()
+                    .map(|(index, line)| (if index == 0 { "trace" } else { "" }, printable(line))),
+            ),
+            _ => lines.push(("detail", printable(&format!("{name} = {value}")))),
+        }
+    }
+    lines
+        .iter()
+        .map(|(label, text)| format!("  {label:<8} {text}"))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// A path as it can be pasted into a shell.
+pub(super) fn shell_word(path: &Path) -> String {
+    let text = printable(&path.to_string_lossy());
+    let plain = text
+        .chars()
+        .all(|character| character.is_alphanumeric() || "-_./".contains(character));
+    if plain {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,159 @@
+//! The command line. Data goes to standard output, and all else to standard error.
+
+mod args;
+mod check;
+mod dead;
+mod explain;
+mod operate;
+mod plugins;
+mod run;
+mod topics;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::args::{Cli, Command, DeadCommand, Options};
+use crate::admin::{LogFormat, start_log};
+use crate::config::ConfigError;
+use crate::host::Host;
+use crate::model::{Error, code};
+use crate::text::{json_line, printable, printable_lines};
+
+/// How a command that ran to its end went. It has said why.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    BadUsage = 2,
+}
+
+impl Exit {
+    fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Done }
+    }
+}
+
+/// Runs the `penstock` program.
+pub fn main() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    start_log(options.log_format, options.log_level.into());
+    let result = tokio::runtime::Runtime::new()
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| {
+            let result = runtime.block_on(dispatch(command, &options));
+            // A guest that timed out may have left a thread blocked in the system for good.
+            runtime.shutdown_background();
+            result
+        });
+    ExitCode::from(result.unwrap_or_else(|error| report(&error, &options)) as u8)
+}
+
+async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
+    match command {
+        Command::Run { file, listen } => run::run(options, &file, listen).await,
+        Command::Serve { folder, listen } => run::serve(options, &folder, listen).await,
+        Command::Check { file } => check::check(options, &file).await,
+        Command::Status { file } => operate::status(options, &file).await,
+        Command::Positions { file } => operate::positions(options, &file).await,
+        Command::Seek { file, positions } => operate::seek(options, &file, &positions).await,
+        Command::Skip { file } => operate::skip(options, &file).await,
+        Command::Dead(DeadCommand::List(args)) => dead::list(options, args).await,
+        Command::Dead(DeadCommand::Replay(args)) => dead::replay(options, args).await,
+        Command::Dead(DeadCommand::Purge(args)) => dead::purge(options, args).await,
+        Command::Produce(args) => topics::produce(options, args).await,
+        Command::Consume(args) => topics::consume(options, args).await,
+        Command::Plugins { name } => plugins::plugins(options, name.as_deref()).await,
+    }
+}
+
+fn report(error: &anyhow::Error, options: &Options) -> Exit {
+    // Whoever was reading, such as `head`, has all that it wants.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return Exit::Done;
+    }
+    let (text, exit) = match (
+        error.downcast_ref::<ConfigError>(),
+        error.downcast_ref::<Error>(),
+    ) {
+        (Some(error), _) => (printable_lines(&error.0), Exit::BadUsage),
+        (_, Some(error)) if error.code == code::INVALID_CONFIG => {
+            (printable(&error.message), Exit::BadUsage)
+        }
+        (_, Some(error)) => (printable(&error.message), Exit::Failed),
+        _ => (printable(&format!("{error:#}")), Exit::Failed),
+    };
+    match options.log_format {
+        LogFormat::Json => tracing::error!("{text}"),
+        LogFormat::Text => say(&format!("error: {text}")),
+    }
+    exit
+}
+
+impl Options {
+    fn host_in(&self, folder: &Path) -> Result<Host, Error> {
+        let mut builder = Host::builder(folder);
+        if let Some(plugins) = &self.plugins {
+            builder = builder.plugins(plugins);
+        }
+        if let Some(state) = &self.state {
+            builder = builder.state(state);
+        }
+        builder.build()
+    }
+
+    /// A mistyped path must not look like a pipeline that has never run.
+    fn host_of(&self, file: &Path) -> anyhow::Result<Host> {
+        if !file.is_file() {
+            let advice = if file.is_dir() {
+                "is a folder; name a pipeline file, or use `penstock serve`"
+            } else {
+                "does not exist; name a pipeline file"
+            };
+            return Err(ConfigError(printable(&format!("{} {advice}", file.display()))).into());
+        }
+        Ok(self.host_in(file.parent().unwrap_or(Path::new("")))?)
+    }
+
+    /// Prints one item of data: as JSON with `--json`, and otherwise as `text`, which is safe.
+    fn print(&self, item: &impl serde::Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
+        writeln!(
+            io::stdout(),
+            "{}",
+            if self.json { json_line(item) } else { text() }
+        )
+    }
+}
+
+/// Tells the person something. `text` is safe for a terminal.
+fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Cancelled by the first SIGINT or SIGTERM. The second ends the process, which loses nothing.
+fn stop_signal() -> io::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            if token.is_cancelled() {
+                std::process::exit(Exit::Failed as i32);
+            }
+            tracing::info!("stopping after a commit; a second signal stops at once");
+            token.cancel();
+        }
+    });
+    Ok(stop)
+}

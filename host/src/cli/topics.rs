@@ -1,0 +1,251 @@
+//! `produce` and `consume`.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context as _, bail};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use super::args::{Consume, Options, Produce};
+use super::{Exit, say, stop_signal};
+use crate::config::{ConfigError, Size};
+use crate::connectors::topic::{SinkSettings, SourceSettings, TopicSink, TopicSource, check_name};
+use crate::model::{
+    Batch, Context, Message, MessageId, Progress, Record, RecordJson, Sink, Source, code,
+};
+use crate::queue::{Item, Reader};
+use crate::text::{json_line, printable};
+
+/// Read, stored or printed at a time.
+const CHUNK_BYTES: usize = 4 << 20;
+
+fn context(command: &str) -> Context {
+    // No pipeline can have this name, so a topic sink's token is never overwritten from here.
+    Context {
+        pipeline: format!("penstock/{command}"),
+        step: command.to_owned(),
+        instance: String::new(),
+        check: false,
+    }
+}
+
+pub(super) async fn produce(
+    options: &Options,
+    Produce {
+        topic,
+        max_record_bytes,
+    }: Produce,
+) -> anyhow::Result<Exit> {
+    check_name(&topic).map_err(ConfigError)?;
+    let limit = max_record_bytes.as_u64();
+    let settings = SinkSettings {
+        topic: topic.clone(),
+        create: true,
+        max_record_bytes: Size(u64::MAX),
+        retention_bytes: None,
+        retention_age: None,
+    };
+    let mut sink = TopicSink::new(settings, options.host_in(Path::new(""))?.state);
+    sink.open(&context("produce")).await?;
+
+    let mut input = BufReader::with_capacity(CHUNK_BYTES, tokio::io::stdin());
+    let (mut batch, mut line, mut appended) = (Batch::new(""), Vec::new(), 0);
+    for number in 1.. {
+        line.clear();
+        // Room for a byte-order mark and a line end, and one byte to tell that it is too long.
+        let read = (&mut input)
+            .take(limit.saturating_add(6))
+            .read_until(b'\n', &mut line)
+            .await?;
+        let parsed = if read == 0 {
+            Ok(None)
+        } else {
+            parse_line(&line, number, limit, options.json)
+        };
+        if let Ok(Some(record)) = &parsed {
+            batch.push([], record);
+        }
+        // Whatever has arrived is committed before we wait for more.
+        let ending = read == 0 || parsed.is_err();
+        if !batch.is_empty() && (ending || !input.buffer().contains(&b'\n')) {
+            sink.write(&batch).await?;
+            sink.commit().await?;
+            appended += std::mem::replace(&mut batch, Batch::new("")).len();
+        }
+        if let Err(why) = parsed {
+            bail!(
+                "line {number} of the input {why}. The {appended} records before it were appended, and none after"
+            );
+        }
+        if ending {
+            break;
+        }
+    }
+    say(&printable(&format!(
+        "records appended to {topic}: {appended}"
+    )));
+    Ok(Exit::Done)
+}
+
+fn parse_line(
+    mut line: &[u8],
+    number: u64,
+    limit: u64,
+    json: bool,
+) -> Result<Option<Record>, String> {
+    if number == 1 {
+        if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
+            return Err("is UTF-16; pipe it through `iconv -f UTF-16 -t UTF-8`, or read the file with file-source".into());
+        }
+        line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    }
+    line = line.strip_suffix(b"\n").unwrap_or(line);
+    line = line.strip_suffix(b"\r").unwrap_or(line);
+    if line.len() as u64 > limit {
+        return Err(format!(
+            "is longer than {limit} bytes; raise --max-record-bytes"
+        ));
+    }
+    if !json {
+        return match line.contains(&b'\r') {
+            true => Err("holds a lone CR; if lines end so, pipe it through `tr '\\r' '\\n'`, and otherwise use --json".into()),
+            false => Ok(Some(Record::new(line))),
+        };
+    }
+    if line.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let record = serde_json::from_slice::<RecordJson>(line)
+        .map_err(|error| error.to_string())
+        .and_then(|record| match record.has_value() {
+            true => record.apply_to(Record::default()),
+            false => Err("it has no `value`".into()),
+        });
+    record.map(Some).map_err(|why| format!("is not a record as `consume --json` prints it ({why}); without --json, each line is a value"))
+}
+
+pub(super) async fn consume(
+    options: &Options,
+    Consume {
+        topics,
+        subscription,
+        follow,
+        limit,
+    }: Consume,
+) -> anyhow::Result<Exit> {
+    let state = options.host_in(Path::new(""))?.state;
+    if state.existing().await?.is_none() {
+        bail!(
+            "there are no topics in {}; name the state folder with --state",
+            state.path.display()
+        );
+    }
+    let settings = SourceSettings {
+        topic: None,
+        topics,
+        anonymous: subscription.is_none(),
+        subscription,
+        start: Default::default(),
+        follow,
+        create: false,
+    };
+    let (mut source, queue, stop) = (
+        TopicSource::new(settings, state),
+        Reader::default(),
+        stop_signal()?,
+    );
+    source
+        .open(
+            &context("consume"),
+            queue.open(BTreeMap::new()),
+            &BTreeMap::new(),
+        )
+        .await?;
+
+    let (mut left, mut exit) = (limit.unwrap_or(u64::MAX), Exit::Done);
+    while left > 0 && !stop.is_cancelled() {
+        let progress = match source.pump(CHUNK_BYTES as u64).await {
+            Err(error) if error.code == code::HISTORY_LOST => {
+                say(&printable(&format!(
+                    "error: {}",
+                    error.message.split(';').next().unwrap_or_default()
+                )));
+                exit = Exit::Failed;
+                Progress::More
+            }
+            progress => progress?,
+        };
+        let printed =
+            print_queued(&queue, options.json, &mut left).context("cannot write the records")?;
+        source
+            .acknowledge_cumulative(&printed)
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        match progress {
+            Progress::More => {}
+            Progress::Idle(time) => tokio::time::sleep(time).await,
+            Progress::Finished => break,
+        }
+    }
+    Ok(exit)
+}
+
+/// Gives the last id of each run of records that is now out of this process.
+fn print_queued(
+    queue: &Reader,
+    json: bool,
+    left: &mut u64,
+) -> io::Result<Vec<(String, MessageId)>> {
+    #[derive(Serialize)]
+    struct Line {
+        topic: String,
+        position: String,
+        id: MessageId,
+        #[serde(flatten)]
+        record: RecordJson,
+    }
+
+    let terminal = io::stdout().is_terminal();
+    let (mut out, mut printed) = (BufWriter::new(io::stdout().lock()), Vec::new());
+    while let Some(entry) = queue.try_next().filter(|_| *left > 0) {
+        let batch = match entry.item {
+            Item::Records(batch) => batch.slice(0..(*left).min(batch.len() as u64) as usize),
+            Item::Advance(topic, id) => {
+                printed.push((topic.to_string(), id));
+                continue;
+            }
+            _ => continue,
+        };
+        for record in batch.iter() {
+            let value = record.value().unwrap_or_default();
+            if json {
+                let Message { topic, id, record } = record.to_message();
+                write!(
+                    out,
+                    "{}",
+                    json_line(&Line {
+                        topic,
+                        position: TopicSource::display_id(&id),
+                        id,
+                        record: record.into()
+                    })
+                )?;
+            } else if terminal {
+                write!(out, "{}", printable(&String::from_utf8_lossy(value)))?;
+            } else {
+                out.write_all(value)?;
+            }
+            out.write_all(b"\n")?;
+        }
+        *left -= batch.len() as u64;
+        printed.push((
+            batch.topic().to_owned(),
+            MessageId::from_bytes(batch.get(batch.len() - 1).id()),
+        ));
+    }
+    out.flush()?;
+    Ok(printed)
+}

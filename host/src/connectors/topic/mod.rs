@@ -1,0 +1,52 @@
+//! Embedded topics: durable, ordered streams in the state database, for fan-out with no broker.
+
+mod sink;
+mod source;
+
+pub(crate) use sink::{SinkSettings, TopicSink};
+pub(crate) use source::{SourceSettings, TopicSource};
+
+use super::{Native, Settings};
+use crate::model::{Error, Plugin, code};
+
+pub(super) const NATIVE: Native = Native {
+    name: "topic",
+    summary: "Reads or writes topics that are stored in the state database",
+    source: SourceSettings::ROLE,
+    sink: SinkSettings::ROLE,
+    make_source: |config, state| {
+        Plugin::source(
+            "topic",
+            TopicSource::new(SourceSettings::checked(config), state),
+        )
+    },
+    make_sink: |config, state| {
+        Plugin::sink(
+            "topic",
+            TopicSink::new(SinkSettings::checked(config), state),
+        )
+    },
+};
+
+/// As long as Kafka allows, so that a name can move there.
+const MAX_NAME_BYTES: usize = 249;
+
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(format!(
+            "a name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
+        ));
+    }
+    Ok(())
+}
+
+fn unknown_topic(name: &str) -> Error {
+    let message = format!(
+        "there is no topic {name:?} in this state folder; write to it first, or set `create = true`"
+    );
+    Error::transient(code::UNKNOWN_TOPIC, message)
+}
+
+fn yes() -> bool {
+    true
+}

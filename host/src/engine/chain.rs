@@ -1,0 +1,552 @@
+//! Offers each failure to the handlers, and applies the rules that hold whatever they say.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::parcel::{End, Fate, Tag};
+use super::{Monitor, context, guarded};
+use crate::model::{
+    Cause, Context, Error, Failure, Handler, Identity, Incident, Message, MessageId, NameIds,
+    Plugin, Record, Response, Stage, Verdict, code,
+};
+use crate::store::{Journal, Saved};
+use crate::text::hide_secrets;
+
+/// Outlasts a broker restart or a database failover, and still ends a typo's retries.
+const DEFAULT_RETRY_WINDOW: Duration = Duration::from_secs(300);
+
+/// Backoff doubles from the first of these to the second, so recovery is never far behind.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
+
+/// A handler whose repairs keep failing would otherwise loop for ever.
+const MAX_REPLACEMENTS: u32 = 8;
+
+/// Why work ended before its input did.
+#[derive(Debug)]
+pub(crate) enum Halt {
+    Stopped,
+    Failed(Box<Incident>),
+}
+
+impl Halt {
+    pub fn failed(step: &Step, error: Error) -> Self {
+        Self::Failed(Box::new(step.incident(error)))
+    }
+
+    /// The state could not be read or saved, which no handler can put right.
+    pub fn state(error: Error) -> Self {
+        Self::failed(&Step::new(Stage::Write, "state", "penstock"), error)
+    }
+}
+
+/// A plugin in its place.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub stage: Stage,
+    pub name: String,
+    pub plugin: String,
+}
+
+impl Step {
+    pub fn new(stage: Stage, name: &str, plugin: &str) -> Self {
+        Self {
+            stage,
+            name: name.to_owned(),
+            plugin: plugin.to_owned(),
+        }
+    }
+
+    pub fn incident(&self, mut error: Error) -> Incident {
+        for text in error
+            .details
+            .iter_mut()
+            .map(|(_, value)| value)
+            .chain([&mut error.message])
+        {
+            hide_in_place(text);
+        }
+        Incident::new(self.stage, &self.name, &self.plugin, error)
+    }
+}
+
+fn hide_in_place(text: &mut String) {
+    if let std::borrow::Cow::Owned(hidden) = hide_secrets(text) {
+        *text = hidden;
+    }
+}
+
+/// How often, and since when, a record or a plugin has failed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempts {
+    count: u32,
+    since: Option<Instant>,
+}
+
+impl Attempts {
+    /// With one more failure.
+    pub fn next(self) -> Self {
+        Self {
+            count: self.count.saturating_add(1),
+            since: self.since.or_else(|| Some(Instant::now())),
+        }
+    }
+
+    /// With one failure fewer, but the clock still running.
+    pub fn before(self) -> Self {
+        Self {
+            count: self.count.saturating_sub(1),
+            ..self
+        }
+    }
+
+    fn backoff(self) -> Duration {
+        let full = BACKOFF
+            .0
+            .saturating_mul(1 << self.count.saturating_sub(1).min(16))
+            .min(BACKOFF.1);
+        // Jitter keeps copies that failed together from returning together.
+        full.mul_f64(0.75 + fastrand::f64() / 4.0)
+    }
+}
+
+/// A failing record.
+pub(super) struct Case {
+    pub message: Message,
+    pub tag: Tag,
+    pub attempts: Attempts,
+    pub replaced: Option<Replaced>,
+}
+
+/// What a record was before handlers replaced it. That is what a dead letter keeps.
+#[derive(Clone)]
+pub(super) struct Replaced {
+    original: Record,
+    times: u32,
+}
+
+pub(super) enum Decision {
+    Skip(Fate),
+    /// Try `case`'s record again, after the wait if there is one. It may have been replaced.
+    Again(Case, Option<Wait>),
+    Halt(Halt),
+}
+
+/// A pause before another try. While it exists, its step shows as retrying.
+pub(super) struct Wait {
+    pub delay: Duration,
+    /// Subscribed before the decision, so that a swap during the decision also cuts it short.
+    woken: watch::Receiver<()>,
+    stop: CancellationToken,
+    _trouble: super::monitor::Trouble,
+}
+
+impl Wait {
+    pub async fn pass(&mut self) -> Result<(), Halt> {
+        tokio::select! {
+            biased;
+            () = self.stop.cancelled() => Err(Halt::Stopped),
+            _ = self.woken.changed() => Ok(()),
+            () = tokio::time::sleep(self.delay) => Ok(()),
+        }
+    }
+}
+
+/// Handlers that have been opened, in their order.
+#[derive(Default)]
+pub(crate) struct Handlers(Vec<OpenHandler>);
+
+struct OpenHandler {
+    plugin: Plugin<dyn Handler>,
+    context: Context,
+    broken: bool,
+}
+
+impl Handlers {
+    pub async fn open(
+        journal: &Journal,
+        plugins: Vec<Plugin<dyn Handler>>,
+    ) -> Result<Self, Box<Incident>> {
+        let mut handlers = Vec::new();
+        for (index, mut plugin) in plugins.into_iter().enumerate() {
+            let context = context(journal, &format!("handler-{}", index + 1));
+            if let Err(error) = guarded(plugin.code.open(&context)).await {
+                return Err(Box::new(
+                    Step::new(Stage::Read, &context.step, &plugin.identity.name).incident(error),
+                ));
+            }
+            handlers.push(OpenHandler {
+                plugin,
+                context,
+                broken: false,
+            });
+        }
+        Ok(Self(handlers))
+    }
+
+    async fn ask(&mut self, failure: &Failure) -> Option<(Verdict, Option<Identity>)> {
+        for handler in &mut self.0 {
+            let verdict = handler.handle(failure).await.unwrap_or_else(|error| {
+                Some(Verdict {
+                    response: Response::Fail,
+                    reason: format!("the handler itself failed: {error}"),
+                })
+            });
+            if let Some(verdict) = verdict {
+                return Some((verdict, Some(handler.plugin.identity.clone())));
+            }
+        }
+        None
+    }
+}
+
+impl OpenHandler {
+    async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {
+        if std::mem::replace(&mut self.broken, true) {
+            guarded(self.plugin.code.open(&self.context)).await?;
+        }
+        let verdict = guarded(self.plugin.code.handle(failure)).await?;
+        self.broken = false;
+        Ok(verdict)
+    }
+}
+
+/// Shared by every stage of one run.
+pub(super) struct Chain {
+    pub monitor: Monitor,
+    pub stop: CancellationToken,
+    /// In a replay a record gets one pass: unless a handler repairs it, it stays a dead letter.
+    one_pass: bool,
+    handlers: tokio::sync::Mutex<Handlers>,
+    names: Mutex<Arc<dyn NameIds>>,
+    skip: Mutex<Option<(String, MessageId)>>,
+    wake: watch::Sender<()>,
+    read: AtomicU64,
+    skipped: AtomicU64,
+}
+
+impl Chain {
+    pub fn new(
+        handlers: Handlers,
+        names: Arc<dyn NameIds>,
+        monitor: Monitor,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            monitor,
+            stop,
+            one_pass: false,
+            handlers: handlers.into(),
+            names: Mutex::new(names),
+            skip: Mutex::default(),
+            wake: watch::Sender::new(()),
+            read: AtomicU64::default(),
+            skipped: AtomicU64::default(),
+        }
+    }
+
+    pub fn in_one_pass(self) -> Self {
+        Self {
+            one_pass: true,
+            ..self
+        }
+    }
+
+    pub fn resume(&self, saved: &Saved) {
+        self.read.store(saved.pass_read, Relaxed);
+        self.skipped.store(saved.pass_skipped, Relaxed);
+        self.skip.lock().clone_from(&saved.skip);
+    }
+
+    /// Numbers `count` more source records, and gives the ordinal of the first.
+    pub fn number(&self, count: usize) -> u64 {
+        self.read.fetch_add(count as u64, Relaxed)
+    }
+
+    /// Takes back skips that will never be committed.
+    pub fn revoke(&self, fates: &[Fate]) {
+        self.skipped.fetch_sub(
+            fates.iter().filter(|fate| fate.is_skip()).count() as u64,
+            Relaxed,
+        );
+    }
+
+    pub async fn set_handlers(&self, handlers: Handlers) {
+        *self.handlers.lock().await = handlers;
+        self.wake();
+    }
+
+    pub fn set_names(&self, names: Arc<dyn NameIds>) {
+        *self.names.lock() = names;
+    }
+
+    pub fn set_skip(&self, topic: String, id: MessageId) {
+        *self.skip.lock() = Some((topic, id));
+        self.wake();
+    }
+
+    /// Cuts short every wait for a retry.
+    pub fn wake(&self) {
+        self.wake.send_replace(());
+    }
+
+    pub async fn decide(&self, step: &Step, error: Error, case: Case) -> Decision {
+        let woken = self.wake.subscribe();
+        let Case {
+            message,
+            tag,
+            attempts,
+            replaced,
+        } = case;
+        let mut failure = self.failure(step, error, attempts);
+        (failure.message, failure.part, failure.records_read) =
+            (Some(message), tag.part, tag.ordinal + 1);
+        let times = replaced.as_ref().map_or(0, |replaced| replaced.times);
+        let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, times).await;
+        let message = failure.message.take().expect("it was set above");
+
+        let mut incident = self.incident(step, failure, handler, reason);
+        let names = self.names.lock().clone();
+        incident.position = names.name(&message.id).await;
+        let mut kept = message;
+        let retried =
+            matches!(response, Response::Retry(_) | Response::Replace(_)).then(|| kept.clone());
+        hide_in_place(&mut kept.topic);
+        if let Some(replaced) = &replaced {
+            kept.record.clone_from(&replaced.original);
+        }
+        incident.message = Some(kept);
+        self.monitor.decided(&incident, &response);
+
+        let skip = |end| {
+            Decision::Skip(Fate {
+                ordinal: tag.ordinal,
+                end,
+            })
+        };
+        match (response, retried) {
+            (Response::Continue, _) => skip(End::Kept(Box::new(incident))),
+            (Response::Discard, _) => skip(End::Discarded(Box::new(incident.error))),
+            (Response::Retry(delay), Some(message)) => Decision::Again(
+                Case {
+                    message,
+                    tag,
+                    attempts,
+                    replaced,
+                },
+                Some(self.wait(delay, woken, incident)),
+            ),
+            (Response::Replace(record), Some(mut message)) => {
+                let before = std::mem::replace(&mut message.record, record);
+                let original = replaced.map_or(before, |replaced| replaced.original);
+                let replaced = Some(Replaced {
+                    original,
+                    times: times + 1,
+                });
+                Decision::Again(
+                    Case {
+                        message,
+                        tag,
+                        attempts,
+                        replaced,
+                    },
+                    None,
+                )
+            }
+            _ => Decision::Halt(Halt::Failed(Box::new(incident))),
+        }
+    }
+
+    /// Decides an error that concerns no record. Gives the wait, and whether to reopen after it.
+    pub async fn decide_plugin(
+        &self,
+        step: &Step,
+        error: Error,
+        attempts: Attempts,
+    ) -> Result<(Wait, bool), Halt> {
+        // No amount of waiting mends settings, and a replay must come to an end.
+        if error.code == code::INVALID_CONFIG || self.one_pass {
+            return Err(Halt::failed(step, error));
+        }
+        let woken = self.wake.subscribe();
+        let mut failure = self.failure(step, error, attempts);
+        let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, 0).await;
+        let incident = self.incident(step, failure, handler, reason);
+        self.monitor.decided(&incident, &response);
+        match response {
+            Response::Continue | Response::Discard => {
+                Ok((self.wait(attempts.backoff(), woken, incident), false))
+            }
+            Response::Retry(delay) => Ok((self.wait(delay, woken, incident), true)),
+            Response::Fail | Response::Replace(_) => Err(Halt::Failed(Box::new(incident))),
+        }
+    }
+
+    fn failure(&self, step: &Step, error: Error, attempts: Attempts) -> Failure {
+        Failure {
+            stage: step.stage,
+            step: step.name.clone(),
+            plugin: step.plugin.clone(),
+            error,
+            message: None,
+            part: 0,
+            attempt: attempts.count,
+            elapsed: attempts
+                .since
+                .map_or(Duration::ZERO, |since| since.elapsed()),
+            records_read: self.read.load(Relaxed),
+            records_skipped: 0,
+        }
+    }
+
+    async fn ask(
+        &self,
+        failure: &mut Failure,
+        attempts: Attempts,
+        replacements: u32,
+    ) -> (Verdict, Option<Identity>) {
+        // Skips are counted under this lock, so two stages cannot both spend the last of a budget.
+        let mut handlers = self.handlers.lock().await;
+        failure.records_skipped = self.skipped.load(Relaxed);
+        let (mut verdict, handler) = if self.is_answered(failure) {
+            (
+                host_verdict(Response::Continue, "passed over with `penstock skip`"),
+                None,
+            )
+        } else {
+            let asked = handlers.ask(failure).await;
+            asked.unwrap_or_else(|| (default_verdict(failure, attempts), None))
+        };
+        if matches!(verdict.response, Response::Replace(_)) {
+            if failure.message.is_none() {
+                verdict = host_verdict(
+                    Response::Fail,
+                    "it answered REPLACE, but there is no record",
+                );
+            } else if replacements >= MAX_REPLACEMENTS {
+                verdict = host_verdict(
+                    Response::Fail,
+                    &format!("the record still fails after {MAX_REPLACEMENTS} replacements"),
+                );
+            }
+        }
+        if self.one_pass && !matches!(verdict.response, Response::Replace(_) | Response::Continue) {
+            verdict = host_verdict(Response::Continue, "it failed again in a replay");
+        }
+        if failure.message.is_some()
+            && matches!(verdict.response, Response::Continue | Response::Discard)
+        {
+            self.skipped.fetch_add(1, Relaxed);
+        }
+        (verdict, handler)
+    }
+
+    fn is_answered(&self, failure: &Failure) -> bool {
+        match (&*self.skip.lock(), &failure.message) {
+            (Some((topic, id)), Some(message)) => {
+                *id == message.id && *topic == hide_secrets(&message.topic)
+            }
+            _ => false,
+        }
+    }
+
+    fn incident(
+        &self,
+        step: &Step,
+        failure: Failure,
+        handler: Option<Identity>,
+        mut reason: String,
+    ) -> Incident {
+        hide_in_place(&mut reason);
+        Incident {
+            part: failure.part,
+            attempts: failure.attempt,
+            handler,
+            reason,
+            ..step.incident(failure.error)
+        }
+    }
+
+    fn wait(&self, delay: Duration, woken: watch::Receiver<()>, incident: Incident) -> Wait {
+        Wait {
+            delay,
+            woken,
+            stop: self.stop.clone(),
+            _trouble: self.monitor.trouble(incident),
+        }
+    }
+}
+
+fn default_verdict(failure: &Failure, attempts: Attempts) -> Verdict {
+    match failure.error.cause {
+        Cause::Transient if failure.elapsed < DEFAULT_RETRY_WINDOW => Response::Retry(
+            attempts
+                .backoff()
+                .max(failure.error.retry_after.unwrap_or_default()),
+        )
+        .into(),
+        Cause::Transient => host_verdict(Response::Fail, "five minutes of retries did not help"),
+        Cause::BadRecord | Cause::Fatal => Response::Fail.into(),
+    }
+}
+
+fn host_verdict(response: Response, reason: &str) -> Verdict {
+    Verdict {
+        response,
+        reason: reason.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(error: Error, count: u32, seconds: u64) -> Response {
+        let names = Plugin::<()>::new(Identity::default(), Box::new(())).names;
+        let chain = Chain::new(
+            Handlers::default(),
+            names,
+            Monitor::new("p"),
+            CancellationToken::new(),
+        );
+        let attempts = Attempts { count, since: None };
+        let failure = chain.failure(&Step::new(Stage::Write, "sink", "s"), error, attempts);
+        default_verdict(
+            &Failure {
+                elapsed: Duration::from_secs(seconds),
+                ..failure
+            },
+            attempts,
+        )
+        .response
+    }
+
+    #[test]
+    fn with_no_verdict_only_transient_errors_are_retried_and_for_five_minutes() {
+        let transient = || Error::transient("x", "");
+        assert!(matches!(verdict(transient(), 1, 0), Response::Retry(delay) if delay <= BACKOFF.0));
+        assert!(
+            matches!(verdict(transient(), u32::MAX, 299), Response::Retry(delay) if delay > BACKOFF.1 / 2 && delay <= BACKOFF.1)
+        );
+        assert_eq!(verdict(transient(), 40, 300), Response::Fail);
+        assert_eq!(verdict(Error::bad_record("x", ""), 1, 0), Response::Fail);
+        assert_eq!(verdict(Error::fatal("x", ""), 1, 0), Response::Fail);
+
+        let minute = Duration::from_secs(60);
+        assert_eq!(
+            verdict(
+                Error {
+                    retry_after: Some(minute),
+                    ..transient()
+                },
+                1,
+                0
+            ),
+            Response::Retry(minute)
+        );
+    }
+}

@@ -1,0 +1,248 @@
+//! The read stage of a pipeline: takes what the source queued, has its errors decided, and sends
+//! the records through the transforms to the writer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::chain::{Attempts, Case, Chain, Decision};
+use super::driver::Driver;
+use super::parcel::{InputKind, Parcel, Piece, Tag};
+use super::transforms::Transforms;
+use super::{Halt, Step};
+use crate::model::{Batch, Error, Message, MessageId, Position, Stage};
+use crate::queue::{Entry, Item};
+use crate::store::Saved;
+
+/// An error after this long without one is a new failure, even if no record came in between. It
+/// is longer than the default limit on a call, so that a run of timeouts counts as one.
+const QUIET_SPELL: Duration = Duration::from_secs(120);
+
+/// What the writer is sent, in order.
+pub(super) enum Delivery {
+    Parcel(Parcel),
+    Idle,
+    Barrier(oneshot::Sender<()>),
+    /// `Ok` if the source has finished.
+    End(Result<(), Halt>),
+}
+
+pub(super) struct Intake {
+    driver: Driver,
+    chain: Arc<Chain>,
+    transforms: Transforms,
+    writer: mpsc::Sender<Delivery>,
+    /// The last id that was taken from each topic, to reopen after.
+    taken: HashMap<Arc<str>, MessageId>,
+    /// For each topic, the record that is being read again.
+    rereading: HashMap<String, (MessageId, Attempts)>,
+    /// The source's own failures, and when the last was dealt with.
+    failures: Option<(Attempts, Instant)>,
+    draining: bool,
+}
+
+impl Intake {
+    pub fn new(
+        driver: Driver,
+        chain: Arc<Chain>,
+        transforms: Transforms,
+        writer: mpsc::Sender<Delivery>,
+    ) -> Self {
+        Self {
+            driver,
+            chain,
+            transforms,
+            writer,
+            taken: HashMap::new(),
+            rereading: HashMap::new(),
+            failures: None,
+            draining: false,
+        }
+    }
+
+    pub async fn run(mut self, saved: Saved) {
+        for (topic, position) in &saved.positions {
+            if let Position::After(id) = position {
+                self.taken.insert(topic.as_str().into(), id.clone());
+            }
+        }
+        // An error here is met again in the queue.
+        let _ = self.driver.start(saved.positions).await;
+        let end = self.read().await;
+        self.send(Delivery::End(end)).await;
+    }
+
+    async fn read(&mut self) -> Result<(), Halt> {
+        loop {
+            let Entry { item, instance, .. } = self.next().await?;
+            match item {
+                Item::Records(batch) => {
+                    self.failures = None;
+                    self.take(batch, instance).await?;
+                }
+                Item::Error(error, Some(failed)) => {
+                    self.decide_record(*error, *failed, instance).await?
+                }
+                Item::Error(error, None) => self.decide_source(*error, instance).await?,
+                Item::Advance(topic, id) => {
+                    self.taken.insert(topic.clone(), id.clone());
+                    self.announce(InputKind::Advance {
+                        topic,
+                        id,
+                        instance,
+                    })
+                    .await;
+                }
+                Item::Forget(topic) => {
+                    self.taken.remove(&topic);
+                    self.rereading.remove(&*topic);
+                    self.announce(InputKind::Forget(topic)).await;
+                }
+                Item::Barrier(reply) => self.send(Delivery::Barrier(reply)).await,
+                Item::Idle => self.send(Delivery::Idle).await,
+                Item::Finished if self.draining => return Err(Halt::Stopped),
+                Item::Finished => return Ok(()),
+            }
+        }
+    }
+
+    async fn next(&mut self) -> Result<Entry, Halt> {
+        if !self.draining {
+            tokio::select! {
+                biased;
+                () = self.chain.stop.cancelled() => {}
+                entry = self.driver.queue.next() => return Ok(entry),
+            }
+            // What a source without positions has queued may never come again, so it goes through.
+            if self.driver.facts().abilities.resume {
+                return Err(Halt::Stopped);
+            }
+            self.draining = true;
+            self.driver.drain();
+        }
+        Ok(self.driver.queue.next().await)
+    }
+
+    async fn take(&mut self, batch: Batch, instance: u64) -> Result<(), Halt> {
+        let first = self.chain.number(batch.len());
+        let parcel = self.parcel(batch, first, instance);
+        self.forward(parcel).await
+    }
+
+    fn parcel(&mut self, batch: Batch, first: u64, instance: u64) -> Parcel {
+        let last = MessageId::from_bytes(batch.get(batch.len() - 1).id());
+        self.taken.insert(batch.shared_topic().clone(), last);
+        self.chain.monitor.read(batch.payload_size());
+        Parcel::read(batch, first, instance)
+    }
+
+    async fn forward(&mut self, mut parcel: Parcel) -> Result<(), Halt> {
+        let result = self.transforms.apply(0, &mut parcel).await;
+        if result.is_ok() || !parcel.input.ordinals.is_empty() {
+            self.send(Delivery::Parcel(parcel)).await;
+        }
+        result
+    }
+
+    async fn announce(&mut self, news: InputKind) {
+        self.send(Delivery::Parcel(Parcel::new(
+            news,
+            Batch::new(""),
+            self.chain.number(0),
+        )))
+        .await;
+    }
+
+    async fn decide_record(
+        &mut self,
+        error: Error,
+        message: Message,
+        instance: u64,
+    ) -> Result<(), Halt> {
+        let earlier = self
+            .rereading
+            .remove(&message.topic)
+            .filter(|(id, _)| *id == message.id);
+        let attempts = earlier
+            .map(|(_, attempts)| attempts)
+            .unwrap_or_default()
+            .next();
+        let tag = Tag {
+            ordinal: self.chain.number(0),
+            part: 0,
+        };
+        let batch = Batch::single(&message);
+        match self
+            .chain
+            .decide(
+                &self.step(),
+                error,
+                Case {
+                    message,
+                    tag,
+                    attempts,
+                    replaced: None,
+                },
+            )
+            .await
+        {
+            Decision::Skip(fate) => {
+                let mut parcel = self.parcel(batch, self.chain.number(1), instance);
+                parcel.piece = Piece::emptied(&parcel.piece);
+                parcel.fates.push(fate);
+                self.send(Delivery::Parcel(parcel)).await;
+                Ok(())
+            }
+            Decision::Again(case, None) => self.take(Batch::single(&case.message), instance).await,
+            Decision::Again(
+                Case {
+                    message: Message { topic, id, .. },
+                    ..
+                },
+                Some(mut wait),
+            ) => {
+                self.send(Delivery::Idle).await;
+                wait.pass().await?;
+                self.rereading.insert(topic.clone(), (id.clone(), attempts));
+                let previous = self.taken.get(topic.as_str()).cloned();
+                self.driver.reread(topic, id, previous).await;
+                Ok(())
+            }
+            Decision::Halt(halt) => Err(halt),
+        }
+    }
+
+    async fn decide_source(&mut self, error: Error, instance: u64) -> Result<(), Halt> {
+        let recent = self
+            .failures
+            .filter(|(_, last)| last.elapsed() < QUIET_SPELL);
+        let attempts = recent
+            .map(|(attempts, _)| attempts)
+            .unwrap_or_default()
+            .next();
+        let (mut wait, reopen) = self
+            .chain
+            .decide_plugin(&self.step(), error, attempts)
+            .await?;
+        // If the source has been reopened since, that was the retry.
+        if instance == self.driver.queue.level().instance {
+            self.send(Delivery::Idle).await;
+            wait.pass().await?;
+            self.driver.reopen(instance, reopen).await;
+        }
+        self.driver.queue.decided();
+        self.failures = Some((attempts, Instant::now()));
+        Ok(())
+    }
+
+    fn step(&self) -> Step {
+        Step::new(Stage::Read, "source", &self.driver.facts().plugin)
+    }
+
+    async fn send(&self, delivery: Delivery) {
+        // If the writer has ended, this task is about to be aborted.
+        let _ = self.writer.send(delivery).await;
+    }
+}

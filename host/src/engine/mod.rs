@@ -1,0 +1,38 @@
+//! Moves records from a source to a sink. It knows the plugin traits, and nothing of wasm.
+//!
+//! ```text
+//! driver ──queue──> intake ──> transforms ──parcels──> writer ──> outlet
+//!    ^                 └────────── chain ────────────────┘          │
+//!    └──────────────────── acknowledge ─────────────────────── commit
+//! ```
+//!
+//! A `Consumer` is a driver with a ledger, a `Producer` is a writer with receipts, and a
+//! `Pipeline` joins a driver to a writer.
+
+mod call;
+mod chain;
+mod consumer;
+mod driver;
+mod intake;
+mod ledger;
+mod monitor;
+mod outlet;
+mod parcel;
+mod per_topic;
+mod pipeline;
+mod producer;
+mod replay;
+mod source_task;
+mod transaction;
+mod transforms;
+mod writer;
+
+pub(crate) use call::{context, guarded};
+pub(crate) use chain::{Halt, Handlers, Step};
+pub use consumer::Consumer;
+pub(crate) use monitor::Monitor;
+pub use per_topic::{PerTopic, TopicFuture};
+pub use pipeline::Pipeline;
+pub(crate) use pipeline::{CommitPolicy, Controls, Plugins};
+pub use producer::{Producer, Receipt, Sent};
+pub(crate) use replay::{Replay, Replayed};

@@ -1,0 +1,188 @@
+//! What travels from the source to the commit: records, and the account of where each came from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::model::{Batch, Column, Error, Incident, Message, MessageId};
+use crate::queue::ENTRY_OVERHEAD;
+
+/// Consecutive source records, and all that has become of them so far.
+///
+/// Source records are numbered as they are read. Everything here carries that ordinal, so the
+/// work can be cut between any two of them.
+pub(super) struct Parcel {
+    pub input: Input,
+    pub piece: Piece,
+    pub fates: Vec<Fate>,
+}
+
+impl Parcel {
+    /// Source records as they were read, numbered from `first`.
+    pub fn read(batch: Batch, first: u64, instance: u64) -> Self {
+        let kind = InputKind::Records {
+            topic: batch.shared_topic().clone(),
+            ids: batch.ids().clone(),
+            base: first,
+            instance,
+        };
+        Self::new(kind, batch, first)
+    }
+
+    pub fn new(kind: InputKind, batch: Batch, first: u64) -> Self {
+        let ordinals = first..first + batch.len() as u64;
+        let tags = ordinals
+            .clone()
+            .map(|ordinal| Tag { ordinal, part: 0 })
+            .collect();
+        Self {
+            input: Input { ordinals, kind },
+            piece: Piece {
+                records: batch,
+                tags,
+            },
+            fates: Vec::new(),
+        }
+    }
+
+    /// Drops the source record `ordinal`, all after it, and all that was made from them.
+    pub fn truncate(&mut self, ordinal: u64) {
+        self.input.ordinals.end = self.input.ordinals.end.min(ordinal);
+        self.piece = self.piece.slice(0..self.piece.count_before(ordinal));
+        self.fates.retain(|fate| fate.ordinal < ordinal);
+    }
+
+    pub fn byte_size(&self) -> usize {
+        let ids = match &self.input.kind {
+            InputKind::Records { ids, .. } if !Arc::ptr_eq(ids, self.piece.records.ids()) => {
+                ids.byte_size()
+            }
+            _ => 0,
+        };
+        ENTRY_OVERHEAD
+            + ids
+            + self.piece.byte_size()
+            + self.fates.iter().map(Fate::byte_size).sum::<usize>()
+    }
+}
+
+/// What a commit has to save and acknowledge.
+#[derive(Clone)]
+pub(super) struct Input {
+    /// Empty for news that holds no record, which stands just before the record `ordinals.start`.
+    pub ordinals: Range<u64>,
+    pub kind: InputKind,
+}
+
+#[derive(Clone)]
+pub(super) enum InputKind {
+    /// `base` is the ordinal of the first of `ids`.
+    Records {
+        topic: Arc<str>,
+        ids: Arc<Column>,
+        base: u64,
+        instance: u64,
+    },
+    Advance {
+        topic: Arc<str>,
+        id: MessageId,
+        instance: u64,
+    },
+    Forget(Arc<str>),
+    /// A dead letter that is being replayed, and how often it has failed before.
+    Letter {
+        number: u64,
+        attempts: u32,
+        position: String,
+    },
+    /// Records from a `Producer`, which have no position.
+    Sent,
+}
+
+/// Records on their way to the sink.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub records: Batch,
+    pub tags: Vec<Tag>,
+}
+
+/// Which source record a record was made from, and which of those made from it this is.
+#[derive(Clone, Copy)]
+pub(super) struct Tag {
+    pub ordinal: u64,
+    pub part: u32,
+}
+
+impl Piece {
+    pub fn single(message: &Message, tag: Tag) -> Self {
+        Self {
+            records: Batch::single(message),
+            tags: vec![tag],
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.tags.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tags.is_empty()
+    }
+
+    /// A piece of the same topic, with no records.
+    pub fn emptied(&self) -> Self {
+        self.slice(0..0)
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self {
+            records: self.records.slice(range.clone()),
+            tags: self.tags[range].to_vec(),
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self, range: Range<usize>) {
+        self.records.extend(&other.records, range.clone());
+        self.tags.extend_from_slice(&other.tags[range]);
+    }
+
+    pub fn count_before(&self, ordinal: u64) -> usize {
+        self.tags.partition_point(|tag| tag.ordinal < ordinal)
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.records.byte_size() + size_of_val(&self.tags[..])
+    }
+}
+
+/// The end of a record that will not be written.
+pub(super) struct Fate {
+    pub ordinal: u64,
+    pub end: End,
+}
+
+pub(super) enum End {
+    Filtered,
+    Discarded(Box<Error>),
+    Kept(Box<Incident>),
+}
+
+impl Fate {
+    pub fn is_skip(&self) -> bool {
+        !matches!(self.end, End::Filtered)
+    }
+
+    pub fn byte_size(&self) -> usize {
+        let held = match &self.end {
+            End::Filtered => 0,
+            End::Discarded(error) => ENTRY_OVERHEAD + error.message.len(),
+            End::Kept(incident) => {
+                let record = incident
+                    .message
+                    .as_ref()
+                    .map_or(0, |message| message.record.byte_size());
+                2 * ENTRY_OVERHEAD + incident.error.message.len() + record
+            }
+        };
+        size_of::<Self>() + held
+    }
+}

@@ -1,0 +1,326 @@
+//! Joins a source to a sink, and decides when to commit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::call::Swap;
+use super::chain::Chain;
+use super::driver::Driver;
+use super::intake::{Delivery, Intake};
+use super::transforms::Transforms;
+use super::writer::{Goal, Owner, Writer, next_swap};
+use super::{Halt, Handlers, Monitor};
+use crate::model::{Counts, Error, Fault, Handler, MessageId, Plugin, Sink, Source, Transform};
+use crate::store::{Journal, StateFolder};
+
+/// Parcels between the transforms and the sink: enough that neither waits for the other's wake-up.
+const PARCELS_IN_FLIGHT: usize = 4;
+
+/// How often an idle sink is flushed, so that it can keep its connection or report its loss.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// When to commit: at whichever comes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CommitPolicy {
+    pub interval: Duration,
+    pub bytes: u64,
+    pub on_idle: bool,
+}
+
+impl Default for CommitPolicy {
+    /// Uncommitted records are held in memory in case they must be sent again. 32 MiB keeps that
+    /// small, and still spreads the cost of a commit over a great many records.
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(1),
+            bytes: 32 << 20,
+            on_idle: true,
+        }
+    }
+}
+
+/// The plugins of one pipeline.
+#[derive(Debug)]
+pub(crate) struct Plugins {
+    pub source: Plugin<dyn Source>,
+    pub transforms: Vec<Plugin<dyn Transform>>,
+    pub sink: Plugin<dyn Sink>,
+    pub handlers: Vec<Plugin<dyn Handler>>,
+}
+
+/// A source, its transforms and a sink, run as `penstock run` runs them.
+/// [`Host::pipeline`](crate::Host::pipeline) makes one.
+#[must_use = "a pipeline does nothing until it is run"]
+pub struct Pipeline {
+    state: StateFolder,
+    name: String,
+    plugins: Plugins,
+    policy: CommitPolicy,
+}
+
+impl Pipeline {
+    pub(crate) fn new(
+        state: StateFolder,
+        name: &str,
+        source: Plugin<dyn Source>,
+        sink: Plugin<dyn Sink>,
+    ) -> Self {
+        let plugins = Plugins {
+            source,
+            transforms: Vec::new(),
+            sink,
+            handlers: Vec::new(),
+        };
+        Self {
+            state,
+            name: name.to_owned(),
+            plugins,
+            policy: CommitPolicy::default(),
+        }
+    }
+
+    /// Adds a transform after those added before.
+    pub fn transform(mut self, transform: Plugin<dyn Transform>) -> Self {
+        self.plugins.transforms.push(transform);
+        self
+    }
+
+    /// Adds a handler, which is asked after those added before.
+    pub fn handler(mut self, handler: Plugin<dyn Handler>) -> Self {
+        self.plugins.handlers.push(handler);
+        self
+    }
+
+    /// Commits a record at most this long after it was written. The default is one second.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.policy.interval = interval;
+        self
+    }
+
+    /// Commits once uncommitted records take this much memory. The default is 32 MiB.
+    pub fn commit_bytes(mut self, bytes: u64) -> Self {
+        self.policy.bytes = bytes;
+        self
+    }
+
+    /// Whether to commit as soon as the source has nothing more for now. It does by default.
+    pub fn commit_on_idle(mut self, on_idle: bool) -> Self {
+        self.policy.on_idle = on_idle;
+        self
+    }
+
+    /// Runs until the source ends, and gives what this run committed. After a failure, the
+    /// records before the one to blame are committed, and the next run begins at that one.
+    pub async fn run(self) -> Result<Counts, Fault> {
+        self.run_until(std::future::pending()).await
+    }
+
+    /// Like [`run`](Self::run), but also commits and ends once `stop` is ready.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<Counts, Fault> {
+        let (monitor, token) = (Monitor::new(&self.name), CancellationToken::new());
+        let journal = Journal::open(self.state.store().await?, &self.name).await?;
+        let (_controls, run) =
+            self.plugins
+                .start(journal, self.policy, monitor.clone(), token.clone());
+        let stop = async {
+            stop.await;
+            token.cancel();
+            std::future::pending().await
+        };
+        match tokio::select! { end = run => end, never = stop => never } {
+            Ok(()) | Err(Halt::Stopped) => Ok(monitor.readings().counts),
+            Err(Halt::Failed(incident)) => Err((*incident).into()),
+        }
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline")
+            .field("name", &self.name)
+            .field("plugins", &self.plugins)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Plugins {
+    /// The future gives `Ok` if the source finished. When it ends, source and sink are closed.
+    pub fn start(
+        self,
+        journal: Journal,
+        policy: CommitPolicy,
+        monitor: Monitor,
+        stop: CancellationToken,
+    ) -> (
+        Controls,
+        impl Future<Output = Result<(), Halt>> + Send + 'static,
+    ) {
+        let chain = Arc::new(Chain::new(
+            Handlers::default(),
+            self.source.names.clone(),
+            monitor.clone(),
+            stop,
+        ));
+        let driver = Driver::spawn(self.source, &journal, monitor);
+        let transforms = Transforms::new(self.transforms, &journal, chain.clone());
+        let mut writer = Writer::new(
+            self.sink,
+            journal.clone(),
+            chain.clone(),
+            Owner::Pipeline(driver.clone()),
+        );
+        let (sinks, swaps) = mpsc::unbounded_channel();
+        writer.swaps = Some(swaps);
+        let controls = Controls {
+            journal,
+            chain,
+            driver,
+            transforms,
+            sinks,
+            started: CancellationToken::new(),
+        };
+
+        let parts = controls.clone();
+        let run = async move {
+            let end = parts.flow(self.handlers, &mut writer, policy).await;
+            parts.started.cancel();
+            let closed = writer.close().await;
+            parts.driver.close().await;
+            parts.chain.monitor.end_run();
+            end.and(closed)?;
+            parts.journal.end_pass().await.map_err(Halt::state)
+        };
+        (controls, run)
+    }
+}
+
+/// Changes a pipeline while it runs. A plugin that fails to open leaves the old one in place.
+#[derive(Clone)]
+pub(crate) struct Controls {
+    journal: Journal,
+    chain: Arc<Chain>,
+    driver: Driver,
+    transforms: Transforms,
+    sinks: mpsc::UnboundedSender<Swap<dyn Sink>>,
+    /// The first handlers are in place, so they cannot overwrite newer ones.
+    started: CancellationToken,
+}
+
+impl Controls {
+    pub async fn set_handlers(&self, plugins: Vec<Plugin<dyn Handler>>) -> Result<(), Error> {
+        let handlers = Handlers::open(&self.journal, plugins)
+            .await
+            .map_err(|incident| incident.error)?;
+        self.started.cancelled().await;
+        self.chain.set_handlers(handlers).await;
+        Ok(())
+    }
+
+    pub async fn swap_transform(
+        &self,
+        index: usize,
+        plugin: Plugin<dyn Transform>,
+    ) -> Result<(), Error> {
+        self.transforms
+            .swap(index, plugin)
+            .await
+            .inspect(|()| self.chain.wake())
+    }
+
+    pub async fn swap_source(&self, plugin: Plugin<dyn Source>) -> Result<(), Error> {
+        let names = plugin.names.clone();
+        self.driver.swap(plugin).await?;
+        self.chain.set_names(names);
+        self.chain.wake();
+        Ok(())
+    }
+
+    pub async fn swap_sink(&self, plugin: Plugin<dyn Sink>) -> Result<(), Error> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.sinks.send(Swap { plugin, reply });
+        answer.await.map_err(|_| Error::closed("pipeline"))?
+    }
+
+    /// Answers Continue for this record, and cuts short its wait.
+    pub fn skip(&self, topic: String, id: MessageId) {
+        self.chain.set_skip(topic, id);
+    }
+
+    async fn flow(
+        &self,
+        handlers: Vec<Plugin<dyn Handler>>,
+        writer: &mut Writer,
+        policy: CommitPolicy,
+    ) -> Result<(), Halt> {
+        self.chain
+            .set_handlers(
+                Handlers::open(&self.journal, handlers)
+                    .await
+                    .map_err(Halt::Failed)?,
+            )
+            .await;
+        self.started.cancel();
+        self.transforms.open().await?;
+        // Until the sink has recovered, nobody knows where the source is to resume.
+        writer.reach(Goal::Written).await?;
+        let saved = self.journal.saved().await.map_err(Halt::state)?;
+        self.chain.resume(&saved);
+
+        let (sender, deliveries) = mpsc::channel(PARCELS_IN_FLIGHT);
+        let intake = Intake::new(
+            self.driver.clone(),
+            self.chain.clone(),
+            self.transforms.clone(),
+            sender,
+        );
+        let _intake = AbortOnDropHandle::new(tokio::spawn(intake.run(saved)));
+        deliver(deliveries, writer, policy).await
+    }
+}
+
+async fn deliver(
+    mut deliveries: mpsc::Receiver<Delivery>,
+    writer: &mut Writer,
+    policy: CommitPolicy,
+) -> Result<(), Halt> {
+    let mut commit_at = None;
+    loop {
+        let keep_alive_at = Instant::now() + KEEP_ALIVE;
+        tokio::select! {
+            biased;
+            swap = next_swap(&mut writer.swaps) => {
+                writer.incoming = Some(swap);
+                writer.reach(Goal::Committed).await?;
+                writer.swap().await?;
+                writer.reach(Goal::Written).await?;
+            }
+            () = sleep_until(commit_at.unwrap_or(keep_alive_at)), if commit_at.is_some() => writer.reach(Goal::Committed).await?,
+            delivery = deliveries.recv() => match delivery.expect("the intake says when it ends") {
+                Delivery::Parcel(parcel) => {
+                    writer.write(parcel).await?;
+                    if writer.transaction().byte_size() as u64 >= policy.bytes {
+                        writer.reach(Goal::Committed).await?;
+                    }
+                }
+                Delivery::Idle if policy.on_idle && deliveries.is_empty() => writer.reach(Goal::Committed).await?,
+                Delivery::Idle => {}
+                Delivery::Barrier(reply) => {
+                    writer.reach(Goal::Committed).await?;
+                    let _ = reply.send(());
+                }
+                Delivery::End(end) => return match (writer.reach(Goal::Committed).await, end) {
+                    (Err(Halt::Stopped), failed @ Err(Halt::Failed(_))) => failed,
+                    (committed, end) => committed.and(end),
+                },
+            },
+            () = sleep_until(keep_alive_at) => writer.reach(Goal::Flushed).await?,
+        }
+        let deadline = || Instant::now() + policy.interval.min(KEEP_ALIVE * 1_000_000);
+        commit_at = (!writer.transaction().is_empty()).then(|| commit_at.unwrap_or_else(deadline));
+    }
+}

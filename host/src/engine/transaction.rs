@@ -1,0 +1,345 @@
+//! Everything since the last commit, and the plan for getting it into the sink. No I/O.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::chain::{Attempts, Case, Replaced};
+use super::parcel::{End, Fate, Input, InputKind, Parcel, Piece};
+use crate::model::{Counts, Incident, MessageId};
+use crate::store::Checkpoint;
+
+/// Decisions change the writes themselves, so sending them again never repeats a question.
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub inputs: Vec<Input>,
+    pub fates: Vec<Fate>,
+    /// In the order of their records. None is empty.
+    writes: VecDeque<Write>,
+    /// No write before this one is unsent.
+    cursor: usize,
+    /// Roughly the memory that all this holds.
+    bytes: usize,
+}
+
+/// One call to the sink's `write`.
+#[derive(Clone)]
+pub(super) struct Write {
+    pub piece: Piece,
+    pub state: State,
+    /// What has to succeed after this write, to narrow down a failure of that call.
+    pub probe: Option<Call>,
+    pub attempts: Attempts,
+    /// Only for a write of one record.
+    pub replaced: Option<Replaced>,
+    /// A `prepare` has passed with this write in the transaction.
+    pub prepared: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Unsent,
+    Taken,
+    Flushed,
+}
+
+/// The calls that cover several writes.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Call {
+    Flush,
+    Prepare,
+}
+
+impl Write {
+    fn new(piece: Piece) -> Self {
+        Self {
+            piece,
+            state: State::Unsent,
+            probe: None,
+            attempts: Attempts::default(),
+            replaced: None,
+            prepared: false,
+        }
+    }
+
+    pub fn first_ordinal(&self) -> u64 {
+        self.piece.tags[0].ordinal
+    }
+
+    /// The same write with other records.
+    pub fn with(&self, piece: Piece) -> Self {
+        Self {
+            piece,
+            replaced: self.replaced.clone(),
+            ..*self
+        }
+    }
+
+    /// A write of just the record that a handler wants tried again.
+    pub fn again(
+        &self,
+        Case {
+            message,
+            tag,
+            attempts,
+            replaced,
+        }: Case,
+    ) -> Self {
+        Self {
+            attempts,
+            replaced,
+            probe: self.probe,
+            ..Self::new(Piece::single(&message, tag))
+        }
+    }
+
+    fn split_at(&self, index: usize) -> [Self; 2] {
+        [0..index, index..self.piece.len()].map(|range| self.with(self.piece.slice(range)))
+    }
+}
+
+impl Transaction {
+    pub fn is_empty(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn payload_size(&self) -> usize {
+        self.writes
+            .iter()
+            .map(|write| write.piece.records.payload_size())
+            .sum()
+    }
+
+    pub fn push(&mut self, parcel: Parcel) {
+        self.bytes += parcel.byte_size();
+        self.inputs.push(parcel.input);
+        self.fates.extend(parcel.fates);
+        if !parcel.piece.is_empty() {
+            self.writes.push_back(Write::new(parcel.piece));
+        }
+    }
+
+    pub fn skip(&mut self, fate: Fate) {
+        self.bytes += fate.byte_size();
+        self.fates.push(fate);
+    }
+
+    pub fn write(&mut self, index: usize) -> &mut Write {
+        &mut self.writes[index]
+    }
+
+    pub fn next_unsent(&mut self) -> Option<usize> {
+        while self.writes.get(self.cursor)?.state != State::Unsent {
+            self.cursor += 1;
+        }
+        Some(self.cursor)
+    }
+
+    /// The indexes of the writes that pass `test`.
+    pub fn find(&self, test: impl Fn(&Write) -> bool) -> Vec<usize> {
+        self.writes
+            .iter()
+            .enumerate()
+            .filter(|(_, write)| test(write))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Puts `writes` in the place of the one at `index`, and gives how many were not empty.
+    pub fn splice(&mut self, index: usize, writes: impl IntoIterator<Item = Write>) -> usize {
+        self.cursor = self.cursor.min(index);
+        let behind = self.writes.split_off(index + 1);
+        self.writes.pop_back();
+        self.writes
+            .extend(writes.into_iter().filter(|write| !write.piece.is_empty()));
+        let count = self.writes.len() - index;
+        self.writes.extend(behind);
+        count
+    }
+
+    pub fn change_states(&mut self, from: &[State], to: State) {
+        self.cursor = 0;
+        self.writes
+            .iter_mut()
+            .filter(|write| from.contains(&write.state))
+            .for_each(|write| write.state = to);
+    }
+
+    pub fn mark_prepared(&mut self) {
+        for write in self
+            .writes
+            .iter_mut()
+            .filter(|write| write.state != State::Unsent)
+        {
+            write.prepared = true;
+            write.probe = write.probe.map(|_| Call::Flush);
+        }
+    }
+
+    /// Divides the suspects in two, with `probe` after each half. False if they are one record.
+    pub fn halve(&mut self, suspects: &[usize], probe: Option<Call>) -> bool {
+        let ends = match *suspects {
+            [] => return false,
+            [only] if self.writes[only].piece.len() == 1 => return false,
+            [only] => {
+                let halves = self.writes[only].split_at(self.writes[only].piece.len() / 2);
+                self.splice(only, halves);
+                [only, only + 1]
+            }
+            [.., last] => [suspects[suspects.len() / 2 - 1], last],
+        };
+        for end in ends {
+            let write = &mut self.writes[end];
+            write.probe = if probe > write.probe {
+                probe
+            } else {
+                write.probe
+            };
+        }
+        true
+    }
+
+    /// The bytes of the records to write that were made from source records before `ordinal`.
+    pub fn bytes_before(&self, ordinal: u64) -> usize {
+        let whole = self
+            .writes
+            .iter()
+            .take_while(|write| write.piece.count_before(ordinal) == write.piece.len());
+        whole.map(|write| write.piece.byte_size()).sum()
+    }
+
+    /// Takes away the source record `ordinal`, all after it, and all that was made from them.
+    pub fn split_off(&mut self, ordinal: u64) -> Self {
+        let is_before = |Range { start, end }: &Range<u64>| *start < ordinal || *end == ordinal;
+        let mut inputs = self.inputs.split_off(
+            self.inputs
+                .partition_point(|input| is_before(&input.ordinals)),
+        );
+        if let Some(cut) = self
+            .inputs
+            .last_mut()
+            .filter(|input| input.ordinals.end > ordinal)
+        {
+            inputs.insert(
+                0,
+                Input {
+                    ordinals: ordinal..cut.ordinals.end,
+                    kind: cut.kind.clone(),
+                },
+            );
+            cut.ordinals.end = ordinal;
+        }
+        let mut writes = self.writes.split_off(
+            self.writes
+                .partition_point(|write| write.first_ordinal() < ordinal),
+        );
+        if let Some(cut) = self
+            .writes
+            .back_mut()
+            .filter(|write| write.piece.count_before(ordinal) < write.piece.len())
+        {
+            let [before, after] = cut.split_at(cut.piece.count_before(ordinal));
+            *cut = before;
+            writes.push_front(after);
+        }
+        let fates: Vec<_> = self
+            .fates
+            .extract_if(.., |fate| fate.ordinal >= ordinal)
+            .collect();
+        let bytes = writes
+            .iter()
+            .map(|write| write.piece.byte_size())
+            .chain(fates.iter().map(Fate::byte_size))
+            .sum();
+        (self.cursor, self.bytes) = (0, self.bytes.saturating_sub(bytes));
+        Self {
+            inputs,
+            fates,
+            writes,
+            cursor: 0,
+            bytes,
+        }
+    }
+
+    /// Undoes `split_off`.
+    pub fn append(&mut self, later: Self) {
+        self.inputs.extend(later.inputs);
+        self.fates.extend(later.fates);
+        self.writes.extend(later.writes);
+        self.bytes += later.bytes;
+    }
+
+    pub fn counts(&self) -> Counts {
+        let skipped = self.fates.iter().filter(|fate| fate.is_skip()).count();
+        Counts {
+            read: self
+                .inputs
+                .iter()
+                .map(|input| input.ordinals.end - input.ordinals.start)
+                .sum(),
+            written: self
+                .writes
+                .iter()
+                .map(|write| write.piece.len() as u64)
+                .sum(),
+            filtered: (self.fates.len() - skipped) as u64,
+            skipped: skipped as u64,
+        }
+    }
+
+    /// What to save. Positions are left out unless the source `resumes`.
+    pub fn checkpoint(&mut self, resumes: bool) -> (Checkpoint, Vec<(Option<u64>, Incident)>) {
+        let mut checkpoint = Checkpoint::default();
+        let mut replayed = std::collections::HashMap::new();
+        for Input { ordinals, kind } in &self.inputs {
+            let (topic, last) = match kind {
+                InputKind::Records {
+                    topic, ids, base, ..
+                } => (
+                    topic,
+                    Some(MessageId::from_bytes(
+                        ids.bytes((ordinals.end - 1 - base) as usize),
+                    )),
+                ),
+                InputKind::Advance { topic, id, .. } => (topic, Some(id.clone())),
+                InputKind::Forget(topic) => (topic, None),
+                InputKind::Letter {
+                    number,
+                    attempts,
+                    position,
+                } => {
+                    checkpoint.replayed.push(*number);
+                    replayed.insert(ordinals.start, (Some(*number), *attempts, position));
+                    continue;
+                }
+                InputKind::Sent => continue,
+            };
+            if resumes {
+                checkpoint.positions.insert(topic.to_string(), last);
+            }
+        }
+        // A replayed record was counted when it was first read.
+        if replayed.is_empty() {
+            checkpoint.counts = self.counts();
+        }
+
+        // Stages decide at their own pace, but letters are numbered in the order of reading.
+        self.fates.sort_by_key(|fate| fate.ordinal);
+        let letters = self.fates.iter().filter_map(|fate| {
+            let End::Kept(incident) = &fate.end else {
+                return None;
+            };
+            let mut incident = Incident::clone(incident);
+            let Some((number, attempts, position)) = replayed.get_mut(&fate.ordinal) else {
+                return Some((None, incident));
+            };
+            incident.attempts += *attempts;
+            incident.position = position.to_string();
+            Some((number.take(), incident))
+        });
+        (checkpoint, letters.collect())
+    }
+}

@@ -1,0 +1,391 @@
+//! Runs a parcel through the transforms, keeping its records in order whatever fails.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::call::in_order;
+use super::chain::{Attempts, Case, Chain, Decision, Replaced};
+use super::parcel::{End, Fate, Parcel, Piece, Tag};
+use super::{Halt, Step, context, guarded};
+use crate::model::{Cause, Context, Error, Outcome, Output, Plugin, Rejection, Stage, Transform};
+use crate::store::Journal;
+
+/// Clones share the plugins, so one can swap what another runs.
+#[derive(Clone)]
+pub(super) struct Transforms {
+    slots: Arc<[Mutex<Slot>]>,
+    chain: Arc<Chain>,
+}
+
+struct Slot {
+    plugin: Plugin<dyn Transform>,
+    context: Context,
+    open: bool,
+}
+
+impl Transforms {
+    pub fn new(plugins: Vec<Plugin<dyn Transform>>, journal: &Journal, chain: Arc<Chain>) -> Self {
+        let slot = |(index, plugin)| {
+            let context = context(journal, &format!("transform-{}", index + 1));
+            Mutex::new(Slot {
+                plugin,
+                context,
+                open: false,
+            })
+        };
+        Self {
+            slots: plugins.into_iter().enumerate().map(slot).collect(),
+            chain,
+        }
+    }
+
+    /// Opens them all, so that bad settings show before any record moves.
+    pub async fn open(&self) -> Result<(), Halt> {
+        for slot in self.slots.iter() {
+            drop(ready(slot, &self.chain).await?);
+        }
+        Ok(())
+    }
+
+    /// Opens `plugin`, and then lets it take over between two calls.
+    pub async fn swap(&self, index: usize, mut plugin: Plugin<dyn Transform>) -> Result<(), Error> {
+        let context = self.slots[index].lock().await.context.clone();
+        guarded(plugin.code.open(&context)).await?;
+        *self.slots[index].lock().await = Slot {
+            plugin,
+            context,
+            open: true,
+        };
+        Ok(())
+    }
+
+    /// Applies the transforms from the one at index `from`. On a halt, the parcel is cut back to
+    /// the source records before the one to blame, and those have been through every transform.
+    pub async fn apply(&self, from: usize, parcel: &mut Parcel) -> Result<(), Halt> {
+        let mut result = Ok(());
+        for slot in &self.slots[from..] {
+            let output = parcel.piece.emptied();
+            let input = std::mem::replace(&mut parcel.piece, output);
+            let outcome = Pass {
+                slot,
+                chain: &self.chain,
+                parcel,
+            }
+            .run(input)
+            .await;
+            number_parts(&mut parcel.piece.tags);
+            if let Err((ordinal, halt)) = outcome {
+                parcel.truncate(ordinal);
+                result = Err(halt);
+            }
+        }
+        result
+    }
+}
+
+async fn ready<'a>(
+    slot: &'a Mutex<Slot>,
+    chain: &Chain,
+) -> Result<tokio::sync::MutexGuard<'a, Slot>, Halt> {
+    let mut attempts = Attempts::default();
+    loop {
+        let mut guard = slot.lock().await;
+        let Slot {
+            plugin,
+            context,
+            open,
+        } = &mut *guard;
+        let opened = if *open {
+            Ok(())
+        } else {
+            guarded(plugin.code.open(context)).await
+        };
+        let Err(error) = opened else {
+            *open = true;
+            return Ok(guard);
+        };
+        let step = guard.step();
+        drop(guard);
+        attempts = attempts.next();
+        chain
+            .decide_plugin(&step, error, attempts)
+            .await?
+            .0
+            .pass()
+            .await?;
+    }
+}
+
+impl Slot {
+    fn step(&self) -> Step {
+        Step::new(
+            Stage::Transform,
+            &self.context.step,
+            &self.plugin.identity.name,
+        )
+    }
+}
+
+fn number_parts(tags: &mut [Tag]) {
+    for parts in tags.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
+        (0..).zip(parts).for_each(|(part, tag)| tag.part = part);
+    }
+}
+
+/// One parcel's way through one transform. Output is appended to the parcel.
+struct Pass<'a> {
+    slot: &'a Mutex<Slot>,
+    chain: &'a Chain,
+    parcel: &'a mut Parcel,
+}
+
+/// Records that have yet to be applied. Only a single one can have been replaced.
+struct Work {
+    piece: Piece,
+    attempts: Attempts,
+    replaced: Option<Replaced>,
+}
+
+/// A halt, and the source record that it came at.
+type Halted = (u64, Halt);
+
+impl Pass<'_> {
+    async fn run(&mut self, piece: Piece) -> Result<(), Halted> {
+        self.drain(Work {
+            piece,
+            attempts: Attempts::default(),
+            replaced: None,
+        })
+        .await
+    }
+
+    async fn drain(&mut self, work: Work) -> Result<(), Halted> {
+        // The next records are on top.
+        let mut stack = vec![work];
+        while let Some(work) = stack.pop() {
+            if work.piece.is_empty() {
+                continue;
+            }
+            let (step, result) = self.call(&work.piece).await?;
+            match result {
+                // A record's repeated retries stay in this loop, so they cannot deepen the recursion.
+                Ok(mut applied) if work.piece.len() == 1 && !applied.rejections.is_empty() => {
+                    let error = applied.rejections.remove(0).error;
+                    stack.extend(self.offer(&step, &work, 0, error).await?);
+                }
+                Ok(applied) => self.take(&step, &work, applied).await?,
+                Err(error) if error.may_be_one_record() && work.piece.len() > 1 => {
+                    let middle = work.piece.len() / 2;
+                    stack.extend([work.slice(middle..work.piece.len()), work.slice(0..middle)]);
+                }
+                Err(mut error) => {
+                    if error.may_be_one_record() {
+                        error.cause = Cause::BadRecord;
+                    }
+                    self.offer_all(&step, work, error, &mut stack).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn call(&mut self, piece: &Piece) -> Result<(Step, Result<Applied, Error>), Halted> {
+        let mut slot = ready(self.slot, self.chain)
+            .await
+            .map_err(|halt| (piece.tags[0].ordinal, halt))?;
+        let result = guarded(slot.plugin.code.apply(&piece.records))
+            .await
+            .and_then(|outcome| Applied::check(outcome, piece));
+        slot.open = !result.as_ref().is_err_and(Error::ruins_instance);
+        Ok((slot.step(), result))
+    }
+
+    /// Emits a call's output, stopping at each rejected record to settle it in its place.
+    async fn take(&mut self, step: &Step, work: &Work, mut applied: Applied) -> Result<(), Halted> {
+        let mut next = 0;
+        for Rejection { index, error } in std::mem::take(&mut applied.rejections) {
+            let index = index as usize;
+            self.emit(&work.piece, &applied, next..index);
+            next = index + 1;
+            if let Some(again) = self.offer(step, work, index, error).await? {
+                Box::pin(self.drain(again)).await?;
+            }
+        }
+        self.emit(&work.piece, &applied, next..work.piece.len());
+        Ok(())
+    }
+
+    /// Appends what was made from the records `range` of `input`, none of which was rejected.
+    fn emit(&mut self, input: &Piece, applied: &Applied, range: Range<usize>) {
+        let bound = |index: usize| {
+            applied
+                .origins
+                .partition_point(|&origin| (origin as usize) < index)
+        };
+        let outputs = bound(range.start)..bound(range.end);
+        let origins = &applied.origins[outputs.clone()];
+        match &applied.rewritten {
+            Some(rewritten) => self.parcel.piece.extend(rewritten, outputs),
+            None => {
+                for run in origins.chunk_by(|a, b| a + 1 == *b) {
+                    self.parcel
+                        .piece
+                        .extend(input, run[0] as usize..run[0] as usize + run.len());
+                }
+            }
+        }
+        let mut next = range.start;
+        for origin in origins
+            .iter()
+            .map(|&origin| origin as usize)
+            .chain([range.end])
+        {
+            let filtered = &input.tags[next.min(origin)..origin];
+            self.parcel.fates.extend(filtered.iter().map(|tag| Fate {
+                ordinal: tag.ordinal,
+                end: End::Filtered,
+            }));
+            next = origin + 1;
+        }
+    }
+
+    /// Has one record decided, and gives it back if it is to be applied again.
+    async fn offer(
+        &mut self,
+        step: &Step,
+        work: &Work,
+        index: usize,
+        error: Error,
+    ) -> Result<Option<Work>, Halted> {
+        let tag = work.piece.tags[index];
+        let message = work.piece.records.get(index).to_message();
+        let case = Case {
+            message,
+            tag,
+            attempts: work.attempts.next(),
+            replaced: work.replaced.clone(),
+        };
+        match self.chain.decide(step, error, case).await {
+            Decision::Skip(fate) => {
+                self.parcel.fates.push(fate);
+                Ok(None)
+            }
+            Decision::Again(
+                Case {
+                    message,
+                    attempts,
+                    replaced,
+                    ..
+                },
+                wait,
+            ) => {
+                if let Some(mut wait) = wait {
+                    wait.pass().await.map_err(|halt| (tag.ordinal, halt))?;
+                }
+                Ok(Some(Work {
+                    piece: Piece::single(&message, tag),
+                    attempts,
+                    replaced,
+                }))
+            }
+            Decision::Halt(halt) => Err((tag.ordinal, halt)),
+        }
+    }
+
+    /// Offers the records of a failed call in order. A retry covers all behind its record too.
+    async fn offer_all(
+        &mut self,
+        step: &Step,
+        mut work: Work,
+        error: Error,
+        stack: &mut Vec<Work>,
+    ) -> Result<(), Halted> {
+        let (failed, len) = (work.attempts.next(), work.piece.len());
+        // Starts the clock for all of them, before any waits.
+        work.attempts = failed.before();
+        for index in 0..len {
+            match self.offer(step, &work, index, error.clone()).await? {
+                None => {}
+                Some(again) if index + 1 == len => stack.push(again),
+                Some(again) if again.replaced.is_some() => Box::pin(self.drain(again)).await?,
+                Some(_) => {
+                    stack.push(Work {
+                        attempts: failed,
+                        ..work.slice(index..len)
+                    });
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Work {
+    fn slice(&self, range: Range<usize>) -> Self {
+        Self {
+            piece: self.piece.slice(range),
+            attempts: self.attempts,
+            replaced: None,
+        }
+    }
+}
+
+/// An outcome whose indexes have been checked.
+struct Applied {
+    /// For each output, the index of the input that it is, or was made from.
+    origins: Vec<u32>,
+    rewritten: Option<Piece>,
+    rejections: Vec<Rejection>,
+}
+
+impl Applied {
+    fn check(outcome: Outcome, input: &Piece) -> Result<Self, Error> {
+        let len = input.len();
+        let rejections = in_order(outcome.rejections, len)?;
+        let (origins, records) = match outcome.output {
+            Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),
+            Output::Rewrite { records, origins }
+                if origins.is_sorted() && origins.len() == records.len() =>
+            {
+                (origins, Some(records))
+            }
+            Output::Keep(_) => {
+                return Err(Error::misbehaved("the indexes in `keep` do not ascend"));
+            }
+            Output::Rewrite { .. } => {
+                return Err(Error::misbehaved(
+                    "`origins` must have one index for each record, and never decrease",
+                ));
+            }
+        };
+        if let Some(last) = origins.last().filter(|&&last| last as usize >= len) {
+            return Err(Error::misbehaved(format!(
+                "its output names the record at index {last} of a batch of {len}"
+            )));
+        }
+        if let Some(both) = rejections
+            .iter()
+            .find(|rejection| origins.binary_search(&rejection.index).is_ok())
+        {
+            return Err(Error::misbehaved(format!(
+                "it both rejected and passed the record at index {}",
+                both.index
+            )));
+        }
+        let rewritten = records.map(|records| Piece {
+            records: records.made_from(&input.records, &origins),
+            tags: origins
+                .iter()
+                .map(|&origin| input.tags[origin as usize])
+                .collect(),
+        });
+        Ok(Self {
+            origins,
+            rewritten,
+            rejections,
+        })
+    }
+}

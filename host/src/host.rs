@@ -1,0 +1,317 @@
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::config::{Grants, Limits, Mismatch, Spec, check_settings};
+use crate::connectors::{self, Native};
+use crate::engine::{Consumer, Pipeline, Producer};
+use crate::model::{Error, Fault, Handler, Identity, Plugin, Sink, Source, Transform, code};
+use crate::registry::Registry;
+use crate::sandbox::{Component, Kind, Setup};
+use crate::store::{Journal, StateFolder};
+use crate::text::printable;
+
+/// Loads plugins, and opens consumers, producers and pipelines on one state folder.
+///
+/// It needs a Tokio runtime with I/O and time enabled. Clones share everything.
+///
+/// Consumers, producers and pipelines have names, under which their positions and dead letters
+/// are saved. A name can be in use only once at a time, across processes.
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) registry: Registry,
+    pub(crate) state: StateFolder,
+    base: PathBuf,
+    cache: PathBuf,
+}
+
+/// Chooses a [`Host`]'s folders.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct HostBuilder {
+    base: PathBuf,
+    plugins: PathBuf,
+    state: PathBuf,
+    cache: Option<PathBuf>,
+}
+
+impl HostBuilder {
+    /// Where `NAME.wasm` is looked for. The default is `plugins` in the host's folder.
+    pub fn plugins(self, folder: impl Into<PathBuf>) -> Self {
+        Self {
+            plugins: folder.into(),
+            ..self
+        }
+    }
+
+    /// Where state is kept. The default is `.penstock` in the host's folder.
+    pub fn state(self, folder: impl Into<PathBuf>) -> Self {
+        Self {
+            state: folder.into(),
+            ..self
+        }
+    }
+
+    /// Where compiled plugins are kept. The default is `$PENSTOCK_CACHE`, or else
+    /// `penstock/compiled` in the user's cache folder. Whoever can write there can run native code.
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self {
+            cache: Some(folder.into()),
+            ..self
+        }
+    }
+
+    /// Makes the host. Folders are created when they are first needed.
+    pub fn build(self) -> Result<Host, Error> {
+        let folder = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let of_user = || folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+        let cache = self
+            .cache
+            .or_else(|| folder("PENSTOCK_CACHE"))
+            .or_else(|| Some(of_user()?.join("penstock/compiled")));
+        let cache = cache.unwrap_or_else(|| self.state.join("compiled"));
+        let registry = Registry::new(self.plugins, cache.clone())
+            .map_err(|error| Error::fatal(code::UNSUPPORTED, format!("{error:#}")))?;
+        Ok(Host {
+            registry,
+            state: StateFolder::new(self.state),
+            base: self.base,
+            cache,
+        })
+    }
+}
+
+impl Host {
+    /// A host in `folder`, which plays the part of a pipeline file's folder: relative grants start
+    /// there, and it holds `plugins` and `.penstock`.
+    pub fn new(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder(folder).build()
+    }
+
+    /// Like [`new`](Self::new), with a choice of the other folders.
+    pub fn builder(folder: impl AsRef<Path>) -> HostBuilder {
+        let folder = folder.as_ref();
+        // An empty path joins like the current folder, but cannot be opened like it.
+        let base = if folder.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            folder
+        };
+        HostBuilder {
+            base: base.to_owned(),
+            plugins: folder.join("plugins"),
+            state: folder.join(".penstock"),
+            cache: None,
+        }
+    }
+
+    /// Loads a source, and checks its settings and grants.
+    pub async fn source(&self, spec: &Spec) -> Result<Plugin<dyn Source>, Error> {
+        Ok(self.load(spec, Kind::Source, None).await?.source())
+    }
+
+    /// Loads a transform, likewise.
+    pub async fn transform(&self, spec: &Spec) -> Result<Plugin<dyn Transform>, Error> {
+        Ok(self.load(spec, Kind::Transform, None).await?.transform())
+    }
+
+    /// Loads a sink, likewise.
+    pub async fn sink(&self, spec: &Spec) -> Result<Plugin<dyn Sink>, Error> {
+        Ok(self.load(spec, Kind::Sink, None).await?.sink())
+    }
+
+    /// Loads a handler, likewise.
+    pub async fn handler(&self, spec: &Spec) -> Result<Plugin<dyn Handler>, Error> {
+        Ok(self.load(spec, Kind::Handler, None).await?.handler())
+    }
+
+    /// Opens `source` after what the last consumer of this name acknowledged.
+    pub async fn consumer(
+        &self,
+        name: &str,
+        source: Plugin<dyn Source>,
+    ) -> Result<Consumer, Error> {
+        Consumer::open(self.journal(name).await?, source).await
+    }
+
+    /// Opens `sink`, and has it undo what the last producer of this name left unfinished.
+    pub async fn producer(
+        &self,
+        name: &str,
+        sink: Plugin<dyn Sink>,
+        handlers: Vec<Plugin<dyn Handler>>,
+    ) -> Result<Producer, Fault> {
+        Producer::open(self.journal(name).await?, sink, handlers).await
+    }
+
+    /// A pipeline that goes on from the last commit under this name.
+    pub fn pipeline(
+        &self,
+        name: &str,
+        source: Plugin<dyn Source>,
+        sink: Plugin<dyn Sink>,
+    ) -> Pipeline {
+        Pipeline::new(self.state.clone(), name, source, sink)
+    }
+
+    pub(crate) async fn journal(&self, name: &str) -> Result<Journal, Error> {
+        Journal::open(self.state.store().await?, name).await
+    }
+
+    /// A file wins over a native connector, so that a connector added later breaks nobody's plugin.
+    pub(crate) fn native(&self, name: &str) -> Option<&'static Native> {
+        connectors::find(name)
+            .filter(|_| !self.registry.folder().join(format!("{name}.wasm")).exists())
+    }
+
+    /// `file` is the pipeline file that asks for the plugin.
+    pub(crate) async fn load(
+        &self,
+        spec: &Spec,
+        kind: Kind,
+        file: Option<&Path>,
+    ) -> Result<Loaded, Mismatch> {
+        let (name, config) = (spec.name.as_str(), Value::from(spec.config.clone()));
+        let wrong_kind = |is: &str| {
+            Mismatch::at(
+                "plugin",
+                format!("`{name}` is a {is}, but a {kind} is due here"),
+            )
+        };
+        if let Some(native) = self.native(name) {
+            let role = native
+                .role(kind)
+                .ok_or_else(|| wrong_kind("source or a sink"))?;
+            check_settings(name, &(role.schema)(), &config)?;
+            (role.check)(&config).map_err(|why| {
+                Mismatch::at("config", format!("the settings of `{name}`: {why}"))
+            })?;
+            for (key, is_set) in [
+                ("allow", spec.allow != Grants::default()),
+                ("limits", spec.limits != Limits::default()),
+            ] {
+                if is_set {
+                    return Err(Mismatch::at(
+                        key,
+                        format!(
+                            "`{name}` is native and has no sandbox, so `{key}` would do nothing; remove it"
+                        ),
+                    ));
+                }
+            }
+            return Ok(Loaded::Native {
+                native,
+                config,
+                state: self.state.clone(),
+            });
+        }
+
+        let component = self.registry.load(name).await.map_err(|error| {
+            let hash = error
+                .hash()
+                .and_then(|hash| hash.get(..12))
+                .map(|hash| format!(" (hash {hash})"));
+            Mismatch::at("plugin", format!("{error}{}", hash.unwrap_or_default()))
+        })?;
+        if component.kind() != kind {
+            return Err(wrong_kind(&component.kind().to_string()));
+        }
+        check_settings(name, component.schema(), &config)?;
+        let mut protected = vec![
+            ("the plugin folder", self.registry.folder().to_owned()),
+            ("the state folder", self.state.path.clone()),
+            ("the cache of compiled plugins", self.cache.clone()),
+        ];
+        protected.extend(file.map(|file| ("the pipeline file", file.to_owned())));
+        let setup = Setup {
+            config,
+            grants: spec.allow.clone(),
+            limits: spec.limits,
+            base: self.base.clone(),
+            protected,
+        };
+        setup.check().map_err(|why| Mismatch::at("allow", why))?;
+        Ok(Loaded::Component(component, Box::new(setup)))
+    }
+}
+
+impl std::fmt::Debug for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Host")
+            .field("folder", &self.base)
+            .finish_non_exhaustive()
+    }
+}
+
+impl From<Mismatch> for Error {
+    fn from(mismatch: Mismatch) -> Self {
+        Self::fatal(code::INVALID_CONFIG, printable(&mismatch.message))
+    }
+}
+
+/// A plugin whose kind, settings and grants have been checked. It can be made any number of times.
+#[derive(Clone)]
+pub(crate) enum Loaded {
+    Component(Component, Box<Setup>),
+    Native {
+        native: &'static Native,
+        config: Value,
+        state: StateFolder,
+    },
+}
+
+impl Loaded {
+    pub fn identity(&self) -> Identity {
+        match self {
+            Self::Component(component, _) => component.identity().clone(),
+            Self::Native { native, .. } => Identity::native(native.name),
+        }
+    }
+
+    pub fn component(&self) -> Option<&Component> {
+        match self {
+            Self::Component(component, _) => Some(component),
+            Self::Native { .. } => None,
+        }
+    }
+
+    pub fn source(&self) -> Plugin<dyn Source> {
+        match self {
+            Self::Component(component, setup) => component.source(Setup::clone(setup)),
+            Self::Native {
+                native,
+                config,
+                state,
+            } => (native.make_source)(config, state.clone()),
+        }
+    }
+
+    pub fn sink(&self) -> Plugin<dyn Sink> {
+        match self {
+            Self::Component(component, setup) => component.sink(Setup::clone(setup)),
+            Self::Native {
+                native,
+                config,
+                state,
+            } => (native.make_sink)(config, state.clone()),
+        }
+    }
+
+    pub fn transform(&self) -> Plugin<dyn Transform> {
+        let Self::Component(component, setup) = self else {
+            unreachable!("no transform is native")
+        };
+        component.transform(Setup::clone(setup))
+    }
+
+    pub fn handler(&self) -> Plugin<dyn Handler> {
+        let Self::Component(component, setup) = self else {
+            unreachable!("no handler is native")
+        };
+        component.handler(Setup::clone(setup))
+    }
+}

@@ -1,0 +1,178 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::config::{ConfigError, Mismatch, PipelineFile, Table};
+use crate::engine::{CommitPolicy, Plugins, guarded};
+use crate::host::{Host, Loaded};
+use crate::model::{Context, Error};
+use crate::queue::Reader;
+use crate::sandbox::Kind;
+
+/// A pipeline file with its plugins loaded and checked.
+#[derive(Clone)]
+pub(crate) struct Assembly {
+    /// The source, the transforms, the sink and the handlers, in that order.
+    pub parts: Vec<Part>,
+    pub commit: CommitPolicy,
+}
+
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub kind: Kind,
+    pub step: String,
+    pub table: Table,
+    pub loaded: Loaded,
+}
+
+impl Assembly {
+    pub async fn read(host: &Host, path: &Path) -> Result<Self, ConfigError> {
+        Self::load(host, path, PipelineFile::read(path)?, &[]).await
+    }
+
+    /// Where one of `known` has the same settings, its plugin is taken as it is.
+    pub async fn load(
+        host: &Host,
+        path: &Path,
+        file: PipelineFile,
+        known: &[Part],
+    ) -> Result<Self, ConfigError> {
+        let numbered = |kind: Kind, tables: Vec<Table>| {
+            (1..)
+                .zip(tables)
+                .map(move |(number, table)| (kind, format!("{kind}-{number}"), table))
+        };
+        let mut tables = vec![(Kind::Source, "source".to_owned(), file.source)];
+        tables.extend(numbered(Kind::Transform, file.transforms));
+        tables.push((Kind::Sink, "sink".to_owned(), file.sink));
+        tables.extend(numbered(Kind::Handler, file.handlers));
+        let parts = tables.into_iter().map(|(kind, step, table)| async move {
+            let loaded = match known
+                .iter()
+                .find(|part| part.kind == kind && part.table.spec == table.spec)
+            {
+                Some(part) => part.loaded.clone(),
+                None => {
+                    let loaded = host
+                        .load(&table.spec, kind, Some(path))
+                        .await
+                        .map_err(|mismatch| table.error(&mismatch))?;
+                    announce(&crate::config::pipeline_name(path), &loaded);
+                    loaded
+                }
+            };
+            Ok(Part {
+                kind,
+                step,
+                table,
+                loaded,
+            })
+        });
+        let parts = futures::future::join_all(parts)
+            .await
+            .into_iter()
+            .collect::<Result<_, ConfigError>>()?;
+        Ok(Self {
+            parts,
+            commit: file.commit,
+        })
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Loaded> {
+        self.parts
+            .iter()
+            .filter(move |part| part.kind == kind)
+            .map(|part| &part.loaded)
+    }
+
+    pub fn source(&self) -> &Loaded {
+        &self.parts[0].loaded
+    }
+
+    pub fn plugins(&self) -> Plugins {
+        Plugins {
+            source: self.source().source(),
+            transforms: self
+                .of_kind(Kind::Transform)
+                .map(Loaded::transform)
+                .collect(),
+            sink: self
+                .of_kind(Kind::Sink)
+                .next()
+                .expect("a pipeline has a sink")
+                .sink(),
+            handlers: self.of_kind(Kind::Handler).map(Loaded::handler).collect(),
+        }
+    }
+
+    /// Whether the same was written for these kinds of plugin.
+    pub fn same_settings(&self, other: &Self, kinds: &[Kind]) -> bool {
+        let specs = |assembly: &'_ Self| -> Vec<_> {
+            assembly
+                .parts
+                .iter()
+                .filter(|part| kinds.contains(&part.kind))
+                .map(|part| part.table.spec.clone())
+                .collect()
+        };
+        specs(self) == specs(other)
+    }
+
+    /// Points at the table of the step whose `open` refused its settings.
+    pub fn blame(&self, step: &str, error: &Error) -> Option<ConfigError> {
+        let part = self.parts.iter().find(|part| part.step == step)?;
+        Some(part.table.error(&Mismatch::at(
+            "config",
+            format!("`{}`: {}", part.table.spec.name, error.message),
+        )))
+    }
+}
+
+impl Part {
+    /// Lets the plugin itself look at its settings and grants.
+    pub async fn check(&self, pipeline: &str) -> Result<(), Error> {
+        let context = Context {
+            pipeline: pipeline.to_owned(),
+            step: self.step.clone(),
+            instance: "check".to_owned(),
+            check: true,
+        };
+        guarded(async {
+            match self.kind {
+                Kind::Source => {
+                    let mut source = self.loaded.source().code;
+                    source
+                        .open(
+                            &context,
+                            Reader::default().open(BTreeMap::new()),
+                            &BTreeMap::new(),
+                        )
+                        .await?;
+                    source.close().await;
+                }
+                Kind::Sink => {
+                    let mut sink = self.loaded.sink().code;
+                    sink.open(&context).await?;
+                    sink.close().await;
+                }
+                Kind::Transform => self.loaded.transform().code.open(&context).await?,
+                Kind::Handler => self.loaded.handler().code.open(&context).await?,
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+pub(super) fn announce(pipeline: &str, loaded: &Loaded) {
+    if let Some(component) = loaded
+        .component()
+        .filter(|component| component.replaces_standard())
+    {
+        let file = component.file().unwrap_or(Path::new("")).display();
+        tracing::info!(
+            pipeline,
+            "{file} takes the place of the standard plugin: {}",
+            component.identity()
+        );
+    }
+}

@@ -1,0 +1,333 @@
+//! One pipeline's positions, counts and checkpoints.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rusqlite::{OptionalExtension, Transaction, params};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Lock, Store, corrupt, letters};
+use crate::model::{Counts, Error, Incident, MessageId, Position};
+
+/// The right to move one pipeline's state, and the means. Clones share the lock.
+#[derive(Clone)]
+pub(crate) struct Journal {
+    store: Store,
+    id: i64,
+    name: Arc<str>,
+    instance: Arc<str>,
+    _lock: Arc<Lock>,
+}
+
+/// What one commit changes. It is stored as JSON while it is pending.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// `None` forgets the topic.
+    pub positions: BTreeMap<String, Option<MessageId>>,
+    pub counts: Counts,
+    /// Letters that a replay has delivered or revised.
+    pub replayed: Vec<u64>,
+    /// With a token, the checkpoint is pending until the sink has committed.
+    pub token: Option<Vec<u8>>,
+}
+
+/// The confirmed state.
+#[derive(Debug, Default)]
+pub(crate) struct Saved {
+    pub counts: Counts,
+    pub pass_read: u64,
+    pub pass_skipped: u64,
+    pub positions: BTreeMap<String, Position>,
+    /// The token to recover with. `None` if the sink ended cleanly.
+    pub token: Option<Vec<u8>>,
+    /// Whether that token's checkpoint is pending.
+    pub pending: bool,
+    pub skip: Option<(String, MessageId)>,
+}
+
+impl Journal {
+    /// How the lock and the control socket name a pipeline.
+    pub fn describe(name: &str) -> String {
+        format!("pipeline {name:?}")
+    }
+
+    pub async fn open(store: &Store, name: &str) -> Result<Self, Error> {
+        let lock = Lock::acquire(store.folder(), &Self::describe(name))?;
+        let name: Arc<str> = name.into();
+        let key = name.clone();
+        let (id, instance) = store
+            .write(move |db| {
+                db.execute(
+                    "INSERT INTO pipelines (name, instance) VALUES (?, lower(hex(randomblob(8))))
+                     ON CONFLICT DO NOTHING",
+                    [&key],
+                )?;
+                let select = "SELECT id, instance FROM pipelines WHERE name = ?";
+                db.query_row(select, [&key], |row| row.try_into())
+            })
+            .await?;
+        Ok(Self {
+            store: store.clone(),
+            id,
+            name,
+            instance,
+            _lock: Arc::new(lock),
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn instance(&self) -> &str {
+        &self.instance
+    }
+
+    pub async fn saved(&self) -> Result<Saved, Error> {
+        self.store.saved(&self.name).await
+    }
+
+    /// A letter that comes with a number revises the one that had it.
+    pub async fn save(
+        &self,
+        checkpoint: Checkpoint,
+        letters: Vec<(Option<u64>, Incident)>,
+    ) -> Result<(), Error> {
+        let id = self.id;
+        self.store
+            .write(move |db| {
+                letters::add_pending(db, id, letters)?;
+                match checkpoint.token {
+                    Some(_) => set_pending(db, id, Some(&checkpoint)),
+                    None => apply(db, id, &checkpoint),
+                }
+            })
+            .await
+    }
+
+    /// Confirms the pending checkpoint if the sink's transaction took effect, or else undoes it.
+    pub async fn resolve(&self, took_effect: bool) -> Result<(), Error> {
+        let id = self.id;
+        self.store
+            .write(move |db| {
+                match pending(db, id)? {
+                    Some(checkpoint) if took_effect => apply(db, id, &checkpoint)?,
+                    _ => letters::drop_pending(db, id)?,
+                }
+                set_pending(db, id, None)
+            })
+            .await
+    }
+
+    /// Moves positions outside a commit. They also override the pending checkpoint's.
+    pub async fn set_positions(
+        &self,
+        positions: Vec<(String, Option<Position>)>,
+    ) -> Result<(), Error> {
+        let id = self.id;
+        self.store
+            .write(move |db| {
+                let mut checkpoint = pending(db, id)?;
+                for (topic, position) in &positions {
+                    set_position(db, id, topic, position.as_ref())?;
+                    if let Some(checkpoint) = &mut checkpoint {
+                        checkpoint.positions.remove(topic);
+                    }
+                }
+                set_pending(db, id, checkpoint.as_ref())
+            })
+            .await
+    }
+
+    /// The sink has ended cleanly, so its next instance has nothing to recover.
+    pub async fn clear_token(&self) -> Result<(), Error> {
+        self.update("token = NULL", Vec::new()).await
+    }
+
+    /// The source has finished.
+    pub async fn end_pass(&self) -> Result<(), Error> {
+        self.update(
+            "pass_read = 0, pass_skipped = 0, skip_topic = NULL, skip_id = NULL",
+            Vec::new(),
+        )
+        .await
+    }
+
+    pub async fn set_skip(&self, topic: &str, id: &MessageId) -> Result<(), Error> {
+        let values = vec![topic.to_owned().into(), id.as_bytes().to_vec().into()];
+        self.update("skip_topic = ?, skip_id = ?", values).await
+    }
+
+    pub async fn set_report(&self, report: String) -> Result<(), Error> {
+        let id = self.id;
+        self.store
+            .write(move |db| {
+                db.execute(
+                    "INSERT OR REPLACE INTO reports VALUES (?, ?)",
+                    params![id, report],
+                )
+                .map(drop)
+            })
+            .await
+    }
+
+    async fn update(
+        &self,
+        assignments: &'static str,
+        mut values: Vec<rusqlite::types::Value>,
+    ) -> Result<(), Error> {
+        values.push(self.id.into());
+        let sql = format!("UPDATE pipelines SET {assignments} WHERE id = ?");
+        self.store
+            .write(move |db| {
+                db.execute(&sql, rusqlite::params_from_iter(values))
+                    .map(drop)
+            })
+            .await
+    }
+}
+
+impl Store {
+    /// Needs no lock. A pipeline that has never run has the default state.
+    pub async fn saved(&self, name: &str) -> Result<Saved, Error> {
+        let name = name.to_owned();
+        self.read(move |db| match pipeline_id(db, &name)? {
+            Some(id) => saved(db, id),
+            None => Ok(Saved::default()),
+        })
+        .await
+    }
+
+    pub async fn report<T: DeserializeOwned + Send + 'static>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        let name = name.to_owned();
+        self.read(move |db| {
+            let select = "SELECT report FROM reports WHERE pipeline = ?";
+            let json: Option<String> = db
+                .query_row(select, [pipeline_id(db, &name)?], |row| row.get(0))
+                .optional()?;
+            json.map(|json| serde_json::from_str(&json).map_err(corrupt))
+                .transpose()
+        })
+        .await
+    }
+}
+
+pub(super) fn pipeline_id(db: &Transaction, name: &str) -> rusqlite::Result<Option<i64>> {
+    db.prepare_cached("SELECT id FROM pipelines WHERE name = ?")?
+        .query_row([name], |row| row.get(0))
+        .optional()
+}
+
+fn saved(db: &Transaction, id: i64) -> rusqlite::Result<Saved> {
+    let mut select =
+        db.prepare_cached("SELECT topic, position FROM positions WHERE pipeline = ?")?;
+    let positions = select.query_map([id], |row| {
+        Ok((
+            row.get(0)?,
+            row.get::<_, String>(1)?
+                .parse::<Position>()
+                .map_err(corrupt)?,
+        ))
+    })?;
+    let positions = positions.collect::<Result<_, _>>()?;
+    let pending_token = pending(db, id)?.and_then(|checkpoint| checkpoint.token);
+    db.query_row("SELECT * FROM pipelines WHERE id = ?", [id], |row| {
+        let skip_id = row
+            .get::<_, Option<Vec<u8>>>("skip_id")?
+            .map(MessageId::from_bytes);
+        Ok(Saved {
+            counts: Counts {
+                read: row.get("read")?,
+                written: row.get("written")?,
+                filtered: row.get("filtered")?,
+                skipped: row.get("skipped")?,
+            },
+            pass_read: row.get("pass_read")?,
+            pass_skipped: row.get("pass_skipped")?,
+            positions,
+            pending: pending_token.is_some(),
+            token: pending_token.or(row.get("token")?),
+            skip: row.get::<_, Option<String>>("skip_topic")?.zip(skip_id),
+        })
+    })
+}
+
+fn pending(db: &Transaction, id: i64) -> rusqlite::Result<Option<Checkpoint>> {
+    let mut select = db.prepare_cached("SELECT pending FROM pipelines WHERE id = ?")?;
+    let json: Option<String> = select.query_row([id], |row| row.get(0))?;
+    json.map(|json| serde_json::from_str(&json).map_err(corrupt))
+        .transpose()
+}
+
+fn set_pending(db: &Transaction, id: i64, checkpoint: Option<&Checkpoint>) -> rusqlite::Result<()> {
+    let json = checkpoint
+        .map(serde_json::to_string)
+        .transpose()
+        .map_err(corrupt)?;
+    let mut update = db.prepare_cached("UPDATE pipelines SET pending = ? WHERE id = ?")?;
+    update.execute(params![json, id]).map(drop)
+}
+
+fn apply(db: &Transaction, id: i64, checkpoint: &Checkpoint) -> rusqlite::Result<()> {
+    for (topic, last) in &checkpoint.positions {
+        set_position(db, id, topic, last.clone().map(Position::After).as_ref())?;
+    }
+    letters::confirm_pending(db, id, &checkpoint.replayed)?;
+    let Counts {
+        read,
+        written,
+        filtered,
+        skipped,
+    } = checkpoint.counts;
+    let mut update = db.prepare_cached(
+        "UPDATE pipelines SET read = read + ?1, written = written + ?2, filtered = filtered + ?3,
+         skipped = skipped + ?4, pass_read = pass_read + ?1, pass_skipped = pass_skipped + ?4,
+         token = ?5 WHERE id = ?6",
+    )?;
+    update
+        .execute(params![
+            read,
+            written,
+            filtered,
+            skipped,
+            checkpoint.token,
+            id
+        ])
+        .map(drop)
+}
+
+fn set_position(
+    db: &Transaction,
+    id: i64,
+    topic: &str,
+    position: Option<&Position>,
+) -> rusqlite::Result<()> {
+    let Some(position) = position else {
+        let mut delete =
+            db.prepare_cached("DELETE FROM positions WHERE pipeline = ? AND topic = ?")?;
+        return delete.execute(params![id, topic]).map(drop);
+    };
+    let mut upsert = db.prepare_cached("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)")?;
+    upsert.execute(params![id, topic, position.to_string()])?;
+    // An answer from `skip` is spent once its record is behind us.
+    if let Position::After(last) = position {
+        let mut spend = db.prepare_cached(
+            "UPDATE pipelines SET skip_topic = NULL, skip_id = NULL
+             WHERE id = ? AND skip_topic = ? AND skip_id <= ?",
+        )?;
+        spend.execute(params![
+            id,
+            crate::text::hide_secrets(topic),
+            last.as_bytes()
+        ])?;
+    }
+    Ok(())
+}

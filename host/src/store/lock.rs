@@ -1,0 +1,60 @@
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::model::{Error, code};
+
+/// The right to use something in a state folder. The system frees it if the process dies.
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// `what` names the thing, as in `pipeline "orders"`.
+    pub fn acquire(folder: &Path, what: &str) -> Result<Self, Error> {
+        let path = Self::path(folder, what, "lock");
+        let failed = |error: io::Error| {
+            Error::transient(
+                code::STATE_UNAVAILABLE,
+                format!("cannot lock {}: {error}", path.display()),
+            )
+        };
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .map_err(failed)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+            Err(TryLockError::WouldBlock) => {
+                let pid = fs::read_to_string(&path)
+                    .ok()
+                    .and_then(|text| text.trim().parse::<u32>().ok());
+                let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+                let message = format!("{what} is in use by {holder}; stop that first");
+                return Err(Error::transient(code::IN_USE, message));
+            }
+        }
+        // The pid only improves a message, so a full disk need not stop us here.
+        let _ = file
+            .set_len(0)
+            .and_then(|()| file.write_all(std::process::id().to_string().as_bytes()));
+        Ok(Self(file))
+    }
+
+    /// A file that belongs to `what`. The name is hashed, since it may be any text of any length.
+    pub fn path(folder: &Path, what: &str, extension: &str) -> PathBuf {
+        folder.join(format!(
+            "{}.{extension}",
+            hex::encode(&Sha256::digest(what)[..8])
+        ))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being spawned shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}

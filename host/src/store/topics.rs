@@ -1,0 +1,212 @@
+//! The tables behind embedded topics. Each function runs within the caller's transaction.
+
+use rusqlite::{OptionalExtension, Result, Row, Transaction, params};
+
+use super::codec;
+use crate::model::{Batch, Column, MessageId};
+
+/// An id is the topic's number and then the record's, big-endian.
+const ID_BYTES: usize = 12;
+
+/// A topic at one moment. It holds the records numbered from `first` to before `next`.
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    id: u32,
+    pub name: String,
+    pub first: u64,
+    pub next: u64,
+    bytes: u64,
+}
+
+/// What a topic keeps. `None` is no limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub bytes: Option<u64>,
+    pub age_ms: Option<i64>,
+}
+
+/// The record's number within its topic, if this is an id of any embedded topic.
+pub(crate) fn number_of(id: &MessageId) -> Option<u64> {
+    Some(u64::from_be_bytes(id.as_bytes().get(4..)?.try_into().ok()?))
+}
+
+impl Topic {
+    pub fn find(db: &Transaction, name: &str) -> Result<Option<Self>> {
+        let mut select =
+            db.prepare_cached("SELECT id, first, next, bytes FROM topics WHERE name = ?")?;
+        let topic = |row: &Row| {
+            let (id, first, next, bytes) = row.try_into()?;
+            Ok(Self {
+                id,
+                name: name.to_owned(),
+                first,
+                next,
+                bytes,
+            })
+        };
+        select.query_row([name], topic).optional()
+    }
+
+    pub fn find_or_create(db: &Transaction, name: &str) -> Result<Self> {
+        if let Some(topic) = Self::find(db, name)? {
+            return Ok(topic);
+        }
+        db.execute("INSERT INTO topics (name) VALUES (?)", [name])?;
+        Self::find(db, name)?.ok_or(rusqlite::Error::QueryReturnedNoRows)
+    }
+
+    /// The number 0 stands before the first record.
+    pub fn id_of(&self, number: u64) -> MessageId {
+        MessageId::from_bytes([&self.id.to_be_bytes()[..], &number.to_be_bytes()].concat())
+    }
+
+    /// `None` if this topic cannot have made the id.
+    pub fn number_of(&self, id: &MessageId) -> Option<u64> {
+        number_of(id).filter(|&number| number < self.next && self.id_of(number) == *id)
+    }
+
+    pub fn append(&mut self, db: &Transaction, batch: &Batch, now: i64) -> Result<()> {
+        let records = codec::encode(batch);
+        let latest = batch
+            .iter()
+            .map(|record| record.timestamp().unwrap_or(now))
+            .max();
+        self.next += batch.len() as u64;
+        self.bytes += records.len() as u64;
+        let mut insert = db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?)")?;
+        insert.execute(params![self.id, self.next, now, latest, records])?;
+        self.save(db)
+    }
+
+    /// About `room` bytes of the records from the one numbered `from`.
+    pub fn read(&self, db: &Transaction, from: u64, room: usize) -> Result<Vec<Batch>> {
+        let mut select = db.prepare_cached(
+            "SELECT next, records FROM batches WHERE topic = ? AND next > ? ORDER BY next",
+        )?;
+        let mut rows = select.query(params![self.id, from])?;
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        while bytes < room {
+            let Some(row) = rows.next()? else { break };
+            let (first, batch) = self.batch(row)?;
+            bytes += batch.byte_size() + crate::queue::ENTRY_OVERHEAD;
+            batches.push(batch.slice(from.saturating_sub(first) as usize..batch.len()));
+        }
+        Ok(batches)
+    }
+
+    /// The number of the first record at or after `time`, or else `next`. A record with no
+    /// timestamp counts by when it was appended.
+    pub fn number_at(&self, db: &Transaction, time: i64) -> Result<u64> {
+        let sql = "SELECT next, records, appended_at FROM batches
+                   WHERE topic = ? AND latest_time >= ? ORDER BY next LIMIT 1";
+        let found = db.query_row(sql, params![self.id, time], |row| {
+            let ((first, batch), appended_at) = (self.batch(row)?, row.get(2)?);
+            let earlier = batch
+                .iter()
+                .take_while(|record| record.timestamp().unwrap_or(appended_at) < time);
+            Ok(first + earlier.count() as u64)
+        });
+        Ok(found.optional()?.unwrap_or(self.next))
+    }
+
+    /// Deletes the oldest batches that are past the limits. Size alone never takes the newest.
+    /// Gives each subscription that lost records by it, and how many.
+    pub fn trim(
+        &mut self,
+        db: &Transaction,
+        retention: Retention,
+        now: i64,
+    ) -> Result<Vec<(String, u64)>> {
+        let before = self.first;
+        let mut select = db.prepare_cached(
+            "SELECT next, appended_at, length(records) FROM batches WHERE topic = ? ORDER BY next",
+        )?;
+        for row in select.query_map([self.id], |row| <(u64, i64, u64)>::try_from(row))? {
+            let (next, appended_at, bytes) = row?;
+            let too_large =
+                retention.bytes.is_some_and(|limit| self.bytes > limit) && next < self.next;
+            let too_old = retention
+                .age_ms
+                .is_some_and(|limit| now - appended_at > limit);
+            if !too_large && !too_old {
+                break;
+            }
+            (self.first, self.bytes) = (next, self.bytes.saturating_sub(bytes));
+        }
+        if self.first == before {
+            return Ok(Vec::new());
+        }
+        db.execute(
+            "DELETE FROM batches WHERE topic = ? AND next <= ?",
+            params![self.id, self.first],
+        )?;
+        self.save(db)?;
+        let mut overtaken = db.prepare_cached(
+            "SELECT name, ?2 - max(acknowledged + 1, ?3) FROM subscriptions WHERE topic = ?1 AND acknowledged + 1 < ?2",
+        )?;
+        overtaken
+            .query_map(params![self.id, self.first, before], |row| row.try_into())?
+            .collect()
+    }
+
+    /// The number of the last record that a subscription has acknowledged.
+    pub fn subscription(&self, db: &Transaction, name: &str) -> Result<Option<u64>> {
+        let mut select = db.prepare_cached(
+            "SELECT acknowledged FROM subscriptions WHERE topic = ? AND name = ?",
+        )?;
+        select
+            .query_row(params![self.id, name], |row| row.get(0))
+            .optional()
+    }
+
+    pub fn set_subscription(&self, db: &Transaction, name: &str, acknowledged: u64) -> Result<()> {
+        let mut upsert =
+            db.prepare_cached("INSERT OR REPLACE INTO subscriptions VALUES (?, ?, ?)")?;
+        upsert
+            .execute(params![self.id, name, acknowledged])
+            .map(drop)
+    }
+
+    fn save(&self, db: &Transaction) -> Result<()> {
+        let mut update =
+            db.prepare_cached("UPDATE topics SET first = ?, next = ?, bytes = ? WHERE id = ?")?;
+        update
+            .execute(params![self.first, self.next, self.bytes, self.id])
+            .map(drop)
+    }
+
+    /// A row's records, and the number of the first.
+    fn batch(&self, row: &Row) -> Result<(u64, Batch)> {
+        let next: u64 = row.get(0)?;
+        let ids = |len: usize| {
+            let mut data = Vec::new();
+            for number in next.checked_sub(len as u64)?..next {
+                data.extend(self.id.to_be_bytes());
+                data.extend(number.to_be_bytes());
+            }
+            let ends = (1..=len).map(|count| (count * ID_BYTES) as u32).collect();
+            Some(Column {
+                data,
+                ends,
+                nulls: Vec::new(),
+            })
+        };
+        let batch = codec::decode(&self.name, row.get_ref(1)?.as_blob()?, ids)?;
+        Ok((next - batch.len() as u64, batch))
+    }
+}
+
+/// The token of the last transaction that a topic sink committed.
+pub(crate) fn writer_token(db: &Transaction, writer: &str) -> Result<Option<Vec<u8>>> {
+    db.query_row(
+        "SELECT token FROM writers WHERE name = ?",
+        [writer],
+        |row| row.get(0),
+    )
+    .optional()
+}
+
+pub(crate) fn set_writer_token(db: &Transaction, writer: &str, token: &[u8]) -> Result<()> {
+    let mut upsert = db.prepare_cached("INSERT OR REPLACE INTO writers VALUES (?, ?)")?;
+    upsert.execute(params![writer, token]).map(drop)
+}
