@@ -119,6 +119,13 @@ impl Topic {
         self.is_ready && self.finished != self.seen.map(|seen| (seen, self.is_whole))
     }
 
+    /// Whether the file, when last seen, had more behind the position than a line end.
+    pub fn has_unread_rows(&self) -> bool {
+        const LONGEST_LINE_END: u64 = 4;
+        self.seen
+            .is_some_and(|seen| seen.size > self.read_to.max(self.position.end + LONGEST_LINE_END))
+    }
+
     pub fn open(&self, path: &str, stat: Stat) -> Result<Opened, Trouble> {
         match &self.handle {
             Some(file) if self.seen.is_some_and(|seen| seen.identity == stat.identity) => {

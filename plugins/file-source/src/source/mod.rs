@@ -124,7 +124,7 @@ impl SourceBase for FileSource {
     fn owns(&self, name: &str) -> bool {
         let pattern = &self.config.pattern;
         self.state.topics.contains_key(name)
-            || name == pattern.text
+            || (name == pattern.text && (pattern.is_literal() || self.config.start_at_latest))
             || (pattern.matches(name) && matches!(disk::look(name), Ok(Entry::File(_))))
             || self
                 .state

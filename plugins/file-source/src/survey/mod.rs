@@ -233,6 +233,12 @@ impl Survey<'_> {
                 .first_generation
                 .max(topic.position.generation + 1);
             self.state.gone.push(name.to_owned());
+            if topic.has_unread_rows() {
+                self.state.warnings.push(format!(
+                    "{name:?} went away before it was finished; its lines after {} are not read",
+                    topic.position
+                ));
+            }
         }
     }
 

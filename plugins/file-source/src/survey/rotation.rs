@@ -126,10 +126,7 @@ impl Survey<'_> {
     /// A topic cannot finish its old file when its name is needed for another's.
     fn abandon(&mut self, name: &str) {
         let topic = self.topic(name);
-        let (position, is_unread) = (
-            topic.position,
-            topic.seen.is_some_and(|seen| seen.size > topic.read_to),
-        );
+        let (position, is_unread) = (topic.position, topic.has_unread_rows());
         topic.release(name);
         if is_unread {
             self.state.warnings.push(format!(
@@ -333,16 +330,16 @@ impl Survey<'_> {
         Ok(found)
     }
 
-    /// Whether a new file is, or may turn out to be, the rotation of a topic that has not moved.
+    /// Whether a new file is, or may turn out to be, the rotation of another that is still there.
     pub(super) fn is_being_rotated(&mut self, path: &str, stat: Stat) -> Result<bool, Trouble> {
         let extension = &path[stem(path).len()..];
         let cuts = path
             .rmatch_indices(['.', '-', '_'])
             .map(|(cut, _)| &path[..cut]);
         for name in cuts.flat_map(|start| [start.to_owned(), format!("{start}{extension}")]) {
-            if self.stayed.contains(&name)
-                && Rotation::of(&name, path).is_some()
-                && (!self.topic(&name).is_ready || self.is_fresh_copy(&name, path, stat)?)
+            let is_unsettled = self.stayed.contains(&name) && !self.topic(&name).is_ready;
+            if Rotation::of(&name, path).is_some()
+                && (is_unsettled || self.is_fresh_copy(&name, path, stat)?)
             {
                 return Ok(true);
             }

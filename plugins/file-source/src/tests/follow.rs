@@ -166,6 +166,16 @@ fn a_copy_is_not_read_before_the_truncation() {
 }
 
 #[test]
+fn a_copy_of_a_file_that_is_itself_new_is_not_read_twice() {
+    let mut pipeline = follow("app.log*");
+    pipeline.write("app.log", "1\n");
+    pipeline.write("app.log.1", "1\n");
+    pipeline.expect(&["1"]);
+    pipeline.write("app.log", "2\n");
+    pipeline.expect(&["2"]);
+}
+
+#[test]
 fn a_file_that_is_rotated_under_a_slow_reader_is_finished() {
     each_rotation(|pipeline, rotate| {
         let lines = Vec::from_iter((0..600).map(|number| format!("line {number:03}")));

@@ -31,6 +31,7 @@ fn globs_find_their_files_in_order() {
         ] {
             pipeline.write(name, "line\n");
         }
+        #[cfg(unix)]
         std::os::unix::fs::symlink("..", pipeline.path("x/é [2]/loop")).unwrap();
         let files: Vec<String> = pipeline.run().into_iter().map(|item| item.file).collect();
         assert_eq!(files, expected, "{glob}");
