@@ -43,7 +43,7 @@ fn embed() -> Result<()> {
 
     let mut build = cargo(root, "build")?;
     build.args(["--release", "--target-dir"]).arg(&target);
-    run(build.args(["--config", &hide_paths(root)?]))?;
+    run(build.args(["--config", &hide_paths()?]))?;
 
     let members = run(cargo(root, "tree")?.args(["--depth=0", "--prefix=none"]))?;
     let mut table = String::from("&[\n");
@@ -72,13 +72,12 @@ fn check_target() -> Result<()> {
     Ok(())
 }
 
-/// Keeps this machine's paths out of panic messages. Cargo adds these flags to the workspace's.
-fn hide_paths(root: &Path) -> Result<String> {
+/// Keeps the builder's home out of panic messages. Cargo adds these flags to the workspace's.
+/// The checkout's own path is left alone, or each clone would rebuild every dependency.
+fn hide_paths() -> Result<String> {
     let sysroot = run(rustc()?.args(["--print", "sysroot"]))?;
     let mut prefixes = vec![(PathBuf::from(sysroot.trim()), "rust")];
     prefixes.extend(path_from("CARGO_HOME").map(|home| (home, "cargo")));
-    // The last match wins, and `cargo install --git` keeps the repository under CARGO_HOME.
-    prefixes.push((root.to_owned(), "penstock"));
     let flags = prefixes.iter().map(|(from, to)| {
         let flag = format!("--remap-path-prefix={}={to}", from.display());
         format!("\"{}\"", flag.replace('\\', r"\\").replace('"', "\\\""))

@@ -12,8 +12,8 @@ mod plugin;
 mod record;
 mod traits;
 
-pub use batch::{Batch, RecordRef};
 pub(crate) use batch::Body;
+pub use batch::{Batch, RecordRef};
 pub(crate) use column::{Column, Headers};
 pub use counts::Counts;
 pub use error::{Cause, Error, Fault, Rejection, code};

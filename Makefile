@@ -1,0 +1,37 @@
+# Needs only rustup and a C toolchain.
+
+GUEST := wasm32-wasip2
+EXAMPLE := examples/orders
+
+.PHONY: example test lint toolchain
+
+# Starts afresh each time, so that there is always something to see.
+example: toolchain
+	cargo build --locked
+	rm -rf $(EXAMPLE)/out $(EXAMPLE)/.penstock
+	cargo run --locked --quiet -- run $(EXAMPLE)/orders.toml
+	cargo run --locked --quiet -- dead list $(EXAMPLE)/orders.toml
+
+test: toolchain
+	cargo test --locked
+	cd plugins && cargo test --locked --workspace
+
+lint: toolchain
+	rustup component add rustfmt clippy
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cd plugins && cargo fmt --all --check
+	cd plugins && cargo clippy --locked --workspace --all-targets -- -D warnings
+	cd plugins && cargo clippy --locked --workspace --target $(GUEST) -- -D warnings
+
+# rustup may have no toolchain yet, or one that is too old, and may be told not to install any.
+RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+HAVE := $(shell RUSTUP_AUTO_INSTALL=0 rustc --version 2>/dev/null | cut -d' ' -f2)
+ifneq ($(firstword $(shell printf '%s\n' $(RUST) $(or $(HAVE),0) | sort -V)),$(RUST))
+export RUSTUP_TOOLCHAIN := $(RUST)
+INSTALL := rustup toolchain install $(RUST) --profile minimal --no-self-update
+endif
+
+toolchain:
+	$(INSTALL)
+	rustup target add $(GUEST)

@@ -1,0 +1,5 @@
+//! Tests through the real binary and the public library, with real components.
+
+mod support;
+
+mod run;
