@@ -51,7 +51,11 @@ impl Cache {
         if usable && let Some(component) = self.read(engine, &name) {
             return Ok(component);
         }
-        let component = Component::from_binary(&engine.wasmtime, wasm)?;
+        // In a shared pool, a small plugin would wait until a large one was done.
+        let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
+        let component = pool
+            .build()?
+            .install(|| Component::from_binary(&engine.wasmtime, wasm))?;
         if usable && let Err(why) = self.write(&name, &component.serialize()?) {
             self.warn(&why);
         }

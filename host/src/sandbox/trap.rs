@@ -1,7 +1,5 @@
 //! Says why a guest stopped.
 
-use std::fmt::Write as _;
-
 use wasmtime::component::ResourceTableError;
 use wasmtime::{Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
@@ -82,7 +80,7 @@ fn list(backtrace: &WasmBacktrace) -> String {
         .frames()
         .iter()
         .map(|frame| match frame.func_name() {
-            Some(name) => name.to_owned(),
+            Some(name) => format!("{:#}", rustc_demangle::demangle(name)),
             None => format!("<function {}>", frame.func_index()),
         });
     let names: Vec<_> = names.map(|name| cut(name, MAX_FRAME_BYTES)).collect();
@@ -90,15 +88,15 @@ fn list(backtrace: &WasmBacktrace) -> String {
     let first = names
         .iter()
         .position(|name| name == "core::panicking::panic_fmt");
-    let mut text = String::new();
-    for (depth, name) in names[first.unwrap_or(0)..].iter().enumerate() {
-        let _ = writeln!(text, "{depth:>2}: {name}");
-    }
-    text.trim_end().to_owned()
+    let runs = names[first.unwrap_or(0)..].chunk_by(|a, b| a == b);
+    let lines = runs.map(|run| match run.len() {
+        1 => run[0].clone(),
+        count => format!("{} ({count} times)", run[0]),
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// What a guest's runtime printed as it died.
-#[derive(Debug, PartialEq)]
 struct LastWords {
     message: String,
     /// An interpreter's own, which names the author's functions where the host's cannot.
@@ -108,6 +106,7 @@ struct LastWords {
 impl LastWords {
     fn find(lines: &[String]) -> Self {
         Self::python(lines)
+            .or_else(|| Self::javascript(lines))
             .or_else(|| Self::rust(lines))
             .unwrap_or_else(|| Self {
                 message: lines[lines.len().saturating_sub(LAST_LINES)..].join("; "),
@@ -123,7 +122,20 @@ impl LastWords {
         let end = rest.iter().position(|line| !line.starts_with(' '))?;
         Some(Self {
             message: rest[end].clone(),
-            backtrace: Some(rest[..end].join("\n")),
+            backtrace: Some(unindented(&rest[..end])),
+        })
+    }
+
+    fn javascript(lines: &[String]) -> Option<Self> {
+        let start = lines.iter().rposition(|line| line == "Stack:")?;
+        let frames = &lines[start + 1..];
+        let count = frames
+            .iter()
+            .take_while(|line| line.starts_with(' '))
+            .count();
+        Some(Self {
+            message: lines[..start].last()?.clone(),
+            backtrace: Some(unindented(&frames[..count])),
         })
     }
 
@@ -140,5 +152,43 @@ impl LastWords {
             message: format!("panicked at {place} {}", text.join("; ")),
             backtrace: None,
         })
+    }
+}
+
+fn unindented(frames: &[String]) -> String {
+    let lines = frames
+        .iter()
+        .map(|line| line.strip_prefix("  ").unwrap_or(line));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_message_and_backtrace_of_each_language() {
+        let cases = [
+            (
+                "hello|thread '<unnamed>' (1) panicked at src/lib.rs:7:5:|oh|no|note: run with X",
+                ("panicked at src/lib.rs:7:5: oh; no", None),
+            ),
+            (
+                "Traceback (most recent call last):|  File \"app.py\", line 6, in f|ValueError: oh|\
+                 thread '<unnamed>' (1) panicked at runtime/src/lib.rs:1280:25:|Python threw",
+                ("ValueError: oh", Some("File \"app.py\", line 6, in f")),
+            ),
+            (
+                "hello|oh|Stack:|  f@app.js:2:44|Redirecting call to abort() to mozalloc_abort",
+                ("oh", Some("f@app.js:2:44")),
+            ),
+            ("1|2|3|4|5|Stack", ("2; 3; 4; 5; Stack", None)),
+            ("Stack:", ("Stack:", None)),
+        ];
+        for (stderr, expected) in cases {
+            let lines: Vec<_> = stderr.split('|').map(str::to_owned).collect();
+            let words = LastWords::find(&lines);
+            assert_eq!((&*words.message, words.backtrace.as_deref()), expected);
+        }
     }
 }
