@@ -2,4 +2,6 @@
 
 mod support;
 
+mod engine;
+mod responses;
 mod run;

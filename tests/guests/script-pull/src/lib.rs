@@ -1,0 +1,1 @@
+penstock_sdk::export_source!(script::Script);
