@@ -32,15 +32,16 @@ pub(crate) fn check_settings(
     let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
     // The schema is a stranger's, and the default loader would let its `$ref` read our files.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-    let compiled = compiler
-        .add_resource(URL, schema.clone())
-        .and_then(|()| compiler.compile(URL, &mut schemas));
-    let index = compiled.map_err(|error| {
+    let invalid = |error| {
         Mismatch::at(
             "plugin",
             format!("the settings schema of `{plugin}` is not valid: {error}"),
         )
-    })?;
+    };
+    compiler
+        .add_resource(URL, schema.clone())
+        .map_err(invalid)?;
+    let index = compiler.compile(URL, &mut schemas).map_err(invalid)?;
     let Err(error) = schemas.validate(settings, index) else {
         return Ok(());
     };

@@ -129,6 +129,10 @@ pub(super) struct Replaced {
     times: u32,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, never stored"
+)]
 pub(super) enum Decision {
     Skip(Fate),
     /// Try `case`'s record again, after the wait if there is one. It may have been replaced.
