@@ -5,7 +5,7 @@
 //! | version | one byte |
 //! | generation | ordered number |
 //! | end × 4 + kind | ordered number |
-//! | length, line, breaks | LEB128 each |
+//! | length, line, breaks × 2 + open | LEB128 each |
 //! | checksum | 8 bytes, little-endian |
 //! | size, modified, identity | 8 bytes each, big-endian; only in a stamped id |
 //!
@@ -30,8 +30,8 @@ pub type IdBuffer = [u8; 96];
 pub struct Id {
     /// Rises each time the topic's name comes to stand for other content.
     pub generation: u64,
-    /// The offset at which the row's text ends. The line end is left out, so that the id is the
-    /// same whether or not that had been written yet.
+    /// The offset at which the row's text ends. The line end is left out, since it may be yet
+    /// to come, or be half written.
     pub end: u64,
     pub kind: Kind,
     /// The row's length in the file.
@@ -40,6 +40,8 @@ pub struct Id {
     pub line: u64,
     /// The line ends inside the row.
     pub breaks: u64,
+    /// The file ended with the row's text, so the row may grow.
+    pub is_open: bool,
     /// Of every byte before `end`.
     pub checksum: u64,
 }
@@ -62,6 +64,7 @@ impl Id {
             length: 0,
             line: 0,
             breaks: 0,
+            is_open: false,
             checksum: 0,
         }
     }
@@ -81,7 +84,7 @@ impl Id {
         at = put_ordered(buffer, at, self.end << 2 | self.kind as u64);
         at = put_leb128(buffer, at, self.length);
         at = put_leb128(buffer, at, self.line);
-        at = put_leb128(buffer, at, self.breaks);
+        at = put_leb128(buffer, at, self.breaks << 1 | u64::from(self.is_open));
         buffer[at..at + 8].copy_from_slice(&self.checksum.to_le_bytes());
         &buffer[..at + 8]
     }
@@ -101,13 +104,17 @@ impl Id {
         let mut rest = bytes.strip_prefix(&[VERSION])?;
         let generation = take_ordered(&mut rest)?;
         let place = take_ordered(&mut rest)?;
+        let length = take_leb128(&mut rest)?;
+        let line = take_leb128(&mut rest)?;
+        let breaks = take_leb128(&mut rest)?;
         let id = Id {
             generation,
             end: place >> 2,
             kind: *[Kind::Boundary, Kind::Record, Kind::Skipped].get((place & 3) as usize)?,
-            length: take_leb128(&mut rest)?,
-            line: take_leb128(&mut rest)?,
-            breaks: take_leb128(&mut rest)?,
+            length,
+            line,
+            breaks: breaks >> 1,
+            is_open: breaks & 1 == 1,
             checksum: u64::from_le_bytes(take_word(&mut rest)?),
         };
         let stamp = if rest.is_empty() {
@@ -125,7 +132,7 @@ impl Id {
 
     fn is_possible(&self) -> bool {
         let shape = match self.kind {
-            Kind::Boundary => self.length == 0 && self.line <= self.end,
+            Kind::Boundary => self.length == 0 && self.line <= self.end && !self.is_open,
             _ => self.length <= self.end && (1..=self.row_start() + 1).contains(&self.line),
         };
         shape
@@ -223,11 +230,13 @@ mod tests {
         let id = Id {
             length: 200,
             line: 73,
+            breaks: 2,
+            is_open: true,
             checksum: 0x0807_0605_0403_0201,
             ..record(2, 51_000)
         };
         let bytes = [
-            1, 2, 0x43, 0x1c, 0xe1, 0xc8, 1, 73, 0, 1, 2, 3, 4, 5, 6, 7, 8,
+            1, 2, 0x43, 0x1c, 0xe1, 0xc8, 1, 73, 5, 1, 2, 3, 4, 5, 6, 7, 8,
         ];
         assert_eq!(id.to_bytes(None), bytes);
         let stamp = [

@@ -197,10 +197,25 @@ impl Topic {
         })
     }
 
+    /// The checksum stops short of the line end, so it alone would take `b` for the start of `bc`.
+    fn has_lost_its_line_end(&self, opened: &Opened) -> Result<bool, Trouble> {
+        let Id {
+            end, kind, is_open, ..
+        } = self.position;
+        if kind == Kind::Boundary || is_open {
+            return Ok(false);
+        }
+        let behind = opened.read(end, opened.stat.size.min(end + 2))?;
+        Ok(!matches!(
+            behind[..],
+            [] | [b'\r' | b'\n', ..] | [0, b'\r' | b'\n']
+        ))
+    }
+
     /// If the file starts with what has been read, the guard of the position in it.
     pub async fn verify(&self, opened: &Opened, budget: &Budget) -> Result<Option<u64>, Trouble> {
         let (stat, end) = (&opened.stat, self.position.end);
-        if stat.size < end {
+        if stat.size < end || self.has_lost_its_line_end(opened)? {
             return Ok(None);
         }
         let guard = opened.guard(end)?;

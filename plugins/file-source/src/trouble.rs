@@ -28,6 +28,15 @@ impl From<Error> for Trouble {
 
 pub fn cannot_read(path: &str, error: &io::Error) -> Error {
     let message = format!("cannot read {path:?}: {error}");
+    #[cfg(target_os = "wasi")]
+    if error.raw_os_error() == Some(rustix::io::Errno::ILSEQ.raw_os_error()) {
+        return Error::fatal(
+            code::UNSUPPORTED,
+            format!(
+                "cannot list {path:?}: a name in it is not UTF-8; rename that file, or move it away"
+            ),
+        );
+    }
     match error.kind() {
         io::ErrorKind::PermissionDenied => Error::fatal(
             code::UNAUTHORIZED,

@@ -32,6 +32,8 @@ pub struct Frame {
 pub struct End {
     pub offset: u64,
     pub breaks: u64,
+    /// There is no line end here, only the end of the file.
+    pub is_open: bool,
     pub checksum: u64,
 }
 
@@ -122,7 +124,10 @@ impl Frame {
         match self.quoted_break {
             _ if !is_last || window.end() == self.start => Scan::NeedMore,
             Some(end) if self.in_quotes => Scan::Unclosed(end),
-            _ => Scan::Row(self.end_at(window, self.scanned)),
+            _ => Scan::Row(End {
+                is_open: true,
+                ..self.end_at(window, self.scanned)
+            }),
         }
     }
 
@@ -130,6 +135,7 @@ impl Frame {
         End {
             offset,
             breaks: self.breaks,
+            is_open: false,
             checksum: window.checksum_at(offset),
         }
     }

@@ -212,6 +212,7 @@ impl Reader {
             kind: Kind::Record,
             line: self.position.next_line() - 1,
             breaks: 0,
+            is_open: false,
             ..self.position
         };
         let mut start = 0;
@@ -390,6 +391,7 @@ impl Reader {
                 self.position.next_line()
             },
             breaks: end.breaks,
+            is_open: end.is_open,
             checksum: end.checksum,
         }
     }

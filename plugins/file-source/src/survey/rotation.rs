@@ -210,8 +210,10 @@ impl Survey<'_> {
         let mut copies = self.view.beside(name, true, is_appended).await?;
         copies.retain(|(path, copy)| {
             let owner = self.before.topics.get(path).and_then(|topic| topic.seen);
-            copy.created > seen.modified
-                && owner.is_none_or(|owner| owner.identity != copy.identity)
+            // Within one tick of the clock, only having shrunk shows that the copy came last.
+            let was_cut = stat.size < seen.size && seen.size <= copy.size;
+            let is_new = copy.created > seen.modified || (copy.created == seen.modified && was_cut);
+            is_new && owner.is_none_or(|owner| owner.identity != copy.identity)
         });
         copies.sort_by_key(|(path, copy)| Rotation::age(Rotation::of(name, path).as_ref(), copy));
         for (path, copy) in copies {

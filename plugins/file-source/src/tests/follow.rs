@@ -176,6 +176,27 @@ fn a_copy_of_a_file_that_is_itself_new_is_not_read_twice() {
 }
 
 #[test]
+fn a_copy_made_in_the_same_tick_as_the_last_line_is_found() {
+    let mut pipeline = follow("app.log");
+    pipeline.write("app.log", "start\n");
+    assert_eq!(texts(&pipeline.run()), ["start"]);
+    pipeline.append("app.log", "unread\n");
+    pipeline.write("app.log.1", "start\nunread\n");
+    let copied = fs::metadata(pipeline.path("app.log.1"))
+        .unwrap()
+        .created()
+        .unwrap();
+    let log = File::options()
+        .write(true)
+        .open(pipeline.path("app.log"))
+        .unwrap();
+    log.set_modified(copied).unwrap();
+    pipeline.try_open().unwrap();
+    pipeline.write("app.log", "start\nx\n");
+    pipeline.expect(&["unread", "start", "x"]);
+}
+
+#[test]
 fn a_file_that_is_rotated_under_a_slow_reader_is_finished() {
     each_rotation(|pipeline, rotate| {
         let lines = Vec::from_iter((0..600).map(|number| format!("line {number:03}")));

@@ -6,12 +6,13 @@ use super::*;
 
 #[test]
 fn a_second_run_reads_what_is_new() {
-    let cases: [(&str, &str, &[&str]); 12] = [
+    let cases: [(&str, &str, &[&str]); 13] = [
         ("a\nb\n", "a\nb\n", &[]),
         ("a\nb\n", "a\nb\nc\n", &["c"]),
         ("a\nb\n", "a\nx\n", &["a", "x"]),
         ("a\nb\n", "x\nb\nc\n", &["x", "b", "c"]),
         ("a\nb\n", "a\n", &["a"]),
+        ("a\nb\n", "a\nbc\n", &["a", "bc"]),
         ("a\nb", "a\nb", &[]),
         ("a\nb", "a\nb\nc\n", &["c"]),
         ("a\nb", "a\nb\r\n\r\n", &[""]),
