@@ -220,7 +220,18 @@ impl Host {
         if component.kind() != kind {
             return Err(wrong_kind(&component.kind().to_string()));
         }
-        check_settings(name, component.schema(), &config)?;
+        self.set_up(component, spec, file)
+    }
+
+    /// Checks a component's settings and grants.
+    pub(crate) fn set_up(
+        &self,
+        component: Component,
+        spec: &Spec,
+        file: Option<&Path>,
+    ) -> Result<Loaded, Mismatch> {
+        let config = Value::from(spec.config.clone());
+        check_settings(&spec.name, component.schema(), &config)?;
         let mut protected = vec![
             ("the plugin folder", self.registry.folder().to_owned()),
             ("the state folder", self.state.path.clone()),

@@ -5,3 +5,4 @@ mod support;
 mod engine;
 mod responses;
 mod run;
+mod trial;

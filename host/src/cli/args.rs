@@ -103,6 +103,8 @@ pub(super) enum Command {
     Produce(Produce),
     /// Print the records of embedded topics
     Consume(Consume),
+    /// Run one plugin on sample input, with no pipeline file
+    Try(Box<super::trial::Try>),
     /// Show what is installed, or one plugin's settings
     Plugins { name: Option<String> },
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::{Cause, Incident};
+use crate::model::{Cause, Error, Incident};
 use crate::text::{excerpt, printable};
 
 /// Enough of a record to recognise it.
@@ -76,6 +76,20 @@ pub(super) fn details(incident: &Incident) -> String {
             excerpt(message.record.value.as_deref(), EXCERPT_CHARACTERS),
         )
     }));
+    labelled(lines, error)
+}
+
+/// An error alone, in the same form.
+pub(super) fn error(error: &Error) -> String {
+    let cause = printable(&format!("{}, {}", error.cause, error.code));
+    labelled(
+        vec![("cause", cause), ("message", printable(&error.message))],
+        error,
+    )
+}
+
+/// These lines, and below them the error's details.
+fn labelled(mut lines: Vec<(&str, String)>, error: &Error) -> String {
     for (name, value) in &error.details {
         match name.as_str() {
             "backtrace" => lines.extend(

@@ -4,10 +4,12 @@ mod args;
 mod check;
 mod dead;
 mod explain;
+mod input;
 mod operate;
 mod plugins;
 mod run;
 mod topics;
+mod trial;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -67,6 +69,7 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::Dead(DeadCommand::Purge(args)) => dead::purge(options, args).await,
         Command::Produce(args) => topics::produce(options, args).await,
         Command::Consume(args) => topics::consume(options, args).await,
+        Command::Try(args) => trial::run(options, &args).await,
         Command::Plugins { name } => plugins::plugins(options, name.as_deref()).await,
     }
 }

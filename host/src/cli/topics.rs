@@ -6,19 +6,17 @@ use std::path::Path;
 
 use anyhow::{Context as _, bail};
 use serde::Serialize;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::args::{Consume, Options, Produce};
+use super::input::{Chunk, Flags, Lines};
 use super::{Exit, say, stop_signal};
 use crate::config::{ConfigError, Size};
 use crate::connectors::topic::{SinkSettings, SourceSettings, TopicSink, TopicSource, check_name};
-use crate::model::{
-    Batch, Context, Message, MessageId, Progress, Record, RecordJson, Sink, Source, code,
-};
+use crate::model::{Batch, Context, Message, MessageId, Progress, RecordJson, Sink, Source, code};
 use crate::queue::{Item, Reader};
 use crate::text::{json_line, printable};
 
-/// Read, stored or printed at a time.
+/// Read and printed at a time.
 const CHUNK_BYTES: usize = 4 << 20;
 
 fn context(command: &str) -> Context {
@@ -50,80 +48,35 @@ pub(super) async fn produce(
     let mut sink = TopicSink::new(settings, options.host_in(Path::new(""))?.state);
     sink.open(&context("produce")).await?;
 
-    let mut input = BufReader::with_capacity(CHUNK_BYTES, tokio::io::stdin());
-    let (mut batch, mut line, mut appended) = (Batch::new(""), Vec::new(), 0);
-    for number in 1.. {
-        line.clear();
-        // Room for a byte-order mark and a line end, and one byte to tell that it is too long.
-        let read = (&mut input)
-            .take(limit.saturating_add(6))
-            .read_until(b'\n', &mut line)
-            .await?;
-        let parsed = if read == 0 {
-            Ok(None)
-        } else {
-            parse_line(&line, number, limit, options.json)
-        };
-        if let Ok(Some(record)) = &parsed {
-            batch.push([], record);
-        }
+    let flags = Flags {
+        json: "--json",
+        limit: Some("--max-record-bytes"),
+    };
+    let (mut lines, mut appended) = (Lines::new(tokio::io::stdin(), limit, flags), 0);
+    loop {
         // Whatever has arrived is committed before we wait for more.
-        let ending = read == 0 || parsed.is_err();
-        if !batch.is_empty() && (ending || !input.buffer().contains(&b'\n')) {
+        let Chunk { records, more } = lines.chunk(options.json).await;
+        if !records.is_empty() {
+            let mut batch = Batch::new("");
+            records
+                .iter()
+                .for_each(|(_, record)| batch.push([], record));
             sink.write(&batch).await?;
             sink.commit().await?;
-            appended += std::mem::replace(&mut batch, Batch::new("")).len();
+            appended += batch.len();
         }
-        if let Err(why) = parsed {
-            bail!(
-                "line {number} of the input {why}. The {appended} records before it were appended, and none after"
-            );
-        }
-        if ending {
-            break;
+        match more {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(why) => {
+                bail!("{why}. The {appended} records before it were appended, and none after")
+            }
         }
     }
     say(&printable(&format!(
         "records appended to {topic}: {appended}"
     )));
     Ok(Exit::Done)
-}
-
-fn parse_line(
-    mut line: &[u8],
-    number: u64,
-    limit: u64,
-    json: bool,
-) -> Result<Option<Record>, String> {
-    if number == 1 {
-        if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
-            return Err("is UTF-16; pipe it through `iconv -f UTF-16 -t UTF-8`, or read the file with file-source".into());
-        }
-        line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    }
-    line = line.strip_suffix(b"\n").unwrap_or(line);
-    line = line.strip_suffix(b"\r").unwrap_or(line);
-    if line.len() as u64 > limit {
-        return Err(format!(
-            "is longer than {limit} bytes; raise --max-record-bytes"
-        ));
-    }
-    if !json {
-        return match line.contains(&b'\r') {
-            true => Err("holds a lone CR; if lines end so, pipe it through `tr '\\r' '\\n'`, and otherwise use --json".into()),
-            false => Ok(Some(Record::new(line))),
-        };
-    }
-    if line.trim_ascii().is_empty() {
-        return Ok(None);
-    }
-    let record = serde_json::from_slice::<RecordJson>(line)
-        .map_err(|error| error.to_string())
-        .and_then(|record| match record.has_value() {
-            true => record.apply_to(Record::default()),
-            false => Err("it has no `value`".into()),
-        });
-    record.map(Some).map_err(|why| format!("is not a record as `consume --json` prints it ({why}); without --json, each line is a value"))
 }
 
 pub(super) async fn consume(

@@ -342,7 +342,20 @@ impl Parser {
     }
 }
 
-fn parse_endpoint(text: &str) -> Option<Endpoint> {
+/// A value that was given elsewhere, read as in a file. An error calls that place `name`.
+pub(crate) fn read_value(name: &str, value: &toml::Value) -> Result<Value> {
+    let parser = Parser {
+        document: Arc::new(Document {
+            path: name.into(),
+            text: value.to_string(),
+        }),
+        env: |name| std::env::var(name).ok(),
+    };
+    let node = DeValue::parse(&parser.document.text);
+    parser.value(&node.map_err(|error| parser.document.error(0, error.message()))?)
+}
+
+pub(crate) fn parse_endpoint(text: &str) -> Option<Endpoint> {
     let (host, port) = text.rsplit_once(':')?;
     let host = match host
         .strip_prefix('[')

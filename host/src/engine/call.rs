@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 use tokio::sync::oneshot;
 
-use crate::model::{Context, Error, Plugin, Rejection, code};
+use crate::model::{Batch, Context, Error, Outcome, Output, Plugin, Rejection, code};
 use crate::store::Journal;
 
 /// A request to put `plugin` in the place of a source or sink. The reply says whether it opened.
@@ -42,6 +42,57 @@ pub(super) async fn caught<T>(call: impl Future<Output = T>) -> Result<T, Error>
                 format!("panicked: {}", message.unwrap_or("no message")),
             )
         })
+}
+
+/// What a transform made of a batch, once its indexes are known to be sound.
+pub(crate) struct Checked {
+    /// For each output, the index of the input that it is, or was made from.
+    pub origins: Vec<u32>,
+    /// `None` if the outputs are the inputs themselves.
+    pub records: Option<Batch>,
+    pub rejections: Vec<Rejection>,
+}
+
+impl Checked {
+    /// `len` is that of the input.
+    pub fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
+        let rejections = in_order(outcome.rejections, len)?;
+        let (origins, records) = match outcome.output {
+            Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),
+            Output::Rewrite { records, origins }
+                if origins.is_sorted() && origins.len() == records.len() =>
+            {
+                (origins, Some(records))
+            }
+            Output::Keep(_) => {
+                return Err(Error::misbehaved("the indexes in `keep` do not ascend"));
+            }
+            Output::Rewrite { .. } => {
+                return Err(Error::misbehaved(
+                    "`origins` must have one index for each record, and never decrease",
+                ));
+            }
+        };
+        if let Some(last) = origins.last().filter(|&&last| last as usize >= len) {
+            return Err(Error::misbehaved(format!(
+                "its output names the record at index {last} of a batch of {len}"
+            )));
+        }
+        if let Some(both) = rejections
+            .iter()
+            .find(|rejection| origins.binary_search(&rejection.index).is_ok())
+        {
+            return Err(Error::misbehaved(format!(
+                "it both rejected and passed the record at index {}",
+                both.index
+            )));
+        }
+        Ok(Self {
+            origins,
+            records,
+            rejections,
+        })
+    }
 }
 
 /// Puts rejections in the order of their records, and checks that each names one of `len`.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::call::in_order;
+use super::call::Checked;
 use super::chain::{Attempts, Case, Chain, Decision, Replaced};
 use super::parcel::{End, Fate, Parcel, Piece, Tag};
 use super::{Halt, Step, context, guarded};
-use crate::model::{Cause, Context, Error, Outcome, Output, Plugin, Rejection, Stage, Transform};
+use crate::model::{Cause, Context, Error, Outcome, Plugin, Rejection, Stage, Transform};
 use crate::store::Journal;
 
 /// Clones share the plugins, so one can swap what another runs.
@@ -333,7 +333,7 @@ impl Work {
     }
 }
 
-/// An outcome whose indexes have been checked.
+/// A checked outcome, with the tags of its input.
 struct Applied {
     /// For each output, the index of the input that it is, or was made from.
     origins: Vec<u32>,
@@ -343,38 +343,11 @@ struct Applied {
 
 impl Applied {
     fn check(outcome: Outcome, input: &Piece) -> Result<Self, Error> {
-        let len = input.len();
-        let rejections = in_order(outcome.rejections, len)?;
-        let (origins, records) = match outcome.output {
-            Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),
-            Output::Rewrite { records, origins }
-                if origins.is_sorted() && origins.len() == records.len() =>
-            {
-                (origins, Some(records))
-            }
-            Output::Keep(_) => {
-                return Err(Error::misbehaved("the indexes in `keep` do not ascend"));
-            }
-            Output::Rewrite { .. } => {
-                return Err(Error::misbehaved(
-                    "`origins` must have one index for each record, and never decrease",
-                ));
-            }
-        };
-        if let Some(last) = origins.last().filter(|&&last| last as usize >= len) {
-            return Err(Error::misbehaved(format!(
-                "its output names the record at index {last} of a batch of {len}"
-            )));
-        }
-        if let Some(both) = rejections
-            .iter()
-            .find(|rejection| origins.binary_search(&rejection.index).is_ok())
-        {
-            return Err(Error::misbehaved(format!(
-                "it both rejected and passed the record at index {}",
-                both.index
-            )));
-        }
+        let Checked {
+            origins,
+            records,
+            rejections,
+        } = Checked::new(outcome, input.len())?;
         let rewritten = records.map(|records| Piece {
             records: records.made_from(&input.records, &origins),
             tags: origins

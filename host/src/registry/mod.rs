@@ -55,6 +55,16 @@ impl Registry {
         })))
     }
 
+    /// The same, on another folder.
+    pub fn in_folder(&self, folder: &Path) -> Self {
+        Self(Arc::new(Inner {
+            folder: folder.to_owned(),
+            engine: self.0.engine.clone(),
+            cache: self.0.cache.clone(),
+            loaded: Mutex::default(),
+        }))
+    }
+
     pub fn folder(&self) -> &Path {
         &self.0.folder
     }

@@ -79,6 +79,18 @@ impl Store {
         &self.0.folder
     }
 
+    /// Makes an empty folder a state folder with all that this one holds now.
+    pub async fn copy_to(&self, folder: &Path) -> Result<(), Error> {
+        let (connections, folder) = (self.0.clone(), folder.to_owned());
+        blocking(move || {
+            let path = open::database_path(&folder);
+            let reader = connections.reader.lock();
+            let copied = reader.execute("VACUUM INTO ?", [path.to_string_lossy()]);
+            copied.map(drop).map_err(|error| explain(&folder, &error))
+        })
+        .await
+    }
+
     /// Runs one transaction, which is on disk when this returns.
     pub async fn write<T: Send + 'static>(
         &self,

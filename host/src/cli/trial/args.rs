@@ -1,0 +1,143 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum, ValueHint};
+use serde::de::DeserializeOwned;
+
+use crate::config::{Endpoint, Period, Size, parse_endpoint};
+use crate::model::{Cause, Stage};
+
+#[derive(Args)]
+pub(in crate::cli) struct Try {
+    /// A plugin's name, or the path of a .wasm file
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub(super) plugin: String,
+    /// The part that a native connector plays
+    #[arg(long = "as", value_name = "KIND")]
+    pub(super) role: Option<Role>,
+    /// Read the input from this file rather than from standard input
+    #[arg(long, value_name = "FILE")]
+    pub(super) input: Option<PathBuf>,
+    /// Each line of input is a record as `consume --json` prints it, rather than a value
+    #[arg(long)]
+    pub(super) records: bool,
+    /// End after this many of a source's records
+    #[arg(long, value_name = "N")]
+    pub(super) limit: Option<u64>,
+    #[command(flatten)]
+    pub(super) table: TableArgs,
+    #[command(flatten)]
+    pub(super) failure: FailureArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Role {
+    Source,
+    Sink,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings, grants and limits, as in a pipeline file")]
+pub(super) struct TableArgs {
+    /// One of the plugin's settings. VALUE is text, or else TOML or JSON
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// Let it read within this folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub allow_read: Vec<String>,
+    /// Let it read and write within this folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub allow_write: Vec<String>,
+    /// Let it connect here
+    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
+    pub allow_net: Vec<Endpoint>,
+    /// Let it read this environment variable
+    #[arg(long, value_name = "NAME")]
+    pub allow_env: Vec<String>,
+    /// Let it write to standard output
+    #[arg(long)]
+    pub allow_stdout: bool,
+    /// Its memory [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = unit::<Size>)]
+    pub memory_limit: Option<Size>,
+    /// The processor time of one call [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    pub cpu_limit: Option<Duration>,
+    /// The wall time of one call [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    pub call_limit: Option<Duration>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "The failure that a handler is given")]
+pub(super) struct FailureArgs {
+    /// The error's code. Without one, failures are read from the input
+    #[arg(long, conflicts_with = "input")]
+    pub code: Option<String>,
+    /// The failing record's value. Without one, the failure concerns no record
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "code",
+        allow_hyphen_values = true
+    )]
+    pub value: Option<String>,
+    /// [default: bad-record with --value, otherwise transient]
+    #[arg(long, requires = "code", value_parser = cause())]
+    pub cause: Option<Cause>,
+    /// [default: write]
+    #[arg(long, requires = "code")]
+    pub stage: Option<Stage>,
+    /// The error's message
+    #[arg(long, value_name = "TEXT", requires = "code")]
+    pub message: Option<String>,
+    /// One of the error's details
+    #[arg(long, value_name = "NAME=VALUE", requires = "code", value_parser = pair)]
+    pub detail: Vec<(String, String)>,
+    /// The name of the plugin that failed
+    #[arg(long, value_name = "NAME", requires = "code")]
+    pub failed_plugin: Option<String>,
+    /// How many attempts have failed, from 1
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub attempt: Option<u32>,
+    /// The time since the first of them
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub elapsed: Option<Duration>,
+    /// How many records have been read
+    #[arg(long, value_name = "N")]
+    pub records_read: Option<u64>,
+    /// How many had been skipped before the first failure
+    #[arg(long, value_name = "N")]
+    pub records_skipped: Option<u64>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
+        _ => Err("write a name, `=` and a value"),
+    }
+}
+
+fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    parse_endpoint(text).ok_or("write a host and a port, as in db.example.com:5432 or [::1]:8080")
+}
+
+fn unit<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
+}
+
+fn time(text: &str) -> Result<Duration, serde_json::Error> {
+    unit(text).map(|Period(time)| time)
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    match time(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("no call could meet this limit; give a time above zero".into()),
+        time => Ok(time),
+    }
+}
+
+fn cause() -> impl TypedValueParser<Value = Cause> {
+    PossibleValuesParser::new(Cause::ALL.map(Cause::name)).try_map(|name| unit(&name))
+}
