@@ -8,6 +8,7 @@ use crate::model::{
     Backlog, Batch, Body, Cause, Column, Error, Failure, Headers, MAX_ID_BYTES, Message, MessageId,
     Position, Record, Response, Stage, TopicState, Verdict,
 };
+use crate::text::hide_secrets;
 
 /// Room for any path, which is the longest kind of topic.
 const MAX_TOPIC_BYTES: usize = 4096;
@@ -26,6 +27,8 @@ pub(super) fn cut(text: String, limit: usize) -> String {
     if text.len() <= limit {
         return text;
     }
+    // A secret that was cut in two would no longer be recognised.
+    let text = hide_secrets(&text[..text.floor_char_boundary(limit + MAX_TEXT_BYTES)]);
     let end = text.floor_char_boundary(limit - '…'.len_utf8());
     format!("{}…", &text[..end])
 }

@@ -10,7 +10,7 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-use super::convert::cut;
+use super::convert::{MAX_TEXT_BYTES, cut};
 
 /// Enough for a sentence and a sample of a record. The rest of a line is dropped.
 const MAX_LINE_BYTES: usize = 2048;
@@ -178,8 +178,8 @@ impl OutputStream for Output {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         let mut lines = self.0.lock();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            // One byte too many shows that the line was cut.
-            let room = MAX_LINE_BYTES + 1 - lines.unfinished.len();
+            // More than is shown, so that `cut` can tell a secret that the limit falls within.
+            let room = MAX_LINE_BYTES + MAX_TEXT_BYTES - lines.unfinished.len();
             lines.unfinished.extend(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
                 lines.finish();
