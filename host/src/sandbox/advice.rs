@@ -26,8 +26,14 @@ pub(super) struct Advice {
     /// Whether a path is more likely meant for writing.
     writes: bool,
     log: Arc<Log>,
-    /// For the guest's next error.
-    pending: Mutex<Option<String>>,
+    pending: Mutex<Pending>,
+}
+
+/// For the guest's next error.
+#[derive(Default)]
+struct Pending {
+    refusal: Option<String>,
+    request_failure: Option<String>,
 }
 
 impl Advice {
@@ -58,19 +64,33 @@ impl Advice {
 
     fn refuse(&self, refusal: String) {
         self.log.warn_once(&refusal);
-        self.note(refusal);
+        self.pending.lock().refusal = Some(refusal);
     }
 
-    pub fn note(&self, note: String) {
-        *self.pending.lock() = Some(note);
+    /// Why the guest's latest HTTP request failed, if it did.
+    pub fn set_request_failure(&self, why: Option<String>) {
+        self.pending.lock().request_failure = why;
     }
 
     pub fn explain(&self, mut error: Error) -> Error {
-        let note = self.pending.lock().take();
-        if let Some(note) = note.or_else(|| self.about_paths(&error.message)) {
-            error.message = format!("{}; {note}", error.message);
-        }
+        let advice = self
+            .take_pending()
+            .or_else(|| self.about_paths(&error.message));
+        append(&mut error.message, advice);
         error
+    }
+
+    /// A handler has no errors; it gives up with a reason. That may quote another plugin's error,
+    /// so only a path from the handler's own settings calls for advice.
+    pub fn explain_reason(&self, reason: &mut String) {
+        let about_paths = || self.path_in(reason).and_then(|_| self.about_paths(reason));
+        let advice = self.take_pending().or_else(about_paths);
+        append(reason, advice);
+    }
+
+    fn take_pending(&self) -> Option<String> {
+        let pending = std::mem::take(&mut *self.pending.lock());
+        pending.refusal.or(pending.request_failure)
     }
 
     /// A guest's C library turns away a path under no granted folder without asking the host, so
@@ -81,8 +101,7 @@ impl Advice {
         if advised || !(not_found || message.contains(NOT_PERMITTED)) {
             return None;
         }
-        let named = self.settings.iter().filter(|text| names(message, text));
-        match named.max_by_key(|path| path.len()) {
+        match self.path_in(message) {
             Some(path) if !self.is_granted(path) => {
                 let folder = match Path::new(path).parent().and_then(Path::to_str) {
                     None | Some("") => ".",
@@ -109,6 +128,17 @@ impl Advice {
         }
     }
 
+    /// The longest setting that looks like a path and stands in the message.
+    fn path_in(&self, message: &str) -> Option<&String> {
+        let paths = self
+            .settings
+            .iter()
+            .filter(|text| text.len() > 1 && text.contains(['/', '.']));
+        paths
+            .filter(|path| message.contains(*path))
+            .max_by_key(|path| path.len())
+    }
+
     fn is_granted(&self, path: &str) -> bool {
         let mut folders = self.grants.read.iter().chain(&self.grants.write);
         folders.any(|folder| {
@@ -119,9 +149,11 @@ impl Advice {
     }
 }
 
-/// Whether `text` looks like a path and stands in the message.
-fn names(message: &str, text: &str) -> bool {
-    text.len() > 1 && text.contains(['/', '.']) && message.contains(text)
+fn append(text: &mut String, advice: Option<String>) {
+    if let Some(advice) = advice {
+        text.push_str(if text.is_empty() { "" } else { "; " });
+        text.push_str(&advice);
+    }
 }
 
 fn collect_strings(value: &Value, strings: &mut Vec<String>) {

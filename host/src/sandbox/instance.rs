@@ -83,7 +83,11 @@ impl State {
 
     /// An error from the guest, with whatever the host knows that explains it.
     pub fn error(&self, error: wire::Error) -> Error {
-        self.advice.explain(convert::error(error))
+        let mut error = self.advice.explain(convert::error(error));
+        if let Some(why) = self.stdout.as_ref().and_then(Stdout::explain_failure) {
+            error.message = format!("{}; {why}", error.message);
+        }
+        error
     }
 }
 

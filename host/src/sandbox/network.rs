@@ -66,6 +66,10 @@ impl Network {
             });
     }
 
+    fn request_failed(&self, why: String) {
+        self.policy.advice.set_request_failure(Some(why));
+    }
+
     /// What to resolve in place of `name`. A query alone can carry data out, so a name that is not
     /// granted never reaches the resolver. It gets an address that leads nowhere, rather than an
     /// error, because only the connection that follows shows which port the user should grant.
@@ -159,6 +163,7 @@ impl WasiHttpHooks for Network {
         options: Option<RequestOptions>,
         done: Done,
     ) -> Box<dyn Future<Output = wasi_http::Result<(http::Response<WasiBody>, Done)>> + Send> {
+        self.policy.advice.set_request_failure(None);
         if self.policy.allows_request(request.uri()) {
             wasi_http::default_hooks().send_request(request, options, done)
         } else {
@@ -173,17 +178,17 @@ impl WasiHttpHooks for Network {
     // WASI's codes drop the reason, and by default it would be logged with no limit.
 
     fn p2_error_from_connect(&mut self, error: &std::io::Error) -> HttpErrorCode {
-        self.policy.advice.note(format!("cannot connect: {error}"));
+        self.request_failed(format!("cannot connect: {error}"));
         HttpErrorCode::ConnectionRefused
     }
 
     fn p2_error_from_tls(&mut self, error: &std::io::Error) -> HttpErrorCode {
-        self.policy.advice.note(format!("TLS failed: {error}"));
+        self.request_failed(format!("TLS failed: {error}"));
         HttpErrorCode::TlsProtocolError
     }
 
     fn p2_error_from_hyper(&mut self, error: &hyper::Error) -> HttpErrorCode {
-        self.policy.advice.note(format!("HTTP failed: {error}"));
+        self.request_failed(format!("HTTP failed: {error}"));
         HttpErrorCode::HttpProtocolError
     }
 }

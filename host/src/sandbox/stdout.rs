@@ -24,6 +24,12 @@ struct Progress {
 }
 
 impl Stdout {
+    /// A guest sees only "I/O error".
+    pub fn explain_failure(&self) -> Option<&'static str> {
+        let closed = self.0.borrow().failed == Some(io::ErrorKind::BrokenPipe);
+        closed.then_some("the reader of standard output has closed the pipe")
+    }
+
     /// The time spent in writes since this was last asked.
     pub fn take_time_blocked(&self) -> Duration {
         let mut blocked = Duration::ZERO;

@@ -1,8 +1,8 @@
 use async_trait::async_trait;
 
 use super::{Exports, Guest, Reply, unchanged};
-use crate::model::{Context, Error, Failure, Handler, Verdict};
-use crate::sandbox::instance::{Function, Instance};
+use crate::model::{Context, Error, Failure, Handler, Response, Verdict};
+use crate::sandbox::instance::{Function, Instance, State};
 use crate::sandbox::{convert, wire};
 
 pub(in crate::sandbox) struct HandlerExports {
@@ -30,7 +30,18 @@ impl Handler for Guest<HandlerExports> {
     }
 
     async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {
-        let call = self.call(|exports| &exports.handle, (failure.into(),), unchanged);
-        Ok(call.await?.0.map(convert::verdict))
+        let convert = |(verdict,): (Option<_>,), state: &State| {
+            let mut verdict = verdict.map(convert::verdict);
+            if let Some(Verdict {
+                response: Response::Fail,
+                reason,
+            }) = &mut verdict
+            {
+                state.advice.explain_reason(reason);
+            }
+            Ok(verdict)
+        };
+        self.call(|exports| &exports.handle, (failure.into(),), convert)
+            .await
     }
 }
