@@ -5,4 +5,5 @@ mod support;
 mod engine;
 mod responses;
 mod run;
+mod sandbox;
 mod trial;

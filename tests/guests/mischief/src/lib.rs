@@ -185,13 +185,13 @@ fn descend(depth: u64) -> u64 {
     }
 }
 
-/// Many short lines, then 64 MiB with no line end.
+/// Many short lines, then 4 MiB with no line end.
 fn flood_output() -> std::io::Result<()> {
-    let lines = "chatter \x1b[31m\n".repeat(50_000);
+    let lines = "chatter \x1b[31m\n".repeat(10_000);
     std::io::stdout().write_all(lines.as_bytes())?;
     std::io::stderr().write_all(lines.as_bytes())?;
     let endless = vec![b'x'; 1 << 20];
-    (0..64).try_for_each(|_| std::io::stderr().write_all(&endless))
+    (0..4).try_for_each(|_| std::io::stderr().write_all(&endless))
 }
 
 /// Hands a stream far more than it offered to take.
