@@ -409,6 +409,23 @@ impl Reader {
         }
     }
 
+    /// The records that are queued, and the bytes of their keys and values.
+    pub fn contents(&self) -> (u64, u64) {
+        let sizes = |entry: &Entry| match &entry.item {
+            Item::Records(batch) => (batch.len(), batch.payload_size()),
+            Item::Error(_, Some(failed)) => (1, failed.record.byte_size()),
+            _ => (0, 0),
+        };
+        let state = self.0.state.lock();
+        state
+            .entries
+            .iter()
+            .map(sizes)
+            .fold((0, 0), |sum, (records, bytes)| {
+                (sum.0 + records as u64, sum.1 + bytes as u64)
+            })
+    }
+
     pub fn last_ids(&self) -> BTreeMap<String, MessageId> {
         self.0.state.lock().last_ids.clone()
     }

@@ -52,6 +52,8 @@ fn with_no_handler_it_stops_short_and_its_advice_works() {
         .says("bad-record, record-too-large")
         .says("read 2, written 2");
     assert_eq!(project.read("out/lines"), "one\ntwo\n");
+    // The source had read all of the file, but most of it is still to do.
+    assert_eq!(project.status("p.toml")["backlog_bytes"], 24);
 
     let advice = failed
         .stderr

@@ -134,7 +134,7 @@ impl Intake {
     fn parcel(&mut self, batch: Batch, first: u64, instance: u64) -> Parcel {
         let last = MessageId::from_bytes(batch.get(batch.len() - 1).id());
         self.taken.insert(batch.shared_topic().clone(), last);
-        self.chain.monitor.read(batch.payload_size());
+        self.chain.monitor.read(batch.len(), batch.payload_size());
         Parcel::read(batch, first, instance)
     }
 

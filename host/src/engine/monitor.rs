@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Step;
-use crate::model::{Counts, Incident, Response, Stage, TopicState};
+use crate::model::{Backlog, Counts, Incident, Response, Stage, TopicState};
 use crate::queue::Reader;
 
 /// Plugins choose their codes, and each one is a time series. Later ones count as `other`.
@@ -39,6 +39,9 @@ pub(crate) struct Readings {
     pub commit_time: Duration,
     pub queue_bytes: usize,
     pub topics: Vec<TopicState>,
+    /// What is not yet committed, read or not, in whichever units the source counts.
+    pub backlog_records: Option<u64>,
+    pub backlog_bytes: Option<u64>,
     /// What the pipeline is waiting to try again, or a source error that is yet to be decided.
     pub trouble: Option<Incident>,
 }
@@ -47,9 +50,35 @@ pub(crate) struct Readings {
 struct State {
     readings: Readings,
     source: Option<(Reader, Step)>,
+    in_flight: InFlight,
     troubles: BTreeMap<u64, Incident>,
     next_trouble: u64,
     repeats: BTreeMap<(&'static str, String, &'static str), Repeats>,
+}
+
+/// Records that the source no longer counts as its backlog, but that are not committed.
+#[derive(Clone, Copy, Default)]
+struct InFlight {
+    records: u64,
+    bytes: u64,
+}
+
+impl InFlight {
+    fn with(self, (records, bytes): (u64, u64)) -> Self {
+        Self {
+            records: self.records + records,
+            bytes: self.bytes + bytes,
+        }
+    }
+
+    /// A commit does not know its records' size as they were read, so they count as average ones.
+    fn without(self, committed: u64) -> Self {
+        let records = self.records.saturating_sub(committed);
+        Self {
+            records,
+            bytes: self.bytes / self.records.max(1) * records,
+        }
+    }
 }
 
 struct Repeats {
@@ -89,16 +118,26 @@ impl Monitor {
                 .find(|incident| stage.is_none_or(|stage| incident.stage == stage))
         };
         // The source's error comes first: a stuck sink is noticed anyway, and this would hide behind it.
-        let mut undecided = None;
+        let (mut undecided, mut in_flight) = (None, state.in_flight);
         if let Some((queue, step)) = &state.source {
             let level = queue.level();
             readings.queue_bytes = level.bytes;
+            in_flight = in_flight.with(queue.contents());
             undecided = level.undecided.map(|error| step.incident(error));
         }
         readings.trouble = waiting(Some(Stage::Read))
             .cloned()
             .or(undecided)
             .or_else(|| waiting(None).cloned());
+        for backlog in readings.topics.iter().filter_map(|topic| topic.backlog) {
+            let (total, amount, start) = match backlog {
+                Backlog::Records(records) => {
+                    (&mut readings.backlog_records, records, in_flight.records)
+                }
+                Backlog::Bytes(bytes) => (&mut readings.backlog_bytes, bytes, in_flight.bytes),
+            };
+            *total = Some(amount.saturating_add(total.unwrap_or(start)));
+        }
         readings
     }
 
@@ -114,20 +153,32 @@ impl Monitor {
     }
 
     pub(super) fn set_source(&self, source: Option<(Reader, Step)>) {
-        self.state.lock().source = source;
+        let mut state = self.state.lock();
+        match (
+            std::mem::replace(&mut state.source, source),
+            state.source.is_some(),
+        ) {
+            (Some((queue, _)), false) => state.in_flight = state.in_flight.with(queue.contents()),
+            // A new run reads again what the last one left.
+            (None, true) => state.in_flight = InFlight::default(),
+            _ => {}
+        }
     }
 
     pub(super) fn set_topics(&self, topics: Vec<TopicState>) {
         self.state.lock().readings.topics = topics;
     }
 
-    pub(super) fn read(&self, bytes: usize) {
-        self.state.lock().readings.bytes_read += bytes as u64;
+    pub(super) fn read(&self, records: usize, bytes: usize) {
+        let mut state = self.state.lock();
+        state.readings.bytes_read += bytes as u64;
+        state.in_flight = state.in_flight.with((records as u64, bytes as u64));
     }
 
     pub(super) fn committed(&self, counts: Counts, bytes: usize, time: Duration) {
         let mut state = self.state.lock();
         state.readings.counts += counts;
+        state.in_flight = state.in_flight.without(counts.read);
         state.readings.bytes_written += bytes as u64;
         state.readings.commits += 1;
         state.readings.commit_time += time;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Assembly;
 use crate::engine::Monitor;
-use crate::model::{Backlog, Counts, Error, Identity, Incident};
+use crate::model::{Counts, Error, Identity, Incident};
 use crate::store::{Filter, Store};
 
 /// A pipeline that restarts after a failure counts as retrying until it commits, or lasts this
@@ -154,13 +154,8 @@ impl Board {
             report.state = State::Retrying;
             report.failure = readings.trouble.or(report.failure);
         }
-        for backlog in readings.topics.iter().filter_map(|topic| topic.backlog) {
-            let (total, amount) = match backlog {
-                Backlog::Records(records) => (&mut report.backlog_records, records),
-                Backlog::Bytes(bytes) => (&mut report.backlog_bytes, bytes),
-            };
-            *total = Some(amount.saturating_add(total.unwrap_or(0)));
-        }
+        report.backlog_records = readings.backlog_records;
+        report.backlog_bytes = readings.backlog_bytes;
         report
     }
 
