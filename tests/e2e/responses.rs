@@ -159,3 +159,24 @@ fn a_task_is_done_only_once_its_records_are_acknowledged() {
         .exits(0)
         .says("the task is done");
 }
+
+#[test]
+fn a_batch_full_of_repairs_keeps_its_order() {
+    let project = Project::new();
+    let lines = |long: &str| {
+        (0..20_000)
+            .map(|n| format!("{n}\n{long}\n"))
+            .collect::<String>()
+    };
+    project
+        .install("repair", "repair")
+        .write("in/a.txt", lines("much too long"));
+    project.write(
+        "p.toml",
+        file_source("")
+            + &file_sink("max_record_bytes = 8")
+            + &handler("repair", "value = 'short'"),
+    );
+    project.run("run p.toml").exits(0).says("written 40000");
+    assert!(project.read("out/lines") == lines("short"));
+}

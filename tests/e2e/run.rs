@@ -184,3 +184,41 @@ fn the_example_keeps_its_bad_orders_as_dead_letters() {
         ["invalid-record", "malformed-record", "record-too-large"]
     );
 }
+
+#[test]
+fn a_huge_line_is_one_failure_within_a_small_memory_limit() {
+    let project = Project::new();
+    let source = file_source("") + "limits = { memory = '64MiB' }\n";
+    project.write(
+        "in/a.txt",
+        [b"one\n", &vec![b'x'; 160_000_000][..], b"\nthree\n"].concat(),
+    );
+    project.write("p.toml", source + &file_sink("") + &handler("skip", ""));
+    project
+        .run("run p.toml")
+        .exits(0)
+        .says("line 2")
+        .says("record-too-large");
+    assert_eq!(project.read("out/lines"), "one\nthree\n");
+    assert_eq!(project.dead_letters("p.toml").len(), 1);
+}
+
+#[test]
+fn a_spreadsheet_export_gives_the_same_objects_as_a_clean_file() {
+    let export = "\u{feff}Orders for May;;\r\n\r\nid;név;\r\n007;\"a;\r\nb\";\r\n;;\r\n008;é;";
+    let project = Project::new();
+    project.write(
+        "in/május.csv",
+        export
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    project.write(
+        "p.toml",
+        file_source("") + "[sink]\nplugin = 'stdout-sink'\nallow = { stdout = true }",
+    );
+    let objects = project.run("run p.toml").exits(0).json_lines();
+    assert_eq!(column(&objects, "id"), ["007", "008"]);
+    assert_eq!(column(&objects, "név"), ["a;\r\nb", "é"]);
+}

@@ -278,8 +278,12 @@ impl Controls {
             self.transforms.clone(),
             sender,
         );
-        let _intake = AbortOnDropHandle::new(tokio::spawn(intake.run(saved)));
-        deliver(deliveries, writer, policy).await
+        let intake = AbortOnDropHandle::new(tokio::spawn(intake.run(saved)));
+        let end = deliver(deliveries, writer, policy).await;
+        // Otherwise a transform or handler could still be at work when the next run begins.
+        intake.abort();
+        let _ = intake.await;
+        end
     }
 }
 

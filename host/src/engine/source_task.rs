@@ -201,6 +201,11 @@ impl SourceTask {
         };
         self.last_turn = Instant::now();
         self.next_turn = self.last_turn;
+        if !self.seeks.is_empty() {
+            // A seek is spent once its topic has moved on, even if that is forgotten later.
+            let moved = self.queue.last_ids();
+            self.seeks.retain(|topic, _| !moved.contains_key(topic));
+        }
         match result {
             Ok(Progress::More) => self.queue.set_idle(false),
             // With no room a source has to say that it is idle, so that tells nothing.

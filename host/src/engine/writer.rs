@@ -318,6 +318,12 @@ impl Writer {
         };
         let (mut writes, mut kept, mut next) = (Vec::new(), write.piece.emptied(), 0);
         for (record, error) in failures {
+            // It may have been rejected only because an earlier one was, which is now to be sent
+            // again. Then it is decided later, at the cost of another abort.
+            let resending = rejected && round.resend_from.is_some();
+            if resending && self.outlet.is_transactional() && !error.stands_alone() {
+                break;
+            }
             kept.extend(&write.piece, next..record);
             next = record;
             let tag = write.piece.tags[record];
@@ -344,10 +350,6 @@ impl Writer {
                         write.again(case),
                     ]);
                     next += 1;
-                    // Later records may have been rejected only because this one was.
-                    if rejected && self.outlet.is_transactional() {
-                        break;
-                    }
                 }
                 Decision::Halt(halt) => {
                     round.halt = Some((tag.ordinal, halt));

@@ -81,6 +81,11 @@ impl Error {
         self.cause == Cause::BadRecord || self.is_crash()
     }
 
+    /// Whether the record would fail like this whatever came before it.
+    pub(crate) fn stands_alone(&self) -> bool {
+        [code::RECORD_TOO_LARGE, code::MALFORMED_RECORD].contains(&self.code.as_str())
+    }
+
     fn is_crash(&self) -> bool {
         [
             code::PLUGIN_CRASHED,

@@ -29,7 +29,11 @@ fn inspect(
         match world.flaw(step, &name) {
             Some(Flaw::Rejected) => rejections.push(Rejection {
                 index,
-                error: flawed(),
+                // After a retry or a replacement, the engine treats these two differently.
+                error: Error::bad_record(
+                    [code::INVALID_RECORD, code::RECORD_TOO_LARGE][world.rng.usize(..2)],
+                    "",
+                ),
             }),
             Some(Flaw::FailsCall) => return Err(flawed()),
             // Unlike `panic!`, this prints nothing.
