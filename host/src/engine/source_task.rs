@@ -302,10 +302,15 @@ impl SourceTask {
     }
 
     async fn reread(&mut self, topic: String, id: MessageId, previous: Option<MessageId>) {
-        if self.abilities.seek
-            && self.seek(vec![(topic.clone(), Position::At(id))]).await[0].is_ok()
-        {
-            return;
+        if self.abilities.seek {
+            let place = (topic.clone(), Position::At(id));
+            if self.seek(vec![place.clone()]).await[0].is_ok() {
+                return;
+            }
+            // With no record before it to resume after, only a seek can find it again.
+            if self.abilities.resume && previous.is_none() {
+                self.seeks.extend([place]);
+            }
         }
         self.close().await;
         let mut resume = self.queue.last_ids();

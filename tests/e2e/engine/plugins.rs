@@ -7,16 +7,15 @@ use penstock::*;
 
 use super::world::{Flaw, Plan, Shared, World, name_of, origin_of};
 
+/// Each with its index in a batch.
+type Names = Vec<(u32, String)>;
+
 fn flawed() -> Error {
     Error::bad_record("flawed", "")
 }
 
 /// The names in a batch, and the rejections among them, unless one spoils the whole call.
-fn inspect(
-    world: &mut World,
-    step: &str,
-    batch: &Batch,
-) -> Result<(Vec<(u32, String)>, Vec<Rejection>), Error> {
+fn inspect(world: &mut World, step: &str, batch: &Batch) -> Result<(Names, Vec<Rejection>), Error> {
     world.weather()?;
     let (mut taken, mut rejections) = (Vec::new(), Vec::new());
     for (index, record) in (0..).zip(batch.iter()) {
