@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::{Grants, Limits, Mismatch, Spec, check_settings};
+use crate::config::{Grants, Limits, Mismatch, Spec, check_settings, pipeline_files};
 use crate::connectors::{self, Native};
 use crate::engine::{Consumer, Pipeline, Producer};
 use crate::model::{Error, Fault, Handler, Identity, Plugin, Sink, Source, Transform, code};
@@ -238,6 +238,13 @@ impl Host {
             ("the cache of compiled plugins", self.cache.clone()),
         ];
         protected.extend(file.map(|file| ("the pipeline file", file.to_owned())));
+        // Its neighbours are safe along with it, unless they are links that lead elsewhere.
+        let neighbours = file.and_then(|_| pipeline_files(&self.base).ok());
+        let links = neighbours
+            .into_iter()
+            .flatten()
+            .filter(|path| path.is_symlink());
+        protected.extend(links.map(|path| ("another pipeline's file", path)));
         let setup = Setup {
             config,
             grants: spec.allow.clone(),

@@ -96,6 +96,7 @@ pub(super) fn render(boards: &[Board]) -> String {
         samples.add("swaps_total", &[], swaps);
         samples.add("restarts_total", &[], restarts);
         for state in [
+            State::Starting,
             State::Running,
             State::Retrying,
             State::Failed,

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -17,6 +18,9 @@ use crate::store::{Journal, Lock, Store};
 
 /// The shortest limit on a socket's path among the systems we run on.
 const MAX_SOCKET_PATH: usize = 103;
+
+/// `status` waits for nothing but the database, so a process that takes this long is suspended.
+const STATUS_TIME: Duration = Duration::from_secs(30);
 
 /// An operation that the supervisor has to carry out.
 pub(crate) struct Request {
@@ -89,7 +93,14 @@ pub(crate) async fn ask(
         stream.read_to_end(&mut reply).await?;
         Ok::<Reply, io::Error>(serde_json::from_slice(&reply)?)
     };
-    match exchange.await {
+    let is_status = matches!(operation, Operation::Status);
+    let limit = if is_status {
+        STATUS_TIME
+    } else {
+        Duration::MAX
+    };
+    let outcome = tokio::time::timeout(limit, exchange).await;
+    match outcome.unwrap_or_else(|late| Err(late.into())) {
         Ok(reply) => reply
             .map(Some)
             .map_err(|(code, message)| Error::fatal(code, message)),
@@ -98,6 +109,19 @@ pub(crate) async fn ask(
                 error.kind(),
                 io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
             ) =>
+        {
+            Ok(None)
+        }
+        // It ended just then, and the database says how. Other operations may be half done.
+        Err(error)
+            if is_status
+                && matches!(
+                    error.kind(),
+                    io::ErrorKind::UnexpectedEof
+                        | io::ErrorKind::ConnectionReset
+                        | io::ErrorKind::BrokenPipe
+                        | io::ErrorKind::NotConnected
+                ) =>
         {
             Ok(None)
         }

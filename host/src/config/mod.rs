@@ -2,12 +2,14 @@
 
 mod document;
 mod file;
+mod folder;
 mod schema;
 mod spec;
 mod units;
 
 pub(crate) use document::{ConfigError, read_text};
 pub(crate) use file::{PipelineFile, Table, parse_endpoint, pipeline_name, read_value};
+pub(crate) use folder::pipeline_files;
 pub(crate) use schema::{Mismatch, check_settings};
 pub use spec::Spec;
 pub(crate) use spec::{Endpoint, Grants, Limits};

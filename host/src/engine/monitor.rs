@@ -35,6 +35,8 @@ pub(crate) struct Readings {
     /// By stage, code and response.
     pub verdicts: BTreeMap<(&'static str, String, &'static str), u64>,
     pub retries: u64,
+    /// How often the source has opened. In a run it is the last plugin to do so.
+    pub opens: u64,
     pub commits: u64,
     pub commit_time: Duration,
     pub queue_bytes: usize,
@@ -167,6 +169,10 @@ impl Monitor {
 
     pub(super) fn set_topics(&self, topics: Vec<TopicState>) {
         self.state.lock().readings.topics = topics;
+    }
+
+    pub(super) fn opened(&self) {
+        self.state.lock().readings.opens += 1;
     }
 
     pub(super) fn read(&self, records: usize, bytes: usize) {

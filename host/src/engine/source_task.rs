@@ -276,6 +276,7 @@ impl SourceTask {
                 return Err(error);
             }
         }
+        self.monitor.opened();
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use sha2::{Digest as _, Sha256};
 
 pub(crate) use error::LoadError;
 use error::Problem;
-pub(crate) use watcher::Watcher;
+pub(crate) use watcher::{Stamp, Watcher};
 
 use crate::sandbox::{Cache, Component, Engine, Origin, Unfit};
 
@@ -142,7 +142,7 @@ impl Registry {
         (likeness >= MIN_LIKENESS).then_some(nearest)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder().join(format!("{name}.wasm"))
     }
 

@@ -159,12 +159,24 @@ fn is_of_interest(path: &Path) -> bool {
 /// A link that leads nowhere has no stamp.
 type Listing = BTreeMap<PathBuf, Option<Stamp>>;
 
-#[derive(PartialEq)]
-struct Stamp {
+/// Differs whenever a file has been written or replaced, even with the same content.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
     file: (u64, u64),
     size: u64,
     /// Unlike the time of modification, this one cannot be set back by `cp -p`.
     changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        let found = fs::metadata(path).ok()?;
+        Some(Self {
+            file: (found.dev(), found.ino()),
+            size: found.len(),
+            changed: (found.ctime(), found.ctime_nsec()),
+        })
+    }
 }
 
 fn list(folders: &[PathBuf]) -> Listing {
@@ -172,14 +184,7 @@ fn list(folders: &[PathBuf]) -> Listing {
     let paths = entries
         .map(|entry| entry.path())
         .filter(|path| is_of_interest(path));
-    let stamp = |found: fs::Metadata| Stamp {
-        file: (found.dev(), found.ino()),
-        size: found.len(),
-        changed: (found.ctime(), found.ctime_nsec()),
-    };
-    paths
-        .map(|path| (path.clone(), fs::metadata(path).ok().map(stamp)))
-        .collect()
+    paths.map(|path| (path.clone(), Stamp::of(&path))).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::config::{ConfigError, Mismatch, PipelineFile, Table};
 use crate::engine::{CommitPolicy, Plugins, guarded};
@@ -26,7 +27,11 @@ pub(crate) struct Part {
 
 impl Assembly {
     pub async fn read(host: &Host, path: &Path) -> Result<Self, ConfigError> {
-        Self::load(host, path, PipelineFile::read(path)?, &[]).await
+        let assembly = Self::load(host, path, PipelineFile::read(path)?, &[]).await?;
+        for part in &assembly.parts {
+            announce(&crate::config::pipeline_name(path), &part.loaded);
+        }
+        Ok(assembly)
     }
 
     /// Where one of `known` has the same settings, its plugin is taken as it is.
@@ -51,14 +56,10 @@ impl Assembly {
                 .find(|part| part.kind == kind && part.table.spec == table.spec)
             {
                 Some(part) => part.loaded.clone(),
-                None => {
-                    let loaded = host
-                        .load(&table.spec, kind, Some(path))
-                        .await
-                        .map_err(|mismatch| table.error(&mismatch))?;
-                    announce(&crate::config::pipeline_name(path), &loaded);
-                    loaded
-                }
+                None => host
+                    .load(&table.spec, kind, Some(path))
+                    .await
+                    .map_err(|mismatch| table.error(&mismatch))?,
             };
             Ok(Part {
                 kind,
@@ -115,6 +116,19 @@ impl Assembly {
                 .collect()
         };
         specs(self) == specs(other)
+    }
+
+    /// The part that is set up like `other`.
+    pub fn counterpart(&self, other: &Part) -> Option<&Part> {
+        self.parts
+            .iter()
+            .find(|part| part.kind == other.kind && part.table.spec == other.table.spec)
+    }
+
+    /// The longest that any one call to a plugin may take.
+    pub fn call_limit(&self) -> Duration {
+        let limits = self.parts.iter().map(|part| part.table.spec.limits.call);
+        limits.max().unwrap_or_default()
     }
 
     /// Points at the table of the step whose `open` refused its settings.

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod operations;
+mod refusals;
 mod reload;
 mod serve;
 mod status;

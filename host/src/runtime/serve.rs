@@ -1,7 +1,6 @@
 //! Runs every pipeline in a folder, and follows files as they come and go.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tokio::sync::watch;
@@ -10,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::supervisor::RESTART_DELAY;
 use super::{Board, Boards, Mode, State, Supervisor};
-use crate::config::pipeline_name;
+use crate::config::{pipeline_files, pipeline_name};
 use crate::host::Host;
 use crate::model::{Error, Incident, Stage};
 use crate::store::Lock;
@@ -34,6 +33,7 @@ pub(crate) async fn serve(
         &format!("the folder {}", absolute.display()),
     )?;
     let mut served = BTreeMap::<PathBuf, Served>::new();
+    let mut was_empty = false;
     while !stop.is_cancelled() {
         match pipeline_files(folder) {
             Ok(files) => {
@@ -70,9 +70,11 @@ pub(crate) async fn serve(
                     ));
                     served.insert(path, Served { stop, task });
                 }
-                if served.is_empty() {
+                let empty = served.values().all(|old| old.stop.is_cancelled());
+                if empty && !was_empty {
                     tracing::info!("waiting for a .toml file in {}", folder.display());
                 }
+                was_empty = empty;
             }
             Err(error) => tracing::error!(
                 "cannot list {}, so its pipelines stay as they are: {error}",
@@ -116,7 +118,7 @@ async fn supervise(
                 tracing::info!(pipeline, "stopped: {}", board.monitor.readings().counts);
             }
             Err(error) => {
-                let incident = Incident::new(Stage::Read, "state", "penstock", error);
+                let incident = Incident::new(Stage::Read, "start", "penstock", error);
                 incident.log_failure(
                     pipeline,
                     &format!("; trying again in {}", humantime::format_duration(delay)),
@@ -127,21 +129,4 @@ async fn supervise(
             }
         }
     }
-}
-
-/// Names that start with a dot are editors' drafts and Kubernetes' bookkeeping.
-fn pipeline_files(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
-    let mut files = BTreeSet::new();
-    for entry in folder.read_dir()? {
-        let path = entry?.path();
-        if path
-            .extension()
-            .is_some_and(|extension| extension == "toml")
-            && !pipeline_name(&path).starts_with('.')
-            && path.is_file()
-        {
-            files.insert(path);
-        }
-    }
-    Ok(files)
 }

@@ -22,6 +22,8 @@ pub(crate) enum State {
     /// It has never run.
     #[default]
     New,
+    /// A process holds it, and is loading its plugins.
+    Starting,
     Running,
     /// It is running, and waiting to try something again.
     Retrying,
@@ -38,6 +40,7 @@ impl State {
     pub fn name(self) -> &'static str {
         match self {
             Self::New => "new",
+            Self::Starting => "starting",
             Self::Running => "running",
             Self::Retrying => "retrying",
             Self::Failed => "failed",
@@ -138,9 +141,11 @@ struct Notes {
 
 impl Board {
     pub fn new(pipeline: &str) -> Self {
+        let mut notes = Notes::default();
+        notes.report.state = State::Starting;
         Self {
             monitor: Monitor::new(pipeline),
-            notes: Arc::default(),
+            notes: Arc::new(Mutex::new(notes)),
         }
     }
 

@@ -4,15 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::operations::{self, Answer, Operation};
-use super::reload::Reloader;
+use super::reload::{Change, Reloader};
 use super::status::Report;
 use super::{Assembly, Board, State};
 use crate::admin::{ControlSocket, Request};
+use crate::config::ConfigError;
 use crate::engine::{Controls, Halt};
 use crate::host::Host;
 use crate::model::{Error, Incident, Stage, code};
@@ -21,6 +23,9 @@ use crate::store::Journal;
 /// A failed pipeline restarts after the first of these, doubling to the second while it gets nowhere.
 pub(super) const RESTART_DELAY: (Duration, Duration) =
     (Duration::from_secs(1), Duration::from_secs(60));
+
+/// What a stop allows beyond one stuck call, to commit the records before it and close.
+const COMMIT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -41,6 +46,9 @@ pub(crate) struct Supervisor {
     /// Something changed in the pipeline's folder or the plugin folder.
     changes: watch::Receiver<()>,
     stop: CancellationToken,
+    /// A change or a `skip` reached this run. If the run fails, that may have come a moment too
+    /// late to cure it, so it starts again without a delay.
+    stirred: bool,
 }
 
 /// How a run ended.
@@ -48,6 +56,14 @@ enum Ending {
     Ended(Result<(), Halt>),
     /// It was stopped for a request or an edit, and is to go on.
     Paused(Option<Request>),
+    /// It was stopped because its grants are no longer allowed.
+    Forbidden,
+}
+
+/// What ended a rest.
+enum Waking {
+    Time,
+    Event,
 }
 
 impl Supervisor {
@@ -79,199 +95,201 @@ impl Supervisor {
             requests,
             changes,
             stop,
+            stirred: false,
         })
     }
 
     pub async fn run_once(mut self, assembly: &mut Assembly) -> Result<(), Halt> {
-        self.run(assembly, &mut None).await
+        let end = self.run(assembly).await;
+        end.expect("only `serve` finds a pipeline forbidden")
     }
 
     pub async fn serve(mut self) {
-        let (mut assembly, mut fallback, mut delay) = (None, None, RESTART_DELAY.0);
+        let (mut assembly, mut delay) = (None, RESTART_DELAY.0);
         while !self.stop.is_cancelled() {
-            let (started, commits) = (Instant::now(), self.board.monitor.readings().commits);
-            let end = self.load_and_run(&mut assembly, &mut fallback).await;
-            if self.board.monitor.readings().commits > commits
-                || started.elapsed() > RESTART_DELAY.1
-            {
+            let (started, before) = (Instant::now(), self.board.monitor.readings().counts);
+            let end = self.load_and_run(&mut assembly).await;
+            let (pipeline, counts) = (self.journal.name(), self.board.monitor.readings().counts);
+            if self.stirred || counts.read > before.read || started.elapsed() > RESTART_DELAY.1 {
                 delay = RESTART_DELAY.0;
             }
-            let pipeline = self.journal.name();
             let restart_at = match end {
-                Ok(()) => {
-                    tracing::info!(
-                        pipeline,
-                        "finished: {}",
-                        self.board.monitor.readings().counts
-                    );
+                None => continue,
+                Some(Ok(())) => {
+                    tracing::info!(pipeline, "finished: {counts}");
                     None
                 }
-                Err(Halt::Stopped) => return,
-                Err(Halt::Failed(incident)) => {
-                    incident.log_failure(
-                        pipeline,
-                        &format!("; restarting in {}", humantime::format_duration(delay)),
-                    );
-                    let at = Instant::now() + delay;
-                    delay = RESTART_DELAY.1.min(delay * 2);
-                    Some(at)
+                Some(Err(Halt::Stopped)) => return,
+                Some(Err(Halt::Failed(incident))) if self.stop.is_cancelled() => {
+                    return incident.log_failure(pipeline, "");
+                }
+                Some(Err(Halt::Failed(incident))) if self.stirred => {
+                    incident.log_failure(pipeline, "; restarting now");
+                    continue;
+                }
+                Some(Err(Halt::Failed(incident))) => {
+                    let outlook = format!("; restarting in {}", humantime::format_duration(delay));
+                    incident.log_failure(pipeline, &outlook);
+                    Some(Instant::now() + delay)
                 }
             };
-            self.rest(restart_at, &mut assembly, &mut fallback).await;
+            delay = match self.rest(restart_at, &mut assembly).await {
+                Waking::Time => RESTART_DELAY.1.min(delay * 2),
+                Waking::Event => RESTART_DELAY.0,
+            };
         }
     }
 
-    async fn load_and_run(
-        &mut self,
-        assembly: &mut Option<Assembly>,
-        fallback: &mut Option<Assembly>,
-    ) -> Result<(), Halt> {
-        let loaded = match assembly {
+    /// `None` if there is no end to report, and the file has to be read afresh.
+    async fn load_and_run(&mut self, assembly: &mut Option<Assembly>) -> Option<Result<(), Halt>> {
+        self.stirred = false;
+        let mut loaded = match assembly.take() {
             Some(assembly) => assembly,
-            None => match self.reloader.read().await {
-                Ok(read) => assembly.insert(read),
+            None => match self.stop.run_until_cancelled(self.reloader.read()).await? {
+                Ok(read) => read,
                 Err(error) => {
-                    let error = Error::fatal(
-                        code::INVALID_CONFIG,
-                        error.0.lines().next().unwrap_or_default(),
-                    );
-                    let end = Err(Halt::Failed(Box::new(Incident::new(
-                        Stage::Read,
-                        "file",
-                        "penstock",
-                        error,
-                    ))));
+                    let end = Err(host_failure("start", unreadable(&error)));
                     self.record(&end).await;
-                    return end;
+                    return Some(end);
                 }
             },
         };
-        self.run(loaded, fallback).await
+        let end = self.run(&mut loaded).await?;
+        *assembly = Some(loaded);
+        Some(end)
     }
 
-    /// Runs through pauses, to an end. `fallback` is what ran before a change that is yet untried.
-    async fn run(
-        &mut self,
-        assembly: &mut Assembly,
-        fallback: &mut Option<Assembly>,
-    ) -> Result<(), Halt> {
-        loop {
-            let commits = self.board.monitor.readings().commits;
-            let before = fallback.take();
-            match self.run_to_ending(assembly, fallback).await {
+    /// Runs through pauses and refused changes, to an end. `None` if it is forbidden.
+    async fn run(&mut self, assembly: &mut Assembly) -> Option<Result<(), Halt>> {
+        let end = loop {
+            match self.run_to_ending(assembly).await {
+                Ending::Ended(end) => break end,
+                Ending::Forbidden => return None,
                 Ending::Paused(None) => {}
                 Ending::Paused(Some(request)) => drop(self.perform(request, Some(assembly)).await),
-                Ending::Ended(end) => {
-                    let untried =
-                        before.filter(|_| self.board.monitor.readings().commits == commits);
-                    if let (Err(Halt::Failed(incident)), Some(before)) = (&end, untried)
-                        && is_refusal(incident)
-                    {
-                        self.reloader.refuse_edit(&format!(
-                            "{} ({}): {}",
-                            incident.step, incident.plugin, incident.error
-                        ));
-                        *assembly = before;
-                        continue;
-                    }
-                    self.record(&end).await;
-                    return end;
-                }
             }
-        }
+            if self.stop.is_cancelled() {
+                break Err(Halt::Stopped);
+            }
+        };
+        self.record(&end).await;
+        Some(end)
     }
 
-    async fn run_to_ending(
-        &mut self,
-        assembly: &mut Assembly,
-        fallback: &mut Option<Assembly>,
-    ) -> Ending {
+    async fn run_to_ending(&mut self, assembly: &mut Assembly) -> Ending {
+        self.stirred = false;
         self.board.set_plugins(assembly);
         self.board.started();
         self.save_report().await;
-        let pause = self.stop.child_token();
+        let (monitor, pause) = (self.board.monitor.clone(), self.stop.child_token());
+        let opens = monitor.readings().opens;
+        let has_opened = || monitor.readings().opens > opens;
         let (controls, run) = assembly.plugins().start(
             self.journal.clone(),
             assembly.commit,
-            self.board.monitor.clone(),
+            monitor.clone(),
             pause.clone(),
         );
-        let mut run = AbortOnDropHandle::new(tokio::spawn(run));
-        let joined = |result: Result<_, tokio::task::JoinError>| {
-            // A fault of our own in one pipeline must not take the others along.
-            result.unwrap_or_else(|panic| {
-                Err(Halt::state(Error::fatal(
-                    code::PLUGIN_CRASHED,
-                    format!("the host failed: {panic}"),
-                )))
-            })
-        };
-        let request = loop {
+        let run = finish(tokio::spawn(run), self.stop.clone(), assembly.call_limit());
+        let mut run = std::pin::pin!(run);
+        let interruption = loop {
             tokio::select! {
                 biased;
-                end = &mut run => return Ending::Ended(joined(end)),
-                Some(request) = self.requests.recv() => match request.operation.needs_plugins() {
-                    true => break Some(request),
-                    false => self.perform_live(request, assembly, &controls).await,
-                },
+                end = &mut run => {
+                    if has_opened() {
+                        self.reloader.prove(assembly);
+                    } else if let Err(Halt::Failed(incident)) = &end
+                        && self.reloader.fall_back(assembly, incident)
+                    {
+                        // Whatever came along with the refused change gets a try of its own.
+                        self.changes.mark_changed();
+                        return Ending::Paused(None);
+                    }
+                    return Ending::Ended(end);
+                }
+                Some(request) = self.requests.recv(), if !self.stop.is_cancelled() => {
+                    if request.operation.needs_plugins() {
+                        if has_opened() {
+                            self.reloader.prove(assembly);
+                        }
+                        break Ending::Paused(Some(request));
+                    }
+                    self.stirred |= self.perform_live(request, assembly, &controls).await;
+                }
                 Ok(()) = self.changes.changed(), if !self.stop.is_cancelled() => {
-                    let (before, swaps) = (assembly.clone(), self.board.changes().0);
-                    let restart = self.reloader.reload(assembly, Some(&controls)).await;
-                    // If the pipeline failed while the change was on its way, the change may be the cure.
-                    if restart || (self.board.changes().0 > swaps && run.is_finished() && self.mode == Mode::Serve) {
-                        *fallback = Some(before);
-                        break None;
+                    let before = assembly.clone();
+                    let reload = self.reloader.reload(assembly, Some(&controls));
+                    let change = self.stop.run_until_cancelled(reload).await.unwrap_or(Change::None);
+                    self.stirred |= change > Change::None;
+                    if has_opened() {
+                        self.reloader.prove(if change < Change::Restart { assembly } else { &before });
+                    }
+                    match change {
+                        Change::Forbidden => break Ending::Forbidden,
+                        // In `run`, this means that the run has ended by itself.
+                        Change::Restart if self.mode == Mode::Serve => break Ending::Paused(None),
+                        _ => {}
                     }
                 }
             }
         };
         pause.cancel();
-        match joined(run.await) {
+        match run.await {
             end if self.stop.is_cancelled() => Ending::Ended(end),
-            end @ (Ok(()) | Err(Halt::Failed(_)))
-                if request.is_none() && self.mode == Mode::Once =>
-            {
-                Ending::Ended(end)
-            }
-            _ => Ending::Paused(request),
+            _ => interruption,
         }
     }
 
-    /// Waits until the pipeline should run again.
-    async fn rest(
-        &mut self,
-        until: Option<Instant>,
-        assembly: &mut Option<Assembly>,
-        fallback: &mut Option<Assembly>,
-    ) {
+    /// Waits until the pipeline should run again. `until` is set if it has failed.
+    async fn rest(&mut self, until: Option<Instant>, assembly: &mut Option<Assembly>) -> Waking {
+        let stop = self.stop.clone();
         loop {
             let wake = tokio::select! {
                 biased;
-                () = self.stop.cancelled() => true,
+                () = stop.cancelled() => true,
                 Some(request) = self.requests.recv() => self.perform(request, assembly.as_ref()).await,
-                Ok(()) = self.changes.changed() => match assembly {
-                    Some(assembly) => {
-                        let before = assembly.clone();
-                        let changed = self.reloader.reload(assembly, None).await;
-                        *fallback = changed.then_some(before);
-                        changed
-                    }
-                    None => true,
-                },
-                () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => true,
+                Ok(()) = self.changes.changed() => {
+                    let change = stop.run_until_cancelled(self.reload_at_rest(assembly)).await;
+                    let least = if until.is_some() { Change::Touched } else { Change::Restart };
+                    change >= Some(least)
+                }
+                () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => return Waking::Time,
             };
             if wake {
-                return;
+                return Waking::Event;
             }
         }
     }
 
+    async fn reload_at_rest(&mut self, assembly: &mut Option<Assembly>) -> Change {
+        let Some(loaded) = assembly else {
+            let known = self
+                .board
+                .report()
+                .failure
+                .map(|failure| failure.error.message);
+            return match self.reloader.read().await {
+                Err(error) if known == Some(unreadable(&error).message) => Change::None,
+                read => {
+                    *assembly = read.ok();
+                    Change::Restart
+                }
+            };
+        };
+        let change = self.reloader.reload(loaded, None).await;
+        if change == Change::Forbidden {
+            *assembly = None;
+        }
+        change
+    }
+
+    /// Says whether a record is now to be skipped.
     async fn perform_live(
         &self,
         Request { operation, reply }: Request,
         assembly: &Assembly,
         controls: &Controls,
-    ) {
+    ) -> bool {
         let monitor = &self.board.monitor;
         let answer = if matches!(operation, Operation::Skip) {
             let failure = monitor.stuck_record().or(self.board.report().failure);
@@ -283,7 +301,9 @@ impl Supervisor {
         } else {
             operations::positions(&self.journal, assembly, monitor.readings().topics).await
         };
+        let skips = matches!(answer, Ok(Answer::Skip(_)));
         let _ = reply.send(answer);
+        skips
     }
 
     /// With the pipeline at rest. Says whether there is now something for it to do.
@@ -334,7 +354,47 @@ impl Supervisor {
     }
 }
 
-/// Whether a plugin would not open as it was set up, so that the change before is to blame.
-fn is_refusal(incident: &Incident) -> bool {
-    incident.error.code == code::INVALID_CONFIG || incident.step.starts_with("handler-")
+/// Waits for a run to end, but after `stop` for little more than one call to a plugin. To give up
+/// is as safe as a crash, and a stuck sink could otherwise use up its limit once for every batch.
+async fn finish(
+    run: JoinHandle<Result<(), Halt>>,
+    stop: CancellationToken,
+    call_limit: Duration,
+) -> Result<(), Halt> {
+    let patience = call_limit.saturating_add(COMMIT_GRACE);
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(patience).await;
+    };
+    tokio::select! {
+        biased;
+        // A fault of our own in one pipeline must not take the others along.
+        end = AbortOnDropHandle::new(run) => end.unwrap_or_else(|panic| {
+            let error = Error::fatal(code::PLUGIN_CRASHED, format!("the host failed: {panic}"));
+            Err(host_failure("host", error))
+        }),
+        () = overdue => {
+            let message = format!(
+                "its plugins did not finish within {}; what was not committed is read again at the next start",
+                humantime::format_duration(patience)
+            );
+            Err(host_failure("stop", Error::transient(code::PLUGIN_TIMED_OUT, message)))
+        }
+    }
+}
+
+fn host_failure(step: &str, error: Error) -> Halt {
+    Halt::Failed(Box::new(Incident::new(
+        Stage::Read,
+        step,
+        "penstock",
+        error,
+    )))
+}
+
+fn unreadable(error: &ConfigError) -> Error {
+    Error::fatal(
+        code::INVALID_CONFIG,
+        error.0.lines().next().unwrap_or_default(),
+    )
 }
