@@ -3,7 +3,11 @@
 mod support;
 
 mod engine;
+mod follow;
+mod operations;
 mod responses;
 mod run;
 mod sandbox;
+mod serve;
+mod swap;
 mod trial;

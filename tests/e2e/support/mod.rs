@@ -1,6 +1,7 @@
 //! A folder to run pipelines in, and the means to watch them.
 
 mod guests;
+pub mod live;
 mod process;
 
 use std::fs;
