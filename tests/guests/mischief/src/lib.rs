@@ -101,6 +101,8 @@ pub enum Act {
     FallingIds,
     LongTopic,
     LongToken,
+    DropRepeats,
+    Replace,
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
