@@ -40,6 +40,7 @@ mod admin;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod conformance;
 mod connectors;
 mod engine;
 mod host;

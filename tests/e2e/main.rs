@@ -2,8 +2,11 @@
 
 mod support;
 
+mod conformance;
+mod describe;
 mod engine;
 mod follow;
+mod frozen;
 mod operations;
 mod responses;
 mod run;

@@ -176,7 +176,12 @@ fn bad_usage_and_bad_input_get_their_remedy() {
         ("json --code x", b"", 2, "would do nothing"),
         ("json --cpu-limit 0s", b"", 2, "a time above zero"),
         ("json --input none", b"", 2, "cannot read none"),
-        ("file-sink --set path=out/a", b"", 2, "write = [\"out\"]"),
+        (
+            "file-sink --set path=out/a",
+            b"",
+            2,
+            "[\"out\"] }; with `try`, use --allow-write",
+        ),
         (
             "file-sink --set path=a --allow-write .",
             b"",
@@ -201,6 +206,8 @@ fn bad_usage_and_bad_input_get_their_remedy() {
             1,
             "line 2 of the input is not a record",
         ),
+        ("skip", b"{}\r{}", 1, "line 1 of the input holds a lone CR"),
+        ("skip", br#"{"outcome":"Failed"}"#, 1, "is not a failure"),
         ("skip", b"{}", 1, "line 1 of the input is not a failure"),
     ] {
         let tried = project.run_with_input(&format!("try {arguments}"), input);

@@ -103,10 +103,14 @@ pub(super) enum Command {
     Produce(Produce),
     /// Print the records of embedded topics
     Consume(Consume),
-    /// Run one plugin on sample input, with no pipeline file
+    /// Run one plugin on sample input, or check it against the contract
     Try(Box<super::trial::Try>),
     /// Show what is installed, or one plugin's settings
     Plugins { name: Option<String> },
+    /// Print a JSON Schema of pipeline files, with the installed plugins' settings, for an editor
+    Schema,
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

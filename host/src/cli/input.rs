@@ -2,12 +2,15 @@
 
 use std::io;
 
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::model::{Record, RecordJson};
 
 /// Read at a time.
 const BUFFER_BYTES: usize = 4 << 20;
+
+const LONE_CR: &str = r"holds a lone CR; if lines end so, pipe it through `tr '\r' '\n'`";
 
 pub(super) struct Lines {
     input: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
@@ -84,27 +87,30 @@ impl Lines {
         Ok(true)
     }
 
-    /// The line, if it is not blank.
-    pub fn filled(&self) -> Option<&[u8]> {
-        Some(&self.line[..]).filter(|line| !line.trim_ascii().is_empty())
+    /// The line as JSON, unless it is blank. The inner error is for the caller to explain.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<Option<serde_json::Result<T>>, Unreadable> {
+        if self.line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        match serde_json::from_slice(&self.line) {
+            Err(_) if self.line.contains(&b'\r') => Err(self.refuse(LONE_CR)),
+            parsed => Ok(Some(parsed)),
+        }
     }
 
     /// The line as a record's value, or with `json` as a whole record, when a blank line is none.
-    fn record(&self, json: bool) -> Result<Option<Record>, Unreadable> {
+    pub fn record(&self, json: bool) -> Result<Option<Record>, Unreadable> {
         let flag = self.flags.json;
         if !json {
             if self.line.contains(&b'\r') {
-                return Err(self.refuse(format!(
-                    "holds a lone CR; if lines end so, pipe it through `tr '\\r' '\\n'`, and \
-                     otherwise use {flag}"
-                )));
+                return Err(self.refuse(format!("{LONE_CR}, and otherwise use {flag}")));
             }
             return Ok(Some(Record::new(&self.line[..])));
         }
-        let Some(line) = self.filled() else {
+        let Some(parsed) = self.json::<RecordJson>()? else {
             return Ok(None);
         };
-        let record = serde_json::from_slice::<RecordJson>(line)
+        let record = parsed
             .map_err(|error| error.to_string())
             .and_then(|record| match record.has_value() {
                 true => record.apply_to(Record::default()),

@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -69,9 +69,19 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::Dead(DeadCommand::Purge(args)) => dead::purge(options, args).await,
         Command::Produce(args) => topics::produce(options, args).await,
         Command::Consume(args) => topics::consume(options, args).await,
+        Command::Schema => plugins::schema(options).await,
+        Command::Completions { shell } => completions(shell),
         Command::Try(args) => trial::run(options, &args).await,
         Command::Plugins { name } => plugins::plugins(options, name.as_deref()).await,
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
+    // Through a buffer, since the generator panics if its reader has gone.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "penstock", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
 }
 
 fn report(error: &anyhow::Error, options: &Options) -> Exit {

@@ -1,6 +1,7 @@
 //! Pipeline files, parsed once into checked types.
 
 mod document;
+mod editor;
 mod file;
 mod folder;
 mod schema;
@@ -8,6 +9,7 @@ mod spec;
 mod units;
 
 pub(crate) use document::{ConfigError, read_text};
+pub(crate) use editor::{Installed, pipeline_schema};
 pub(crate) use file::{PipelineFile, Table, parse_endpoint, pipeline_name, read_value};
 pub(crate) use folder::pipeline_files;
 pub(crate) use schema::{Mismatch, check_settings};

@@ -96,7 +96,7 @@ impl Checked {
 }
 
 /// Puts rejections in the order of their records, and checks that each names one of `len`.
-pub(super) fn in_order(
+pub(crate) fn in_order(
     mut rejections: Vec<Rejection>,
     len: usize,
 ) -> Result<Vec<Rejection>, Error> {

@@ -27,7 +27,7 @@ mod transaction;
 mod transforms;
 mod writer;
 
-pub(crate) use call::{Checked, context, guarded};
+pub(crate) use call::{Checked, context, guarded, in_order};
 pub(crate) use chain::{Halt, Handlers, Step};
 pub use consumer::Consumer;
 pub(crate) use monitor::Monitor;

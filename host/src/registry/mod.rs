@@ -136,6 +136,11 @@ impl Registry {
         let scored = self
             .names()
             .into_iter()
+            .chain(
+                crate::connectors::ALL
+                    .iter()
+                    .map(|native| native.name.to_owned()),
+            )
             .filter(|known| known != name)
             .map(score);
         let (likeness, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;

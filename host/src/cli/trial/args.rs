@@ -23,8 +23,14 @@ pub(in crate::cli) struct Try {
     #[arg(long)]
     pub(super) records: bool,
     /// End after this many of a source's records
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "conformance")]
     pub(super) limit: Option<u64>,
+    /// Check the plugin against the contract. A sink is written to, and a source is acknowledged
+    #[arg(long)]
+    pub(super) conformance: bool,
+    /// With --conformance, a shell command that prints all that a sink's destination holds
+    #[arg(long, value_name = "COMMAND", requires = "conformance")]
+    pub(super) read_back: Option<String>,
     #[command(flatten)]
     pub(super) table: TableArgs,
     #[command(flatten)]
@@ -73,7 +79,7 @@ pub(super) struct TableArgs {
 #[command(next_help_heading = "The failure that a handler is given")]
 pub(super) struct FailureArgs {
     /// The error's code. Without one, failures are read from the input
-    #[arg(long, conflicts_with = "input")]
+    #[arg(long, conflicts_with_all = ["input", "conformance"])]
     pub code: Option<String>,
     /// The failing record's value. Without one, the failure concerns no record
     #[arg(
@@ -99,16 +105,16 @@ pub(super) struct FailureArgs {
     #[arg(long, value_name = "NAME", requires = "code")]
     pub failed_plugin: Option<String>,
     /// How many attempts have failed, from 1
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with = "conformance", value_parser = clap::value_parser!(u32).range(1..))]
     pub attempt: Option<u32>,
     /// The time since the first of them
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", conflicts_with = "conformance", value_parser = time)]
     pub elapsed: Option<Duration>,
     /// How many records have been read
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "conformance")]
     pub records_read: Option<u64>,
     /// How many had been skipped before the first failure
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "conformance")]
     pub records_skipped: Option<u64>,
 }
 

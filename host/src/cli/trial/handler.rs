@@ -237,16 +237,14 @@ impl Case {
                  or `try --json`, one object on each, or describe a failure with --code"
             ))
         };
-        let Some(line) = lines.filled() else {
+        let Some(parsed) = lines.json()? else {
             return Ok(None);
         };
-        let mut line: serde_json::Map<_, _> = serde_json::from_slice(line).map_err(refuse)?;
+        let mut line: serde_json::Map<_, _> = parsed.map_err(refuse)?;
         let number = |name: &str| line.get(name).and_then(Value::as_u64);
         let (letter, counts) = (number("letter"), number("read").zip(number("skipped")));
-        if line
-            .get("outcome")
-            .is_some_and(|outcome| outcome != "failed")
-        {
+        let outcome = line.get("outcome").and_then(Value::as_str);
+        if matches!(outcome, Some("read" | "passed" | "filtered" | "written")) {
             return Ok(None);
         }
         let incident = line.remove("failure").unwrap_or_else(|| line.into());

@@ -1,6 +1,7 @@
 //! `try`: one plugin in the real sandbox, with no pipeline file.
 
 mod args;
+mod conformance;
 mod handler;
 mod load;
 mod records;
@@ -81,6 +82,7 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
         stop: stop_signal()?,
     };
     match kind {
+        _ if args.conformance => trial.conformance().await,
         Kind::Source => trial.source().await,
         Kind::Transform => trial.transform().await,
         Kind::Sink => trial.sink().await,
@@ -91,12 +93,13 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
 /// A flag that did nothing would look as if it had been tried.
 fn check_flags(args: &Try, kind: Kind) -> Result<(), ConfigError> {
     let takes_records = matches!(kind, Kind::Transform | Kind::Sink);
-    let takes_input = takes_records || kind == Kind::Handler;
+    let takes_input = takes_records || (kind == Kind::Handler && !args.conformance);
     let describes_failure = args.failure != FailureArgs::default();
     for (flag, is_given, applies) in [
         ("--limit", args.limit.is_some(), kind == Kind::Source),
         ("--input", args.input.is_some(), takes_input),
         ("--records", args.records, takes_records),
+        ("--read-back", args.read_back.is_some(), kind == Kind::Sink),
         (
             "a flag that describes a failure",
             describes_failure,

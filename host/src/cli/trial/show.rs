@@ -58,7 +58,7 @@ impl Trial<'_> {
             Kind::Transform => Stage::Transform,
             Kind::Sink | Kind::Handler => Stage::Write,
         };
-        let (message, position) = failed.unzip();
+        let (error, (message, position)) = (advise_flags(error), failed.unzip());
         let incident = Incident {
             message,
             position: position.unwrap_or_default(),
@@ -90,6 +90,7 @@ impl Trial<'_> {
 
     /// Ends a try whose plugin would not open.
     pub(super) fn unopened(&self, error: Error) -> anyhow::Result<Exit> {
+        let error = advise_flags(error);
         if error.code == code::INVALID_CONFIG {
             return Err(error.into());
         }
@@ -100,6 +101,19 @@ impl Trial<'_> {
         ));
         Ok(Exit::Failed)
     }
+}
+
+/// The sandbox and the SDK advise a line for a pipeline file, and here there is none.
+fn advise_flags(mut error: Error) -> Error {
+    if let Some((_, grants)) = error.message.rsplit_once("allow = {") {
+        let flags = ["read", "write", "net", "env", "stdout"].into_iter();
+        let flags = flags.filter(|name| grants.contains(&format!(" {name} = ")));
+        let flags: Vec<_> = flags.map(|name| format!("--allow-{name}")).collect();
+        if !flags.is_empty() {
+            error.message += &format!("; with `try`, use {}", flags.join(" and "));
+        }
+    }
+    error
 }
 
 /// The value, and below it whatever else the record has.

@@ -1,0 +1,195 @@
+//! A JSON Schema of pipeline files, for editors. The parser has the last word.
+
+use serde_json::{Map, Value, json};
+
+use super::check_settings;
+
+/// Any string may be one that the environment fills in.
+const VARIABLE: &str = r"\$\{";
+
+/// A plugin in one role.
+pub(crate) struct Installed<'a> {
+    pub name: &'a str,
+    /// `source`, `transform`, `sink` or `handler`.
+    pub kind: &'a str,
+    pub summary: &'a str,
+    pub is_native: bool,
+    pub schema: &'a Value,
+}
+
+pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
+    let size = |description: &str| {
+        json!({
+            "description": description, "type": ["integer", "string"], "minimum": 1,
+            "pattern": format!(r"^\s*[0-9.]+\s*[A-Za-z]*\s*$|{VARIABLE}"), "examples": ["8MiB"],
+        })
+    };
+    let time = |description: &str| {
+        json!({
+            "description": description, "type": "string",
+            "pattern": format!(r"^\s*[0-9].*[A-Za-z]\s*$|^0$|{VARIABLE}"), "examples": ["250ms", "5s"],
+        })
+    };
+    let texts = |description: &str| json!({ "description": description, "type": "array", "items": { "type": "string" } });
+    let flag = |description: &str| json!({ "description": description, "type": "boolean" });
+
+    let mut net = texts("The hosts that the plugin may connect to, each as host:port.");
+    net["items"]["pattern"] = format!("^[^/]+:[0-9]+$|{VARIABLE}").into();
+    let allow = strict(
+        "What the plugin may reach. Nothing is granted otherwise.",
+        json!({
+            "read": texts("The folders that the plugin may read."),
+            "write": texts("The folders that the plugin may read and write. A missing one is created."),
+            "net": net,
+            "env": texts("The environment variables that the plugin may read."),
+            "stdout": flag("Whether the plugin may write to standard output."),
+        }),
+    );
+    let limits = strict(
+        "What the plugin may use.",
+        json!({
+            "memory": size("Its memory: \"256MiB\" by default."),
+            "cpu": time("The processor time of one call: \"5s\" by default."),
+            "call": time("The wall time of one call: \"60s\" by default."),
+        }),
+    );
+    let commit = strict(
+        "When records and positions are committed.",
+        json!({
+            "interval": time("Commit after this long."),
+            "bytes": size("Commit once this much has been written."),
+            "on_idle": flag("Whether to commit when the source has nothing more for now."),
+        }),
+    );
+
+    let mut definitions = Map::from_iter([("allow".into(), allow), ("limits".into(), limits)]);
+    for (index, plugin) in plugins.iter().enumerate() {
+        definitions.insert(format!("settings-{index}"), embedded(plugin.schema, index));
+    }
+    let table = |kind, description| table(plugins, kind, description);
+    let mut schema = strict(
+        "A Penstock pipeline.",
+        json!({
+            "source": table("source", "Where records come from."),
+            "transform": { "type": "array", "items": table("transform", "Checks, filters or rewrites records.") },
+            "sink": table("sink", "Where records go."),
+            "handler": { "type": "array", "items": table("handler", "Decides what becomes of a failing record.") },
+            "commit": commit,
+        }),
+    );
+    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema["required"] = json!(["source", "sink"]);
+    schema["$defs"] = definitions.into();
+    schema
+}
+
+fn strict(description: &str, properties: Value) -> Value {
+    json!({ "description": description, "type": "object", "additionalProperties": false, "properties": properties })
+}
+
+/// A name that is not installed passes, since the file may be meant for another plugin folder.
+fn table(plugins: &[Installed], kind: &str, description: &str) -> Value {
+    let fitting = || {
+        plugins
+            .iter()
+            .enumerate()
+            .filter(|(_, plugin)| plugin.kind == kind)
+    };
+    let mut names: Vec<_> = fitting()
+        .map(|(_, plugin)| json!({ "const": plugin.name, "description": plugin.summary }))
+        .collect();
+    let installed: std::collections::BTreeSet<_> =
+        plugins.iter().map(|plugin| plugin.name).collect();
+    names.push(json!({ "type": "string", "not": { "enum": installed } }));
+    // Some editors take a table that does not mention other keys to forbid them.
+    let mut table = strict(
+        description,
+        json!({
+            "plugin": { "description": "The plugin's name.", "anyOf": names },
+            "config": { "description": "The plugin's own settings.", "type": "object", "additionalProperties": true },
+            "allow": { "$ref": "#/$defs/allow" },
+            "limits": { "$ref": "#/$defs/limits" },
+        }),
+    );
+    table["required"] = json!(["plugin"]);
+    let by_name = fitting().map(|(index, plugin)| {
+        let mut then = json!({ "properties": { "config": { "$ref": format!("#/$defs/settings-{index}") } } });
+        if check_settings(plugin.name, plugin.schema, &json!({})).is_err() {
+            then["required"] = json!(["config"]);
+        }
+        if plugin.is_native {
+            let none = json!({ "description": "A native connector has no sandbox.", "maxProperties": 0 });
+            then["properties"]["allow"] = none.clone();
+            then["properties"]["limits"] = none;
+        }
+        json!({ "if": { "required": ["plugin"], "properties": { "plugin": { "const": plugin.name } } }, "then": then })
+    });
+    let by_name: Vec<_> = by_name.collect();
+    if !by_name.is_empty() {
+        table["allOf"] = by_name.into();
+    }
+    table
+}
+
+/// A plugin's schema as part of ours. Editors follow an embedded `$id` badly, so references are
+/// rewritten. One that would not survive that checks nothing, rather than spoil the whole.
+fn embedded(schema: &Value, index: usize) -> Value {
+    let (mut schema, key) = (schema.clone(), format!("settings-{index}"));
+    if let Some(root) = schema.as_object_mut() {
+        root.retain(|keyword, _| !["$schema", "$id", "title"].contains(&keyword.as_str()));
+    }
+    let home = format!("#/$defs/{key}");
+    let compiles = |schema: &Value| {
+        let whole = json!({ "$defs": { key.as_str(): schema }, "$ref": home });
+        let refusal = check_settings("", &whole, &json!({})).err();
+        refusal.is_none_or(|mismatch| mismatch.path != ["plugin"])
+    };
+    if rebase(&mut schema, &home) && compiles(&schema) {
+        schema
+    } else {
+        json!({})
+    }
+}
+
+/// False if it has a reference or an identifier that is not a plain pointer.
+fn rebase(node: &mut Value, home: &str) -> bool {
+    match node {
+        Value::Array(items) => items.iter_mut().all(|item| rebase(item, home)),
+        Value::Object(members) => {
+            members
+                .iter_mut()
+                .all(|(keyword, value)| match (keyword.as_str(), value) {
+                    ("$ref", Value::String(target))
+                        if target == "#" || target.starts_with("#/") =>
+                    {
+                        target.replace_range(..1, home);
+                        true
+                    }
+                    (
+                        "$ref" | "$id" | "$anchor" | "$dynamicRef" | "$dynamicAnchor",
+                        Value::String(_),
+                    ) => false,
+                    (_, value) => rebase(value, home),
+                })
+        }
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_strangers_schema_is_rebased_or_left_out() {
+        let recursive = json!({ "$id": "urn:a", "properties": { "$ref": { "$ref": "#" } } });
+        let rebased = json!({ "properties": { "$ref": { "$ref": "#/$defs/settings-4" } } });
+        assert_eq!(embedded(&recursive, 4), rebased);
+        for unfit in [
+            json!({ "$ref": "#a", "$defs": { "a": { "$anchor": "a" } } }),
+            json!({ "$schema": "http://json-schema.org/draft-07/schema#", "items": [true] }),
+        ] {
+            assert_eq!(embedded(&unfit, 0), json!({}));
+        }
+    }
+}

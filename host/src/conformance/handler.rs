@@ -1,0 +1,126 @@
+//! The rules for a handler. Which verdict it gives is its own affair.
+
+use std::time::Duration;
+
+use super::{Check, Finding, Rule, Subject, failed, require, samples};
+use crate::model::{
+    Cause, Error, Failure, Message, MessageId, Record, Response, Stage, Verdict, code,
+};
+
+const ANY_FAILURE: Rule = Rule(
+    "any-failure",
+    "it answers for every stage and cause, and for codes that it does not know",
+);
+const NO_RECORD: Rule = Rule(
+    "no-record",
+    "it answers a failure that has no record, and not with replace",
+);
+const ODD_RECORDS: Rule = Rule(
+    "odd-records",
+    "it answers for null, empty and binary records",
+);
+const ANY_COUNTS: Rule = Rule(
+    "any-counts",
+    "it answers however small or large the counts and times are",
+);
+
+/// A handler mostly branches on the code, so each branch that can be guessed is taken.
+const CODES: [&str; 8] = [
+    code::RECORD_TOO_LARGE,
+    code::MALFORMED_RECORD,
+    code::INVALID_RECORD,
+    code::UNKNOWN_TOPIC,
+    code::UNAVAILABLE,
+    code::UNAUTHORIZED,
+    code::PLUGIN_CRASHED,
+    "a-code-of-some-later-plugin",
+];
+
+pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> {
+    subject.loaded.handler().code.open(subject.context).await?;
+    let plain = Record::new(r#"{"id":1}"#);
+    let odd = async {
+        for (what, record) in samples::odd() {
+            ask(subject, what, failures(Some(&record))).await?;
+        }
+        Ok(())
+    };
+    let counts = async {
+        let none_read = failures(None).map(|failure| Failure {
+            records_read: 0,
+            ..failure
+        });
+        ask(subject, "no records read", none_read).await?;
+        let large = failures(Some(&plain)).map(|failure| Failure {
+            attempt: u32::MAX,
+            elapsed: Duration::from_secs(u32::MAX.into()),
+            records_read: 1 << 50,
+            records_skipped: 1 << 49,
+            ..failure
+        });
+        ask(subject, "very large counts", large).await
+    };
+    Ok(vec![
+        ANY_FAILURE.found(ask(subject, "a plain record", failures(Some(&plain))).await),
+        NO_RECORD.found(ask(subject, "no record", failures(None)).await),
+        ODD_RECORDS.found(odd.await),
+        ANY_COUNTS.found(counts.await),
+    ])
+}
+
+async fn ask(subject: &Subject<'_>, with: &str, failures: impl Iterator<Item = Failure>) -> Check {
+    let mut handler = subject.loaded.handler().code;
+    handler
+        .open(subject.context)
+        .await
+        .map_err(failed("`open`"))?;
+    for failure in failures {
+        let Failure { stage, error, .. } = &failure;
+        let call = format!(
+            "`handle` of {}, {} at the {stage} stage with {with}",
+            error.cause, error.code
+        );
+        let verdict = handler.handle(&failure).await.map_err(failed(&call))?;
+        let replaces = matches!(
+            verdict,
+            Some(Verdict {
+                response: Response::Replace(_),
+                ..
+            })
+        );
+        require(
+            !replaces || failure.message.is_some(),
+            format!("{call} gave replace, which the host turns into fail"),
+        )?;
+    }
+    Ok(())
+}
+
+fn failures(record: Option<&Record>) -> impl Iterator<Item = Failure> {
+    let steps = Stage::ALL
+        .into_iter()
+        .zip(["source", "transform-1", "sink"]);
+    let errors = || {
+        Cause::ALL
+            .into_iter()
+            .flat_map(|cause| CODES.map(|code| Error::new(cause, code, "a made-up failure")))
+    };
+    steps.flat_map(move |(stage, step)| {
+        errors().map(move |error| Failure {
+            stage,
+            step: step.to_owned(),
+            plugin: "example".to_owned(),
+            error,
+            message: record.map(|record| Message {
+                topic: samples::TOPIC.to_owned(),
+                id: MessageId::from_bytes([1]),
+                record: record.clone(),
+            }),
+            part: 0,
+            attempt: 1,
+            elapsed: Duration::ZERO,
+            records_read: 1,
+            records_skipped: 0,
+        })
+    })
+}

@@ -1,0 +1,196 @@
+//! One opening of a source, driven as the host would drive it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::{Check, broken, failed};
+use crate::model::{
+    Abilities, Cause, Context, Error, Message, MessageId, Plugin, Position, Progress, Source,
+};
+use crate::queue::{Item, Reader};
+
+/// Small, so that even a small input takes several turns.
+const ROOM: u64 = 16 << 10;
+
+/// How long a source may take over records that are due, such as while it joins a group.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A source that has been idle for this long is taken to have no more.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// How often an idle source is asked again.
+const POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Session {
+    pub source: Box<dyn Source>,
+    pub abilities: Abilities,
+    queue: Reader,
+}
+
+/// What is to be read.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    /// Records of other topics are passed over.
+    pub topic: Option<&'a str>,
+    pub count: usize,
+    /// Whether to wait patiently for the first.
+    pub is_due: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Reading {
+    /// Failed records too, since they have ids.
+    pub records: Vec<Message>,
+    pub forgotten: Vec<String>,
+    /// The input ended with these records.
+    pub is_whole: bool,
+    /// The last error that concerned no record.
+    pub trouble: Option<Error>,
+}
+
+impl Session {
+    pub async fn open(
+        Plugin { mut code, .. }: Plugin<dyn Source>,
+        context: &Context,
+        resume: BTreeMap<String, MessageId>,
+    ) -> Result<Self, Error> {
+        let queue = Reader::default();
+        let abilities = code
+            .open(context, queue.open(resume.clone()), &resume)
+            .await?;
+        Ok(Self {
+            source: code,
+            abilities,
+            queue,
+        })
+    }
+
+    pub async fn close(mut self) {
+        self.queue.close();
+        self.source.close().await;
+    }
+
+    /// Whether the queue has refused the source's ids.
+    pub fn is_cut_off(&self) -> bool {
+        !self.queue.level().open
+    }
+
+    /// Takes a turn with no room, and gives how many records that added.
+    pub async fn hold_up(&mut self) -> Check<usize> {
+        // What `open` added is not the turn's doing.
+        while self
+            .queue
+            .try_next()
+            .is_some_and(|entry| !matches!(entry.item, Item::Finished))
+        {}
+        let turn = self.source.pump(0).await;
+        turn.map_err(failed("`pump` with no room"))?;
+        let mut added = 0;
+        while let Some(entry) = self.queue.try_next() {
+            match entry.item {
+                Item::Records(batch) => added += batch.len(),
+                Item::Finished => break,
+                _ => {}
+            }
+        }
+        Ok(added)
+    }
+
+    /// Gives at least `wanted.count` records if they come, and `Err` if the instance is ruined.
+    pub async fn read(&mut self, wanted: Wanted<'_>) -> Check<Reading> {
+        let (mut reading, started) = (Reading::default(), Instant::now());
+        let mut last_news = started;
+        let is_wanted = |topic: &str| wanted.topic.is_none_or(|wanted| wanted == topic);
+        while started.elapsed() < PATIENCE {
+            let progress = self.source.pump(ROOM).await;
+            match &progress {
+                Ok(Progress::Finished) => self.queue.finish(),
+                Ok(_) => {}
+                Err(error) => self.queue.report(error.clone()),
+            }
+            while let Some(entry) = self.queue.try_next() {
+                match entry.item {
+                    Item::Records(batch) if is_wanted(batch.topic()) => {
+                        reading
+                            .records
+                            .extend(batch.iter().map(|record| record.to_message()));
+                        last_news = Instant::now();
+                    }
+                    Item::Error(_, Some(failed)) if is_wanted(&failed.topic) => {
+                        reading.records.push(*failed);
+                        last_news = Instant::now();
+                    }
+                    Item::Error(error, None) if error.ruins_instance() => {
+                        return Err(failed("`pump`")(*error));
+                    }
+                    Item::Error(error, None) => {
+                        self.queue.decided();
+                        if reading.trouble.insert(*error).cause == Cause::Fatal {
+                            return Ok(reading);
+                        }
+                    }
+                    Item::Forget(topic) => reading.forgotten.push(topic.to_string()),
+                    Item::Finished => {
+                        reading.is_whole = true;
+                        return Ok(reading);
+                    }
+                    _ => {}
+                }
+                // The reason for a cut is the last thing in the queue, and must not be missed.
+                if reading.records.len() >= wanted.count && !self.is_cut_off() {
+                    return Ok(reading);
+                }
+            }
+            if progress != Ok(Progress::More) {
+                let waits = wanted.is_due && reading.records.is_empty();
+                if !waits && last_news.elapsed() >= QUIET {
+                    break;
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        Ok(reading)
+    }
+
+    pub async fn seek(&mut self, topic: &str, position: Position) -> Check<Result<(), Error>> {
+        self.queue.begin_seek([topic].into_iter());
+        let outcomes = self.source.seek(&[(topic.to_owned(), position)]).await;
+        let has_moved = matches!(outcomes[..], [Ok(())]);
+        self.queue.end_seek(has_moved.then_some(topic).as_slice());
+        one_each("`seek`", outcomes).map(|[outcome]| outcome)
+    }
+
+    /// In the way that the source asks for.
+    pub async fn acknowledge<const N: usize>(
+        &mut self,
+        ids: [(String, MessageId); N],
+    ) -> Check<[Result<(), Error>; N]> {
+        match self.abilities.cumulative_ack {
+            true => one_each(
+                "`acknowledge-cumulative`",
+                self.source.acknowledge_cumulative(&ids).await,
+            ),
+            false => self.acknowledge_singly(ids).await,
+        }
+    }
+
+    pub async fn acknowledge_singly<const N: usize>(
+        &mut self,
+        ids: [(String, MessageId); N],
+    ) -> Check<[Result<(), Error>; N]> {
+        one_each("`acknowledge`", self.source.acknowledge(&ids).await)
+    }
+}
+
+impl Drop for Session {
+    /// Ends a native source's threads, on the paths that do not get to `close`.
+    fn drop(&mut self) {
+        self.queue.close();
+    }
+}
+
+fn one_each<T, const N: usize>(call: &str, outcomes: Vec<T>) -> Check<[T; N]> {
+    let count = outcomes.len();
+    let wrong = |_| broken(format!("{call} gave {count} outcomes for {N} keys"));
+    outcomes.try_into().map_err(wrong)
+}

@@ -1,0 +1,332 @@
+//! The rules for a sink.
+//!
+//! Each record carries a marker of its own, which is then looked for in the destination. That a
+//! marker is absent proves something only once `delivers` has shown that markers can be seen there.
+//! A crash is an instance that is dropped with no `close`.
+
+use super::destination::look;
+use super::samples::{self, Batches};
+use super::{Check, Finding, Rule, Subject, broken, failed, is_refusal, require, unchecked};
+use crate::engine::in_order;
+use crate::model::{Context, Error, Record, Sink};
+
+const CHECK_ONLY: Rule = Rule("check-only", "opened only for a check, it changes nothing");
+const IDLE: Rule = Rule(
+    "idle",
+    "it can be flushed, and can commit, with nothing written",
+);
+const DELIVERS: Rule = Rule(
+    "delivers",
+    "records are in the destination once they are flushed and committed",
+);
+const ABORT: Rule = Rule(
+    "abort",
+    "an abort leaves nothing of its transaction, and all that was committed",
+);
+const RECOVER_COMMITTED: Rule = Rule(
+    "recover-committed",
+    "`recover` says true of a transaction that was committed",
+);
+const RECOVER_UNDOES: Rule = Rule(
+    "recover-undoes",
+    "`recover` leaves nothing of what was written after the token",
+);
+const RECOVER_PREPARED: Rule = Rule(
+    "recover-prepared",
+    "after a crash between prepare and commit, `recover` says what is so, each time",
+);
+const RECOVER_FOREIGN: Rule = Rule(
+    "recover-foreign",
+    "`recover` gives an error for a token that is not its own",
+);
+const ODD_RECORDS: Rule = Rule(
+    "odd-records",
+    "it takes or rejects null, empty and binary records",
+);
+
+/// The first, the last, and one that is neither.
+const RECORDS_PER_WRITE: usize = 3;
+
+pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> {
+    let mut findings = vec![CHECK_ONLY.found(check_only(subject).await)];
+    let mut sink = subject.loaded.sink().code;
+    sink.open(subject.context).await?;
+    sink.close().await;
+
+    let mut bench = Bench {
+        subject,
+        sink,
+        token: None,
+        samples: samples::or_default(subject.samples),
+        batches: Batches::default(),
+        copies: None,
+    };
+    findings.push(IDLE.found(bench.begin().await));
+    findings.push(DELIVERS.found(bench.delivers().await));
+    findings.push(ABORT.found(bench.abort().await));
+    findings.push(RECOVER_COMMITTED.found(bench.recover_committed().await));
+    findings.push(RECOVER_UNDOES.found(bench.recover_undoes().await));
+    findings.push(RECOVER_PREPARED.found(bench.recover_prepared().await));
+    findings.push(RECOVER_FOREIGN.found(bench.recover_foreign().await));
+    findings.push(ODD_RECORDS.found(bench.odd_records().await));
+    // Ends cleanly if it can, so that no journal or open transaction stays behind.
+    let _ = bench.begin().await;
+    bench.sink.close().await;
+    Ok(findings)
+}
+
+async fn check_only(subject: &Subject<'_>) -> Check {
+    let (before, mut sink) = (look(subject).await?, subject.loaded.sink().code);
+    let context = Context {
+        check: true,
+        ..subject.context.clone()
+    };
+    sink.open(&context)
+        .await
+        .map_err(failed("`open` for a check"))?;
+    sink.close().await;
+    require(
+        look(subject).await? == before,
+        "the destination differs after `open` and `close`",
+    )
+}
+
+struct Bench<'a> {
+    subject: &'a Subject<'a>,
+    sink: Box<dyn Sink>,
+    /// The last that a host would have saved.
+    token: Option<Vec<u8>>,
+    samples: Vec<Record>,
+    batches: Batches,
+    /// How often a record that was delivered once shows its marker, for each record of a write.
+    copies: Option<Vec<usize>>,
+}
+
+impl Bench<'_> {
+    async fn delivers(&mut self) -> Check {
+        self.begin().await?;
+        let before = look(self.subject).await;
+        let markers = self.write().await?;
+        self.commit().await?;
+        let after = look(self.subject).await?;
+        let missing = markers
+            .iter()
+            .filter(|&marker| !after.contains(marker))
+            .count();
+        if missing == markers.len() && before.is_ok_and(|before| before != after) {
+            return Err(unchecked(
+                "the destination changed, but does not show the records as text; give --read-back \
+                 a command that prints them",
+            ));
+        }
+        require(
+            missing == 0,
+            format!(
+                "{missing} of the {} records that it took are not there",
+                markers.len()
+            ),
+        )?;
+        self.copies = Some(
+            markers
+                .iter()
+                .map(|marker| after.matches(marker).count())
+                .collect(),
+        );
+        Ok(())
+    }
+
+    async fn abort(&mut self) -> Check {
+        self.need_sight()?;
+        for (is_prepared, after) in [(false, "an abort"), (true, "a prepare and an abort")] {
+            self.begin().await?;
+            let mut committed = self.write().await?;
+            self.commit().await?;
+            let aborted = self.write().await?;
+            if is_prepared {
+                self.sink.prepare().await.map_err(failed("`prepare`"))?;
+            }
+            self.sink.abort().await.map_err(failed("`abort`"))?;
+            self.expect(&committed, &aborted, after).await?;
+            committed.extend(self.write().await?);
+            self.commit().await?;
+            self.expect(
+                &committed,
+                &aborted,
+                &format!("{after}, and the next commit"),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn recover_committed(&mut self) -> Check {
+        self.need_transactions()?;
+        self.begin().await?;
+        require(
+            self.crash().await?,
+            "it said false of a committed transaction with no records",
+        )?;
+        self.commit().await?;
+        self.write().await?;
+        self.commit().await?;
+        require(
+            self.crash().await?,
+            "it said false, so the host would send the records again",
+        )
+    }
+
+    async fn recover_undoes(&mut self) -> Check {
+        self.need_sight()?;
+        self.begin().await?;
+        let committed = self.write().await?;
+        self.commit().await?;
+        let lost = self.write().await?;
+        self.crash().await?;
+        self.expect(&committed, &lost, "a crash and `recover`")
+            .await?;
+        self.commit().await?;
+        self.expect(&committed, &lost, "`recover` and the next commit")
+            .await
+    }
+
+    async fn recover_prepared(&mut self) -> Check {
+        self.need_sight()?;
+        self.begin().await?;
+        let mut present = self.write().await?;
+        self.commit().await?;
+        let mut absent = self.write().await?;
+        self.token = Some(self.sink.prepare().await.map_err(failed("`prepare`"))?);
+        let took_effect = self.crash().await?;
+        if took_effect {
+            present.append(&mut absent);
+        }
+        self.expect(&present, &absent, &format!("`recover` said {took_effect}"))
+            .await?;
+        let again = self.crash().await?;
+        require(
+            again == took_effect,
+            format!("it said {took_effect}, and then {again} of the same token"),
+        )?;
+        self.expect(&present, &absent, "a second `recover`").await
+    }
+
+    async fn recover_foreign(&mut self) -> Check {
+        self.need_transactions()?;
+        self.begin().await?;
+        self.reopen().await?;
+        match self.sink.recover(b"a token of some other sink").await {
+            Ok(answer) => Err(broken(format!("it said {answer}"))),
+            Err(error) if error.ruins_instance() => Err(failed("`recover`")(error)),
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn odd_records(&mut self) -> Check {
+        self.begin().await?;
+        for (what, record) in samples::odd() {
+            let written = async {
+                in_order(self.sink.write(&self.batches.of([&record])).await?, 1)?;
+                self.sink.flush().await
+            };
+            if let Some(error) = written.await.err().filter(|error| !is_refusal(error)) {
+                return Err(failed(&format!("writing {what}"))(error));
+            }
+            if self.sink.is_transactional() {
+                self.sink.abort().await.map_err(failed("`abort`"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a fresh instance as the host does, whatever the last rule left.
+    async fn begin(&mut self) -> Check {
+        if self.token.is_some() {
+            self.crash().await?;
+        } else {
+            self.sink.close().await;
+            self.reopen().await?;
+        }
+        self.commit().await
+    }
+
+    async fn reopen(&mut self) -> Check {
+        self.sink = self.subject.loaded.sink().code;
+        self.sink
+            .open(self.subject.context)
+            .await
+            .map_err(failed("`open`"))
+    }
+
+    /// Gives what the next instance says of the last token.
+    async fn crash(&mut self) -> Check<bool> {
+        self.reopen().await?;
+        let token = self.token.as_deref().expect("`begin` has committed");
+        self.sink.recover(token).await.map_err(failed("`recover`"))
+    }
+
+    /// Writes and flushes new records, and gives their markers.
+    async fn write(&mut self) -> Check<Vec<String>> {
+        let samples = self.samples.iter().cycle().take(RECORDS_PER_WRITE);
+        let (records, markers): (Vec<_>, _) = samples.map(samples::marked).unzip();
+        let written = async {
+            let rejections = self.sink.write(&self.batches.of(&records)).await?;
+            match in_order(rejections, records.len())?.pop() {
+                Some(rejection) => Err(rejection.error),
+                None => self.sink.flush().await,
+            }
+        };
+        match written.await {
+            Err(error) if is_refusal(&error) => Err(unchecked(format!(
+                "it refused the sample ({error}); give one that it takes with --input"
+            ))),
+            written => written
+                .map(|()| markers)
+                .map_err(failed("`write` and `flush`")),
+        }
+    }
+
+    async fn commit(&mut self) -> Check {
+        self.sink.flush().await.map_err(failed("`flush`"))?;
+        if self.sink.is_transactional() {
+            self.token = Some(self.sink.prepare().await.map_err(failed("`prepare`"))?);
+            self.sink.commit().await.map_err(failed("`commit`"))?;
+        }
+        Ok(())
+    }
+
+    /// `present` holds the markers of whole writes.
+    async fn expect(&self, present: &[String], absent: &[String], after: &str) -> Check {
+        let seen = look(self.subject).await?;
+        for (marker, &copies) in present.iter().zip(self.copies.iter().flatten().cycle()) {
+            let count = seen.matches(marker).count();
+            require(
+                count > 0,
+                format!("after {after}, the record with {marker} is missing"),
+            )?;
+            require(
+                count <= copies,
+                format!("after {after}, the record with {marker} is there {count} times"),
+            )?;
+        }
+        absent.iter().try_for_each(|marker| {
+            require(
+                !seen.contains(marker),
+                format!("after {after}, the record with {marker} is still there"),
+            )
+        })
+    }
+
+    fn need_transactions(&self) -> Check {
+        let has_none = || unchecked("it has no transactions");
+        self.sink
+            .is_transactional()
+            .then_some(())
+            .ok_or_else(has_none)
+    }
+
+    fn need_sight(&self) -> Check {
+        self.need_transactions()?;
+        let blind = || unchecked("it needs `delivers`");
+        self.copies.as_ref().map(drop).ok_or_else(blind)
+    }
+}
