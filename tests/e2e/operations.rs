@@ -218,6 +218,24 @@ fn a_sink_that_hangs_on_every_batch_cannot_drag_out_a_stop() {
 }
 
 #[test]
+fn a_stop_does_not_wait_for_a_new_handler_that_hangs_in_open() {
+    let project = Project::new();
+    project.write("in/a", "1\n").write("p.toml", following());
+    let process = project.start("serve .");
+    project.wait_for_read("p.toml", 1);
+    let handlers = handler("rogue", "act = 'env', target = 'PATH', in_open = true")
+        + "allow = { env = ['PATH'] }\n"
+        + &handler("rogue", "act = 'sleep', in_open = true")
+        + "limits = { call = '1h' }\n";
+    project
+        .install("rogue-handler", "rogue")
+        .write("p.toml", following() + &handlers);
+    // The first has opened, so the second is next.
+    process.wait_for_log("got ");
+    process.stop().exits(0).says("p: stopped");
+}
+
+#[test]
 fn metrics_and_probes_tell_what_happened() {
     let project = Project::new();
     project

@@ -174,6 +174,47 @@ fn a_plugin_that_does_not_open_is_taken_back_from_a_failed_pipeline() {
 }
 
 #[test]
+fn one_flipped_link_brings_a_good_plugin_along_with_a_bad_edit() {
+    let project = Project::new();
+    let flip = |folder: &str, pipeline: String, number: u8| {
+        project
+            .write(
+                &format!("conf/{folder}/p.toml"),
+                pipeline.replace("'in", "'../in").replace("'out", "'../out"),
+            )
+            .write(
+                &format!("conf/{folder}/file-source.wasm"),
+                version("file-source", number),
+            );
+        symlink(folder, project.path("conf/..new")).unwrap();
+        fs::rename(project.path("conf/..new"), project.path("conf/..data")).unwrap();
+    };
+    project.write("in/a", "1\n");
+    flip("..1", following(), 0);
+    for name in ["p.toml", "file-source.wasm"] {
+        symlink(
+            format!("..data/{name}"),
+            project.path(&format!("conf/{name}")),
+        )
+        .unwrap();
+    }
+    let process = project.start("serve conf --plugins conf --state state");
+    project.wait_for_read("conf/p.toml --state state", 1);
+
+    flip("..2", following().replace("out/lines", "elsewhere"), 1);
+    process.wait_for_log("refused the edit");
+    process.wait_for_count("swapped source", 2);
+    project.append("in/a", "2\n");
+    project.wait_for_file("out/lines", "1\n2\n");
+    let status = project.status("conf/p.toml --state state");
+    assert_eq!(
+        status["plugins"][0]["hash"],
+        hash(&version("file-source", 1))
+    );
+    assert_eq!(process.count_in_log("refused"), 1);
+}
+
+#[test]
 fn a_finished_pipeline_runs_again_when_it_is_edited() {
     let project = Project::new();
     project

@@ -290,7 +290,7 @@ fn a_damaged_cache_entry_is_rebuilt() {
     assert_eq!(load().stderr, "");
 }
 
-/// `PENSTOCK_TEST_SWAPS` sets how often each kind is swapped.
+/// `PENSTOCK_TEST_SWAPS` sets how often each kind is swapped: 6 times or more.
 #[test]
 fn swaps_and_broken_files_under_load_leave_the_output_exact() {
     let rounds = std::env::var("PENSTOCK_TEST_SWAPS").map_or(6, |text| text.parse().unwrap());
@@ -342,9 +342,14 @@ fn swaps_and_broken_files_under_load_leave_the_output_exact() {
         .collect();
     assert_eq!(column(&project.dead_letters("p.toml"), "value"), bad);
     assert!(!log.contains("failed at"), "{log}");
-    let (first, last) = (usage[0].1, usage[usage.len() - 1].1);
-    // A commit or a poll may have a few files open for a moment. A leak costs four each round.
-    assert!(last.1 <= first.1 + 8 && last.0 <= first.0 * 2, "{usage:?}");
+    let [_, (_, middle), (_, end)] = usage[..] else {
+        panic!("too few rounds")
+    };
+    // The allocator's pools and a commit's files vary by this much. A leak grows with every swap.
+    assert!(
+        end.0 <= middle.0 + (64 << 10) && end.1 <= middle.1 + 8,
+        "{usage:?}"
+    );
 }
 
 /// Good lines between two bad ones.
