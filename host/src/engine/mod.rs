@@ -14,6 +14,7 @@ mod chain;
 mod consumer;
 mod driver;
 mod intake;
+mod keeper;
 mod ledger;
 mod monitor;
 mod outlet;

@@ -19,10 +19,11 @@ pub struct PerTopic(BTreeMap<String, TopicFuture>);
 #[must_use = "the topic may have failed"]
 pub struct TopicFuture(oneshot::Receiver<Result<(), Error>>);
 
-/// One key of a call, with the means to answer it.
+/// One topic of a call, with the means to answer it.
 pub(super) struct Request<T> {
     pub topic: String,
-    pub argument: T,
+    /// Never empty. Callers pass any list of pairs, and none may be dropped silently.
+    pub arguments: Vec<T>,
     pub reply: oneshot::Sender<Result<(), Error>>,
 }
 
@@ -30,17 +31,17 @@ impl PerTopic {
     pub(super) fn new<T>(
         map: impl IntoIterator<Item = (impl Into<String>, T)>,
     ) -> (Self, Vec<Request<T>>) {
-        let map: BTreeMap<String, T> = map
-            .into_iter()
-            .map(|(topic, argument)| (topic.into(), argument))
-            .collect();
-        let pairs = map.into_iter().map(|(topic, argument)| {
+        let mut topics = BTreeMap::<String, Vec<T>>::new();
+        for (topic, argument) in map {
+            topics.entry(topic.into()).or_default().push(argument);
+        }
+        let pairs = topics.into_iter().map(|(topic, arguments)| {
             let (reply, answer) = oneshot::channel();
             (
                 (topic.clone(), TopicFuture(answer)),
                 Request {
                     topic,
-                    argument,
+                    arguments,
                     reply,
                 },
             )

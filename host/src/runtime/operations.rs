@@ -96,7 +96,13 @@ impl Operation {
                 positions(journal, assembly, topics).await
             }
             Self::Seek(positions) => {
-                let consumer = Consumer::open(journal.clone(), assembly.source().source()).await?;
+                // An earlier seek that the source now refuses must not block the one that mends it.
+                let mut saved = journal.saved().await?.positions;
+                saved.retain(|topic, position| {
+                    matches!(position, Position::After(_)) || !positions.contains_key(topic)
+                });
+                let source = assembly.source().source();
+                let consumer = Consumer::open_at(journal.clone(), source, saved).await?;
                 let results = consumer.seek(positions).await;
                 consumer.close().await;
                 Ok(Answer::Seek(
