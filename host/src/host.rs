@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::config::{Grants, Limits, Mismatch, Spec, check_settings, pipeline_files};
 use crate::connectors::{self, Native};
 use crate::engine::{Consumer, Pipeline, Producer};
-use crate::model::{Error, Fault, Handler, Identity, Plugin, Sink, Source, Transform, code};
+use crate::model::{Error, Handler, Identity, Plugin, Sink, Source, Transform, code};
 use crate::registry::Registry;
 use crate::sandbox::{Component, Kind, Setup};
 use crate::store::{Journal, StateFolder};
@@ -144,7 +144,7 @@ impl Host {
         name: &str,
         sink: Plugin<dyn Sink>,
         handlers: Vec<Plugin<dyn Handler>>,
-    ) -> Result<Producer, Fault> {
+    ) -> Result<Producer, Error> {
         Producer::open(self.journal(name).await?, sink, handlers).await
     }
 

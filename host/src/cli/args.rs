@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::admin::LogFormat;
@@ -179,7 +180,7 @@ pub(super) struct FilterArgs {
     #[arg(long)]
     code: Vec<String>,
     /// Only letters from this stage
-    #[arg(long)]
+    #[arg(long, value_parser = stage_parser())]
     stage: Vec<Stage>,
     /// Only letters from this topic
     #[arg(long)]
@@ -212,6 +213,14 @@ impl From<FilterArgs> for Filter {
             until,
         }
     }
+}
+
+/// Not derived, since that would make clap part of the library's interface.
+pub(super) fn stage_parser() -> impl TypedValueParser<Value = Stage> {
+    PossibleValuesParser::new(Stage::ALL.map(Stage::name)).try_map(|name| {
+        let stage = Stage::ALL.into_iter().find(|stage| stage.name() == name);
+        stage.ok_or("there is no such stage")
+    })
 }
 
 fn parse_time(text: &str) -> Result<i64, String> {

@@ -42,10 +42,6 @@ impl Outlet {
         self.open
     }
 
-    pub fn is_dirty(&self) -> bool {
-        self.dirty
-    }
-
     pub fn is_transactional(&self) -> bool {
         self.plugin.code.is_transactional()
     }

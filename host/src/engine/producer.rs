@@ -32,11 +32,14 @@ pub struct Producer {
     receipts: Vec<(u64, oneshot::Sender<Result<Sent, Error>>)>,
     /// The transaction has failed, and must not go on without its first records.
     failed: Option<Fault>,
+    /// The sink has been handed some of this transaction.
+    handed: bool,
     in_call: bool,
 }
 
 /// What became of a record whose transaction committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Sent {
     /// It is in the sink. A native sink may say under which topic and id a consumer will see it.
     Written(Option<(String, MessageId)>),
@@ -44,7 +47,8 @@ pub enum Sent {
     Skipped(Error),
 }
 
-/// Resolves when the record's transaction has ended. It need not be awaited.
+/// Resolves when the record's transaction has ended. It need not be awaited, and awaiting it
+/// before [`Producer::commit`] or [`Producer::abort`] waits for ever.
 #[derive(Debug)]
 pub struct Receipt(oneshot::Receiver<Result<Sent, Error>>);
 
@@ -63,10 +67,10 @@ impl Producer {
         journal: Journal,
         sink: Plugin<dyn Sink>,
         handlers: Vec<Plugin<dyn Handler>>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         let handlers = Handlers::open(&journal, handlers)
             .await
-            .map_err(|incident| Fault::from(*incident))?;
+            .map_err(|incident| incident.error)?;
         let chain = Arc::new(Chain::new(
             handlers,
             Arc::new(Numbered),
@@ -74,7 +78,10 @@ impl Producer {
             CancellationToken::new(),
         ));
         let mut writer = Writer::new(sink, journal.clone(), chain.clone(), Owner::Producer(None));
-        writer.reach(Goal::Written).await.map_err(fault)?;
+        writer
+            .reach(Goal::Written)
+            .await
+            .map_err(|halt| fault(halt).error)?;
         chain.resume(&journal.saved().await?);
         Ok(Self {
             writer,
@@ -82,6 +89,7 @@ impl Producer {
             unsent: Batch::new(journal.name()),
             receipts: Vec::new(),
             failed: None,
+            handed: false,
             in_call: false,
         })
     }
@@ -114,7 +122,7 @@ impl Producer {
         if self.failed.is_none() {
             self.reach(Goal::Committed).await;
         }
-        self.in_call = false;
+        (self.handed, self.in_call) = (false, false);
         if let Owner::Producer(committed) = &mut self.writer.owner
             && let Some(committed) = committed.take()
         {
@@ -146,7 +154,7 @@ impl Producer {
     /// Gives `unsupported` if a sink without transactions has already been handed some of it.
     pub async fn abort(&mut self) -> Result<(), Error> {
         self.enter()?;
-        let too_late = self.writer.outlet.is_dirty() && !self.writer.outlet.is_transactional();
+        let too_late = std::mem::take(&mut self.handed) && !self.writer.outlet.is_transactional();
         self.writer.abort().await;
         self.take_unsent();
         self.refuse_receipts("its transaction was aborted");
@@ -183,6 +191,7 @@ impl Producer {
 
     async fn reach(&mut self, goal: Goal) {
         let batch = self.take_unsent();
+        self.handed |= !batch.is_empty();
         let result = async {
             if !batch.is_empty() {
                 let first = self.chain.number(0) - batch.len() as u64;

@@ -13,7 +13,7 @@ const NO_TIMESTAMP: i64 = i64::MIN;
 ///
 /// let mut batch = Batch::new("sensors");
 /// batch.push(1u64.to_be_bytes(), &Record::new("21.5"));
-/// assert_eq!(batch.get(0).value(), Some(&b"21.5"[..]));
+/// assert_eq!(batch.iter().next().unwrap().value(), Some(&b"21.5"[..]));
 /// ```
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -70,12 +70,8 @@ impl Batch {
         columns + headers.byte_size() + 8 * timestamps.len()
     }
 
-    /// The record at `index`.
-    ///
-    /// # Panics
-    ///
-    /// If there is none.
-    pub fn get(&self, index: usize) -> RecordRef<'_> {
+    /// Not public, since it panics where a `get` is expected to give `None`.
+    pub(crate) fn get(&self, index: usize) -> RecordRef<'_> {
         assert!(
             index < self.len,
             "no record {index} in a batch of {}",

@@ -93,7 +93,7 @@ pub(super) struct FailureArgs {
     #[arg(long, requires = "code", value_parser = cause())]
     pub cause: Option<Cause>,
     /// [default: write]
-    #[arg(long, requires = "code")]
+    #[arg(long, requires = "code", value_parser = crate::cli::args::stage_parser())]
     pub stage: Option<Stage>,
     /// The error's message
     #[arg(long, value_name = "TEXT", requires = "code")]

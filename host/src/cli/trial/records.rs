@@ -106,7 +106,7 @@ impl Trial<'_> {
             .producer(&self.context.pipeline, self.loaded.sink(), handlers);
         let mut producer = match opening.await {
             Ok(producer) => producer,
-            Err(fault) => return self.unopened(fault.error),
+            Err(error) => return self.unopened(error),
         };
         let mut tally = Tally::new(&["written", "failed"]);
         let exit = self.write(&mut producer, &mut lines, &mut tally).await;
