@@ -51,8 +51,11 @@ pub(super) async fn list(
             print_letters(options, store, &name, &filter, limit.unwrap_or(u64::MAX)).await?
         }
     };
-    if shown == 0 {
-        say("no dead letters");
+    if shown == 0 && limit != Some(0) {
+        say(match filter == Filter::default() {
+            true => "no dead letters",
+            false => "no dead letters match",
+        });
     }
     Ok(Exit::Done)
 }
@@ -75,14 +78,13 @@ pub(super) async fn purge(
         Some(store) if dry_run => print_letters(options, store, &name, &filter, u64::MAX).await?,
         Some(store) => store.purge_letters(&name, &filter).await? as u64,
     };
-    say(&format!(
-        "dead letters {}: {count}",
-        if dry_run {
-            "that would be deleted"
-        } else {
-            "deleted"
-        }
-    ));
+    if dry_run {
+        say(&format!("dead letters that would be deleted: {count}"));
+    } else {
+        options.print(&serde_json::json!({ "deleted": count }), || {
+            format!("deleted {count}")
+        })?;
+    }
     Ok(Exit::Done)
 }
 
@@ -143,7 +145,7 @@ pub(super) async fn replay(
     };
     if replayed.need_edits > 0 {
         say(&format!(
-            "passed over {} from the read stage or cut short: mend their lines from `dead list --json`, and replay those with --from",
+            "passed over {} from the read stage or cut short, which stay: mend their lines from `dead list --json`, and replay those with --from",
             replayed.need_edits
         ));
     }

@@ -11,7 +11,9 @@ use super::args::{Consume, Options, Produce};
 use super::input::{Chunk, Flags, Lines};
 use super::{Exit, say, stop_signal};
 use crate::config::{ConfigError, Size};
-use crate::connectors::topic::{SinkSettings, SourceSettings, TopicSink, TopicSource, check_name};
+use crate::connectors::topic::{
+    LARGEST_RECORD, SinkSettings, SourceSettings, TopicSink, TopicSource, check_name,
+};
 use crate::model::{Batch, Context, Message, MessageId, Progress, RecordJson, Sink, Source, code};
 use crate::queue::{Item, Reader};
 use crate::text::{json_line, printable};
@@ -38,6 +40,9 @@ pub(super) async fn produce(
 ) -> anyhow::Result<Exit> {
     check_name(&topic).map_err(ConfigError)?;
     let limit = max_record_bytes.as_u64();
+    if limit > LARGEST_RECORD {
+        return Err(ConfigError("--max-record-bytes can be at most 256MiB".into()).into());
+    }
     let settings = SinkSettings {
         topic: topic.clone(),
         create: true,
@@ -88,6 +93,9 @@ pub(super) async fn consume(
         limit,
     }: Consume,
 ) -> anyhow::Result<Exit> {
+    for name in topics.iter().chain(&subscription) {
+        check_name(name).map_err(ConfigError)?;
+    }
     let state = options.host_in(Path::new(""))?.state;
     if state.existing().await?.is_none() {
         bail!(

@@ -179,16 +179,25 @@ impl Selection<'_> {
             };
             self.numbers.start = letter.number + 1;
             let incident = &mut letter.incident;
-            let incomplete = incident.stage == Stage::Read || incident.is_truncated();
+            let truncated = incident.is_truncated();
+            let incomplete = incident.stage == Stage::Read || truncated;
             match (self.replay.edits.get(&letter.number), &mut incident.message) {
                 (Some(edit), Some(message)) => {
-                    let edited = edit.clone().apply_to(std::mem::take(&mut message.record));
-                    message.record = edited.map_err(|why| {
-                        Error::fatal(
-                            code::INVALID_RECORD,
-                            format!("letter {}: {why}", letter.number),
-                        )
-                    })?;
+                    let edited = edit
+                        .clone()
+                        .apply_to(message.record.clone())
+                        .map_err(|why| {
+                            Error::fatal(
+                                code::INVALID_RECORD,
+                                format!("letter {}: {why}", letter.number),
+                            )
+                        })?;
+                    // Its line was left as it was listed, and the stump must not pass for the whole.
+                    if truncated && edited.value == message.record.value {
+                        self.need_edits += 1;
+                        continue;
+                    }
+                    message.record = edited;
                 }
                 _ if !self.replay.edits.is_empty() => continue,
                 _ if incomplete => {

@@ -29,7 +29,21 @@ pub(crate) struct Checkpoint {
     /// Letters that a replay has delivered or revised.
     pub replayed: Vec<u64>,
     /// With a token, the checkpoint is pending until the sink has committed.
+    #[serde(with = "hex_token")]
     pub token: Option<Vec<u8>>,
+}
+
+mod hex_token {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub fn serialize<S: Serializer>(token: &Option<Vec<u8>>, to: S) -> Result<S::Ok, S::Error> {
+        token.as_ref().map(hex::encode).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        text.map(hex::decode).transpose().map_err(de::Error::custom)
+    }
 }
 
 /// The confirmed state.
@@ -230,12 +244,7 @@ fn saved(db: &Transaction, id: i64) -> rusqlite::Result<Saved> {
     let mut select =
         db.prepare_cached("SELECT topic, position FROM positions WHERE pipeline = ?")?;
     let positions = select.query_map([id], |row| {
-        Ok((
-            row.get(0)?,
-            row.get::<_, String>(1)?
-                .parse::<Position>()
-                .map_err(corrupt)?,
-        ))
+        Ok((row.get(0)?, decode_position(row.get_ref(1)?.as_str()?)?))
     })?;
     let positions = positions.collect::<Result<_, _>>()?;
     let pending_token = pending(db, id)?.and_then(|checkpoint| checkpoint.token);
@@ -316,7 +325,7 @@ fn set_position(
         return delete.execute(params![id, topic]).map(drop);
     };
     let mut upsert = db.prepare_cached("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)")?;
-    upsert.execute(params![id, topic, position.to_string()])?;
+    upsert.execute(params![id, topic, encode_position(position)])?;
     // An answer from `skip` is spent once its record is behind us.
     if let Position::After(last) = position {
         let mut spend = db.prepare_cached(
@@ -330,4 +339,19 @@ fn set_position(
         ])?;
     }
     Ok(())
+}
+
+/// As a person types it, but for a time, since the calendar does not reach every `i64`.
+fn encode_position(position: &Position) -> String {
+    match position {
+        Position::Time(ms) => format!("time:{ms}"),
+        other => other.to_string(),
+    }
+}
+
+fn decode_position(text: &str) -> rusqlite::Result<Position> {
+    match text.strip_prefix("time:") {
+        Some(ms) => ms.parse().map(Position::Time).map_err(corrupt),
+        None => text.parse().map_err(corrupt),
+    }
 }

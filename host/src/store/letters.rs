@@ -15,7 +15,7 @@ const PAGE_BYTES: usize = 4 << 20;
 const PAGE_LETTERS: usize = 4096;
 
 /// Chooses letters. An empty list, or `None`, allows any.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub letters: Vec<u64>,
     pub codes: Vec<String>,

@@ -96,12 +96,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.transact(
-            |connections| &connections.writer,
-            TransactionBehavior::Immediate,
-            work,
-        )
-        .await
+        self.transact(true, work).await
     }
 
     /// Reads one snapshot.
@@ -109,23 +104,21 @@ impl Store {
         &self,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.transact(
-            |connections| &connections.reader,
-            TransactionBehavior::Deferred,
-            work,
-        )
-        .await
+        self.transact(false, work).await
     }
 
-    async fn transact<T: Send + 'static>(
+    /// [`write`](Self::write) or [`read`](Self::read).
+    pub async fn transact<T: Send + 'static>(
         &self,
-        choose: fn(&Connections) -> &Mutex<Connection>,
-        behavior: TransactionBehavior,
+        writes: bool,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let connections = self.0.clone();
         blocking(move || {
-            let mut connection = choose(&connections).lock();
+            let (mut connection, behavior) = match writes {
+                true => (connections.writer.lock(), TransactionBehavior::Immediate),
+                false => (connections.reader.lock(), TransactionBehavior::Deferred),
+            };
             let result = connection
                 .transaction_with_behavior(behavior)
                 .and_then(|transaction| {
@@ -168,6 +161,14 @@ fn explain(folder: &Path, error: &rusqlite::Error) -> Error {
         Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
             transient("Check that this user may write the file and its folder")
         }
+        Some(ErrorCode::OutOfMemory) => transient("Give the process more memory"),
+        Some(ErrorCode::FileLockingProtocolFailed | ErrorCode::NoLargeFileSupport) => {
+            transient("Keep the state folder on a local disk")
+        }
+        Some(ErrorCode::TooBig) => Error::fatal(
+            code::STATE_UNAVAILABLE,
+            "a record is too large for the state database, whose limit is 1 GB",
+        ),
         _ => open::damaged(&path, error),
     }
 }

@@ -23,6 +23,9 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// tables that say where to resume; damage elsewhere is reported when it is read.
 const FULL_CHECK_BYTES: u64 = 64 << 20;
 
+/// One page of the least size that SQLite has.
+const SMALLEST_DATABASE: u64 = 512;
+
 pub(super) fn database_path(folder: &Path) -> PathBuf {
     folder.join("state.db")
 }
@@ -54,12 +57,12 @@ pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Error> 
             Error::transient(code::STATE_UNAVAILABLE, message)
         })?;
     }
-    // SQLite takes an empty file for a new database, and deletes the log beside it.
+    // SQLite takes an empty file, or one of a single byte, for a new database, and deletes the log beside it.
     let size = fs::metadata(&path)
         .map_err(|error| damaged(&path, error))?
         .len();
-    if size == 0 {
-        return Err(damaged(&path, "the file is empty"));
+    if size < SMALLEST_DATABASE {
+        return Err(damaged(&path, format!("the file has only {size} bytes")));
     }
     let sql = |error| explain(folder, &error);
     let writer = connection(&path).map_err(sql)?;
@@ -80,6 +83,10 @@ pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Error> 
     if let Some(finding) = first_finding(&writer, size).map_err(sql)? {
         return Err(damaged(&path, finding));
     }
+    // A backup made with `VACUUM INTO` has lost this mode, without which readers hold up commits.
+    writer
+        .pragma_update(None, "journal_mode", "WAL")
+        .map_err(sql)?;
     Ok((writer, connection(&path).map_err(sql)?))
 }
 

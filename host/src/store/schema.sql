@@ -30,7 +30,7 @@ CREATE TABLE reports (
 CREATE TABLE positions (
     pipeline INTEGER NOT NULL REFERENCES pipelines,
     topic    TEXT NOT NULL,
-    -- `after:ID`, or another position if a seek has yet to reach a record.
+    -- `after:ID`. If a seek has yet to reach a record: `earliest`, `latest`, `at:ID` or `time:MS`.
     position TEXT NOT NULL,
     PRIMARY KEY (pipeline, topic)
 ) STRICT, WITHOUT ROWID;

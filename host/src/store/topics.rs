@@ -110,7 +110,8 @@ impl Topic {
     }
 
     /// Deletes the oldest batches that are past the limits. Size alone never takes the newest.
-    /// Gives each subscription that lost records by it, and how many.
+    /// Gives each subscription that this overtook, and how many records it lost. One that was
+    /// behind already is left out, or an abandoned one would be reported at every commit.
     pub fn trim(
         &mut self,
         db: &Transaction,
@@ -142,7 +143,8 @@ impl Topic {
         )?;
         self.save(db)?;
         let mut overtaken = db.prepare_cached(
-            "SELECT name, ?2 - max(acknowledged + 1, ?3) FROM subscriptions WHERE topic = ?1 AND acknowledged + 1 < ?2",
+            "SELECT name, ?2 - acknowledged - 1 FROM subscriptions
+             WHERE topic = ?1 AND acknowledged + 1 < ?2 AND acknowledged + 1 >= ?3",
         )?;
         overtaken
             .query_map(params![self.id, self.first, before], |row| row.try_into())?
@@ -194,6 +196,12 @@ impl Topic {
         let batch = codec::decode(&self.name, row.get_ref(1)?.as_blob()?, ids)?;
         Ok((next - batch.len() as u64, batch))
     }
+}
+
+pub(crate) fn names(db: &Transaction) -> Result<Vec<String>> {
+    db.prepare("SELECT name FROM topics ORDER BY name")?
+        .query_map([], |row| row.get(0))?
+        .collect()
 }
 
 /// The token of the last transaction that a topic sink committed.

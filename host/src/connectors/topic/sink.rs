@@ -13,7 +13,7 @@ use crate::store::topics::{self, Retention, Topic};
 const ROW_BYTES: usize = 256 << 10;
 
 /// A row must stay well under SQLite's limit of 1 GB.
-const LARGEST_RECORD: u64 = 256 << 20;
+pub(crate) const LARGEST_RECORD: u64 = 256 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -103,7 +103,7 @@ impl TopicSink {
             for (subscription, lost) in overtaken {
                 tracing::warn!(
                     pipeline = self.writer,
-                    "retention deleted {lost} records of the topic {:?} that the subscription {subscription:?} has not acknowledged",
+                    "retention has overtaken the subscription {subscription:?} of the topic {:?}, and deleted {lost} records that it has not acknowledged",
                     topic.name
                 );
             }
@@ -133,13 +133,14 @@ impl Sink for TopicSink {
     async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
         if !self.exists {
             let name = self.settings.topic.clone();
-            let topic = self
-                .state
-                .store()
-                .await?
+            let store = self.state.store().await?;
+            if store
                 .read(move |db| Topic::find(db, &name))
-                .await?;
-            topic.ok_or_else(|| unknown_topic(&self.settings.topic))?;
+                .await?
+                .is_none()
+            {
+                return Err(unknown_topic(store, &self.settings.topic).await);
+            }
             self.exists = true;
         }
         let limit = self.settings.max_record_bytes.0 as usize;

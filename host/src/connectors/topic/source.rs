@@ -84,8 +84,18 @@ struct Reading {
 struct Cursor {
     /// The number of the record to read next.
     next: u64,
-    /// The loss of records from `next` on has been reported, and a turn with room accepts it.
-    loss_reported: bool,
+    /// The loss of the records from `next` to before this one has been reported. Room comes back
+    /// only once that error is decided, so the next turn with room accepts the loss.
+    lost_until: Option<u64>,
+}
+
+impl Cursor {
+    fn at(next: u64) -> Self {
+        Self {
+            next,
+            lost_until: None,
+        }
+    }
 }
 
 impl TopicSource {
@@ -149,7 +159,8 @@ impl Source for TopicSource {
                 subscription.clone(),
                 resume.get(name).cloned(),
             );
-            let last = store.write(move |db| {
+            let writes = create || subscription.is_some();
+            let last = store.transact(writes, move |db| {
                 let topic = if create {
                     Some(Topic::find_or_create(db, &key)?)
                 } else {
@@ -159,14 +170,10 @@ impl Source for TopicSource {
                     .map(|topic| subscribe(db, &topic, subscription.as_deref(), resume, start))
                     .transpose()
             });
-            let last = last.await?.ok_or_else(|| unknown_topic(name))?;
-            cursors.insert(
-                name.clone(),
-                Cursor {
-                    next: last + 1,
-                    loss_reported: false,
-                },
-            );
+            let Some(last) = last.await? else {
+                return Err(unknown_topic(&store, name).await);
+            };
+            cursors.insert(name.clone(), Cursor::at(last + 1));
         }
         self.reading = Some(Reading {
             store,
@@ -200,13 +207,17 @@ impl Source for TopicSource {
         let mut more = false;
         for ((batches, topic), cursor) in read.await?.into_iter().zip(cursors.values_mut()) {
             if cursor.next < topic.first {
-                if !std::mem::replace(&mut cursor.loss_reported, true) {
-                    return Err(history_lost(&topic, cursor.next));
+                match cursor.lost_until.replace(topic.first) {
+                    None => return Err(history_lost(&topic, cursor.next)),
+                    // Asking again could go on for ever, while retention outruns the answers.
+                    Some(reported) if reported < topic.first => tracing::warn!(
+                        "retention has meanwhile deleted records {reported} to {} of the topic {:?} too",
+                        topic.first - 1,
+                        topic.name
+                    ),
+                    Some(_) => {}
                 }
-                *cursor = Cursor {
-                    next: topic.first,
-                    loss_reported: false,
-                };
+                *cursor = Cursor::at(topic.first);
                 queue.advance(&topic.name, topic.id_of(topic.first - 1))?;
             }
             for batch in batches {
@@ -243,7 +254,7 @@ impl Source for TopicSource {
 
     async fn seek(&mut self, positions: &[(String, Position)]) -> Vec<Result<(), Error>> {
         let reading = self.reading();
-        let sought = reading.each(positions, |db, topic, subscription, position| {
+        let sought = reading.each(positions, true, |db, topic, subscription, position| {
             let next = match &position {
                 Position::Earliest => Ok(topic.first),
                 Position::Latest => Ok(topic.next),
@@ -269,13 +280,7 @@ impl Source for TopicSource {
             .zip(positions)
             .map(|(sought, (name, _))| {
                 let (next, before) = sought?;
-                reading.cursors.insert(
-                    name.clone(),
-                    Cursor {
-                        next,
-                        loss_reported: false,
-                    },
-                );
+                reading.cursors.insert(name.clone(), Cursor::at(next));
                 reading.queue.advance(name, before)
             });
         outcomes.collect()
@@ -284,7 +289,9 @@ impl Source for TopicSource {
     /// A subscription holds one place, so it moves when the host acknowledges an unbroken run.
     async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Vec<Result<(), Error>> {
         self.reading()
-            .each(ids, |_, topic, _, id| Ok(number(topic, &id).map(drop)))
+            .each(ids, false, |_, topic, _, id| {
+                Ok(number(topic, &id).map(drop))
+            })
             .await
     }
 
@@ -292,15 +299,17 @@ impl Source for TopicSource {
         &mut self,
         ids: &[(String, MessageId)],
     ) -> Vec<Result<(), Error>> {
-        let acknowledged = self.reading().each(ids, |db, topic, subscription, id| {
-            let number = number(topic, &id);
-            if let (Ok(number), Some(subscription)) = (&number, subscription)
-                && topic.subscription(db, subscription)? < Some(*number)
-            {
-                topic.set_subscription(db, subscription, *number)?;
-            }
-            Ok(number.map(drop))
-        });
+        let acknowledged = self
+            .reading()
+            .each(ids, true, |db, topic, subscription, id| {
+                let number = number(topic, &id);
+                if let (Ok(number), Some(subscription)) = (&number, subscription)
+                    && topic.subscription(db, subscription)? < Some(*number)
+                {
+                    topic.set_subscription(db, subscription, *number)?;
+                }
+                Ok(number.map(drop))
+            });
         acknowledged.await
     }
 
@@ -317,19 +326,25 @@ impl Source for TopicSource {
     }
 }
 
+/// Given a topic, the subscription and a key. The outer error fails every key, the inner only this.
+type Work<K, T> = fn(&Transaction, &Topic, Option<&str>, K) -> rusqlite::Result<Result<T, Error>>;
+
 impl Reading {
-    /// Does `work` for each key that is ours, in one transaction.
+    /// Does `work` for each key that is ours, in one transaction. Only if it `moves` a
+    /// subscription does it wait for writers.
     async fn each<K: Clone + Send + 'static, T: Clone + Send + 'static>(
         &self,
         keys: &[(String, K)],
-        work: fn(&Transaction, &Topic, Option<&str>, K) -> rusqlite::Result<Result<T, Error>>,
+        moves: bool,
+        work: Work<K, T>,
     ) -> Vec<Result<T, Error>> {
         let owned: Vec<_> = keys
             .iter()
             .map(|key| (self.cursors.contains_key(&key.0), key.clone()))
             .collect();
         let subscription = self.subscription.clone();
-        let outcomes = self.store.write(move |db| {
+        let writes = moves && subscription.is_some() && !keys.is_empty();
+        let outcomes = self.store.transact(writes, move |db| {
             let outcome = |(owned, (name, key)): (bool, (String, K))| match owned {
                 true => work(db, &existing(db, &name)?, subscription.as_deref(), key),
                 false => Ok(Err(Error::not_owned(&name))),
