@@ -3,14 +3,20 @@
 mod support;
 
 mod conformance;
+mod crashes;
+mod dead;
 mod describe;
 mod engine;
 mod follow;
 mod frozen;
+mod library;
 mod operations;
 mod responses;
 mod run;
 mod sandbox;
+mod seek;
 mod serve;
+mod state;
 mod swap;
+mod topics;
 mod trial;

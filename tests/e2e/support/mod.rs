@@ -3,6 +3,7 @@
 mod guests;
 pub mod live;
 mod process;
+mod state;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ pub use guests::guest;
 use penstock::Host;
 pub use process::{Finished, Running};
 use serde_json::Value;
+pub use state::*;
 
 /// Only a test that is going to fail waits this long, so it allows for a very slow machine.
 const PATIENCE: Duration = Duration::from_secs(120);

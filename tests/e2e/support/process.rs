@@ -26,7 +26,7 @@ impl Running {
         Self::start(command, Stdio::null())
     }
 
-    pub(super) fn start(mut command: Command, stdin: Stdio) -> Self {
+    pub fn start(mut command: Command, stdin: Stdio) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command
             .stdin(stdin)
@@ -67,6 +67,12 @@ impl Running {
             stdout: text(&self.stdout),
             stderr: self.log(),
         }
+    }
+
+    /// SIGKILL, unless it has ended.
+    pub fn kill(mut self) -> Finished {
+        self.child.kill().unwrap();
+        self.finish()
     }
 
     /// SIGTERM.

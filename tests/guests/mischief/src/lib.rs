@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::io::{Read as _, Write as _};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -68,6 +69,8 @@ pub struct Settings {
     pub count: u64,
     /// Where the sink writes.
     pub path: Option<String>,
+    /// Where to wait to be killed: a moment that the guest names, and which time, from 1.
+    park: Option<(String, u32)>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -117,6 +120,18 @@ pub fn open(context: &Context) -> Result<(), Error> {
 
 pub fn settings() -> &'static Settings {
     SETTINGS.get().expect("`open` comes first")
+}
+
+/// Says `parked` and waits for ever, if the settings ask for that at this moment.
+pub fn pass(moment: &str) {
+    static TIMES: AtomicU32 = AtomicU32::new(0);
+    if let Some((wanted, time)) = &settings().park
+        && wanted == moment
+        && TIMES.fetch_add(1, Relaxed) + 1 == *time
+    {
+        eprintln!("parked");
+        std::thread::sleep(Duration::from_secs(365 * 24 * 3600));
+    }
 }
 
 /// Does what the settings ask on meeting these values, and gives the act for the guest to finish.

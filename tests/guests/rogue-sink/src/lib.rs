@@ -28,10 +28,12 @@ impl sink::Guest for Rogue {
             pending.extend(value);
             pending.push(b'\n');
         }
+        mischief::pass("after write");
         Ok(Vec::new())
     }
 
     fn flush() -> Result<(), Error> {
+        mischief::pass("flush");
         Ok(())
     }
 
@@ -41,6 +43,7 @@ impl sink::Guest for Rogue {
 /// A token is the length that the file has once its transaction is committed.
 impl transaction::Guest for Rogue {
     fn prepare() -> Result<Vec<u8>, Error> {
+        mischief::pass("prepare");
         if settings().act == Some(Act::LongToken) {
             return Ok(vec![0; 1 << 20]);
         }
@@ -48,10 +51,13 @@ impl transaction::Guest for Rogue {
     }
 
     fn commit() -> Result<(), Error> {
+        mischief::pass("before commit");
         let lines = std::mem::take(&mut *pending());
         let file = fs::File::options().create(true).append(true).open(path());
         file.and_then(|mut file| file.write_all(&lines))
-            .map_err(|why| mischief::error(Cause::Fatal, "unavailable", why))
+            .map_err(|why| mischief::error(Cause::Fatal, "unavailable", why))?;
+        mischief::pass("after commit");
+        Ok(())
     }
 
     fn abort() -> Result<(), Error> {
@@ -60,6 +66,7 @@ impl transaction::Guest for Rogue {
     }
 
     fn recover(token: Vec<u8>) -> Result<bool, Error> {
+        mischief::pass("recover");
         Ok(token == length().to_be_bytes())
     }
 }

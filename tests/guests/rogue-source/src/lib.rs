@@ -63,6 +63,7 @@ impl Guest for Rogue {
     }
 
     fn acknowledge(ids: Vec<(String, MessageId)>) -> Outcomes {
+        mischief::pass("acknowledge");
         vec![Ok(()); ids.len()]
     }
 

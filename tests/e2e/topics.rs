@@ -1,0 +1,261 @@
+//! Embedded topics, and `produce` and `consume`.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn with_topic(input: &str) -> Project {
+    let project = Project::new();
+    project.run_with_input("produce t", input).exits(0);
+    project
+}
+
+fn consume(project: &Project, arguments: &str) -> String {
+    project.run(&format!("consume {arguments}")).exits(0).stdout
+}
+
+/// Appends a file's lines to the topic `t` in one commit, through a sink with these settings.
+fn append(project: &Project, file: &str, lines: &str, settings: &str) -> Finished {
+    let pipeline = file_source("") + &topic_sink(&format!("topic = 't', {settings}"));
+    project
+        .write(&format!("in/{file}"), lines)
+        .write("w.toml", pipeline);
+    project.run("run w.toml")
+}
+
+#[test]
+fn each_subscription_keeps_its_own_place_in_several_topics() {
+    let project = with_topic("1\n2\n3\n");
+    project.run_with_input("produce u", "4\n").exits(0);
+    for (arguments, expected) in [
+        ("t u --subscription x --limit 2", "1\n2\n"),
+        ("t --subscription y", "1\n2\n3\n"),
+        ("t u --subscription x", "3\n4\n"),
+        ("t u --subscription x", ""),
+        ("t u --subscription y", "4\n"),
+        ("t t", "1\n2\n3\n"),
+        ("t", "1\n2\n3\n"),
+    ] {
+        assert_eq!(consume(&project, arguments), expected, "{arguments}");
+    }
+    // A pipeline can take a subscription over, and hand it back.
+    project.run_with_input("produce t", "5\n").exits(0);
+    let source = topic_source("topics = ['t', 'u'], subscription = 'x', follow = false");
+    project
+        .write("p.toml", source + &file_sink(""))
+        .run("run p.toml")
+        .exits(0);
+    assert_eq!(project.read("out/lines"), "5\n");
+    assert_eq!(consume(&project, "t u --subscription x"), "");
+}
+
+#[test]
+fn other_processes_read_and_write_while_a_pipeline_runs() {
+    let project = with_topic("old\n");
+    let source = topic_source("topic = 't', start = 'latest'");
+    project.write("p.toml", source + &topic_sink("topic = 'u'"));
+    let pipeline = project.start("run p.toml");
+    wait_until("the subscription", || {
+        project.query("SELECT count(*) FROM subscriptions") == Some(1)
+    });
+    let follower = project.start("consume u --follow --limit 4");
+    let writers = ["a", "b", "c", "d"].map(|name| {
+        let input = std::fs::File::open(project.write(name, name).path(name)).unwrap();
+        Running::start(project.command("produce t"), input.into())
+    });
+    for writer in writers {
+        writer.finish().exits(0);
+    }
+    let followed = follower.finish().exits(0).stdout;
+    assert_eq!(format!("old\n{followed}"), consume(&project, "t"));
+    project
+        .run("consume t --subscription p")
+        .exits(1)
+        .says(&format!("in use by process {}", pipeline.pid()));
+    pipeline.stop().exits(0).says("read 4, written 4");
+}
+
+#[test]
+fn reading_without_a_subscription_never_waits_for_a_writer() {
+    let project = with_topic("1\n");
+    let database = project.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(consume(&project, "t"), "1\n");
+}
+
+#[test]
+fn retention_tells_the_writer_and_the_reader_when_it_overtakes_a_subscription() {
+    // Size never takes the newest batch. Age may, so it is turned off for the last one.
+    for (retention, rest) in [
+        ("retention_bytes = 1", "retention_bytes = 1"),
+        ("retention_age = '1ms'", ""),
+    ] {
+        let project = with_topic("1\n2\n3\n");
+        let reader = topic_source("topic = 't', follow = false") + &file_sink("");
+        for name in ["p", "q"] {
+            project.write(&format!("{name}.toml"), &reader);
+        }
+        for name in ["p", "q", "x"] {
+            assert_eq!(
+                consume(&project, &format!("t --subscription {name} --limit 1")),
+                "1\n"
+            );
+        }
+        let mut log = append(&project, "a", "4\n", retention).exits(0).stderr;
+        log += &append(&project, "b", "", retention).exits(0).stderr;
+        log += &append(&project, "c", "5\n", rest).exits(0).stderr;
+        let warning = r#"overtaken the subscription "x" of the topic "t", and deleted 2 records"#;
+        assert_eq!(log.matches(warning).count(), 1, "{log}");
+        assert_eq!(log.matches("overtaken").count(), 3, "{log}");
+        assert_eq!(consume(&project, "t"), "5\n");
+
+        let lost = "retention has deleted records 2 to 4";
+        assert_eq!(
+            project
+                .run("consume t --subscription x")
+                .exits(1)
+                .says(lost)
+                .stdout,
+            "5\n"
+        );
+        assert_eq!(consume(&project, "t --subscription x"), "");
+
+        for _ in 0..2 {
+            project
+                .run("run p.toml")
+                .exits(1)
+                .says("history-lost")
+                .says(lost);
+        }
+        project.run("seek p.toml t=earliest").exits(0);
+        project.run("run p.toml").exits(0);
+        let accept = handler(
+            "rules",
+            "rules = [{ code = 'history-lost', response = 'continue' }]",
+        );
+        project
+            .write("q.toml", reader + &accept)
+            .run("run q.toml")
+            .exits(0)
+            .says(lost);
+        assert_eq!(project.read("out/lines"), "5\n5\n");
+    }
+}
+
+#[test]
+fn retention_keeps_what_is_within_its_limits() {
+    let project = Project::new();
+    let line = format!("{}\n", "x".repeat(1023));
+    let settings = "retention_bytes = '1MiB', retention_age = '1h'";
+    append(&project, "a", &line.repeat(3000), settings).exits(0);
+    let kept = consume(&project, "t").len();
+    assert!((600 << 10..=1 << 20).contains(&kept), "{kept}");
+}
+
+#[test]
+fn a_record_over_the_size_limit_fails_alone() {
+    let project = Project::new();
+    let failed = append(&project, "a", "four\nfive!\nsix\n", "max_record_bytes = 4");
+    failed.exits(1).says("line 2").says("record-too-large");
+    assert_eq!(consume(&project, "t"), "four\n");
+    project.run("skip w.toml").exits(0);
+    project.run("run w.toml").exits(0);
+    assert_eq!(consume(&project, "t"), "four\nsix\n");
+}
+
+#[test]
+fn without_create_a_missing_topic_is_waited_for() {
+    for (pipeline, output) in [
+        (
+            file_source("") + &topic_sink("topic = 'late', create = false"),
+            "late",
+        ),
+        (
+            topic_source("topic = 'late', create = false, follow = false")
+                + &topic_sink("topic = 'u'"),
+            "u",
+        ),
+    ] {
+        let project = Project::new();
+        project.write("in/a", "1\n").write("p.toml", pipeline);
+        let running = project.start("run p.toml");
+        running.wait_for_log("unknown-topic");
+        let failure = &project.wait_for_state("p.toml", "retrying")["failure"];
+        assert_eq!(
+            [&failure["cause"], &failure["code"]],
+            ["transient", "unknown-topic"]
+        );
+        project.run_with_input("produce late", "").exits(0);
+        running.finish().exits(0);
+        assert_eq!(
+            consume(&project, output),
+            if output == "late" { "1\n" } else { "" }
+        );
+    }
+}
+
+#[test]
+fn null_empty_and_binary_survive_produce_and_consume() {
+    let project = Project::new();
+    project
+        .run_with_input("produce t --json", awkward_lines())
+        .exits(0);
+    let lines = project.run("consume t --json").exits(0).json_lines();
+    assert_eq!(column(&lines[..2], "position"), ["record 1", "record 2"]);
+    assert_eq!(records(lines), awkward_records());
+
+    project
+        .run_with_input("produce u --json", json!({ "value": "x" }).to_string())
+        .exits(0);
+    project
+        .run_with_input("produce u", b"\xef\xbb\xbfa\r\n\n\xff\x00")
+        .exits(0);
+    let lines = project.run("consume u --json").exits(0).json_lines();
+    assert_eq!(column(&lines[..3], "value"), ["x", "a", ""]);
+    assert_eq!(lines[3]["value_base64"], "/wA=");
+}
+
+#[test]
+fn bad_input_is_refused_with_its_place_and_what_came_before_is_kept() {
+    for (arguments, input, expected) in [
+        (
+            "--max-record-bytes 4",
+            "kept\ntoo long\nafter\n",
+            "raise --max-record-bytes",
+        ),
+        (
+            "--json",
+            "{\"value\":\"kept\"}\n{\"id\":1}\n",
+            "it has no `value`",
+        ),
+        (
+            "--json",
+            "{\"value\":\"kept\"}\n{\"value_base64\":\"!\"}\n",
+            "not base64",
+        ),
+        ("--json", "{\"value\":\"kept\"}\n{}\r{}\r", "lone CR"),
+    ] {
+        let project = Project::new();
+        project
+            .run_with_input(&format!("produce t {arguments}"), input)
+            .exits(1)
+            .says("line 2")
+            .says(expected);
+        assert_eq!(consume(&project, "t"), "kept\n");
+    }
+    let project = Project::new();
+    project.run("consume orders").exits(1).says("--state");
+    project
+        .run("produce orders --max-record-bytes 1GiB")
+        .exits(2)
+        .says("256MiB");
+    project
+        .run(&format!("produce {}", "x".repeat(250)))
+        .exits(2)
+        .says("1 to 249 bytes");
+    project.run("produce orders").exits(0);
+    project
+        .run("consume order")
+        .exits(1)
+        .says("did you mean `orders`?");
+}
