@@ -52,6 +52,11 @@ mod sandbox;
 mod store;
 mod text;
 
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
+
 /// For implementing the plugin traits.
 pub use async_trait::async_trait;
 pub use config::Spec;
