@@ -18,8 +18,9 @@ use crate::model::{
 };
 use crate::queue::Reader;
 
-/// How often a source that is held up gets a turn, and how often the backlog is refreshed.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How often a source that is held up gets a turn, and how often the backlog is refreshed. It is
+/// short enough for an error to reach `status` within a second.
+const HEARTBEAT: Duration = Duration::from_millis(750);
 
 /// Less room than this is not worth a turn: it would only make batches small.
 const LEAST_ROOM: usize = 256 << 10;
