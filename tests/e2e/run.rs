@@ -126,6 +126,8 @@ fn bad_settings_are_refused_with_their_line_before_anything_moves() {
             source.clone() + &sink + &"#".repeat(1 << 20),
             "larger than 1.0 MiB",
         ),
+        (source.clone() + &sink.replace("out/lines", "./in/b.txt").replace("'out'", "'in'"), "p.toml:7:12: the source reads"),
+        ("[source]\nplugin = 'topic'\nconfig.topics = ['a', 'b']\n[sink]\nplugin = 'topic'\nconfig.topic = 'b'".into(), "the source reads"),
     ] {
         let project = Project::new();
         project.write("in/a.txt", INPUT).write("p.toml", file);
@@ -221,4 +223,47 @@ fn a_spreadsheet_export_gives_the_same_objects_as_a_clean_file() {
     let objects = project.run("run p.toml").exits(0).json_lines();
     assert_eq!(column(&objects, "id"), ["007", "008"]);
     assert_eq!(column(&objects, "név"), ["a;\r\nb", "é"]);
+}
+
+#[test]
+fn a_handler_can_pass_over_one_file_that_the_settings_do_not_suit() {
+    let project = Project::new();
+    project
+        .write("in/a.csv", "x,x\n1,2\n")
+        .write("in/b.csv", "y\n3\n");
+    project.write("p.toml", file_source("") + &file_sink(""));
+    project.run("run p.toml").exits(2).says("columns");
+    project.append(
+        "p.toml",
+        handler("rules", "rules = [{ response = 'continue' }]"),
+    );
+    project.run("run p.toml").exits(0).says("in/a.csv");
+    assert_eq!(project.read("out/lines"), "{\"y\":\"3\"}\n");
+}
+
+#[test]
+fn the_advice_to_skip_works_as_printed_and_skips_that_were_taken_back_are_told() {
+    let project = Project::new();
+    let lenient_json = transform("json", "")
+        + &handler(
+            "rules",
+            "rules = [{ stage = 'transform', response = 'continue' }]",
+        );
+    project
+        .write("in/a.txt", "1\n222222222\n{\n")
+        .write("p.toml", with_limit(&lenient_json));
+    let failed = project
+        .run("run p.toml --state elsewhere")
+        .exits(1)
+        .says("1 of those skips were not committed");
+    let advice = failed
+        .stderr
+        .lines()
+        .find_map(|line| line.strip_prefix("To pass over just this record: penstock "));
+    project.run(advice.unwrap()).exits(0);
+    let finished = project
+        .run("run p.toml --state elsewhere --json --log-level error")
+        .exits(0);
+    let summary: serde_json::Value = serde_json::from_str(&finished.stderr).unwrap();
+    assert_eq!(summary["skipped"], 2);
 }

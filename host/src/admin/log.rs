@@ -12,6 +12,9 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::text::{hide_secrets, json_line, printable};
 
+/// The target of a run's last line, which is logged at any level.
+pub(crate) const SUMMARY: &str = "summary";
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
     Text,
@@ -24,7 +27,11 @@ pub(crate) fn start_log(format: LogFormat, level: Level) {
         terminal: std::io::stderr().is_terminal(),
     };
     let subscriber = tracing_subscriber::registry()
-        .with(Targets::new().with_target("penstock", level))
+        .with(
+            Targets::new()
+                .with_target("penstock", level)
+                .with_target(SUMMARY, Level::INFO),
+        )
         .with(layer);
     // A program that embeds the command line may have a log of its own.
     let _ = tracing::subscriber::set_global_default(subscriber);

@@ -6,5 +6,5 @@ mod metrics;
 mod socket;
 
 pub(crate) use http::listen;
-pub(crate) use log::{LogFormat, start_log};
+pub(crate) use log::{LogFormat, SUMMARY, start_log};
 pub(crate) use socket::{ControlSocket, Request, ask};

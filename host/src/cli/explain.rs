@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::args::Options;
 use crate::model::{Cause, Error, Incident};
 use crate::text::{excerpt, printable};
 
@@ -9,7 +10,12 @@ use crate::text::{excerpt, printable};
 const EXCERPT_CHARACTERS: usize = 200;
 
 /// Why a run stopped, and how to get past it.
-pub(super) fn failure(pipeline: &str, file: &Path, incident: &Incident) -> String {
+pub(super) fn failure(
+    pipeline: &str,
+    file: &Path,
+    options: &Options,
+    incident: &Incident,
+) -> String {
     let place = incident
         .place()
         .map(|place| format!(" at {place}"))
@@ -19,23 +25,41 @@ pub(super) fn failure(pipeline: &str, file: &Path, incident: &Incident) -> Strin
         printable(&format!("{pipeline} stopped{place}")),
         details(incident)
     );
-    if incident.message.is_some() {
-        let file = shell_word(file);
-        if incident.error.cause == Cause::BadRecord {
-            let code = printable(&toml::Value::from(incident.error.code.as_str()).to_string());
-            let order = incident
-                .handler
-                .as_ref()
-                .map(|handler| format!(", above the handler `{}`", printable(&handler.name)));
-            text += &format!(
-                "\n\nTo keep such records as dead letters and go on, add this to {file}{}:\n\n\
-                 [[handler]]\nplugin = \"rules\"\nconfig = {{ rules = [{{ code = {code}, response = \"continue\" }}] }}",
-                order.unwrap_or_default()
-            );
-        }
-        text += &format!("\n\nTo pass over just this record: penstock skip {file}\n");
+    if incident.message.is_none() {
+        return text;
     }
-    text
+    if incident.error.cause != Cause::BadRecord {
+        return text
+            + "\n\nThe record is not to blame. Mend the cause, and the next run begins with it.\n";
+    }
+    let code = printable(&toml::Value::from(incident.error.code.as_str()).to_string());
+    let order = incident
+        .handler
+        .as_ref()
+        .map(|handler| format!(", above the handler `{}`", printable(&handler.name)));
+    text += &format!(
+        "\n\nTo keep such records as dead letters and go on, add this to {}{}:\n\n\
+         [[handler]]\nplugin = \"rules\"\nconfig = {{ rules = [{{ code = {code}, response = \"continue\" }}] }}",
+        shell_word(file),
+        order.unwrap_or_default()
+    );
+    text + &format!(
+        "\n\nTo pass over just this record: {}\n",
+        command("skip", file, options)
+    )
+}
+
+/// A command on the same pipeline, with the same folders.
+pub(super) fn command(verb: &str, file: &Path, options: &Options) -> String {
+    let folders = [("state", &options.state), ("plugins", &options.plugins)];
+    let flags = folders
+        .iter()
+        .filter_map(|(flag, folder)| Some(format!(" --{flag} {}", shell_word(folder.as_ref()?))));
+    format!(
+        "penstock {verb} {}{}",
+        shell_word(file),
+        flags.collect::<String>()
+    )
 }
 
 /// The facts of a failure, one on each indented line.

@@ -42,7 +42,14 @@ impl Exit {
 
 /// Runs the `penstock` program.
 pub fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+    let Cli {
+        command,
+        mut options,
+    } = Cli::parse();
+    // These print no data of their own, so the flag can only mean their log.
+    if options.json && matches!(command, Command::Run { .. } | Command::Serve { .. }) {
+        options.log_format = LogFormat::Json;
+    }
     start_log(options.log_format, options.log_level.into());
     let result = tokio::runtime::Runtime::new()
         .map_err(anyhow::Error::from)
@@ -114,6 +121,12 @@ impl Options {
     fn host_in(&self, folder: &Path) -> Result<Host, Error> {
         let mut builder = Host::builder(folder);
         if let Some(plugins) = &self.plugins {
+            if !plugins.is_dir() {
+                tracing::warn!(
+                    "--plugins {} is not a folder, so only built-in plugins are found",
+                    plugins.display()
+                );
+            }
             builder = builder.plugins(plugins);
         }
         if let Some(state) = &self.state {
@@ -127,6 +140,8 @@ impl Options {
         if !file.is_file() {
             let advice = if file.is_dir() {
                 "is a folder; name a pipeline file, or use `penstock serve`"
+            } else if file.exists() {
+                "is not a regular file; save the pipeline in one, since its name and folder hold its state"
             } else {
                 "does not exist; name a pipeline file"
             };

@@ -10,11 +10,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::args::{Listen, Options};
 use super::{Exit, explain, say, stop_signal};
-use crate::admin::{self, LogFormat};
+use crate::admin::{self, LogFormat, SUMMARY};
 use crate::config::{ConfigError, pipeline_name};
 use crate::engine::Halt;
 use crate::host::Host;
-use crate::model::{Counts, code};
+use crate::model::{Counts, Response, code};
 use crate::registry::Watcher;
 use crate::runtime::{self, Assembly, Board, Boards, Mode, State, Supervisor};
 use crate::text::printable;
@@ -46,7 +46,7 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
     boards.lock().insert(name.clone(), board.clone());
     listen.start(boards).await?;
 
-    let as_text = options.log_format == LogFormat::Text && !options.json;
+    let as_text = options.log_format == LogFormat::Text;
     let progress = (as_text && std::io::stderr().is_terminal())
         .then(|| AbortOnDropHandle::new(tokio::spawn(show_progress(board.clone()))));
     let end = supervisor.run_once(&mut assembly).await;
@@ -71,16 +71,20 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
         {
             _ if !as_text => incident.log_failure(&name, ""),
             Some(error) => say(&format!("error: {error}")),
-            None => say(&explain::failure(&name, file, incident)),
+            None => say(&explain::failure(&name, file, options, incident)),
         }
     }
     let (state, counts) = (board.report().state.name(), board.monitor.readings().counts);
     if as_text {
         say(&format!("{} {state}: {counts}", printable(&name)));
-        if counts.skipped > 0 {
+        let verdicts = board.monitor.readings().verdicts;
+        let kept = verdicts
+            .keys()
+            .any(|(.., response)| *response == Response::Continue.name());
+        if kept && counts.skipped > 0 {
             say(&format!(
-                "To see the dead letters: penstock dead list {}",
-                explain::shell_word(file)
+                "To see the dead letters: {}",
+                explain::command("dead list", file, options)
             ));
         }
     } else {
@@ -90,7 +94,7 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
             filtered,
             skipped,
         } = counts;
-        tracing::info!(pipeline = name, read, written, filtered, skipped, "{state}");
+        tracing::info!(target: SUMMARY, pipeline = name, read, written, filtered, skipped, "{state}");
     }
     Ok(exit)
 }

@@ -376,6 +376,16 @@ impl Chain {
         if error.code == code::INVALID_CONFIG || self.one_pass {
             return Err(Halt::failed(step, error));
         }
+        self.offer_plugin(step, error, attempts).await
+    }
+
+    /// Like `decide_plugin`, but the handlers always have their say.
+    pub async fn offer_plugin(
+        &self,
+        step: &Step,
+        error: Error,
+        attempts: Attempts,
+    ) -> Result<(Wait, bool), Halt> {
         let woken = self.wake.subscribe();
         let mut failure = self.failure(step, error, attempts);
         let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, 0).await;

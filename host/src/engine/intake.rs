@@ -127,8 +127,20 @@ impl Intake {
 
     async fn take(&mut self, batch: Batch, instance: u64) -> Result<(), Halt> {
         let first = self.chain.number(batch.len());
-        let parcel = self.parcel(batch, first, instance);
-        self.forward(parcel).await
+        let end = first + batch.len() as u64;
+        let mut parcel = self.parcel(batch.clone(), first, instance);
+        loop {
+            let result = self.transforms.apply(0, &mut parcel).await;
+            let ordinals = parcel.input.ordinals.clone();
+            if !ordinals.is_empty() {
+                self.send(Delivery::Parcel(parcel)).await;
+            }
+            if result.is_err() || ordinals.end == end {
+                return result;
+            }
+            let rest = batch.slice((ordinals.end - first) as usize..batch.len());
+            parcel = Parcel::read(rest, ordinals.end, instance);
+        }
     }
 
     fn parcel(&mut self, batch: Batch, first: u64, instance: u64) -> Parcel {
@@ -136,14 +148,6 @@ impl Intake {
         self.taken.insert(batch.shared_topic().clone(), last);
         self.chain.monitor.read(batch.len(), batch.payload_size());
         Parcel::read(batch, first, instance)
-    }
-
-    async fn forward(&mut self, mut parcel: Parcel) -> Result<(), Halt> {
-        let result = self.transforms.apply(0, &mut parcel).await;
-        if result.is_ok() || !parcel.input.ordinals.is_empty() {
-            self.send(Delivery::Parcel(parcel)).await;
-        }
-        result
     }
 
     async fn announce(&mut self, news: InputKind) {
@@ -222,10 +226,12 @@ impl Intake {
             .map(|(attempts, _)| attempts)
             .unwrap_or_default()
             .next();
-        let (mut wait, reopen) = self
-            .chain
-            .decide_plugin(&self.step(), error, attempts)
-            .await?;
+        // A source that is open may have settings that suit one input and not another.
+        let (step, chain) = (self.step(), &self.chain);
+        let (mut wait, reopen) = match self.driver.queue.level().open {
+            true => chain.offer_plugin(&step, error, attempts).await?,
+            false => chain.decide_plugin(&step, error, attempts).await?,
+        };
         // If the source has been reopened since, that was the retry.
         if instance == self.driver.queue.level().instance {
             self.send(Delivery::Idle).await;

@@ -53,6 +53,8 @@ struct State {
     readings: Readings,
     source: Option<(Reader, Step)>,
     in_flight: InFlight,
+    /// Skips that the log has told of, and that no commit has made true yet.
+    pending_skips: u64,
     troubles: BTreeMap<u64, Incident>,
     next_trouble: u64,
     repeats: BTreeMap<(&'static str, String, &'static str), Repeats>,
@@ -184,6 +186,7 @@ impl Monitor {
     pub(super) fn committed(&self, counts: Counts, bytes: usize, time: Duration) {
         let mut state = self.state.lock();
         state.readings.counts += counts;
+        state.pending_skips = state.pending_skips.saturating_sub(counts.skipped);
         state.in_flight = state.in_flight.without(counts.read);
         state.readings.bytes_written += bytes as u64;
         state.readings.commits += 1;
@@ -212,6 +215,8 @@ impl Monitor {
         }
         *verdicts.entry(kind.clone()).or_default() += 1;
         state.readings.retries += u64::from(matches!(response, Response::Retry(_)));
+        let skips = matches!(response, Response::Continue | Response::Discard);
+        state.pending_skips += u64::from(skips && incident.message.is_some());
         if *response == Response::Fail {
             return; // Whoever runs the pipeline reports that.
         }
@@ -237,7 +242,14 @@ impl Monitor {
 
     /// Logs what has not been summarised yet.
     pub(super) fn end_run(&self) {
-        self.summarise(&mut self.state.lock(), Duration::ZERO);
+        let mut state = self.state.lock();
+        self.summarise(&mut state, Duration::ZERO);
+        if let count @ 1.. = std::mem::take(&mut state.pending_skips) {
+            tracing::info!(
+                pipeline = &*self.pipeline,
+                "{count} of those skips were not committed, so they left no dead letter and are decided again"
+            );
+        }
     }
 
     fn log(&self, incident: &Incident, response: &Response) {

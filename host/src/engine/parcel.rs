@@ -45,10 +45,13 @@ impl Parcel {
     }
 
     /// Drops the source record `ordinal`, all after it, and all that was made from them.
-    pub fn truncate(&mut self, ordinal: u64) {
+    /// Gives the fates that went with them.
+    pub fn truncate(&mut self, ordinal: u64) -> Vec<Fate> {
         self.input.ordinals.end = self.input.ordinals.end.min(ordinal);
         self.piece = self.piece.slice(0..self.piece.count_before(ordinal));
-        self.fates.retain(|fate| fate.ordinal < ordinal);
+        self.fates
+            .extract_if(.., |fate| fate.ordinal >= ordinal)
+            .collect()
     }
 
     pub fn byte_size(&self) -> usize {

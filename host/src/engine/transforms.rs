@@ -9,8 +9,15 @@ use super::call::Checked;
 use super::chain::{Attempts, Case, Chain, Decision, Replaced};
 use super::parcel::{End, Fate, Parcel, Piece, Tag};
 use super::{Halt, Step, context, guarded};
-use crate::model::{Cause, Context, Error, Outcome, Plugin, Rejection, Stage, Transform};
+use crate::model::{Cause, Context, Error, Outcome, Plugin, Rejection, Stage, Transform, code};
 use crate::store::Journal;
+
+/// A transform that makes much from little must not fill the host. Past this much output, the rest
+/// of the batch waits for a parcel of its own.
+const FULL_PARCEL_BYTES: usize = 64 << 20;
+
+/// What is made from one source record cannot be divided. This keeps its columns under 4 GiB.
+const MAX_RECORD_OUTPUT_BYTES: usize = 1 << 30;
 
 /// Clones share the plugins, so one can swap what another runs.
 #[derive(Clone)]
@@ -63,6 +70,7 @@ impl Transforms {
 
     /// Applies the transforms from the one at index `from`. On a halt, the parcel is cut back to
     /// the source records before the one to blame, and those have been through every transform.
+    /// It is also cut back, with no halt, if it grows too large. Its first record always stays.
     pub async fn apply(&self, from: usize, parcel: &mut Parcel) -> Result<(), Halt> {
         let mut result = Ok(());
         for slot in &self.slots[from..] {
@@ -77,8 +85,8 @@ impl Transforms {
             .await;
             number_parts(&mut parcel.piece.tags);
             if let Err((ordinal, halt)) = outcome {
-                parcel.truncate(ordinal);
-                result = Err(halt);
+                self.chain.revoke(&parcel.truncate(ordinal));
+                result = halt.map_or(Ok(()), Err);
             }
         }
         result
@@ -148,8 +156,8 @@ struct Work {
     replaced: Option<Replaced>,
 }
 
-/// A halt, and the source record that it came at.
-type Halted = (u64, Halt);
+/// The source record at which the parcel ends, and the halt, unless it is merely full.
+type Halted = (u64, Option<Halt>);
 
 impl Pass<'_> {
     async fn run(&mut self, piece: Piece) -> Result<(), Halted> {
@@ -192,9 +200,18 @@ impl Pass<'_> {
     }
 
     async fn call(&mut self, piece: &Piece) -> Result<(Step, Result<Applied, Error>), Halted> {
+        let (ordinal, made) = (piece.tags[0].ordinal, self.parcel.piece.byte_size());
+        if made > FULL_PARCEL_BYTES && ordinal > self.parcel.input.ordinals.start {
+            return Err((ordinal, None));
+        }
         let mut slot = ready(self.slot, self.chain)
             .await
-            .map_err(|halt| (piece.tags[0].ordinal, halt))?;
+            .map_err(|halt| (ordinal, Some(halt)))?;
+        if made > MAX_RECORD_OUTPUT_BYTES {
+            let message = "the transforms made more than 1 GiB from one record; split such records in the source";
+            let error = Error::fatal(code::PLUGIN_OUT_OF_MEMORY, message);
+            return Err((ordinal, Some(Halt::failed(&slot.step(), error))));
+        }
         let result = guarded(slot.plugin.code.apply(&piece.records))
             .await
             .and_then(|outcome| Applied::check(outcome, piece));
@@ -282,7 +299,9 @@ impl Pass<'_> {
                 wait,
             ) => {
                 if let Some(mut wait) = wait {
-                    wait.pass().await.map_err(|halt| (tag.ordinal, halt))?;
+                    wait.pass()
+                        .await
+                        .map_err(|halt| (tag.ordinal, Some(halt)))?;
                 }
                 Ok(Some(Work {
                     piece: Piece::single(&message, tag),
@@ -290,7 +309,7 @@ impl Pass<'_> {
                     replaced,
                 }))
             }
-            Decision::Halt(halt) => Err((tag.ordinal, halt)),
+            Decision::Halt(halt) => Err((tag.ordinal, Some(halt))),
         }
     }
 

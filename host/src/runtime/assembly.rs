@@ -41,6 +41,8 @@ impl Assembly {
         file: PipelineFile,
         known: &[Part],
     ) -> Result<Self, ConfigError> {
+        super::feedback::check(&file.source.spec, &file.sink.spec)
+            .map_err(|mismatch| file.sink.error(&mismatch))?;
         let numbered = |kind: Kind, tables: Vec<Table>| {
             (1..)
                 .zip(tables)

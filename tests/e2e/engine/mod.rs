@@ -2,6 +2,7 @@
 //!
 //! `PENSTOCK_SEEDS=FROM..TO` chooses the seeds.
 
+mod expansion;
 mod plugins;
 mod world;
 

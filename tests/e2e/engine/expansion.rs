@@ -1,0 +1,79 @@
+use penstock::*;
+
+use crate::support::Project;
+
+const RECORD_BYTES: usize = 8 << 20;
+
+/// Makes a large record from each, and fails on a batch, as one that ran out of memory would.
+struct Inflate;
+
+#[async_trait]
+impl Transform for Inflate {
+    async fn apply(&mut self, batch: &Batch) -> Result<Outcome, Error> {
+        if batch.len() > 1 {
+            return Err(Error::bad_record("too-much", ""));
+        }
+        let mut records = Batch::new("");
+        records.push(
+            [],
+            &Record::new(vec![
+                batch.iter().next().unwrap().value().unwrap()[0];
+                RECORD_BYTES
+            ]),
+        );
+        Ok(Outcome {
+            output: Output::Rewrite {
+                records,
+                origins: vec![0],
+            },
+            rejections: Vec::new(),
+        })
+    }
+}
+
+/// Tells the first byte of each record, a batch at a time.
+struct Observe(std::sync::mpsc::Sender<Vec<u8>>);
+
+#[async_trait]
+impl Sink for Observe {
+    async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>, Error> {
+        self.0
+            .send(
+                batch
+                    .iter()
+                    .map(|record| record.value().unwrap()[0])
+                    .collect(),
+            )
+            .unwrap();
+        Ok(Vec::new())
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transform_that_makes_much_from_little_is_passed_on_in_bounded_batches() {
+    let (project, letters) = (Project::new(), b"abcdefghijklmnopqrst");
+    project.write("in/a", letters.map(|letter| [letter, b'\n']).concat());
+    let (host, (sender, batches)) = (project.host(), std::sync::mpsc::channel());
+    let source = host
+        .source(
+            &Spec::new("file-source")
+                .set("path", "in/a")
+                .allow_read("in"),
+        )
+        .await
+        .unwrap();
+    let pipeline = host.pipeline("p", source, Plugin::sink("observe", Observe(sender)));
+    let counts = pipeline
+        .transform(Plugin::transform("inflate", Inflate))
+        .run()
+        .await
+        .unwrap();
+    assert_eq!((counts.read, counts.written), (20, 20));
+    let batches: Vec<_> = batches.try_iter().collect();
+    assert_eq!(batches.iter().map(Vec::len).collect::<Vec<_>>(), [8, 8, 4]);
+    assert_eq!(batches.concat(), letters);
+}
