@@ -1,0 +1,46 @@
+// The errors that a plugin throws on purpose. Any other exception is a crash.
+
+/** A failure, as handlers and operators see it. Throw one of its subclasses. */
+export class PluginError extends Error {
+  /**
+   * @override
+   * @type {"bad-record" | "transient" | "fatal"}
+   */
+  cause = "fatal";
+
+  /**
+   * @param {string} code A stable kebab-case word that handlers match on.
+   * @param {string} message
+   * @param {{ retryAfterMs?: number, details?: Record<string, string> }} [more]
+   */
+  constructor(code, message, { retryAfterMs, details = {} } = {}) {
+    super(message);
+    this.code = code;
+    /** How long the other side asked us to wait. */
+    this.retryAfterMs = retryAfterMs;
+    this.details = details;
+  }
+}
+
+/** A fault in one record's content. Sending it again will not help. */
+export class BadRecord extends PluginError {
+  /** @override */
+  cause = /** @type {const} */ ("bad-record");
+}
+
+/** A fault in the outside world, which may pass. */
+export class Transient extends PluginError {
+  /** @override */
+  cause = /** @type {const} */ ("transient");
+}
+
+/** A fault in the set-up, which needs a person. */
+export class Fatal extends PluginError {}
+
+/** Bad settings or grants, for `open` to throw. */
+export class InvalidConfig extends Fatal {
+  /** @param {string} message */
+  constructor(message) {
+    super("invalid-config", message);
+  }
+}

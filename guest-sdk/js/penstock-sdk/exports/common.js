@@ -1,0 +1,141 @@
+// Metadata, opening, and the conversion of errors and single records.
+
+/** @import * as wire from "./wire.js" */
+/** @import { Plugin } from "../plugin.js" */
+/** @import { Message } from "../record.js" */
+import { BadRecord, Fatal, PluginError, Transient } from "../errors.js";
+import { Context } from "../plugin.js";
+
+const CAUSES = { "bad-record": BadRecord, transient: Transient, fatal: Fatal };
+
+/** @param {typeof Plugin} Class */
+export function describe({ version, summary, settings }) {
+  const required = Object.keys(settings).filter((name) => !("default" in settings[name]));
+  const schema = { type: "object", properties: settings, required, additionalProperties: false };
+  return { version, summary, configSchema: JSON.stringify(schema) };
+}
+
+/**
+ * @template {Plugin} T
+ * @param {new (settings: Record<string, unknown>) => T} Class
+ * @param {wire.Context} context
+ * @param {Map<string, Uint8Array>} [resume]
+ */
+export async function open(Class, context, resume) {
+  const plugin = new Class(JSON.parse(context.config));
+  await plugin.open(new Context(context), resume);
+  return plugin;
+}
+
+/**
+ * Makes a `PluginError` the call's `err`, and any other exception a crash.
+ * @template {unknown[]} A
+ * @template R
+ * @param {(...parameters: A) => R} call
+ */
+export function fallible(call) {
+  return async (/** @type {A} */ ...parameters) => {
+    try {
+      return await call(...parameters);
+    } catch (error) {
+      // The bindings take whatever is thrown for the `err`, unless reading its payload throws.
+      throw {
+        get payload() {
+          if (error instanceof PluginError) return errorToWire(error);
+          throw crash(error);
+        },
+      };
+    }
+  };
+}
+
+/**
+ * Makes any exception a crash.
+ * @template {unknown[]} A
+ * @template R
+ * @param {(...parameters: A) => R} call
+ */
+export function infallible(call) {
+  return async (/** @type {A} */ ...parameters) => {
+    try {
+      return await call(...parameters);
+    } catch (error) {
+      throw crash(error);
+    }
+  };
+}
+
+/**
+ * The engine reports an `Error` by its stack and its message alone, of which the host takes a line.
+ * @param {unknown} thrown
+ */
+function crash(thrown) {
+  if (!(thrown instanceof Error)) return new Error(`the plugin threw ${String(thrown)}`);
+  const value = `${thrown.name}: ${thrown.message}`.replaceAll("\n", "; ");
+  return Object.defineProperty(thrown, "message", { value });
+}
+
+/**
+ * The bindings live in a realm of their own, whose arrays would fail `instanceof Uint8Array`.
+ * @param {Uint8Array} data
+ */
+export function local(data) {
+  return new Uint8Array(data);
+}
+
+/** @param {number} wait */
+export function milliseconds(wait) {
+  if (typeof wait !== "number" || Number.isNaN(wait)) {
+    throw new TypeError(`${wait} is not a number of milliseconds`);
+  }
+  return Math.round(Math.min(Math.max(wait, 0), 2 ** 32 - 1));
+}
+
+/**
+ * @param {PluginError} error
+ * @returns {wire.Error}
+ */
+export function errorToWire({ cause, code, message, retryAfterMs, details }) {
+  return {
+    cause,
+    code: String(code),
+    message,
+    retryAfterMs: retryAfterMs === undefined ? undefined : milliseconds(retryAfterMs),
+    details: Object.entries(details).map(([name, value]) => [name, String(value)]),
+  };
+}
+
+/** @param {wire.Error} error */
+export function errorFromWire({ cause, code, message, retryAfterMs, details }) {
+  return new CAUSES[cause](code, message, { retryAfterMs, details: Object.fromEntries(details) });
+}
+
+/**
+ * @param {Message} record
+ * @returns {wire.Message}
+ */
+export function recordToWire({ topic, id, key, value, headers, timestamp }) {
+  return {
+    topic,
+    id,
+    key: key ?? undefined,
+    value: value ?? undefined,
+    headers: headers.map(([name, data]) => [name, data ?? undefined]),
+    timestamp: timestamp === null ? undefined : BigInt(timestamp),
+  };
+}
+
+/**
+ * @param {wire.Message} record
+ * @returns {Message}
+ */
+export function recordFromWire({ topic, id, key, value, headers, timestamp }) {
+  return {
+    topic,
+    id: local(id),
+    key: key ? local(key) : null,
+    value: value ? local(value) : null,
+    headers: Array.from(headers, ([name, data]) => [name, data ? local(data) : null]),
+    timestamp: timestamp === undefined ? null : Number(timestamp),
+  };
+}

@@ -1,0 +1,76 @@
+// What all kinds of plugin share.
+
+import { InvalidConfig } from "./errors.js";
+
+/**
+ * @template T
+ * @typedef {T | Promise<T>} Awaitable
+ */
+
+/** Where a plugin runs, and what it was granted. */
+export class Context {
+  /**
+   * @param {{ pipeline?: string, step?: string, instance?: string, details?: [string, string][] }} [place]
+   */
+  constructor({ pipeline = "", step = "", instance = "", details = [] } = {}) {
+    this.pipeline = pipeline;
+    /** Its place in the pipeline: `source`, `sink`, `transform-1`, `handler-2`. */
+    this.step = step;
+    /** Tells copies of one pipeline apart. Restarts keep it. */
+    this.instance = instance;
+    /** What else the host says, such as one `allow.net` entry for each such grant. */
+    this.details = details;
+  }
+
+  /** Whether the plugin is opened only to check it. It must then change nothing. */
+  get isCheck() {
+    return this.#says("check");
+  }
+
+  /** Fails unless stdout was granted. Without the grant, what is printed goes to the log. */
+  requireStdout() {
+    if (!this.#says("allow.stdout")) {
+      throw new InvalidConfig("this plugin may not write to stdout; add stdout = true to `allow`");
+    }
+  }
+
+  /** @param {string} wanted */
+  #says(wanted) {
+    return this.details.some(([name, value]) => name === wanted && value === "true");
+  }
+}
+
+export class Plugin {
+  static version = "0.1.0";
+  static summary = "";
+
+  /**
+   * A JSON Schema for each setting. One with no `default` is required.
+   * @type {Record<string, Record<string, unknown>>}
+   */
+  static settings = {};
+
+  /** @param {Record<string, unknown>} [settings] */
+  constructor(settings = {}) {
+    const defaults = Object.entries(new.target.settings).map(([name, of]) => [name, of.default]);
+    /** @type {Record<string, any>} */
+    this.settings = { ...Object.fromEntries(defaults), ...settings };
+  }
+
+  /**
+   * Called once, before anything else. See `Context.isCheck`.
+   * @param {Context} _context
+   * @param {Map<string, Uint8Array>} [_resume] For a source, the id after which each topic goes on.
+   * @returns {Awaitable<void>}
+   */
+  open(_context, _resume) {}
+}
+
+/**
+ * The body of a method that a plugin must define.
+ * @param {string} method
+ * @returns {never}
+ */
+export function missing(method) {
+  throw new TypeError(`the plugin must define ${method}`);
+}

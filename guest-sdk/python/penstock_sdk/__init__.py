@@ -1,0 +1,40 @@
+"""Write Penstock plugins in Python.
+
+A plugin is a class named `Plugin`, in plugin.py, that extends `Source`, `Transform`, `Sink`,
+`TransactionalSink` or `Handler`. Nothing here needs the host, so a test can call it directly.
+"""
+
+from .errors import BadRecord, Error, Fatal, InvalidConfig, Transient
+from .handler import Continue, Discard, Fail, Failure, Handler, Replace, Retry, Verdict
+from .model import Context, Record
+from .source import Finished, Idle, More, Position, Progress, Queue, Source, Topic
+from .stages import Sink, TransactionalSink, Transform
+
+__all__ = [
+    "BadRecord",
+    "Context",
+    "Continue",
+    "Discard",
+    "Error",
+    "Fail",
+    "Failure",
+    "Fatal",
+    "Finished",
+    "Handler",
+    "Idle",
+    "InvalidConfig",
+    "More",
+    "Position",
+    "Progress",
+    "Queue",
+    "Record",
+    "Replace",
+    "Retry",
+    "Sink",
+    "Source",
+    "Topic",
+    "TransactionalSink",
+    "Transform",
+    "Transient",
+    "Verdict",
+]

@@ -1,0 +1,66 @@
+"""Converts between records and the columns in which a batch crosses the sandbox boundary."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from wit_world.imports.types import Batch, Column, HeaderColumns
+
+from ..model import Record
+
+_NO_TIMESTAMP = -(2**63)
+
+
+def unpack(batch: Batch) -> list[Record]:
+    count = len(batch.ids.ends)
+    total = batch.headers.ends[-1] if batch.headers.ends else 0
+    names = [(name or b"").decode() for name in _items(batch.headers.names, total)]
+    pairs = tuple(zip(names, _items(batch.headers.values, total), strict=True))
+    headers = [pairs[start:end] for start, end in pairwise([0, *batch.headers.ends])]
+    times = [None if time == _NO_TIMESTAMP else time for time in batch.timestamps]
+    rows = zip(
+        _items(batch.ids, count),
+        _items(batch.values, count),
+        _items(batch.keys, count),
+        headers or [()] * count,
+        times or [None] * count,
+        strict=True,
+    )
+    return [
+        Record(batch.topic, id or b"", value, key, own_headers, time)
+        for id, value, key, own_headers, time in rows
+    ]
+
+
+def pack(topic: str, records: Sequence[Record]) -> Batch:
+    pairs = [pair for record in records for pair in record.headers]
+    headers = HeaderColumns(
+        list(accumulate(len(record.headers) for record in records)) if pairs else [],
+        _column([name.encode() for name, _ in pairs]),
+        _column([value for _, value in pairs]),
+    )
+    times = [_NO_TIMESTAMP if record.timestamp is None else record.timestamp for record in records]
+    return Batch(
+        topic,
+        _column([record.id for record in records]),
+        _column([record.key for record in records]),
+        _column([record.value for record in records]),
+        headers,
+        times if any(time != _NO_TIMESTAMP for time in times) else [],
+    )
+
+
+def _items(column: Column, count: int) -> list[bytes | None]:
+    if not column.ends:
+        return [None] * count
+    items: list[bytes | None] = [column.data[a:b] for a, b in pairwise([0, *column.ends])]
+    for index in column.nulls:
+        items[index] = None
+    return items
+
+
+def _column(items: list[bytes | None]) -> Column:
+    nulls = [index for index, item in enumerate(items) if item is None]
+    if len(nulls) == len(items):
+        return Column(b"", [], [])
+    parts = [b"" if item is None else item for item in items]
+    return Column(b"".join(parts), list(accumulate(map(len, parts))), nulls)

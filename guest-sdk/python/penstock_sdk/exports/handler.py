@@ -1,0 +1,56 @@
+from typing import Literal
+
+from wit_world import exports
+from wit_world.exports import handler as wire
+from wit_world.imports import types
+
+from .. import handler as sdk
+from . import common
+from .common import Metadata
+
+__all__ = ["Handler", "Metadata"]
+
+_STAGES: tuple[Literal["read", "transform", "write"], ...] = ("read", "transform", "write")
+
+
+class Handler(exports.Handler):
+    _plugin: sdk.Handler
+
+    @common.fallible
+    def open(self, context: types.Context) -> None:
+        Handler._plugin = common.open_plugin(context)
+
+    def handle(self, failure: wire.Failure) -> wire.Verdict | None:
+        verdict = self._plugin.handle(
+            sdk.Failure(
+                error=common.error_from_wire(failure.error),
+                record=common.record_from_wire(failure.message) if failure.message else None,
+                stage=_STAGES[failure.stage.value],
+                step=failure.step,
+                plugin=failure.plugin,
+                part=failure.part,
+                attempt=failure.attempt,
+                elapsed=failure.elapsed_ms / 1000,
+                records_read=failure.records_read,
+                records_skipped=failure.records_skipped,
+                details=dict(failure.details),
+            )
+        )
+        if verdict is None:
+            return None
+        return wire.Verdict(_response(verdict), common.text(verdict.reason))
+
+
+def _response(verdict: sdk.Verdict) -> wire.Response:
+    match verdict:
+        case sdk.Continue():
+            return wire.Response_Continue()
+        case sdk.Fail():
+            return wire.Response_Fail()
+        case sdk.Retry(seconds):
+            return wire.Response_Retry(common.milliseconds(seconds))
+        case sdk.Replace(record):
+            return wire.Response_Replace(common.record_to_wire(record))
+        case sdk.Discard():
+            return wire.Response_Discard()
+    raise TypeError(f"handle gave {verdict!r}; return a verdict such as Continue(), or None")

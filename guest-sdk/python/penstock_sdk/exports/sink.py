@@ -1,0 +1,69 @@
+from wit_world import exports
+from wit_world.imports import types
+
+from .. import stages
+from ..errors import BadRecord, Error
+from . import columns, common
+from .common import Metadata
+
+__all__ = ["Metadata", "Sink", "Transaction"]
+
+
+class Sink(exports.Sink):
+    plugin: stages.Sink
+
+    @common.fallible
+    def open(self, context: types.Context) -> None:
+        Sink.plugin = common.open_plugin(context)
+
+    @common.fallible
+    def write(self, records: types.Batch) -> list[types.Rejection]:
+        rejections = []
+        unpacked = columns.unpack(records)
+        for index, record in enumerate(unpacked):
+            try:
+                self.plugin.write(record)
+            except BadRecord as error:
+                rejections.append(types.Rejection(index, common.error_to_wire(error)))
+            except Error as error:
+                if index == 0 or isinstance(self.plugin, stages.TransactionalSink):
+                    raise
+                # Failing the call would tell the host that no record was taken, and some were.
+                why = common.error_to_wire(error)
+                return rejections + [types.Rejection(at, why) for at in range(index, len(unpacked))]
+        return rejections
+
+    @common.fallible
+    def flush(self) -> None:
+        self.plugin.flush()
+
+    def close(self) -> None:
+        self.plugin.close()
+
+
+def _transactional() -> stages.TransactionalSink:
+    assert isinstance(Sink.plugin, stages.TransactionalSink)
+    return Sink.plugin
+
+
+# The bindings of a plain sink have no such interface to extend.
+class Transaction:
+    @common.fallible
+    def prepare(self) -> bytes:
+        return bytes(memoryview(_transactional().prepare()))
+
+    @common.fallible
+    def commit(self) -> None:
+        _transactional().commit()
+
+    @common.fallible
+    def abort(self) -> None:
+        _transactional().abort()
+
+    @common.fallible
+    def recover(self, token: bytes) -> bool:
+        committed = _transactional().recover(token)
+        # A guess either way would lose records or repeat them.
+        if not isinstance(committed, bool):
+            raise TypeError(f"recover gave {committed!r}; return True or False")
+        return committed

@@ -1,0 +1,61 @@
+"""What all kinds of plugin share."""
+
+from abc import ABC
+from dataclasses import dataclass
+from typing import ClassVar
+
+from .errors import InvalidConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One record. Make a changed copy with `with_value` or `dataclasses.replace`."""
+
+    topic: str
+    id: bytes
+    """Its position. Ids of a topic compare bytewise and rise strictly, and are at most 1 KiB."""
+    value: bytes | None
+    """`None` is a tombstone."""
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes | None], ...] = ()
+    timestamp: int | None = None
+    """Milliseconds since the Unix epoch."""
+
+    def with_value(self, value: bytes | None) -> "Record":
+        return Record(self.topic, self.id, value, self.key, self.headers, self.timestamp)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a plugin runs, and what it was granted."""
+
+    pipeline: str = ""
+    step: str = ""
+    """Its place in the pipeline: `source`, `sink`, `transform-1`, `handler-2`."""
+    instance: str = ""
+    """Tells copies of one pipeline apart. Restarts keep it."""
+    details: tuple[tuple[str, str], ...] = ()
+    """What else the host says, such as one `allow.read` entry for each such grant."""
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the plugin is opened only to check it. It must then change nothing."""
+        return ("check", "true") in self.details
+
+    def require_stdout(self) -> None:
+        """Fails unless stdout was granted. Without the grant, what is printed goes to the log."""
+        if ("allow.stdout", "true") not in self.details:
+            raise InvalidConfig("this plugin may not write to stdout; add stdout = true to `allow`")
+
+
+class Base(ABC):  # noqa: B024
+    """The parameters of a plugin's `__init__` are its settings, and its docstring its summary."""
+
+    version: ClassVar[str] = "0.1.0"
+
+
+class Step(Base):
+    """Any plugin but a source, whose `open` takes more."""
+
+    def open(self, context: Context) -> None:
+        """Called once, before anything else. See `Context.is_check`."""
