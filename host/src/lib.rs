@@ -49,6 +49,7 @@ mod queue;
 mod registry;
 mod runtime;
 mod sandbox;
+mod scaffold;
 mod store;
 mod text;
 

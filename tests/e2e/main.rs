@@ -14,6 +14,7 @@ mod operations;
 mod responses;
 mod run;
 mod sandbox;
+mod scaffold;
 mod seek;
 mod serve;
 mod state;

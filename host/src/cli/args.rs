@@ -69,6 +69,13 @@ impl From<LogLevel> for tracing::Level {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Write an example pipeline into an empty folder
+    Init {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Start a plugin project, in Rust, Python or JavaScript
+    New(super::scaffold::New),
     /// Run a pipeline until its source ends, it fails, or it is told to stop
     Run {
         file: PathBuf,

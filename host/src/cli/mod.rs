@@ -8,6 +8,7 @@ mod input;
 mod operate;
 mod plugins;
 mod run;
+mod scaffold;
 mod topics;
 mod trial;
 
@@ -64,6 +65,8 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
     match command {
+        Command::Init { folder } => scaffold::init(&folder),
+        Command::New(args) => scaffold::new(args),
         Command::Run { file, listen } => run::run(options, &file, listen).await,
         Command::Serve { folder, listen } => run::serve(options, &folder, listen).await,
         Command::Check { file } => check::check(options, &file).await,

@@ -29,6 +29,10 @@ const MAX_LOADED: usize = 64;
 /// How alike a name must be to be offered in place of a missing one.
 const MIN_LIKENESS: f64 = 0.8;
 
+pub(crate) fn is_standard(name: &str) -> bool {
+    STANDARD.iter().any(|(standard, _)| *standard == name)
+}
+
 #[derive(Clone)]
 pub(crate) struct Registry(Arc<Inner>);
 

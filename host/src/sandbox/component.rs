@@ -60,10 +60,10 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Source, Self::Transform, Self::Sink, Self::Handler];
+    pub const ALL: [Self; 4] = [Self::Source, Self::Transform, Self::Sink, Self::Handler];
 
     /// Also the name of the interface that makes a component one.
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Source => "source",
             Self::Transform => "transform",

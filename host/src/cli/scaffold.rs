@@ -1,0 +1,81 @@
+//! `new` and `init`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+
+use super::explain::shell_word;
+use super::{Exit, say};
+use crate::config::ConfigError;
+use crate::sandbox::Kind;
+use crate::scaffold::{Language, Project, Tree};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub(super) struct New {
+    #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).map(kind_named))]
+    kind: Kind,
+    /// The folder to create, whose last part names the plugin
+    #[arg(value_name = "NAME")]
+    folder: PathBuf,
+    /// The language to write it in
+    #[arg(long, default_value = "rust")]
+    lang: Language,
+}
+
+fn kind_named(name: String) -> Kind {
+    let kind = Kind::ALL.into_iter().find(|kind| kind.name() == name);
+    kind.expect("clap admits only these names")
+}
+
+pub(super) fn new(New { kind, folder, lang }: New) -> anyhow::Result<Exit> {
+    let name = folder
+        .file_name()
+        .unwrap_or(folder.as_os_str())
+        .to_string_lossy();
+    let project = Project::new(&name, kind, lang)
+        .map_err(|why| ConfigError(printable(&format!("`{name}` cannot name a plugin: {why}"))))?;
+    write(&project.tree(), &folder, "choose another name")?;
+    let [code, build, pipeline] =
+        [project.code(), "build", "pipeline.toml"].map(|file| shell_word(&folder.join(file)));
+    say(&format!(
+        "Created the {kind} {name}, whose code is in {code}. To build and run it:\n\n  \
+         {build}\n  penstock run {pipeline}\n"
+    ));
+    Ok(Exit::Done)
+}
+
+pub(super) fn init(folder: &Path) -> anyhow::Result<Exit> {
+    write(
+        &Tree::example(),
+        folder,
+        "name a new folder, as in `penstock init orders`",
+    )?;
+    let file = folder.join("orders.toml");
+    let file = shell_word(file.strip_prefix(".").unwrap_or(&file));
+    say(&format!(
+        "Wrote an example pipeline. To run it, and see the records that it set aside:\n\n  \
+         penstock run {file}\n  penstock dead list {file}\n"
+    ));
+    Ok(Exit::Done)
+}
+
+/// Writes only into a folder that is missing, or holds no more than a fresh `git init`.
+fn write(tree: &Tree, folder: &Path, advice: &str) -> anyhow::Result<()> {
+    let shown = shell_word(folder);
+    let refuse = |why| Err(ConfigError(format!("`{shown}` {why}; {advice}")).into());
+    match folder.read_dir() {
+        Ok(entries) => {
+            if entries.flatten().any(|entry| entry.file_name() != ".git") {
+                return refuse("is not empty");
+            }
+        }
+        Err(why) if why.kind() == ErrorKind::NotFound => {}
+        Err(why) if why.kind() == ErrorKind::NotADirectory => return refuse("is not a folder"),
+        Err(why) => return Err(why).context(format!("cannot read {shown}")),
+    }
+    tree.write(folder)
+        .with_context(|| format!("cannot write into {shown}"))
+}

@@ -1,0 +1,86 @@
+//! `init` and `new`, short of building: tests/plugins does that.
+
+use crate::support::*;
+
+#[test]
+fn init_writes_an_example_that_runs_as_it_advises() {
+    for (command, file) in [("init", "orders.toml"), ("init a/b", "a/b/orders.toml")] {
+        let project = Project::new();
+        project.write(".git/HEAD", "");
+        let run = format!("run {file}");
+        project
+            .run(command)
+            .exits(0)
+            .says(&format!("penstock {run}\n"));
+        project
+            .run(&run)
+            .exits(0)
+            .says("read 10, written 7, filtered 0, skipped 3");
+    }
+}
+
+#[test]
+fn a_folder_in_use_is_left_as_it_is() {
+    for (command, expected) in [
+        ("init", "`.` is not empty"),
+        ("init mine", "`mine` is not empty"),
+        ("new sink mine", "`mine` is not empty"),
+        ("new sink mine/build", "`mine/build` is not a folder"),
+    ] {
+        let project = Project::new();
+        project.write("mine/build", "my own");
+        project.run(command).exits(2).says(expected);
+        assert_eq!(project.read("mine/build"), "my own");
+        for folder in ["", "mine"] {
+            assert_eq!(project.path(folder).read_dir().unwrap().count(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_name_that_would_not_build_or_run_is_refused() {
+    let long = "a".repeat(65);
+    for (name, expected) in [
+        ("Upper", "lower-case"),
+        ("9lives", "starting with a letter"),
+        ("a$(b)", "lower-case"),
+        ("a\"b", "lower-case"),
+        (".", "lower-case"),
+        (&long, "up to 64"),
+        ("file-source", "choose another"),
+        ("topic", "choose another"),
+        ("penstock-sdk", "choose another"),
+    ] {
+        let project = Project::new();
+        project
+            .run(&format!("new handler {name}"))
+            .exits(2)
+            .says(expected);
+        assert_eq!(project.path("").read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_missing_tool_gives_the_command_that_installs_it() {
+    for (language, expected) in [
+        ("rust", "rustup target add wasm32-wasip2"),
+        ("python", "apt install python3-venv"),
+        ("js", "apt install npm"),
+    ] {
+        let project = Project::new();
+        project
+            .run(&format!("new handler mine --lang {language}"))
+            .exits(0);
+        // The script's own needs, and no compiler.
+        std::fs::create_dir(project.path("bin")).unwrap();
+        for tool in ["dirname", "mkdir", "rm"] {
+            let folders = std::env::var_os("PATH").unwrap();
+            let mut paths = std::env::split_paths(&folders).map(|folder| folder.join(tool));
+            let found = paths.find(|path| path.is_file()).unwrap();
+            std::os::unix::fs::symlink(found, project.path("bin").join(tool)).unwrap();
+        }
+        let mut build = std::process::Command::new(project.path("mine/build"));
+        build.env("PATH", project.path("bin"));
+        Running::spawn(build).finish().exits(1).says(expected);
+    }
+}
