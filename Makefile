@@ -1,4 +1,4 @@
-# Needs only rustup and a C toolchain.
+# Needs only rustup and a C toolchain. lint-sdks and test-plugins also need Python and Node.js.
 
 GUEST := wasm32-wasip2
 EXAMPLE := examples/orders
@@ -20,9 +20,14 @@ lint: toolchain
 	rustup component add rustfmt clippy
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test plugins -- -D warnings
+	rustfmt --edition 2024 --check templates/rust/*.rs
 	cd plugins && cargo fmt --all --check
 	cd plugins && cargo clippy --locked --workspace --all-targets -- -D warnings
 	cd plugins && cargo clippy --locked --workspace --target $(GUEST) -- -D warnings
+
+include guest-sdk/sdks.mk
+include dist.mk
 
 # rustup may have no toolchain yet, or one that is too old, and may be told not to install any.
 RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)

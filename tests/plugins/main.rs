@@ -1,0 +1,11 @@
+//! Plugins as an author makes them: scaffolded outside the repository, built by their own
+//! toolchains, and run by the real binary.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../e2e/support/mod.rs"]
+mod support;
+
+mod author;
+mod guide;
+mod swap;
+mod templates;

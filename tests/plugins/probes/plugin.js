@@ -1,0 +1,47 @@
+import { TransactionalSink, Transient, text } from "./penstock-sdk/index.js";
+
+/** @param {Uint8Array | null} data */
+const show = (data) => data && text(data);
+
+function explode() {
+  throw new RangeError("no such luck");
+}
+
+export default class Plugin extends TransactionalSink {
+  static summary = "Prints all of each record as it commits. Some values make it fail";
+
+  /** @type {string[]} */
+  pending = [];
+
+  /** @type {TransactionalSink["write"]} */
+  async write({ key, value, headers, timestamp }) {
+    // As a sink that calls `fetch` would, it waits for the event loop.
+    await new Promise((resolve) => setTimeout(resolve, 1));
+    if (show(value) === "crash") explode();
+    if (show(value) === "busy") {
+      const more = { retryAfterMs: 1500, details: { "http.status": "503" } };
+      throw new Transient("busy", "try later", more);
+    }
+    const pairs = headers.map(([name, data]) => [name, show(data)]);
+    this.pending.push(JSON.stringify([show(key), show(value), pairs, timestamp]));
+  }
+
+  flush() {}
+
+  prepare() {
+    return new TextEncoder().encode("probe");
+  }
+
+  commit() {
+    for (const line of this.pending.splice(0)) console.log(line);
+  }
+
+  abort() {
+    this.pending = [];
+  }
+
+  /** @type {TransactionalSink["recover"]} */
+  recover(token) {
+    return text(token) === "probe";
+  }
+}
