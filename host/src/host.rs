@@ -21,6 +21,8 @@ use crate::text::printable;
 pub struct Host {
     pub(crate) registry: Registry,
     pub(crate) state: StateFolder,
+    /// Takes the place of each pipeline's saved instance.
+    pub(crate) instance: Option<String>,
     base: PathBuf,
     cache: PathBuf,
 }
@@ -79,6 +81,7 @@ impl HostBuilder {
         Ok(Host {
             registry,
             state: StateFolder::new(self.state),
+            instance: None,
             base: self.base,
             cache,
         })
@@ -159,7 +162,11 @@ impl Host {
     }
 
     pub(crate) async fn journal(&self, name: &str) -> Result<Journal, Error> {
-        Journal::open(self.state.store().await?, name).await
+        let journal = Journal::open(self.state.store().await?, name).await?;
+        match &self.instance {
+            Some(instance) => journal.with_instance(instance).await,
+            None => Ok(journal),
+        }
     }
 
     /// A file wins over a native connector, so that a connector added later breaks nobody's plugin.

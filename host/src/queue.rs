@@ -77,10 +77,7 @@ impl Queue {
     /// Drops a topic's records that are still queued or waiting for room, and lets its ids begin
     /// anew. For a topic that is about to be read from another place, or by someone else.
     pub fn reset(&self, topic: &str) -> Result<(), Error> {
-        let mut state = self.lock()?;
-        state.drop_stale(topic, u64::MAX);
-        state.last_ids.remove(topic);
-        state.next_generation(topic);
+        self.lock()?.reset(topic);
         self.shared.changed.notify_waiters();
         Ok(())
     }
@@ -90,6 +87,24 @@ impl Queue {
         self.lock()?.finished = true;
         self.shared.changed.notify_waiters();
         Ok(())
+    }
+
+    /// Answered once all that has been added is committed and acknowledged. Dropped by a reader
+    /// that does not commit.
+    pub(crate) fn barrier(&self) -> oneshot::Receiver<()> {
+        Reader(self.shared.clone()).barrier()
+    }
+
+    /// Like [`reset`](Self::reset), and a pipeline also drops what it has read of the topic and
+    /// not committed. It works during `close` too.
+    pub(crate) fn revoke(&self, topic: &str) {
+        Reader(self.shared.clone()).change(|state| {
+            if state.instance == self.instance {
+                state.reset(topic);
+                state.revoked.insert(topic.to_owned(), state.sequence);
+                state.revocations += 1;
+            }
+        });
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
@@ -163,7 +178,7 @@ impl Item {
 pub(crate) struct Entry {
     pub item: Item,
     pub instance: u64,
-    sequence: u64,
+    pub sequence: u64,
 }
 
 #[derive(Default)]
@@ -188,6 +203,9 @@ struct State {
     /// The last id that entered, for each topic.
     last_ids: BTreeMap<String, MessageId>,
     generations: HashMap<String, u64>,
+    /// For each topic that was given up, the last entry that this made void.
+    revoked: HashMap<String, u64>,
+    revocations: u64,
     seek: Option<Seek>,
 }
 
@@ -210,7 +228,9 @@ impl State {
         self.generations.get(topic).copied().unwrap_or(0)
     }
 
-    fn next_generation(&mut self, topic: &str) {
+    fn reset(&mut self, topic: &str) {
+        self.drop_stale(topic, u64::MAX);
+        self.last_ids.remove(topic);
         *self.generations.entry(topic.to_owned()).or_default() += 1;
     }
 
@@ -428,6 +448,17 @@ impl Reader {
 
     pub fn last_ids(&self) -> BTreeMap<String, MessageId> {
         self.0.state.lock().last_ids.clone()
+    }
+
+    /// Rises each time that the source gives up a topic.
+    pub fn revocations(&self) -> u64 {
+        self.0.state.lock().revocations
+    }
+
+    /// Whether the source has given up the topic since it added the entry `sequence`.
+    pub fn is_revoked(&self, topic: &str, sequence: u64) -> bool {
+        let state = self.0.state.lock();
+        (state.revoked.get(topic)).is_some_and(|&through| sequence <= through)
     }
 
     /// Adds an error that the host met in a call to the source.

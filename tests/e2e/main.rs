@@ -9,6 +9,7 @@ mod describe;
 mod engine;
 mod follow;
 mod frozen;
+mod letter_sink;
 mod library;
 mod operations;
 mod responses;

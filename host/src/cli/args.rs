@@ -30,6 +30,9 @@ pub(super) struct Options {
     /// The state folder [default: .penstock beside the pipeline file]
     #[arg(long, global = true, value_name = "DIR")]
     pub state: Option<PathBuf>,
+    /// Tells this copy of a pipeline from the others [default: random, and saved with the state]
+    #[arg(long, global = true, value_name = "NAME", env = "PENSTOCK_INSTANCE", value_parser = parse_instance)]
+    pub instance: Option<String>,
     /// Print data as JSON Lines
     #[arg(long, global = true)]
     pub json: bool,
@@ -228,6 +231,19 @@ pub(super) fn stage_parser() -> impl TypedValueParser<Value = Stage> {
         let stage = Stage::ALL.into_iter().find(|stage| stage.name() == name);
         stage.ok_or("there is no such stage")
     })
+}
+
+/// Room for any host name.
+const MAX_INSTANCE_BYTES: usize = 253;
+
+fn parse_instance(text: &str) -> Result<String, String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    match (1..=MAX_INSTANCE_BYTES).contains(&text.len()) && text.bytes().all(is_plain) {
+        true => Ok(text.to_owned()),
+        false => Err(format!(
+            "write 1 to {MAX_INSTANCE_BYTES} letters, digits, `-`, `_` or `.`"
+        )),
+    }
 }
 
 fn parse_time(text: &str) -> Result<i64, String> {

@@ -135,7 +135,9 @@ impl Options {
         if let Some(state) = &self.state {
             builder = builder.state(state);
         }
-        builder.build()
+        let mut host = builder.build()?;
+        host.instance.clone_from(&self.instance);
+        Ok(host)
     }
 
     /// A mistyped path must not look like a pipeline that has never run.

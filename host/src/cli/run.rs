@@ -81,7 +81,7 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
         let kept = verdicts
             .keys()
             .any(|(.., response)| *response == Response::Continue.name());
-        if kept && counts.skipped > 0 {
+        if kept && assembly.keep_local && counts.skipped > 0 {
             say(&format!(
                 "To see the dead letters: {}",
                 explain::command("dead list", file, options)

@@ -67,6 +67,8 @@ pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
         definitions.insert(format!("settings-{index}"), embedded(plugin.schema, index));
     }
     let table = |kind, description| table(plugins, kind, description);
+    let mut dead_letters = table("sink", "Where dead letters go.");
+    dead_letters["properties"]["keep_local"] = flag("Whether the state folder keeps them too.");
     let mut schema = strict(
         "A Penstock pipeline.",
         json!({
@@ -74,6 +76,7 @@ pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
             "transform": { "type": "array", "items": table("transform", "Checks, filters or rewrites records.") },
             "sink": table("sink", "Where records go."),
             "handler": { "type": "array", "items": table("handler", "Decides what becomes of a failing record.") },
+            "dead_letters": dead_letters,
             "commit": commit,
         }),
     );

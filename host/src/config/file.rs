@@ -22,6 +22,9 @@ pub(crate) struct PipelineFile {
     pub transforms: Vec<Table>,
     pub sink: Table,
     pub handlers: Vec<Table>,
+    pub dead_letters: Option<Table>,
+    /// Whether the state folder keeps dead letters.
+    pub keep_local: bool,
     pub commit: CommitPolicy,
 }
 
@@ -89,10 +92,17 @@ impl Parser {
             )
         })?;
         let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
-        let [source, transform, sink, handler, commit] = self.keys(
+        let [source, transform, sink, handler, dead_letters, commit] = self.keys(
             &root,
             "a pipeline file",
-            ["source", "transform", "sink", "handler", "commit"],
+            [
+                "source",
+                "transform",
+                "sink",
+                "handler",
+                "dead_letters",
+                "commit",
+            ],
         )?;
         let one = |node: Option<&Node>, name: &str| match node {
             Some(node) if node.get_ref().is_array() => Err(self.error(
@@ -116,18 +126,42 @@ impl Parser {
             )),
             None => Ok(Vec::new()),
         };
+        let (dead_letters, keep_local) = dead_letters
+            .map(|node| self.dead_letters(node))
+            .transpose()?
+            .unzip();
         Ok(PipelineFile {
             source: one(source, "source")?,
             transforms: many(transform, "transform")?,
             sink: one(sink, "sink")?,
             handlers: many(handler, "handler")?,
+            dead_letters,
+            keep_local: keep_local.unwrap_or(true),
             commit: commit.map_or(Ok(CommitPolicy::default()), |node| self.commit(node))?,
         })
     }
 
     fn table(&self, node: &Node, name: &str) -> Result<Table> {
-        let [plugin, config, allow, limits] =
-            self.keys(node, name, ["plugin", "config", "allow", "limits"])?;
+        let keys = self.keys(node, name, ["plugin", "config", "allow", "limits"])?;
+        self.plugin(node, name, keys)
+    }
+
+    fn dead_letters(&self, node: &Node) -> Result<(Table, bool)> {
+        let name = "[dead_letters]";
+        let [keys @ .., keep_local] = self.keys(
+            node,
+            name,
+            ["plugin", "config", "allow", "limits", "keep_local"],
+        )?;
+        Ok((self.plugin(node, name, keys)?, self.or(keep_local, false)?))
+    }
+
+    fn plugin(
+        &self,
+        node: &Node,
+        name: &str,
+        [plugin, config, allow, limits]: [Option<&Node>; 4],
+    ) -> Result<Table> {
         let plugin = plugin.ok_or_else(|| {
             self.error(
                 node,

@@ -104,7 +104,11 @@ impl Attempts {
         }
     }
 
-    fn backoff(self) -> Duration {
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    pub fn backoff(self) -> Duration {
         let full = BACKOFF
             .0
             .saturating_mul(1 << self.count.saturating_sub(1).min(16))

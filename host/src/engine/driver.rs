@@ -36,6 +36,7 @@ pub(super) enum Command {
         reply: Reply<Vec<Result<(), Error>>>,
     },
     Committed(Vec<Input>),
+    Echo(Reply<()>),
     Topics(Reply<Result<Vec<TopicState>, Error>>),
     Swap(Swap<dyn Source>),
     Drain,
@@ -145,6 +146,11 @@ impl Driver {
     /// Acknowledges what a pipeline has committed, in whichever way the source can take.
     pub fn committed(&self, inputs: Vec<Input>) {
         let _ = self.commands.send(Command::Committed(inputs));
+    }
+
+    /// Answers `reply` once the source has been told of every commit so far.
+    pub fn after_acknowledgements(&self, reply: Reply<()>) {
+        let _ = self.commands.send(Command::Echo(reply));
     }
 
     pub async fn topics(&self) -> Result<Vec<TopicState>, Error> {

@@ -40,6 +40,8 @@ pub(super) struct Intake {
     rereading: HashMap<String, (MessageId, Attempts)>,
     /// The source's own failures, and when the last was dealt with.
     failures: Option<(Attempts, Instant)>,
+    /// Of the entry that was taken last.
+    sequence: u64,
     draining: bool,
 }
 
@@ -58,6 +60,7 @@ impl Intake {
             taken: HashMap::new(),
             rereading: HashMap::new(),
             failures: None,
+            sequence: 0,
             draining: false,
         }
     }
@@ -76,7 +79,12 @@ impl Intake {
 
     async fn read(&mut self) -> Result<(), Halt> {
         loop {
-            let Entry { item, instance, .. } = self.next().await?;
+            let Entry {
+                item,
+                instance,
+                sequence,
+            } = self.next().await?;
+            self.sequence = sequence;
             match item {
                 Item::Records(batch) => {
                     self.failures = None;
@@ -247,7 +255,10 @@ impl Intake {
         Step::new(Stage::Read, "source", &self.driver.facts().plugin)
     }
 
-    async fn send(&self, delivery: Delivery) {
+    async fn send(&self, mut delivery: Delivery) {
+        if let Delivery::Parcel(parcel) = &mut delivery {
+            parcel.input.sequence = self.sequence;
+        }
         // If the writer has ended, this task is about to be aborted.
         let _ = self.writer.send(delivery).await;
     }

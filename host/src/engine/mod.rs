@@ -12,7 +12,9 @@
 mod call;
 mod chain;
 mod consumer;
+mod courier;
 mod driver;
+mod handover;
 mod intake;
 mod keeper;
 mod ledger;
@@ -31,6 +33,7 @@ mod writer;
 pub(crate) use call::{Checked, context, guarded, in_order};
 pub(crate) use chain::{Halt, Handlers, Step};
 pub use consumer::Consumer;
+pub(crate) use courier::{DEAD_LETTERS, DeadLetters};
 pub(crate) use monitor::Monitor;
 pub use per_topic::{PerTopic, TopicFuture};
 pub use pipeline::Pipeline;

@@ -183,6 +183,12 @@ impl Monitor {
         state.in_flight = state.in_flight.with((records as u64, bytes as u64));
     }
 
+    /// Records that were read are now another copy's.
+    pub(super) fn dropped(&self, records: u64) {
+        let mut state = self.state.lock();
+        state.in_flight = state.in_flight.without(records);
+    }
+
     pub(super) fn committed(&self, counts: Counts, bytes: usize, time: Duration) {
         let mut state = self.state.lock();
         state.readings.counts += counts;

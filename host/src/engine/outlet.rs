@@ -1,8 +1,13 @@
 //! A sink's life: open, recover, abort and commit, each kept in step with the journal.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::call::{caught, in_order};
 use super::{Step, context, guarded};
-use crate::model::{Batch, Context, Error, Incident, MessageId, Plugin, Rejection, Sink, Stage};
+use crate::model::{
+    Batch, Context, Error, Incident, Link, MessageId, Plugin, Rejection, Sink, Stage,
+};
 use crate::store::{Checkpoint, Journal};
 
 pub(super) struct Outlet {
@@ -23,10 +28,10 @@ pub(super) enum Trouble {
 }
 
 impl Outlet {
-    pub fn new(plugin: Plugin<dyn Sink>, journal: Journal) -> Self {
+    pub fn new(plugin: Plugin<dyn Sink>, journal: Journal, step: &str) -> Self {
         Self {
             plugin,
-            context: context(&journal, "sink"),
+            context: context(&journal, step),
             journal,
             open: false,
             dirty: false,
@@ -35,7 +40,11 @@ impl Outlet {
     }
 
     pub fn step(&self) -> Step {
-        Step::new(Stage::Write, "sink", &self.plugin.identity.name)
+        Step::new(Stage::Write, &self.context.step, &self.plugin.identity.name)
+    }
+
+    pub fn link(&self) -> &Arc<dyn Link> {
+        &self.plugin.link
     }
 
     pub fn is_open(&self) -> bool {
@@ -111,6 +120,15 @@ impl Outlet {
     pub async fn flush(&mut self) -> Result<(), Error> {
         let result = guarded(self.plugin.code.flush()).await;
         self.dirty |= result.is_err();
+        self.watch(result).await
+    }
+
+    pub async fn enclose(
+        &mut self,
+        positions: &BTreeMap<String, Option<MessageId>>,
+    ) -> Result<(), Error> {
+        self.dirty |= self.is_transactional();
+        let result = guarded(self.plugin.link.enclose(positions)).await;
         self.watch(result).await
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::model::{Batch, Column, Error, Incident, Message, MessageId};
-use crate::queue::ENTRY_OVERHEAD;
+use crate::queue::{ENTRY_OVERHEAD, Reader};
 
 /// Consecutive source records, and all that has become of them so far.
 ///
@@ -35,7 +35,11 @@ impl Parcel {
             .map(|ordinal| Tag { ordinal, part: 0 })
             .collect();
         Self {
-            input: Input { ordinals, kind },
+            input: Input {
+                ordinals,
+                kind,
+                sequence: 0,
+            },
             piece: Piece {
                 records: batch,
                 tags,
@@ -74,6 +78,19 @@ pub(super) struct Input {
     /// Empty for news that holds no record, which stands just before the record `ordinals.start`.
     pub ordinals: Range<u64>,
     pub kind: InputKind,
+    /// Its entry's place in the read queue, if it came from there.
+    pub sequence: u64,
+}
+
+impl Input {
+    pub fn is_revoked(&self, queue: &Reader) -> bool {
+        match &self.kind {
+            InputKind::Records { topic, .. } | InputKind::Advance { topic, .. } => {
+                queue.is_revoked(topic, self.sequence)
+            }
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone)]

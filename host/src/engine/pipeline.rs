@@ -10,12 +10,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::call::Swap;
 use super::chain::Chain;
+use super::courier::{Courier, DeadLetters};
 use super::driver::Driver;
 use super::intake::{Delivery, Intake};
 use super::transforms::Transforms;
 use super::writer::{Goal, Owner, Writer, next_swap};
 use super::{Halt, Handlers, Monitor};
-use crate::model::{Counts, Error, Fault, Handler, MessageId, Plugin, Sink, Source, Transform};
+use crate::model::{
+    Counts, Error, Fault, Handler, Link, MessageId, Plugin, Sink, Source, Transform, Usage,
+};
 use crate::store::{Journal, StateFolder};
 
 /// Parcels between the transforms and the sink: enough that neither waits for the other's wake-up.
@@ -51,6 +54,7 @@ pub(crate) struct Plugins {
     pub transforms: Vec<Plugin<dyn Transform>>,
     pub sink: Plugin<dyn Sink>,
     pub handlers: Vec<Plugin<dyn Handler>>,
+    pub dead_letters: Option<DeadLetters>,
 }
 
 /// A source, its transforms and a sink, run as `penstock run` runs them.
@@ -75,6 +79,7 @@ impl Pipeline {
             transforms: Vec::new(),
             sink,
             handlers: Vec::new(),
+            dead_letters: None,
         };
         Self {
             state,
@@ -160,6 +165,9 @@ impl Plugins {
         Controls,
         impl Future<Output = Result<(), Halt>> + Send + 'static,
     ) {
+        let (source, sink) = (self.source.link.clone(), self.sink.link.clone());
+        sink.set_usage(Usage::Pipeline(source.clone()));
+        source.set_usage(Usage::Pipeline(sink));
         let chain = Arc::new(Chain::new(
             Handlers::default(),
             self.source.names.clone(),
@@ -187,9 +195,15 @@ impl Plugins {
 
         let parts = controls.clone();
         let run = async move {
-            let end = parts.flow(self.handlers, &mut writer, policy).await;
+            let letters = self.dead_letters.map(|letters| (letters, source));
+            let end = parts
+                .flow(self.handlers, letters, &mut writer, policy)
+                .await;
             parts.started.cancel();
-            let closed = writer.close().await;
+            let mut closed = writer.close().await;
+            if let Some(mut courier) = writer.courier.take() {
+                closed = closed.and(courier.outlet.close().await.map_err(Halt::state));
+            }
             parts.driver.close().await;
             parts.chain.monitor.end_run();
             end.and(closed)?;
@@ -254,6 +268,7 @@ impl Controls {
     async fn flow(
         &self,
         handlers: Vec<Plugin<dyn Handler>>,
+        dead_letters: Option<(DeadLetters, Arc<dyn Link>)>,
         writer: &mut Writer,
         policy: CommitPolicy,
     ) -> Result<(), Halt> {
@@ -268,6 +283,10 @@ impl Controls {
         self.transforms.open().await?;
         // Until the sink has recovered, nobody knows where the source is to resume.
         writer.reach(Goal::Written).await?;
+        if let Some((letters, source)) = dead_letters {
+            let courier = Courier::new(letters, &self.journal, source).await;
+            writer.open_courier(courier.map_err(Halt::state)?).await?;
+        }
         let saved = self.journal.saved().await.map_err(Halt::state)?;
         self.chain.resume(&saved);
 
@@ -279,7 +298,7 @@ impl Controls {
             sender,
         );
         let intake = AbortOnDropHandle::new(tokio::spawn(intake.run(saved)));
-        let end = deliver(deliveries, writer, policy).await;
+        let end = deliver(deliveries, &self.driver, writer, policy).await;
         // Otherwise a transform or handler could still be at work when the next run begins.
         intake.abort();
         let _ = intake.await;
@@ -289,6 +308,7 @@ impl Controls {
 
 async fn deliver(
     mut deliveries: mpsc::Receiver<Delivery>,
+    driver: &Driver,
     writer: &mut Writer,
     policy: CommitPolicy,
 ) -> Result<(), Halt> {
@@ -315,14 +335,19 @@ async fn deliver(
                 Delivery::Idle => {}
                 Delivery::Barrier(reply) => {
                     writer.reach(Goal::Committed).await?;
-                    let _ = reply.send(());
+                    driver.after_acknowledgements(reply);
                 }
                 Delivery::End(end) => return match (writer.reach(Goal::Committed).await, end) {
                     (Err(Halt::Stopped), failed @ Err(Halt::Failed(_))) => failed,
                     (committed, end) => committed.and(end),
                 },
             },
-            () = sleep_until(keep_alive_at) => writer.reach(Goal::Flushed).await?,
+            () = sleep_until(keep_alive_at) => {
+                writer.reach(Goal::Flushed).await?;
+                if let Some(courier) = &mut writer.courier {
+                    courier.keep_alive().await;
+                }
+            }
         }
         let deadline = || Instant::now() + policy.interval.min(KEEP_ALIVE * 1_000_000);
         commit_at = (!writer.transaction().is_empty()).then(|| commit_at.unwrap_or_else(deadline));

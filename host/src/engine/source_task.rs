@@ -157,7 +157,12 @@ impl SourceTask {
                 reply,
             } => drop(reply.send(self.acknowledge(&ids, cumulative).await)),
             Command::Committed(inputs) => self.acknowledge_inputs(inputs).await,
-            Command::Topics(reply) => drop(reply.send(self.topics().await)),
+            Command::Echo(reply) => drop(reply.send(())),
+            Command::Topics(reply) => {
+                let found = guarded(self.plugin.link.find_last_ids()).await;
+                let topics = self.topics().await;
+                let _ = reply.send(topics.and_then(|topics| found.map(|()| topics)));
+            }
             Command::Swap(swap) => {
                 let stuck = !self.open || self.queue.level().undecided.is_some();
                 let deadline = Instant::now() + if stuck { Duration::ZERO } else { SWAP_PATIENCE };
@@ -411,7 +416,7 @@ impl SourceTask {
         } = self.abilities;
         let current = self.queue.level().instance;
         let (mut each, mut last) = (Vec::new(), BTreeMap::new());
-        for Input { ordinals, kind } in inputs {
+        for Input { ordinals, kind, .. } in inputs {
             match kind {
                 InputKind::Records {
                     topic,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::chain::{Attempts, Case, Replaced};
+use super::courier::Key;
 use super::parcel::{End, Fate, Input, InputKind, Parcel, Piece};
 use crate::model::{Counts, Incident, MessageId};
 use crate::store::Checkpoint;
@@ -227,7 +228,7 @@ impl Transaction {
                 0,
                 Input {
                     ordinals: ordinal..cut.ordinals.end,
-                    kind: cut.kind.clone(),
+                    ..cut.clone()
                 },
             );
             cut.ordinals.end = ordinal;
@@ -264,6 +265,36 @@ impl Transaction {
         }
     }
 
+    /// Takes away the inputs that pass `test`, and all that was made from them. Gives their fates,
+    /// or `None` if there was no such input.
+    pub fn remove(&mut self, test: impl Fn(&Input) -> bool) -> Option<Vec<Fate>> {
+        let gone: Vec<_> = (self.inputs.extract_if(.., |input| test(input)))
+            .map(|input| input.ordinals)
+            .collect();
+        let is_gone = |ordinal: u64| {
+            let next = gone.partition_point(|range| range.end <= ordinal);
+            gone.get(next).is_some_and(|range| range.contains(&ordinal))
+        };
+        // A write never holds records of two inputs.
+        self.writes.retain(|write| !is_gone(write.first_ordinal()));
+        let fates = self.fates.extract_if(.., |fate| is_gone(fate.ordinal));
+        let fates = fates.collect();
+        let writes = self.writes.iter().map(|write| write.piece.byte_size());
+        self.bytes = writes.chain(self.fates.iter().map(Fate::byte_size)).sum();
+        self.cursor = 0;
+        (!gone.is_empty()).then_some(fates)
+    }
+
+    /// The dead letters, in the order in which `checkpoint` last gave them.
+    pub fn letters(&self) -> impl Iterator<Item = (Key, &Incident)> {
+        self.fates.iter().filter_map(|fate| match &fate.end {
+            End::Kept(letter) => {
+                Some(((fate.ordinal, letter.step.clone(), letter.part), &**letter))
+            }
+            _ => None,
+        })
+    }
+
     /// Undoes `split_off`.
     pub fn append(&mut self, later: Self) {
         self.inputs.extend(later.inputs);
@@ -294,7 +325,7 @@ impl Transaction {
     pub fn checkpoint(&mut self, resumes: bool) -> (Checkpoint, Vec<(Option<u64>, Incident)>) {
         let mut checkpoint = Checkpoint::default();
         let mut replayed = std::collections::HashMap::new();
-        for Input { ordinals, kind } in &self.inputs {
+        for Input { ordinals, kind, .. } in &self.inputs {
             let (topic, last) = match kind {
                 InputKind::Records {
                     topic, ids, base, ..

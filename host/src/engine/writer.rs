@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::Halt;
 use super::call::Swap;
 use super::chain::{Attempts, Case, Chain, Decision, Wait};
+use super::courier::Courier;
 use super::driver::Driver;
 use super::outlet::{Outlet, Trouble};
 use super::parcel::Parcel;
@@ -42,14 +43,19 @@ pub(super) struct Writer {
     pub swaps: Option<mpsc::UnboundedReceiver<Swap<dyn Sink>>>,
     /// A sink that takes over as soon as the old one has committed, or is stuck.
     pub incoming: Option<Swap<dyn Sink>>,
-    chain: Arc<Chain>,
-    open: Transaction,
+    pub courier: Option<Courier>,
+    pub chain: Arc<Chain>,
+    pub open: Transaction,
     /// Set aside while the records before them are committed early.
-    later: Transaction,
+    pub later: Transaction,
     /// What to report once the records before the one to blame are committed.
     halt: Option<Halt>,
     /// The sink's own failures since it last did all that it was asked.
-    attempts: Attempts,
+    pub attempts: Attempts,
+    /// How often in a row it has asked for the transaction again.
+    pub resends: Attempts,
+    /// The queue's count of them when the transaction was last rid of revoked topics.
+    pub revocations: u64,
 }
 
 /// How a round of decisions ended.
@@ -69,15 +75,18 @@ impl Writer {
         owner: Owner,
     ) -> Self {
         Self {
-            outlet: Outlet::new(plugin, journal),
+            outlet: Outlet::new(plugin, journal, "sink"),
             owner,
             swaps: None,
             incoming: None,
+            courier: None,
             chain,
             open: Transaction::default(),
             later: Transaction::default(),
             halt: None,
             attempts: Attempts::default(),
+            resends: Attempts::default(),
+            revocations: 0,
         }
     }
 
@@ -86,7 +95,14 @@ impl Writer {
     }
 
     pub async fn write(&mut self, parcel: Parcel) -> Result<(), Halt> {
-        self.open.push(parcel);
+        match &self.owner {
+            Owner::Pipeline(driver) if parcel.input.is_revoked(&driver.queue) => {
+                self.chain.revoke(&parcel.fates);
+                let ordinals = parcel.input.ordinals;
+                self.chain.monitor.dropped(ordinals.end - ordinals.start);
+            }
+            _ => self.open.push(parcel),
+        }
         self.reach(Goal::Written).await
     }
 
@@ -97,7 +113,7 @@ impl Writer {
             reached = self.advance(goal).await;
             tokio::task::coop::consume_budget().await;
         }
-        self.attempts = Attempts::default();
+        (self.attempts, self.resends) = Default::default();
         if let Err(halt) = reached {
             self.note(halt);
         }
@@ -119,6 +135,7 @@ impl Writer {
 
     /// Takes one step, and says whether the goal is reached.
     async fn advance(&mut self, goal: Goal) -> Result<bool, Halt> {
+        self.drop_revoked().await;
         let committing = goal == Goal::Committed || self.halt.is_some() || !self.later.is_empty();
         if committing && self.open.is_empty() {
             self.open = std::mem::take(&mut self.later);
@@ -218,12 +235,20 @@ impl Writer {
         if !self.flush().await? {
             return Ok(());
         }
+        let resumes =
+            matches!(&self.owner, Owner::Pipeline(driver) if driver.facts().abilities.resume);
+        let (mut checkpoint, mut letters) = self.open.checkpoint(resumes);
+        if !(self.post(true).await? && self.enclose(&checkpoint).await?) {
+            return Ok(());
+        }
         let Some(token) = self.prepare().await? else {
             return Ok(());
         };
-        let resumes =
-            matches!(&self.owner, Owner::Pipeline(driver) if driver.facts().abilities.resume);
-        let (mut checkpoint, letters) = self.open.checkpoint(resumes);
+        // As late as can be, since letters that go apart from the transaction cannot be taken back.
+        if !self.post(false).await? {
+            return Ok(());
+        }
+        self.keep_local(&mut letters);
         checkpoint.token = token;
         let revised = letters
             .iter()
@@ -244,6 +269,9 @@ impl Writer {
             }
         }
         let committed = std::mem::take(&mut self.open);
+        if let Some(courier) = &mut self.courier {
+            courier.post.committed();
+        }
         self.chain.monitor.committed(
             committed.counts(),
             committed.payload_size(),
@@ -271,9 +299,11 @@ impl Writer {
         if call.is_some() || self.outlet.is_transactional() || !self.outlet.is_open() {
             self.rewind().await;
         }
-        let Some(&first) = suspects.first() else {
+        // A transaction that was lost as a whole is no record's fault, however often that happens.
+        let Some(&first) = suspects.first().filter(|_| !error.asks_for_resend()) else {
             return self.sink_failed(error).await;
         };
+        self.resends = Attempts::default();
         if error.may_be_one_record() {
             let ordinal = self.open.write(first).first_ordinal();
             if self.open.halve(&suspects, call) {
@@ -386,7 +416,10 @@ impl Writer {
     }
 
     /// An error that concerns no record.
-    async fn sink_failed(&mut self, error: Error) -> Result<(), Halt> {
+    pub async fn sink_failed(&mut self, error: Error) -> Result<(), Halt> {
+        if self.may_resend(&error).await {
+            return Ok(());
+        }
         self.attempts = self.attempts.next();
         let (mut wait, reopen) = self
             .chain
@@ -434,7 +467,7 @@ impl Writer {
     }
 
     /// Whatever the sink may have lost, or is now told to drop, will be sent again.
-    async fn rewind(&mut self) {
+    pub async fn rewind(&mut self) {
         self.outlet.abort().await;
         let lost: &[State] = if self.outlet.is_transactional() {
             &[State::Taken, State::Flushed]

@@ -70,6 +70,15 @@ impl Error {
         Self::fatal(code::CLOSED, format!("the {what} has been closed"))
     }
 
+    /// For a sink whose transaction is lost through nobody's fault, as in a rebalance.
+    pub(crate) fn asking_for_resend(self) -> Self {
+        self.with_detail("resend", "true")
+    }
+
+    pub(crate) fn asks_for_resend(&self) -> bool {
+        self.cause == Cause::Transient && self.details.iter().any(|(name, _)| name == "resend")
+    }
+
     /// Whether the plugin must be opened again before any other call.
     pub(crate) fn ruins_instance(&self) -> bool {
         self.is_crash()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::link::{Link, Unlinked};
 use super::{Handler, MessageId, Sink, Source, Transform};
 
 /// A source, transform, sink or handler with its settings, not yet opened.
@@ -14,6 +15,7 @@ pub struct Plugin<T: ?Sized> {
     pub(crate) code: Box<T>,
     /// Apart from `code`, so that ids can be named while a source is busy or closed.
     pub(crate) names: Arc<dyn NameIds>,
+    pub(crate) link: Arc<dyn Link>,
 }
 
 impl Plugin<dyn Source> {
@@ -54,6 +56,7 @@ impl<T: ?Sized> Plugin<T> {
             identity,
             code,
             names: Arc::new(NativeNames(MessageId::to_string)),
+            link: Arc::new(Unlinked),
         }
     }
 }

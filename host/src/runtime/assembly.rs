@@ -3,7 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::config::{ConfigError, Mismatch, PipelineFile, Table};
-use crate::engine::{CommitPolicy, Plugins, guarded};
+use crate::engine::{CommitPolicy, DEAD_LETTERS, DeadLetters, Plugins, guarded};
 use crate::host::{Host, Loaded};
 use crate::model::{Context, Error};
 use crate::queue::Reader;
@@ -12,9 +12,10 @@ use crate::sandbox::Kind;
 /// A pipeline file with its plugins loaded and checked.
 #[derive(Clone)]
 pub(crate) struct Assembly {
-    /// The source, the transforms, the sink and the handlers, in that order.
+    /// The source, the transforms, the sink, that for dead letters and the handlers, in that order.
     pub parts: Vec<Part>,
     pub commit: CommitPolicy,
+    pub keep_local: bool,
 }
 
 #[derive(Clone)]
@@ -51,6 +52,10 @@ impl Assembly {
         let mut tables = vec![(Kind::Source, "source".to_owned(), file.source)];
         tables.extend(numbered(Kind::Transform, file.transforms));
         tables.push((Kind::Sink, "sink".to_owned(), file.sink));
+        tables.extend(
+            file.dead_letters
+                .map(|table| (Kind::Sink, DEAD_LETTERS.to_owned(), table)),
+        );
         tables.extend(numbered(Kind::Handler, file.handlers));
         let parts = tables.into_iter().map(|(kind, step, table)| async move {
             let loaded = match known
@@ -77,6 +82,7 @@ impl Assembly {
         Ok(Self {
             parts,
             commit: file.commit,
+            keep_local: file.keep_local,
         })
     }
 
@@ -104,6 +110,10 @@ impl Assembly {
                 .expect("a pipeline has a sink")
                 .sink(),
             handlers: self.of_kind(Kind::Handler).map(Loaded::handler).collect(),
+            dead_letters: self.of_kind(Kind::Sink).nth(1).map(|sink| DeadLetters {
+                sink: sink.sink(),
+                keep_local: self.keep_local,
+            }),
         }
     }
 

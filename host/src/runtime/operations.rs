@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Assembly, Status};
 use crate::engine::{Consumer, Replay, Replayed};
-use crate::model::{Error, Incident, MessageId, Position, TopicState, code};
+use crate::model::{Error, Incident, MessageId, Plugin, Position, Source, TopicState, Usage, code};
 use crate::store::Journal;
 use crate::text::hide_secrets;
 
@@ -101,8 +101,7 @@ impl Operation {
                 saved.retain(|topic, position| {
                     matches!(position, Position::After(_)) || !positions.contains_key(topic)
                 });
-                let source = assembly.source().source();
-                let consumer = Consumer::open_at(journal.clone(), source, saved).await?;
+                let consumer = Consumer::open_at(journal.clone(), visited(assembly), saved).await?;
                 let results = consumer.seek(positions).await;
                 consumer.close().await;
                 Ok(Answer::Seek(
@@ -120,8 +119,14 @@ impl Operation {
     }
 }
 
+fn visited(assembly: &Assembly) -> Plugin<dyn Source> {
+    let source = assembly.source().source();
+    source.link.set_usage(Usage::Visit);
+    source
+}
+
 async fn survey(journal: &Journal, assembly: &Assembly) -> Result<Vec<TopicState>, Error> {
-    let consumer = Consumer::open(journal.clone(), assembly.source().source()).await?;
+    let consumer = Consumer::open(journal.clone(), visited(assembly)).await?;
     let topics = consumer.topics().await;
     consumer.close().await;
     topics

@@ -6,7 +6,7 @@ use super::assembly::{Part, announce};
 use super::refusals::Refusals;
 use super::{Assembly, Board, Mode};
 use crate::config::{ConfigError, PipelineFile};
-use crate::engine::Controls;
+use crate::engine::{Controls, DEAD_LETTERS};
 use crate::host::{Host, Loaded};
 use crate::model::{Cause, Error, Identity, Incident, code};
 use crate::registry::Stamp;
@@ -277,7 +277,8 @@ impl Reloader {
 }
 
 fn needs_restart(edited: &Assembly, running: &Assembly) -> bool {
-    !edited.same_settings(running, &DATA_PATH) || edited.commit != running.commit
+    !edited.same_settings(running, &DATA_PATH)
+        || (edited.commit, edited.keep_local) != (running.commit, running.keep_local)
 }
 
 fn is_from_file(loaded: &Loaded) -> bool {
@@ -292,10 +293,14 @@ async fn swap(
     index: usize,
     controls: Option<&Controls>,
 ) -> Result<Change, Error> {
-    let Part { kind, loaded, .. } = &assembly.parts[index];
+    let Part {
+        kind, step, loaded, ..
+    } = &assembly.parts[index];
     match (kind, controls) {
         (Kind::Handler, _) => set_handlers(assembly, controls).await,
         (_, None) => Ok(Change::Restart),
+        // This is rare enough for a commit and a restart to serve.
+        _ if step == DEAD_LETTERS => Ok(Change::Restart),
         (Kind::Source, Some(controls)) => was_live(controls.swap_source(loaded.source()).await),
         (Kind::Transform, Some(controls)) => {
             was_live(controls.swap_transform(index - 1, loaded.transform()).await)

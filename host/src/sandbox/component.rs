@@ -184,10 +184,11 @@ impl Component {
     }
 
     pub fn source(&self, setup: Setup) -> Plugin<dyn Source> {
+        let names = Arc::new(IdNames::new(self.clone(), setup.limits));
+        let guest = Guest::<adapters::SourceExports>::new(self.clone(), setup);
         Plugin {
-            identity: self.identity().clone(),
-            names: Arc::new(IdNames::new(self.clone(), setup.limits)),
-            code: Box::new(Guest::<adapters::SourceExports>::new(self.clone(), setup)),
+            names,
+            ..Plugin::new(self.identity().clone(), Box::new(guest))
         }
     }
 

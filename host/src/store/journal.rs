@@ -90,6 +90,16 @@ impl Journal {
         })
     }
 
+    /// Saves `instance` in place of the one that was there.
+    pub async fn with_instance(mut self, instance: &str) -> Result<Self, Error> {
+        if *self.instance != *instance {
+            self.update("instance = ?", vec![instance.to_owned().into()])
+                .await?;
+            self.instance = instance.into();
+        }
+        Ok(self)
+    }
+
     pub fn store(&self) -> &Store {
         &self.store
     }
