@@ -1,5 +1,6 @@
 //! Connectors that are part of the host, behind the same traits as any component.
 
+mod kafka;
 pub(crate) mod topic;
 
 use schemars::JsonSchema;
@@ -10,7 +11,7 @@ use crate::model::{Plugin, Sink, Source};
 use crate::sandbox::Kind;
 use crate::store::StateFolder;
 
-pub(crate) const ALL: &[Native] = &[topic::NATIVE];
+pub(crate) const ALL: &[Native] = &[kafka::NATIVE, topic::NATIVE];
 
 /// A name that serves as source or sink. The `make` functions get settings that passed the check.
 pub(crate) struct Native {

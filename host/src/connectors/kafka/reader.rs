@@ -1,0 +1,394 @@
+//! An open source: the partitions that this copy holds, and how far each has been read.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use rdkafka::Offset;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers, Message as _};
+
+use super::errors::{explain, is_of_connection, is_of_missing_topic};
+use super::id::{Partition, id_of, list, offset_of};
+use super::member::{Member, Membership};
+use super::probe::{PATIENCE, Probe};
+use super::settings::SourceSettings;
+use super::sink::SinkLink;
+use crate::model::{Backlog, Batch, Error, MessageId, Position, Progress, TopicState, code};
+use crate::queue::Queue;
+
+/// A turn waits this long for its first record. Acknowledgements wait for the turn.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+
+/// A gap this long between records ends a turn, and counts as idle.
+const NEXT_WAIT: Duration = Duration::from_millis(5);
+
+/// A turn ends at this many bytes, or after this long, so that batches move on steadily.
+const TURN: (usize, Duration) = (1 << 20, Duration::from_millis(100));
+
+/// The backlog is not worth holding up records for longer.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Asking a cluster that is down takes seconds, so it is not asked again at once.
+const RECHECK: Duration = Duration::from_secs(5);
+
+/// A `Consumer` waits this long for its partitions, which outlasts the session of a dead member.
+const JOIN_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Pipeline,
+    Consumer,
+    /// Holds every partition, without joining the group or reading.
+    Visitor,
+}
+
+pub(super) struct Reader {
+    /// `None` for a visitor.
+    pub member: Option<Member>,
+    pub probe: Probe,
+    pub queue: Queue,
+    pub held: Vec<Held>,
+    /// For partitions that are not held, the offset to read next as far as this copy knows.
+    pub checkpoints: BTreeMap<String, i64>,
+    role: Role,
+    topics: Vec<String>,
+    /// When to ask whether the cluster and the topics are still there.
+    pub doubt: Option<Instant>,
+}
+
+pub(super) struct Held {
+    pub partition: Partition,
+    pub name: String,
+    /// The offset after the last record that was read.
+    pub next: i64,
+    /// The offset after the last record that was acknowledged.
+    pub settled: Option<i64>,
+    /// It is read no more, and is given up once what was read is committed.
+    pub leaving: bool,
+    batch: Batch,
+    /// The partition's end when its last record was looked for, and what was found.
+    last_record: Option<(i64, Option<i64>)>,
+}
+
+impl Held {
+    pub fn new(partition: Partition, next: i64) -> Self {
+        let name = partition.to_string();
+        Self {
+            batch: Batch::new(name.as_str()),
+            partition,
+            name,
+            next,
+            settled: None,
+            leaving: false,
+            last_record: None,
+        }
+    }
+
+    fn hand_over(&mut self, queue: &Queue) -> Result<(), Error> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let empty = self.batch.slice(0..0);
+        queue.consume_now(std::mem::replace(&mut self.batch, empty))
+    }
+
+    fn add(&mut self, message: &BorrowedMessage, queue: &Queue) -> Result<(), Error> {
+        self.next = message.offset() + 1;
+        let (mut headers, mut unreadable) = (Vec::new(), false);
+        if let Some(all) = message.headers() {
+            for index in 0..all.count() {
+                // Kafka does not check that a name is UTF-8, and the client panics if it is not.
+                match catch_unwind(AssertUnwindSafe(|| all.get(index))) {
+                    Ok(header) => headers.push((header.key, header.value)),
+                    Err(_) => unreadable = true,
+                }
+            }
+        }
+        let mut apart = unreadable.then(|| self.batch.slice(0..0));
+        apart.as_mut().unwrap_or(&mut self.batch).push_parts(
+            &message.offset().to_be_bytes(),
+            message.key(),
+            message.payload(),
+            headers.into_iter(),
+            message.timestamp().to_millis(),
+        );
+        let Some(apart) = apart else { return Ok(()) };
+        self.hand_over(queue)?;
+        let why = "the name of a header is not UTF-8, so that header is left out";
+        let error = Error::bad_record(code::MALFORMED_RECORD, why);
+        queue.notify_error(error, Some(apart.get(0).to_message()))
+    }
+}
+
+impl Reader {
+    pub fn connect(
+        settings: &SourceSettings,
+        pipeline: &str,
+        role: Role,
+        queue: Queue,
+        resume: &BTreeMap<String, MessageId>,
+    ) -> Result<Self, Error> {
+        let probe = Probe::new(&settings.connection(), pipeline, &settings.group(pipeline))?;
+        let (topics, mut held) = (settings.topics(), Vec::new());
+        for topic in &topics {
+            let partitions = probe.partitions(topic)??.into_iter();
+            if role == Role::Visitor {
+                held.extend(partitions.map(|partition| Held::new(partition, 0)));
+            }
+        }
+        // A position that is not ours was left by the source that this pipeline had before.
+        let checkpoints = resume
+            .iter()
+            .filter_map(|(name, id)| Some((name.clone(), offset_of(id).ok()? + 1)));
+        Ok(Self {
+            member: None,
+            probe,
+            queue,
+            held,
+            checkpoints: checkpoints.collect(),
+            role,
+            topics,
+            doubt: None,
+        })
+    }
+
+    pub fn join(
+        &mut self,
+        settings: &SourceSettings,
+        pipeline: &str,
+        sink: Weak<SinkLink>,
+        membership: Membership,
+    ) -> Result<(), Error> {
+        let cluster = self.probe.cluster();
+        let is_ours = |sink: std::sync::Arc<SinkLink>| sink.transacts_on(cluster.as_deref());
+        let enclosed = sink
+            .upgrade()
+            .is_some_and(is_ours)
+            .then_some((sink, membership));
+        self.member = Some(Member::join(settings, pipeline, enclosed)?);
+        // A program will want to seek at once, and can only seek what it holds.
+        let deadline = Instant::now() + JOIN_PATIENCE;
+        while self.role == Role::Consumer && !self.has_joined() && Instant::now() < deadline {
+            self.turn(TURN.0)?;
+        }
+        Ok(())
+    }
+
+    pub fn turn(&mut self, room: usize) -> Result<Progress, Error> {
+        let Some(member) = &mut self.member else {
+            return Ok(Progress::Idle(RECHECK));
+        };
+        // A member that stops polling is put out of its group, so one with no room pauses instead.
+        member.set_paused(room == 0, &self.held)?;
+        let read = self.read(room.clamp(1, TURN.0));
+        for held in &mut self.held {
+            held.hand_over(&self.queue)?;
+        }
+        let progress = read?;
+        self.dispel_doubt()?;
+        self.rebalance()?;
+        Ok(progress)
+    }
+
+    fn read(&mut self, room: usize) -> Result<Progress, Error> {
+        let member = self.member.as_ref().expect("a visitor has no turns");
+        let (started, mut bytes, mut place) = (Instant::now(), 0, 0);
+        while bytes < room && started.elapsed() < TURN.1 {
+            let message = match member.poll(if bytes == 0 { FIRST_WAIT } else { NEXT_WAIT }) {
+                None => return Ok(Progress::Idle(Duration::ZERO)),
+                Some(Ok(message)) => message,
+                Some(Err(KafkaError::MessageConsumption(Code::PollExceeded))) => continue,
+                // The client does not say which partition, and the next assignment finds out.
+                Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
+                    return member.rejoin().map(|()| Progress::More);
+                }
+                Some(Err(KafkaError::MessageConsumption(code)))
+                    if is_of_connection(code) || is_of_missing_topic(code) =>
+                {
+                    self.doubt.get_or_insert_with(Instant::now);
+                    continue;
+                }
+                Some(Err(error)) => return Err(member.explain(&error)),
+            };
+            let (topic, index) = (message.topic(), message.partition());
+            let is_its =
+                |held: &Held| held.partition.index == index && held.partition.topic == topic;
+            // Records come in long runs from one partition.
+            if !self.held.get(place).is_some_and(is_its) {
+                place = self.held.iter().position(is_its).unwrap_or(usize::MAX);
+            }
+            if let Some(held) = self.held.get_mut(place)
+                && !held.leaving
+                && message.offset() >= held.next
+            {
+                held.add(&message, &self.queue)?;
+            }
+            bytes += message.key_len() + message.payload_len() + size_of::<[u64; 4]>();
+        }
+        Ok(Progress::More)
+    }
+
+    /// The client reports each connection that it loses, and mends most of them by itself.
+    fn dispel_doubt(&mut self) -> Result<(), Error> {
+        if self.doubt.take_if(|due| *due <= Instant::now()).is_none() {
+            return Ok(());
+        }
+        let refusal = self.member.as_ref().and_then(Member::take_refusal);
+        let mut topics = self.topics.iter();
+        let checked = match refusal {
+            Some(refusal) => Err(refusal),
+            None => topics.try_for_each(|topic| self.probe.partitions(topic)?.map(drop)),
+        };
+        checked.inspect_err(|_| self.doubt = Some(Instant::now() + RECHECK))
+    }
+
+    fn partitions(&self) -> Vec<Partition> {
+        self.held
+            .iter()
+            .map(|held| held.partition.clone())
+            .collect()
+    }
+
+    pub fn topics(&mut self) -> Result<Vec<TopicState>, Error> {
+        let patience = match self.role {
+            Role::Visitor => PATIENCE,
+            _ => SURVEY_PATIENCE,
+        };
+        let ends = match self.doubt {
+            None => self
+                .probe
+                .offsets(&self.partitions(), Offset::End, patience),
+            Some(_) => Err(Error::transient(
+                code::UNAVAILABLE,
+                "the brokers do not answer",
+            )),
+        };
+        let ends = ends.inspect_err(|_| self.doubt = self.doubt.or(Some(Instant::now())))?;
+        let positions = self.member.as_ref().map(Member::positions);
+        let states = self.held.iter().zip(ends).map(|(held, end)| {
+            let end = end.unwrap_or(0);
+            let last = match held.last_record {
+                Some((then, last)) if then == end => last,
+                _ => (end > 0).then(|| end - 1),
+            };
+            // The client's own position also passes over the markers that end transactions.
+            let position = positions.as_ref().map(|positions| {
+                let position = positions.get(&held.partition).copied();
+                position.unwrap_or(0).max(held.next)
+            });
+            TopicState {
+                name: held.name.clone(),
+                last_id: last.map(id_of),
+                backlog: position.map(|next| Backlog::Records((end - next).max(0) as u64)),
+            }
+        });
+        Ok(states.collect())
+    }
+
+    pub fn find_last_records(&mut self) -> Result<(), Error> {
+        let partitions = self.partitions();
+        let bounds = self.probe.bounds(&partitions)?;
+        let ranges = partitions.into_iter().zip(bounds.clone()).collect();
+        let found = self.probe.last_records(ranges)?;
+        for (held, bounds) in self.held.iter_mut().zip(bounds) {
+            held.last_record = Some((bounds.end, found.get(&held.partition).copied()));
+        }
+        Ok(())
+    }
+
+    fn find(&self, name: &str) -> Result<usize, Error> {
+        let place = self.held.iter().position(|held| held.name == name);
+        place.ok_or_else(|| {
+            let message = format!(
+                "this copy holds no partition {name:?}; a partition is named as in \"{}-0\"",
+                self.topics[0]
+            );
+            Error::fatal(code::NOT_OWNED, message)
+        })
+    }
+
+    pub fn seek(&mut self, name: &str, position: &Position) -> Result<(), Error> {
+        let place = self.find(name)?;
+        if self.held[place].leaving {
+            return Err(Error::not_owned(name));
+        }
+        let partition = self.held[place].partition.clone();
+        let one = std::slice::from_ref(&partition);
+        let bounds = self.probe.bounds(one)?.remove(0);
+        let next = match position {
+            Position::Earliest => bounds.start,
+            Position::Latest => bounds.end,
+            Position::At(id) => offset_of(id)?.max(0),
+            Position::After(id) => offset_of(id)? + 1,
+            Position::Time(time) => {
+                let found = self
+                    .probe
+                    .offsets(one, Offset::Offset((*time).max(0)), PATIENCE)?;
+                found[0].unwrap_or(bounds.end)
+            }
+        };
+        self.require_written(&partition, next, bounds.end)?;
+        if next < bounds.start {
+            let message = format!(
+                "{name} now begins at offset {}; seek it to `earliest`",
+                bounds.start
+            );
+            return Err(Error::fatal(code::HISTORY_LOST, message));
+        }
+        let offsets = list([(&partition, Offset::Offset(next))]);
+        match &self.member {
+            None => self.probe.commit(&offsets)?,
+            Some(member) => {
+                // A pipeline seeks only to read a record again, with earlier ones still uncommitted.
+                if self.role == Role::Consumer {
+                    member.commit_now(&offsets)?;
+                    self.held[place].settled = Some(next);
+                }
+                let sought = member.seek(&partition, next);
+                sought.map_err(|error| explain(&format!("seek {name}"), &error))?;
+            }
+        }
+        self.held[place].next = next;
+        self.queue.advance(name, id_of(next - 1))
+    }
+
+    fn require_written(&self, partition: &Partition, next: i64, end: i64) -> Result<(), Error> {
+        if self.probe.is_beyond(partition, next, end)? {
+            let message =
+                format!("{partition} has nothing as late as that: it ends before offset {end}");
+            return Err(Error::fatal(code::INVALID_ID, message));
+        }
+        Ok(())
+    }
+
+    /// Kafka keeps one offset for a partition, so a single acknowledgement is only checked.
+    pub fn acknowledge(
+        &mut self,
+        ids: &[(String, MessageId)],
+        cumulative: bool,
+    ) -> Vec<Result<(), Error>> {
+        let mut moved = Vec::new();
+        let mut acknowledge = |(name, id): &(String, MessageId)| {
+            let (place, next) = (self.find(name)?, offset_of(id)? + 1);
+            let held = &self.held[place];
+            if next > held.next {
+                let end = self.probe.bounds(std::slice::from_ref(&held.partition))?[0].end;
+                self.require_written(&held.partition, next, end)?;
+            }
+            if cumulative && Some(next) > held.settled {
+                self.held[place].settled = Some(next);
+                moved.push(place);
+            }
+            Ok(())
+        };
+        let outcomes = ids.iter().map(&mut acknowledge).collect();
+        moved.sort_unstable();
+        moved.dedup();
+        if let Some(member) = &self.member {
+            member.commit(moved.iter().map(|&place| &self.held[place]));
+        }
+        outcomes
+    }
+}
