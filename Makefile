@@ -3,7 +3,7 @@
 GUEST := wasm32-wasip2
 EXAMPLE := examples/orders
 
-.PHONY: example test lint toolchain
+.PHONY: example test test-servers lint toolchain
 
 # Starts afresh each time, so that there is always something to see.
 example: toolchain
@@ -16,11 +16,15 @@ test: toolchain
 	cargo test --locked
 	cd plugins && cargo test --locked --workspace
 
+# Also needs Java 17 and a few packages, which it installs on Debian.
+test-servers: toolchain
+	tests/servers/run
+
 lint: toolchain
 	rustup component add rustfmt clippy
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test plugins -- -D warnings
+	cargo clippy --locked --test plugins --test servers -- -D warnings
 	rustfmt --edition 2024 --check templates/rust/*.rs
 	cd plugins && cargo fmt --all --check
 	cd plugins && cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# What the `server` scripts share.
+
+# Outside the clone, so that the next run need not download again.
+# shellcheck disable=SC2034
+downloads="${XDG_CACHE_HOME:-$HOME/.cache}/penstock/servers"
+
+# need COMMAND PACKAGE: installs the Debian package unless the command is there.
+need() {
+    command -v "$1" >/dev/null && return
+    if ! command -v apt-get >/dev/null; then
+        echo "the server tests need \`$1\`; install it and run them again" >&2
+        return 1
+    fi
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+    "${apt[@]}" update
+    "${apt[@]}" install -y --no-install-recommends "$2"
+}
+
+# free_ports COUNT: prints ports that are free on loopback. They are below the range that Linux
+# gives to outgoing connections, so nothing takes one while its server restarts.
+free_ports() {
+    perl -MIO::Socket::INET -e '
+        my @sockets;
+        while (@sockets < $ARGV[0]) {
+            my $port = 20000 + int rand 12000;
+            push @sockets, IO::Socket::INET->new(LocalAddr => "127.0.0.1:$port", Listen => 1) // ();
+        }
+        print join(" ", map { $_->sockport } @sockets), "\n"' "$1"
+}
+
+# A process that has ended stays a zombie where nothing reaps orphans.
+is_running() {
+    [[ $(ps -o stat= -p "$1") == [^Z]* ]]
+}
+
+# wait_until_ready DIR COMMAND...: waits for the command to pass, while the process DIR/pid lives.
+wait_until_ready() {
+    local folder=$1 deadline=$((SECONDS + 180))
+    shift
+    until "$@" >/dev/null 2>&1; do
+        if ! is_running "$(cat "$folder/pid")" || ((SECONDS > deadline)); then
+            echo "the server in $folder did not start:" >&2
+            tail -n 40 "$folder/log" >&2
+            return 1
+        fi
+        sleep 0.2
+    done
+}
+
+# stop_process DIR: kills the process DIR/pid, and waits for it to end.
+stop_process() {
+    [ -f "$1/pid" ] || return 0
+    local pid
+    pid=$(cat "$1/pid")
+    kill -KILL "$pid" 2>/dev/null || true
+    while is_running "$pid"; do sleep 0.1; done
+    rm "$1/pid"
+}
