@@ -91,6 +91,14 @@ fn a_sink_for_letters_that_cannot_open_stops_the_pipeline_before_any_record() {
 }
 
 #[test]
+fn letters_may_not_go_where_the_source_reads() {
+    let project = Project::new();
+    project.write("in/a", "one\n");
+    project.write("p.toml", pipeline("", "").replace("'dead", "'in"));
+    project.run("run p.toml").exits(2).says("come round again");
+}
+
+#[test]
 fn mistakes_in_kafkas_settings_are_refused_before_any_connection() {
     let project = Project::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

@@ -42,8 +42,10 @@ impl Assembly {
         file: PipelineFile,
         known: &[Part],
     ) -> Result<Self, ConfigError> {
-        super::feedback::check(&file.source.spec, &file.sink.spec)
-            .map_err(|mismatch| file.sink.error(&mismatch))?;
+        for sink in [&file.sink].into_iter().chain(&file.dead_letters) {
+            super::feedback::check(&file.source.spec, &sink.spec)
+                .map_err(|mismatch| sink.error(&mismatch))?;
+        }
         let numbered = |kind: Kind, tables: Vec<Table>| {
             (1..)
                 .zip(tables)
