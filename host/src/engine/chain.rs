@@ -2,121 +2,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::attempts::Attempts;
+use super::halt::hide_in_place;
 use super::parcel::{End, Fate, Tag};
-use super::{Monitor, context, guarded};
+use super::{Halt, Handlers, Monitor, Step};
 use crate::model::{
-    Cause, Context, Error, Failure, Handler, Identity, Incident, Message, MessageId, NameIds,
-    Plugin, Record, Response, Stage, Verdict, code,
+    Cause, Error, Failure, Identity, Incident, Message, MessageId, NameIds, Record, Response,
+    Verdict, code,
 };
-use crate::store::{Journal, Saved};
+use crate::store::Saved;
 use crate::text::hide_secrets;
 
 /// Outlasts a broker restart or a database failover, and still ends a typo's retries.
 const DEFAULT_RETRY_WINDOW: Duration = Duration::from_secs(300);
 
-/// Backoff doubles from the first of these to the second, so recovery is never far behind.
-const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
-
 /// A handler whose repairs keep failing would otherwise loop for ever.
 const MAX_REPLACEMENTS: u32 = 8;
-
-/// Why work ended before its input did.
-#[derive(Debug)]
-pub(crate) enum Halt {
-    Stopped,
-    Failed(Box<Incident>),
-}
-
-impl Halt {
-    pub fn failed(step: &Step, error: Error) -> Self {
-        Self::Failed(Box::new(step.incident(error)))
-    }
-
-    /// The state could not be read or saved, which no handler can put right.
-    pub fn state(error: Error) -> Self {
-        Self::failed(&Step::new(Stage::Write, "state", "penstock"), error)
-    }
-}
-
-/// A plugin in its place.
-#[derive(Clone)]
-pub(crate) struct Step {
-    pub stage: Stage,
-    pub name: String,
-    pub plugin: String,
-}
-
-impl Step {
-    pub fn new(stage: Stage, name: &str, plugin: &str) -> Self {
-        Self {
-            stage,
-            name: name.to_owned(),
-            plugin: plugin.to_owned(),
-        }
-    }
-
-    pub fn incident(&self, mut error: Error) -> Incident {
-        for text in error
-            .details
-            .iter_mut()
-            .map(|(_, value)| value)
-            .chain([&mut error.message])
-        {
-            hide_in_place(text);
-        }
-        Incident::new(self.stage, &self.name, &self.plugin, error)
-    }
-}
-
-fn hide_in_place(text: &mut String) {
-    if let std::borrow::Cow::Owned(hidden) = hide_secrets(text) {
-        *text = hidden;
-    }
-}
-
-/// How often, and since when, a record or a plugin has failed.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Attempts {
-    count: u32,
-    since: Option<Instant>,
-}
-
-impl Attempts {
-    /// With one more failure.
-    pub fn next(self) -> Self {
-        Self {
-            count: self.count.saturating_add(1),
-            since: self.since.or_else(|| Some(Instant::now())),
-        }
-    }
-
-    /// With one failure fewer, but the clock still running.
-    pub fn before(self) -> Self {
-        Self {
-            count: self.count.saturating_sub(1),
-            ..self
-        }
-    }
-
-    pub fn count(self) -> u32 {
-        self.count
-    }
-
-    pub fn backoff(self) -> Duration {
-        let full = BACKOFF
-            .0
-            .saturating_mul(1 << self.count.saturating_sub(1).min(16))
-            .min(BACKOFF.1);
-        // Jitter keeps copies that failed together from returning together.
-        full.mul_f64(0.75 + fastrand::f64() / 4.0)
-    }
-}
 
 /// A failing record.
 pub(super) struct Case {
@@ -161,65 +68,6 @@ impl Wait {
             _ = self.woken.changed() => Ok(()),
             () = tokio::time::sleep(self.delay) => Ok(()),
         }
-    }
-}
-
-/// Handlers that have been opened, in their order.
-#[derive(Default)]
-pub(crate) struct Handlers(Vec<OpenHandler>);
-
-struct OpenHandler {
-    plugin: Plugin<dyn Handler>,
-    context: Context,
-    broken: bool,
-}
-
-impl Handlers {
-    pub async fn open(
-        journal: &Journal,
-        plugins: Vec<Plugin<dyn Handler>>,
-    ) -> Result<Self, Box<Incident>> {
-        let mut handlers = Vec::new();
-        for (index, mut plugin) in plugins.into_iter().enumerate() {
-            let context = context(journal, &format!("handler-{}", index + 1));
-            if let Err(error) = guarded(plugin.code.open(&context)).await {
-                return Err(Box::new(
-                    Step::new(Stage::Read, &context.step, &plugin.identity.name).incident(error),
-                ));
-            }
-            handlers.push(OpenHandler {
-                plugin,
-                context,
-                broken: false,
-            });
-        }
-        Ok(Self(handlers))
-    }
-
-    async fn ask(&mut self, failure: &Failure) -> Option<(Verdict, Option<Identity>)> {
-        for handler in &mut self.0 {
-            let verdict = handler.handle(failure).await.unwrap_or_else(|error| {
-                Some(Verdict {
-                    response: Response::Fail,
-                    reason: format!("the handler itself failed: {error}"),
-                })
-            });
-            if let Some(verdict) = verdict {
-                return Some((verdict, Some(handler.plugin.identity.clone())));
-            }
-        }
-        None
-    }
-}
-
-impl OpenHandler {
-    async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {
-        if std::mem::replace(&mut self.broken, true) {
-            guarded(self.plugin.code.open(&self.context)).await?;
-        }
-        let verdict = guarded(self.plugin.code.handle(failure)).await?;
-        self.broken = false;
-        Ok(verdict)
     }
 }
 
@@ -522,6 +370,8 @@ fn host_verdict(response: Response, reason: &str) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::attempts::BACKOFF;
+    use crate::model::{Plugin, Stage};
 
     fn verdict(error: Error, count: u32, seconds: u64) -> Response {
         let names = Plugin::<()>::new(Identity::default(), Box::new(())).names;

@@ -57,7 +57,7 @@ impl Writer {
 
     /// Waits, if the error says that sending again is all that it takes. No handler hears of that.
     pub async fn may_resend(&mut self, error: &Error) -> bool {
-        if !error.asks_for_resend() || self.resends.count() >= MAX_RESENDS {
+        if !error.asks_for_resend() || self.resends.count >= MAX_RESENDS {
             return false;
         }
         self.resends = self.resends.next();

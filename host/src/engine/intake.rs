@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::chain::{Attempts, Case, Chain, Decision};
+use super::attempts::Attempts;
+use super::chain::{Case, Chain, Decision};
 use super::driver::Driver;
 use super::parcel::{InputKind, Parcel, Piece, Tag};
 use super::transforms::Transforms;

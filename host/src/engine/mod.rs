@@ -9,11 +9,14 @@
 //! A `Consumer` is a driver with a ledger, a `Producer` is a writer with receipts, and a
 //! `Pipeline` joins a driver to a writer.
 
+mod attempts;
 mod call;
 mod chain;
 mod consumer;
 mod courier;
 mod driver;
+mod halt;
+mod handlers;
 mod handover;
 mod intake;
 mod keeper;
@@ -31,9 +34,10 @@ mod transforms;
 mod writer;
 
 pub(crate) use call::{Checked, context, guarded, in_order};
-pub(crate) use chain::{Halt, Handlers, Step};
 pub use consumer::Consumer;
 pub(crate) use courier::{DEAD_LETTERS, DeadLetters};
+pub(crate) use halt::{Halt, Step};
+pub(crate) use handlers::Handlers;
 pub(crate) use monitor::Monitor;
 pub use per_topic::{PerTopic, TopicFuture};
 pub use pipeline::Pipeline;

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::chain::{Attempts, Case, Replaced};
+use super::attempts::Attempts;
+use super::chain::{Case, Replaced};
 use super::courier::Key;
 use super::parcel::{End, Fate, Input, InputKind, Parcel, Piece};
 use crate::model::{Counts, Incident, MessageId};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use super::attempts::Attempts;
 use super::call::Checked;
-use super::chain::{Attempts, Case, Chain, Decision, Replaced};
+use super::chain::{Case, Chain, Decision, Replaced};
 use super::parcel::{End, Fate, Parcel, Piece, Tag};
 use super::{Halt, Step, context, guarded};
 use crate::model::{Cause, Context, Error, Outcome, Plugin, Rejection, Stage, Transform, code};

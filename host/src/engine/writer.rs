@@ -6,8 +6,9 @@ use std::time::Instant;
 use tokio::sync::mpsc;
 
 use super::Halt;
+use super::attempts::Attempts;
 use super::call::Swap;
-use super::chain::{Attempts, Case, Chain, Decision, Wait};
+use super::chain::{Case, Chain, Decision, Wait};
 use super::courier::Courier;
 use super::driver::Driver;
 use super::outlet::{Outlet, Trouble};
