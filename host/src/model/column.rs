@@ -117,7 +117,7 @@ impl Headers {
             self.names.push(count, Some(name.as_bytes()));
             self.values.push(count, value);
         }
-        if self.count() > 0 {
+        if self.count() > 0 || !self.ends.is_empty() {
             self.ends.resize(len, offset(before));
             self.ends.push(offset(self.count()));
         }
