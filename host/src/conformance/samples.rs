@@ -23,7 +23,7 @@ pub(super) fn or_default(samples: &[Record]) -> Vec<Record> {
 /// A copy of `sample` that can be recognised in any destination, and the word to look for.
 pub(super) fn marked(sample: &Record) -> (Record, String) {
     // Digits only, so that it never spells a word that a plugin looks for.
-    let marker = format!("penstock{:020}", fastrand::u64(..));
+    let marker = format!("penstock{:016}", fastrand::u64(..10_u64.pow(16)));
     let fill = |bytes: &Vec<u8>| match str::from_utf8(bytes) {
         Ok(text) => text.replace(MARKER, &marker).into_bytes(),
         Err(_) => bytes.clone(),
