@@ -36,6 +36,7 @@ impl Writer {
             }
         }
         if any {
+            self.shed().await;
             self.rewind().await;
         }
     }

@@ -402,7 +402,7 @@ impl Writer {
         }: Round,
     ) -> Result<(), Halt> {
         if let Some((ordinal, halt)) = halt {
-            self.stop_short(ordinal, halt)?;
+            self.stop_short(ordinal, halt).await?;
         }
         let Some(ordinal) = resend_from else {
             return Ok(());
@@ -410,7 +410,7 @@ impl Writer {
         if let Some(longest) = waits.iter_mut().max_by_key(|wait| wait.delay)
             && let Err(halt) = self.pause(longest).await
         {
-            return self.stop_short(ordinal, halt);
+            return self.stop_short(ordinal, halt).await;
         }
         self.commit_early(ordinal);
         Ok(())
@@ -489,14 +489,27 @@ impl Writer {
     }
 
     /// Gives up the source record `ordinal` and all after it. Those before it are then committed.
-    fn stop_short(&mut self, ordinal: u64, halt: Halt) -> Result<(), Halt> {
+    async fn stop_short(&mut self, ordinal: u64, halt: Halt) -> Result<(), Halt> {
         if matches!(self.owner, Owner::Producer(_)) {
             return Err(halt);
         }
         self.open.split_off(ordinal);
         self.later = Transaction::default();
         self.note(halt);
+        self.shed().await;
         Ok(())
+    }
+
+    /// A sink without transactions may still hold records that have just been given up. They are
+    /// flushed out of the way, so that their failure is not laid on the records that are left.
+    pub async fn shed(&mut self) {
+        if self.outlet.is_transactional() || !self.outlet.is_open() {
+            return;
+        }
+        match self.outlet.flush().await {
+            Ok(()) => self.open.change_states(&[State::Taken], State::Flushed),
+            Err(_) => self.rewind().await,
+        }
     }
 
     /// A newer failure is at an earlier record, so it is the one to report. A stop hides none.

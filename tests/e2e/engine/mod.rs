@@ -20,7 +20,8 @@ async fn every_record_is_accounted_for_exactly_once() {
     let seeds = std::env::var("PENSTOCK_SEEDS").unwrap_or("0..150".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let mut met = BTreeSet::new();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    // In seed 623, a sink without transactions holds a bad record from beyond a Fail.
+    for seed in (from.parse().unwrap()..to.parse().unwrap()).chain([623]) {
         eprintln!("seed {seed}");
         met.extend(check(seed).await);
     }
