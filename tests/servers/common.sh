@@ -18,6 +18,28 @@ need() {
     "${apt[@]}" install -y --no-install-recommends "$2"
 }
 
+# conda_package NAME=VERSION: installs a conda-forge package under $downloads, unless it is there.
+# Its programs are in "$(conda_prefix NAME=VERSION)/bin".
+conda_package() {
+    local prefix
+    prefix=$(conda_prefix "$1")
+    [ -f "$prefix/.installed" ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "the server tests need \`micromamba\` to get $1 from conda-forge;" \
+            "install it and run them again" >&2
+        return 1
+    fi
+    # A prefix is written into its programs, so it cannot be made elsewhere and then moved.
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --root-prefix "$downloads/conda" --prefix "$prefix" \
+        --override-channels --channel conda-forge "$1" >&2 &&
+        touch "$prefix/.installed"
+}
+
+conda_prefix() {
+    echo "$downloads/${1//=/-}"
+}
+
 # free_ports COUNT: prints ports that are free on loopback. They are below the range that Linux
 # gives to outgoing connections, so nothing takes one while its server restarts.
 free_ports() {
