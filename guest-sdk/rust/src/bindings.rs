@@ -32,6 +32,17 @@ mod imports {
 
 pub use imports::penstock::plugin::{queue, types};
 
+#[cfg(target_os = "wasi")]
+mod tls_import {
+    generate! {
+        inline: "package penstock:sdk; world sdk-tls { import penstock:plugin/tls@0.1.0; }",
+        generate_all,
+    }
+}
+
+#[cfg(target_os = "wasi")]
+pub use tls_import::penstock::plugin::tls;
+
 pub mod metadata {
     generate! {
         inline: "package penstock:sdk; world sdk-metadata { export penstock:plugin/metadata@0.1.0; }",

@@ -1,3 +1,4 @@
+use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::find_detail;
@@ -46,6 +47,24 @@ impl Context {
     /// Fails unless a `write` grant covers this file, or folder ending in `/`.
     pub fn require_write(&self, path: impl AsRef<Path>) -> Result<()> {
         self.require_path(path.as_ref(), "write", &["write"])
+    }
+
+    /// Fails unless a `net` grant names this host and port. An IPv6 address has no brackets.
+    pub fn require_net(&self, host: &str, port: u16) -> Result<()> {
+        let wanted = if host.contains(':') {
+            format!("[{host}]:{port}")
+        } else {
+            format!("{host}:{port}")
+        };
+        let address = wanted.parse::<SocketAddr>().ok();
+        let covers = |grant: &str| {
+            grant.eq_ignore_ascii_case(&wanted)
+                || (address.is_some() && grant.parse().ok() == address)
+        };
+        if self.grants("net").any(covers) {
+            return Ok(());
+        }
+        Err(self.refusal(&format!("connect to {wanted}"), "net", &wanted))
     }
 
     /// Fails unless stdout was granted. Without the grant, what is printed goes to the log.
@@ -212,6 +231,16 @@ mod tests {
                 .ends_with(r#"{ read = ["out"], write = ["a\"b", "out"] }"#)
         );
         context.require_read("a\"b/x").unwrap();
+    }
+
+    #[test]
+    fn a_net_grant_covers_one_host_and_port() {
+        let context = context(&[("allow.net", "DB.example:1"), ("allow.net", "[0::1]:2")]);
+        context.require_net("db.example", 1).unwrap();
+        context.require_net("::1", 2).unwrap();
+        context.require_net("db.example", 2).unwrap_err();
+        let error = context.require_net("::1", 1).unwrap_err();
+        assert!(error.message.ends_with(r#""[0::1]:2", "[::1]:1"] }"#));
     }
 
     #[test]

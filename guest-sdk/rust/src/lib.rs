@@ -44,7 +44,8 @@
 //! The plugin's version and summary are the `version` and `description` in its `Cargo.toml`. The
 //! schema of its settings is derived from their type, doc comments included, and unknown keys are
 //! refused. What it prints to stderr goes to the host's log, as a warning if the line starts with
-//! `warning:`. The [`testing`] module runs it natively, without a host.
+//! `warning:`. The [`testing`] module runs it natively, without a host. The [`net`] module has
+//! TCP connections with timeouts and TLS.
 
 mod bindings;
 mod columns;
@@ -52,6 +53,7 @@ mod context;
 mod error;
 mod export;
 mod handler;
+pub mod net;
 mod record;
 mod settings;
 mod sink;

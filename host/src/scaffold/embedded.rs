@@ -29,6 +29,7 @@ pub(super) const WIT: Files = folder!("wit":
     "handler.wit",
     "sink.wit",
     "source.wit",
+    "tls.wit",
     "transform.wit",
     "types.wit",
 );
@@ -43,6 +44,10 @@ pub(super) const RUST_SDK: Files = folder!("guest-sdk/rust/src":
     "export/mod.rs",
     "handler.rs",
     "lib.rs",
+    "net/mod.rs",
+    "net/native.rs",
+    "net/tls.rs",
+    "net/wasi.rs",
     "record.rs",
     "settings.rs",
     "sink.rs",

@@ -1,0 +1,203 @@
+//! What TLS trusts, and how it fails.
+
+use std::{fmt, io};
+
+/// What a server must prove. There is no way to turn verification off.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(target_os = "wasi"), allow(dead_code))]
+pub struct Tls {
+    server_name: String,
+    ca: Option<String>,
+}
+
+impl Tls {
+    /// Asks for a certificate for this host name or IP address, from a public authority. The name
+    /// need not be the one that was connected to.
+    pub fn new(server_name: impl Into<String>) -> Self {
+        Self {
+            server_name: server_name.into(),
+            ca: None,
+        }
+    }
+
+    /// Trusts these PEM certificates in place of the public authorities. A server's own
+    /// self-signed certificate will do.
+    #[must_use]
+    pub fn with_ca(mut self, pem: impl Into<String>) -> Self {
+        self.ca = Some(pem.into());
+        self
+    }
+
+    /// Finds a bad name or CA without a connection. Natively it finds nothing.
+    pub fn check(&self) -> Result<(), TlsError> {
+        match self.start() {
+            Ok(_) => Ok(()),
+            Err(error) => TlsError::of(&error).cloned().map_or(Ok(()), Err),
+        }
+    }
+
+    #[cfg(not(target_os = "wasi"))]
+    pub(super) fn start(&self) -> io::Result<Box<dyn Cipher>> {
+        let why = "TLS is done by the host, so it works only in a plugin that Penstock runs";
+        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+    }
+}
+
+/// Why TLS failed. It comes inside an [`io::Error`] of the kind `InvalidData`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TlsError {
+    /// What to branch on.
+    pub kind: TlsErrorKind,
+    /// What to tell a person.
+    pub message: String,
+}
+
+/// The ways in which TLS fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsErrorKind {
+    /// The CA is not a list of PEM certificates.
+    InvalidCa,
+    /// The server name is neither a host name nor an IP address.
+    InvalidName,
+    /// The certificate does not come from a trusted authority.
+    UnknownIssuer,
+    /// The certificate is for another name.
+    WrongName,
+    /// The certificate has expired, or is not valid yet.
+    Expired,
+    /// The certificate has some other flaw.
+    BadCertificate,
+    /// The server answered with something other than TLS.
+    NotTls,
+    /// The server insists on what the host cannot offer, such as a client certificate.
+    Incompatible,
+    /// Anything else, such as damaged data. Another connection may work.
+    Broken,
+}
+
+impl TlsError {
+    /// The TLS failure behind an error from a [`Stream`](super::Stream), if it is one.
+    pub fn of(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for TlsError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for TlsError {}
+
+impl From<TlsError> for io::Error {
+    fn from(error: TlsError) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}
+
+/// A session in the host. It is behind a trait so that a plugin which never starts one does not
+/// import the interface.
+pub(super) trait Cipher: Send {
+    fn receive(&mut self, ciphertext: &[u8]) -> io::Result<Received>;
+    fn send(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>>;
+    fn close(&mut self) -> Vec<u8>;
+    /// Whether the handshake is over.
+    fn is_open(&self) -> bool;
+}
+
+pub(super) struct Received {
+    pub plaintext: Vec<u8>,
+    pub reply: Vec<u8>,
+    pub ended: bool,
+}
+
+/// Stands in for a session that did not come about, so that nothing is sent in the clear.
+pub(super) struct Failed;
+
+impl Failed {
+    fn error() -> io::Error {
+        io::Error::new(io::ErrorKind::NotConnected, "TLS did not start")
+    }
+}
+
+impl Cipher for Failed {
+    fn receive(&mut self, _: &[u8]) -> io::Result<Received> {
+        Err(Self::error())
+    }
+
+    fn send(&mut self, _: &[u8]) -> io::Result<Vec<u8>> {
+        Err(Self::error())
+    }
+
+    fn close(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn is_open(&self) -> bool {
+        false
+    }
+}
+
+#[cfg(target_os = "wasi")]
+mod host {
+    use std::io;
+
+    use super::{Cipher, Received, Tls, TlsError, TlsErrorKind};
+    use crate::bindings::tls::{Fault, Phase, Session};
+
+    struct Hosted {
+        session: Session,
+        phase: Phase,
+    }
+
+    impl Tls {
+        pub(in crate::net) fn start(&self) -> io::Result<Box<dyn Cipher>> {
+            Ok(Box::new(Hosted {
+                session: Session::start(&self.server_name, self.ca.as_deref()).map_err(error)?,
+                phase: Phase::Handshake,
+            }))
+        }
+    }
+
+    impl Cipher for Hosted {
+        fn receive(&mut self, ciphertext: &[u8]) -> io::Result<Received> {
+            let received = self.session.receive(ciphertext).map_err(error)?;
+            self.phase = received.phase;
+            Ok(Received {
+                plaintext: received.plaintext,
+                reply: received.reply,
+                ended: received.phase == Phase::Ended,
+            })
+        }
+
+        fn send(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
+            self.session.send(plaintext).map_err(error)
+        }
+
+        fn close(&mut self) -> Vec<u8> {
+            self.session.close()
+        }
+
+        fn is_open(&self) -> bool {
+            self.phase != Phase::Handshake
+        }
+    }
+
+    fn error(Fault { code, message }: Fault) -> io::Error {
+        let kind = match code.as_str() {
+            "invalid-ca" => TlsErrorKind::InvalidCa,
+            "invalid-name" => TlsErrorKind::InvalidName,
+            "unknown-issuer" => TlsErrorKind::UnknownIssuer,
+            "wrong-name" => TlsErrorKind::WrongName,
+            "expired" => TlsErrorKind::Expired,
+            "bad-certificate" => TlsErrorKind::BadCertificate,
+            "not-tls" => TlsErrorKind::NotTls,
+            "incompatible" => TlsErrorKind::Incompatible,
+            _ => TlsErrorKind::Broken,
+        };
+        TlsError { kind, message }.into()
+    }
+}

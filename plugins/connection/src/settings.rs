@@ -1,0 +1,132 @@
+use std::fs::File;
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use penstock_sdk::net::{Tls, TlsErrorKind};
+use penstock_sdk::{Context, Error, Period, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::Server;
+
+/// Half of the default `limits.call`, so that the plugin can say what it waited for.
+const DEFAULT_TIMEOUT: Period = Period(Duration::from_secs(30));
+
+/// The host takes no more.
+const MAX_CA_BYTES: u64 = 1 << 20;
+
+// To be flattened into a connector's settings. A doc comment would become their description.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Settings {
+    /// Whether to use TLS. By default it is used unless the host is loopback and none of `ca`,
+    /// `ca_file` and `server_name` is set.
+    pub tls: Option<bool>,
+    /// The certificates to trust in place of the public authorities, as PEM text.
+    pub ca: Option<String>,
+    /// A file that holds `ca`. It needs a `read` grant.
+    pub ca_file: Option<String>,
+    /// The name that the server's certificate must have, if not the host in `url`.
+    pub server_name: Option<String>,
+    /// How long to wait for a connection, or for a server that has gone silent.
+    #[serde(default = "default_timeout", deserialize_with = "timeout")]
+    pub timeout: Period,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            tls: None,
+            ca: None,
+            ca_file: None,
+            server_name: None,
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+}
+
+impl Settings {
+    /// Checks the settings, the CA and the grants, and connects to nothing.
+    pub fn server(&self, host: &str, port: u16, context: &Context) -> Result<Server> {
+        if self.timeout.0.is_zero() {
+            return Err(invalid("timeout", "it must be more than zero"));
+        }
+        let for_tls = [
+            ("ca", &self.ca),
+            ("ca_file", &self.ca_file),
+            ("server_name", &self.server_name),
+        ];
+        let for_tls = for_tls.iter().find(|(_, value)| value.is_some());
+        let uses_tls = self.tls.unwrap_or(for_tls.is_some() || !is_loopback(host));
+        if let (false, Some((name, _))) = (uses_tls, for_tls) {
+            return Err(invalid(
+                name,
+                "it has no use without TLS; remove it, or turn TLS on",
+            ));
+        }
+        context.require_net(host, port)?;
+        Ok(Server {
+            host: host.to_owned(),
+            port,
+            tls: uses_tls.then(|| self.trust(host, context)).transpose()?,
+            timeout: self.timeout.0,
+        })
+    }
+
+    fn trust(&self, host: &str, context: &Context) -> Result<Tls> {
+        let tls = Tls::new(self.server_name.as_deref().unwrap_or(host));
+        let (tls, ca_setting) = match (&self.ca, &self.ca_file) {
+            (Some(_), Some(_)) => return Err(invalid("ca", "set it or `ca_file`, not both")),
+            (Some(text), None) if !text.contains("-----BEGIN") => {
+                return Err(invalid(
+                    "ca",
+                    "it is not PEM text; for a path, use `ca_file`",
+                ));
+            }
+            (Some(text), None) => (tls.with_ca(text), "ca"),
+            (None, Some(path)) => (tls.with_ca(read_ca(path, context)?), "ca_file"),
+            (None, None) => (tls, "ca"),
+        };
+        tls.check().map_err(|error| match error.kind {
+            TlsErrorKind::InvalidName if self.server_name.is_some() => {
+                invalid("server_name", error)
+            }
+            TlsErrorKind::InvalidName => invalid("url", error),
+            _ => invalid(ca_setting, error),
+        })?;
+        Ok(tls)
+    }
+}
+
+fn read_ca(path: &str, context: &Context) -> Result<String> {
+    context.require_read(path)?;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_CA_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| invalid("ca_file", format!("cannot read {path:?}: {error}")))?;
+    if bytes.len() as u64 > MAX_CA_BYTES {
+        return Err(invalid("ca_file", format!("{path:?} is larger than 1 MiB")));
+    }
+    // PEM is ASCII, so this undoes UTF-16 and drops byte order marks.
+    bytes.retain(|&byte| byte != 0 && byte.is_ascii());
+    Ok(bytes.into_iter().map(char::from).collect())
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+fn default_timeout() -> Period {
+    DEFAULT_TIMEOUT
+}
+
+/// The error of a flattened field does not otherwise name it.
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
+    Period::deserialize(deserializer).map_err(|why| de::Error::custom(format!("`timeout`: {why}")))
+}
+
+pub(crate) fn invalid(setting: &str, why: impl std::fmt::Display) -> Error {
+    Error::invalid_config(format!("setting `{setting}`: {why}"))
+}

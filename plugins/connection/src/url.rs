@@ -1,0 +1,124 @@
+use std::net::Ipv6Addr;
+
+use penstock_sdk::Result;
+use percent_encoding::percent_decode_str;
+
+use crate::settings::invalid;
+
+/// The setting `url`: `scheme://user:password@host:port/path?query`.
+///
+/// It may hold secrets, so it has no `Debug` and its errors never quote it. The `url` crate would
+/// add Unicode tables to every connector, for names that `allow.net` does not take.
+#[derive(Clone)]
+pub struct Url {
+    /// In lower case.
+    pub scheme: &'static str,
+    /// Decoded, like the password.
+    pub user: Option<String>,
+    pub password: Option<String>,
+    /// An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+    /// As written, with its leading `/`, or empty.
+    pub path: String,
+    /// As written, without its `?`.
+    pub query: Option<String>,
+}
+
+impl Url {
+    /// `schemes` are those allowed, each with its usual port.
+    pub fn parse(text: &str, schemes: &[(&'static str, u16)]) -> Result<Self> {
+        let refuse = |why: &str| invalid("url", why);
+        let text = text.trim();
+        let (written, rest) = text.split_once("://").unwrap_or_default();
+        let mut known = schemes.iter();
+        let Some(&(scheme, usual_port)) =
+            known.find(|(name, _)| name.eq_ignore_ascii_case(written))
+        else {
+            let names: Vec<_> = schemes
+                .iter()
+                .map(|(name, _)| format!("{name}://"))
+                .collect();
+            return Err(refuse(&format!(
+                "it must start with {}",
+                names.join(" or ")
+            )));
+        };
+        if rest.contains(char::is_control) || rest.contains('#') {
+            return Err(refuse(
+                "it holds a `#` or a control character; write `#` as %23",
+            ));
+        }
+        let (rest, query) = split(rest, '?');
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = split(login, ':');
+        let (host, port) = host_and_port(address, usual_port).ok_or_else(|| {
+            refuse(
+                "it needs one host, and a port from 1 to 65535 if any, as in `db.example:7000` or \
+                 `[::1]:7000`; in a password, write `/` as %2F and `?` as %3F",
+            )
+        })?;
+        Ok(Self {
+            scheme,
+            user: (!user.is_empty()).then(|| decode(user)).transpose()?,
+            password: password.map(decode).transpose()?,
+            host: host.to_owned(),
+            port,
+            path: path.to_owned(),
+            query: query.map(str::to_owned),
+        })
+    }
+
+    /// The path as the name of a database, if there is one.
+    pub fn database(&self) -> Result<Option<String>> {
+        let name = self.path.strip_prefix('/').filter(|name| !name.is_empty());
+        name.map(decode).transpose()
+    }
+
+    /// The query's names and values, decoded.
+    pub fn parameters(&self) -> Result<Vec<(String, String)>> {
+        let pairs = self.query.iter().flat_map(|query| query.split('&'));
+        let pairs = pairs
+            .filter(|pair| !pair.is_empty())
+            .map(|pair| split(pair, '='));
+        pairs
+            .map(|(name, value)| Ok((decode(name)?, decode(value.unwrap_or_default())?)))
+            .collect()
+    }
+}
+
+fn host_and_port(address: &str, usual_port: u16) -> Option<(&str, u16)> {
+    let (host, port) = match address.strip_prefix('[') {
+        Some(rest) => {
+            let (host, rest) = rest.split_once(']')?;
+            host.parse::<Ipv6Addr>().ok()?;
+            match rest {
+                "" => (host, None),
+                _ => (host, Some(rest.strip_prefix(':')?)),
+            }
+        }
+        None => {
+            let (host, port) = split(address, ':');
+            let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+            (!host.is_empty() && host.bytes().all(plain)).then_some((host, port))?
+        }
+    };
+    let port = port.map_or(Some(usual_port), |port| port.parse().ok())?;
+    (port != 0).then_some((host, port))
+}
+
+fn split(text: &str, at: char) -> (&str, Option<&str>) {
+    let parts = text.split_once(at);
+    parts.map_or((text, None), |(before, after)| (before, Some(after)))
+}
+
+fn decode(text: &str) -> Result<String> {
+    match percent_decode_str(text).decode_utf8() {
+        Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(invalid(
+            "url",
+            "a `%` escape in it is not text; write `%` itself as %25",
+        )),
+    }
+}
