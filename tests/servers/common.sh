@@ -40,6 +40,16 @@ conda_prefix() {
     echo "$downloads/${1//=/-}"
 }
 
+# maven_jars POM DIR: gathers the jars that the POM depends on, unless DIR is there.
+maven_jars() {
+    [ -d "$2" ] && return
+    need mvn maven
+    mvn --batch-mode --quiet --file "$1" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$2.partial"
+    mv "$2.partial" "$2"
+}
+
 # free_ports COUNT: prints ports that are free on loopback. They are below the range that Linux
 # gives to outgoing connections, so nothing takes one while its server restarts.
 free_ports() {
