@@ -1,4 +1,5 @@
-# Needs only rustup and a C toolchain. lint-sdks and test-plugins also need Python and Node.js.
+# Needs only rustup and a C toolchain. lint-sdks and test-plugins also need Python and Node.js,
+# and the benchmark needs Python.
 
 GUEST := wasm32-wasip2
 EXAMPLE := examples/orders
@@ -32,6 +33,7 @@ lint: toolchain
 
 include guest-sdk/sdks.mk
 include dist.mk
+include bench/bench.mk
 
 # rustup may have no toolchain yet, or one that is too old, and may be told not to install any.
 RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)

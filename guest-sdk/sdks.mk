@@ -1,7 +1,7 @@
 # The Python and JavaScript SDKs, and the projects that `penstock new` makes.
 # Needs Python 3.11 with venv and Node.js 20.19, or newer ones, and installs all else.
 
-.PHONY: test-plugins lint-sdks lint-python lint-js
+.PHONY: test-plugins lint-sdks lint-python lint-js python-tools
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/penstock/python-tools
 PYTHON_CODE := guest-sdk/python $(wildcard templates/python/*/) tests/plugins/probes
@@ -16,12 +16,14 @@ test-plugins: toolchain
 
 lint-sdks: lint-python lint-js
 
-# Each template has a module named plugin, so mypy takes them one at a time.
-lint-python:
+python-tools:
 	cmp -s guest-sdk/python/requirements-lint.txt "$(TOOLS)/installed" || { \
 	    python3 -m venv --clear "$(TOOLS)" && \
 	    "$(TOOLS)/bin/pip" install --quiet -r guest-sdk/python/requirements-lint.txt && \
 	    cp guest-sdk/python/requirements-lint.txt "$(TOOLS)/installed"; }
+
+# Each template has a module named plugin, so mypy takes them one at a time.
+lint-python: python-tools
 	"$(TOOLS)/bin/ruff" format --no-cache --config guest-sdk/python/ruff.toml --check $(PYTHON_CODE)
 	"$(TOOLS)/bin/ruff" check --no-cache --config guest-sdk/python/ruff.toml $(PYTHON_CODE)
 	rm -rf "$(TOOLS)/bindings"

@@ -1,0 +1,22 @@
+"""The rows, by the names that `--rows` takes, in the order in which they run."""
+
+from collections.abc import Callable
+
+from ..bench import Bench
+from ..row import Row
+from . import files, kafka, live
+
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    "copy": files.copy,
+    "json": files.json,
+    "bad": files.bad,
+    "csv": files.csv,
+    "sizes": files.sizes,
+    "growth": files.growth,
+    "swap": live.swap,
+    "delay": live.delay,
+    "many": live.many,
+    # Last, since the broker stays up once it has started.
+    "kafka": kafka.to_kafka,
+    "start": kafka.start,
+}

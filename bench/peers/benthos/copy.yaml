@@ -1,0 +1,19 @@
+http: { enabled: false }
+metrics: { none: {} }
+
+input:
+  batched:
+    child:
+      file:
+        paths: ["${INPUT}"]
+        scanner: { lines: {} }
+        auto_replay_nacks: false
+    policy: { count: 1000 }
+
+# The file output writes each message on its own, so a batch is joined into one.
+pipeline:
+  processors:
+    - archive: { format: lines }
+
+output:
+  file: { path: good, codec: lines }
