@@ -24,7 +24,7 @@ pub(super) const MAX_HANDLES: usize = 1024;
 
 /// The most that the host allocates for one handle or request: HTTP fields, a piece of a body,
 /// random bytes. It matches the buffers that WASI uses for files and sockets.
-const MAX_BUFFER_BYTES: usize = 64 << 10;
+pub(super) const MAX_BUFFER_BYTES: usize = 64 << 10;
 
 /// What the host keeps for one instance.
 pub(super) struct State {

@@ -14,6 +14,7 @@ mod network;
 mod output;
 mod queue;
 mod stdout;
+mod tls;
 mod trap;
 mod wire;
 

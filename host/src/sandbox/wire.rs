@@ -5,7 +5,7 @@ use wasmtime::component::{ComponentType, Lower};
 use crate::model;
 
 pub(super) use generated::penstock::plugin::{
-    handler, metadata, queue, source, transform, types::*,
+    handler, metadata, queue, source, tls, transform, types::*,
 };
 
 /// Every interface is named as an import, which yields its types once and no call stubs. The
@@ -19,6 +19,7 @@ mod generated {
             world host {
                 import penstock:plugin/metadata@0.1.0;
                 import penstock:plugin/queue@0.1.0;
+                import penstock:plugin/tls@0.1.0;
                 import penstock:plugin/source@0.1.0;
                 import penstock:plugin/transform@0.1.0;
                 import penstock:plugin/handler@0.1.0;
@@ -26,6 +27,7 @@ mod generated {
         ",
         world: "penstock:host/host",
         imports: { default: trappable },
+        with: { "penstock:plugin/tls.session": crate::sandbox::tls::Session },
     });
 }
 
