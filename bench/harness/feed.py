@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +22,9 @@ class Timeline:
     # When the output was seen to have grown, and to what size.
     growth: list[tuple[float, int]] = field(default_factory=list)
 
+    def latest(self) -> tuple[float, int]:
+        return self.growth[-1] if self.growth else (0, 0)
+
     def delays(self, ends: Sequence[int]) -> list[float]:
         """For each piece, given the output's size once that piece is in it."""
         sizes = [size for _, size in self.growth]
@@ -37,27 +40,24 @@ class Timeline:
 def feed(
     process: Process,
     source: Path,
-    schedule: Sequence[tuple[float, bytes]],
+    schedule: Iterable[tuple[float, bytes]],
     output: Path,
-    final_size: int,
-    each_tick: Callable[[float], None] = lambda _: None,
+    finished: Callable[[float, Timeline], bool],
 ) -> Timeline:
-    """Goes on until `output` has its final size."""
-    timeline, seen, written = Timeline(), size_of(output), 0
-    start, deadline = time.perf_counter(), time.monotonic() + schedule[-1][0] + PATIENCE
+    """Writes each piece when it is due. `finished` is asked at every tick, with the time."""
+    timeline, seen, pieces = Timeline(), size_of(output), iter(schedule)
+    upcoming = next(pieces, None)
+    start, deadline = time.perf_counter(), time.monotonic() + PATIENCE
     with source.open("ab", buffering=0) as file:
-        while written < len(schedule) or seen < final_size:
-            while written < len(schedule):
-                due, piece = schedule[written]
-                if due > (now := time.perf_counter() - start):
-                    break
-                file.write(piece)
+        while not finished(time.perf_counter() - start, timeline):
+            while upcoming and upcoming[0] <= (now := time.perf_counter() - start):
+                file.write(upcoming[1])
                 timeline.writes.append(now)
-                written += 1
+                upcoming = next(pieces, None)
+                deadline = time.monotonic() + PATIENCE
             if (size := size_of(output)) > seen:
                 seen = size
                 timeline.growth.append((time.perf_counter() - start, size))
-            each_tick(time.perf_counter() - start)
             process.expect_running("the output was whole", deadline)
             time.sleep(TICK)
     return timeline

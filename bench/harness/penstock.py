@@ -1,12 +1,14 @@
 """Penstock as a contender, with its default settings and standard plugins."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .bench import Bench
 from .data import Data
 from .model import Sample
-from .process import Command, output_of
+from .process import Command, Process, output_of, running, size_of
 from .row import Contender, Run
 
 EXACTLY_ONCE = "Exactly once, synced"
@@ -60,6 +62,18 @@ def file_to_file(bench: Bench, data: Data, name: str = "Penstock") -> Contender:
         return sample
 
     return Contender(name, "penstock", EXACTLY_ONCE, data, once)
+
+
+@contextmanager
+def following(bench: Bench, run: Run, lead: bytes, more: str = "") -> Iterator[Process]:
+    """A pipeline from in/lines to out/good, once it has written some of `lead`."""
+    (run.folder / "in").mkdir()
+    (run.folder / "in/lines").write_bytes(lead)
+    pipeline = source(run.folder / "in/lines", follow=True) + sink() + more
+    with running(command(bench, run, pipeline), run.folder) as process:
+        process.wait_until(lambda: size_of(run.folder / "out/good") > 0, "its first record")
+        yield process
+        process.stop()
 
 
 def read(bench: Bench, run: Run) -> int:

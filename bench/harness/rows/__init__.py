@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..row import Row
-from . import files, kafka, live
+from . import files, kafka, live, swap
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "copy": files.copy,
@@ -13,7 +13,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "csv": files.csv,
     "sizes": files.sizes,
     "growth": files.growth,
-    "swap": live.swap,
+    "swap": swap.swap,
     "delay": live.delay,
     "many": live.many,
     # Last, since the broker stays up once it has started.
