@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,11 +97,16 @@ def running(command: Command, folder: Path) -> Iterator[Process]:
 def run_to_end(gnu_time: Path, command: Command, folder: Path, records: int) -> Sample:
     # A child's peak memory starts at that of the process which forked it. GNU time is small.
     with running([gnu_time, "--format=%M", "--output=peak", *command], folder) as process:
-        _, status, usage = os.wait4(process.child.pid, 0)
-        elapsed = process.elapsed()
+        watchdog = threading.Timer(PATIENCE, os.killpg, [process.child.pid, signal.SIGKILL])
+        watchdog.start()
+        try:
+            _, status, usage = os.wait4(process.child.pid, 0)
+            elapsed = process.elapsed()
+        finally:
+            watchdog.cancel()
         process.child.returncode = os.waitstatus_to_exitcode(status)
     if process.child.returncode != 0:
-        raise process.failure(f"it exited with {process.child.returncode}")
+        raise process.failure(f"it exited with {process.child.returncode} after {elapsed:.0f} s")
     peak = int((folder / "peak").read_text()) * 1024
     return throughput(elapsed, records, usage.ru_utime + usage.ru_stime, peak)
 

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 
 from harness import peers, penstock
 from harness.bench import Bench
+from harness.broker import Topic
 from harness.model import Failure, Results
 from harness.programs import CONTENDERS, Programs
 from harness.row import Contender, Row
@@ -71,6 +72,29 @@ class Checks(unittest.TestCase):
         self.impersonate("benthos", check + "; sed -i 1d bad")
         with self.assertRaisesRegex(Failure, "the bad records"):
             self.measure(peers.benthos(self.bench, self.bench.data("json", 100, 10)))
+
+    def test_jq_must_print_each_bad_record(self) -> None:
+        check = f'{PROGRAMS["native"]}/check-json "$6" good found; cat good; '
+        notes = """sed 's/"/\\\\"/g; s/.*/["DEBUG:","&"]/' found"""
+        self.impersonate("jq", f"{check}{notes} >&2")
+        self.measure(peers.jq(self.bench, self.bench.data("json", 100, 10)))
+        self.impersonate("jq", f"{check}{notes} | sed 1d >&2")
+        with self.assertRaisesRegex(Failure, "the bad records"):
+            self.measure(peers.jq(self.bench, self.bench.data("json", 100, 10)))
+
+    def test_a_wrong_topic_fails(self) -> None:
+        data = self.bench.data("text", 10, 100)
+        data.folder = self.folder
+
+        def check(script: str) -> None:
+            kcat = ["sh", "-c", script, str(data.path)]
+            Topic("", "", kcat, self.folder).check(data, self.folder)
+
+        check('cat "$0"')
+        with self.assertRaisesRegex(Failure, "the topic: 11 lines"):
+            check('sed 3p "$0"')
+        with self.assertRaisesRegex(Failure, "exited with 1"):
+            check('cat "$0"; false')
 
     def test_wrong_dead_letters_fail(self) -> None:
         data = self.bench.data("json", 10, 100)

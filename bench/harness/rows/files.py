@@ -11,7 +11,7 @@ from ..targets import Ratio, highest, median_of
 
 RECORDS = 10_000_000
 # Enough for a few seconds, against which a peer's start counts for little.
-SLOW_PEER_RECORDS = 500_000
+SLOW_PEER_RECORDS = 300_000
 SMALLER_INPUT = "The slow peers get a smaller input, and are compared by their time per record."
 
 
@@ -27,7 +27,7 @@ def fastest_peer(*names: str) -> Ratio:
 
 
 def copy(bench: Bench) -> Row:
-    data, less = bench.data("text", RECORDS, 100), bench.data("text", 2 * SLOW_PEER_RECORDS, 100)
+    data, less = bench.data("text", RECORDS, 100), bench.data("text", SLOW_PEER_RECORDS, 100)
     return Row(
         "Copy a file",
         f"Lines of 100 bytes. {SMALLER_INPUT}",

@@ -8,7 +8,7 @@ input:
         paths: ["${INPUT}"]
         scanner: { lines: {} }
         auto_replay_nacks: false
-    policy: { count: 1000 }
+    policy: { count: 1000, period: 50ms }
 
 # The file output writes each message on its own, so each group of a batch is joined into one.
 pipeline:
@@ -16,7 +16,7 @@ pipeline:
     - group_by:
         - check: '!(this.exists("id") && this.exists("user")).catch(false)'
           processors:
-            - mutation: meta bad = true
+            - mapping: meta bad = true
     - archive: { format: lines }
 
 output:
