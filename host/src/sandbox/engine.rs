@@ -15,6 +15,7 @@ use wasmtime_wasi::p2::{DynOutputStream, StreamError};
 use wasmtime_wasi_http::WasiHttpView as _;
 use wasmtime_wasi_http::p2::bindings::http::types as http;
 
+use super::files::{append_via_stream, read_via_stream, write_via_stream};
 use super::instance::State;
 use super::limits::Ticker;
 use super::{convert, wire};
@@ -84,7 +85,11 @@ fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     wire::tls::add_to_linker::<_, HasSelf<State>>(&mut linker, |state| state)?;
 
     let l = &mut linker;
-    replace(l, "filesystem/types", "descriptor.symlink-at", symlink)?;
+    let files = "filesystem/types";
+    replace(l, files, "descriptor.symlink-at", symlink)?;
+    replace(l, files, "descriptor.read-via-stream", read_via_stream)?;
+    replace(l, files, "descriptor.write-via-stream", write_via_stream)?;
+    replace(l, files, "descriptor.append-via-stream", append_via_stream)?;
     replace(l, "io/streams", "output-stream.write", write)?;
     replace(l, "http/types", "outgoing-request.set-method", set_method)?;
     l.allow_shadowing(true);
@@ -92,12 +97,12 @@ fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     Ok(linker)
 }
 
-/// Puts a stricter function in the place of one of WASI's methods.
+/// Puts our own function in the place of one of WASI's methods.
 fn replace<P, R>(
     linker: &mut Linker<State>,
     interface: &str,
     method: &str,
-    stricter: fn(&mut State, P) -> wasmtime::Result<R>,
+    ours: fn(&mut State, P) -> wasmtime::Result<R>,
 ) -> anyhow::Result<()>
 where
     P: ComponentNamedList + Lift + 'static,
@@ -106,11 +111,11 @@ where
     let interface = format!("wasi:{interface}@{WASI_VERSION}");
     let name = format!("[method]{method}");
     let mut define = |shadow| {
-        let call = move |mut store: StoreContextMut<State>, p| stricter(store.data_mut(), p);
+        let call = move |mut store: StoreContextMut<State>, p| ours(store.data_mut(), p);
         let mut instance = linker.allow_shadowing(shadow).instance(&interface)?;
         instance.func_wrap(&name, call)
     };
-    // Were the name out of date, guests would silently get the lax original.
+    // Were the name out of date, guests would silently get the original.
     ensure!(define(false).is_err(), "{interface} has no {method}");
     Ok(define(true)?)
 }

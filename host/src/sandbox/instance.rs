@@ -10,6 +10,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::advice::Advice;
+use super::files::Allowance;
 use super::limits::{self, Memory, Meter};
 use super::network::Network;
 use super::output::{Log, Output};
@@ -35,6 +36,7 @@ pub(super) struct State {
     pub memory: Memory,
     pub stderr: Output,
     pub limits: Limits,
+    pub wide_writers: Allowance,
     stdout: Option<Stdout>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
@@ -74,6 +76,7 @@ impl State {
             memory: Memory::new(setup.limits.memory),
             stderr,
             limits: setup.limits,
+            wide_writers: Allowance::default(),
             stdout,
             wasi: wasi.build(),
             http,

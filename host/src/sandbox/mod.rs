@@ -7,6 +7,7 @@ mod cache;
 mod component;
 mod convert;
 mod engine;
+mod files;
 mod grants;
 mod instance;
 mod limits;

@@ -23,11 +23,12 @@ use crate::destination::{Destination, Mark};
 use crate::journal::{Header, Journal, Piece};
 use crate::token::Token;
 
-/// Lines are gathered up to this size, which spreads the cost of a note in the journal thin.
-const WRITE_BYTES: usize = 1 << 20;
+/// The most that the host appends in one step. It would cut a longer write in mid-line.
+const SLICE_BYTES: usize = 1 << 20;
 
-/// The most that WASI appends in one step. It would cut a longer write in mid-line.
-const SLICE_BYTES: usize = 64 << 10;
+/// Lines are gathered up to this size, which spreads the cost of a note in the journal thin, and
+/// leaves room in a slice for the line that crosses it.
+const WRITE_BYTES: usize = SLICE_BYTES - (64 << 10);
 
 /// The file no longer holds what the sink left in it.
 const FILE_CHANGED: &str = "file-changed";

@@ -316,11 +316,11 @@ fn a_write_that_fails_midway_is_undone() {
 #[test]
 fn a_kill_between_two_writes_or_pages_leaves_nothing_to_set_aside() {
     let line = "x".repeat(99);
-    let first_write = SLICE_BYTES / 100 * 100;
+    let first_write = WRITE_BYTES.next_multiple_of(100);
     for length in [first_write, 2 * first_write, 5 * 4096] {
         let folder = Folder::new();
         let (mut sink, token) = folder.start();
-        write(&mut sink, &[line.as_str(); 2000]);
+        write(&mut sink, &vec![line.as_str(); 3 * first_write / 100]);
         folder.cut(length as u64);
         assert_eq!(folder.recover(&token), Ok(true));
         assert_eq!(folder.read("out") + &folder.set_aside(), "");
