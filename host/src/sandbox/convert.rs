@@ -144,54 +144,54 @@ impl From<&Position> for source::Position {
     }
 }
 
-impl From<&Failure> for handler::Failure {
-    fn from(failure: &Failure) -> Self {
+impl<'a> From<&'a Failure> for wire::FailureRef<'a> {
+    fn from(failure: &'a Failure) -> Self {
         Self {
             stage: match failure.stage {
                 Stage::Read => handler::Stage::Read,
                 Stage::Transform => handler::Stage::Transform,
                 Stage::Write => handler::Stage::Write,
             },
-            step: failure.step.clone(),
-            plugin: failure.plugin.clone(),
-            error: failure.error.clone().into(),
-            message: failure.message.clone().map(Into::into),
+            step: &failure.step,
+            plugin: &failure.plugin,
+            error: (&failure.error).into(),
+            message: failure.message.as_ref().map(Into::into),
             part: failure.part,
             attempt: failure.attempt,
             elapsed_ms: failure.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
             records_read: failure.records_read,
             records_skipped: failure.records_skipped,
-            details: Vec::new(),
+            details: &[],
         }
     }
 }
 
-impl From<Error> for wire::Error {
-    fn from(error: Error) -> Self {
+impl<'a> From<&'a Error> for wire::ErrorRef<'a> {
+    fn from(error: &'a Error) -> Self {
         Self {
             cause: match error.cause {
                 Cause::BadRecord => wire::Cause::BadRecord,
                 Cause::Transient => wire::Cause::Transient,
                 Cause::Fatal => wire::Cause::Fatal,
             },
-            code: error.code,
-            message: error.message,
+            code: &error.code,
+            message: &error.message,
             retry_after_ms: error
                 .retry_after
                 .map(|after| after.as_millis().try_into().unwrap_or(u32::MAX)),
-            details: error.details,
+            details: &error.details,
         }
     }
 }
 
-impl From<Message> for wire::Message {
-    fn from(Message { topic, id, record }: Message) -> Self {
+impl<'a> From<&'a Message> for wire::MessageRef<'a> {
+    fn from(Message { topic, id, record }: &'a Message) -> Self {
         Self {
             topic,
-            id: id.as_bytes().to_vec(),
-            key: record.key,
-            value: record.value,
-            headers: record.headers,
+            id: id.as_bytes(),
+            key: record.key.as_deref(),
+            value: record.value.as_deref(),
+            headers: &record.headers,
             timestamp: record.timestamp,
         }
     }

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use rustix::time::{ClockId, clock_gettime};
@@ -121,14 +121,20 @@ impl Meter {
     pub async fn run<F: Future>(&self, ticker: &Ticker, limit: Duration, call: F) -> F::Output {
         self.exhausted.store(false, SeqCst);
         let mut call = pin!(call);
-        let mut spent = Duration::ZERO;
+        let (began, mut spent) = (Instant::now(), None);
         poll_fn(|context| {
             let _running = ticker.enter();
-            let start = thread_time();
+            // Reading this clock costs as much as a short call, which ends within its first poll.
+            // That poll lasts until the next tick at most, and is charged by the wall clock.
+            let start = spent.map(|_| thread_time());
             let poll = call.as_mut().poll(context);
             if poll.is_pending() {
-                spent += thread_time().saturating_sub(start);
-                self.exhausted.store(spent > limit, SeqCst);
+                let spent = spent.get_or_insert(Duration::ZERO);
+                *spent += match start {
+                    Some(start) => thread_time().saturating_sub(start),
+                    None => began.elapsed().min(TICK),
+                };
+                self.exhausted.store(*spent > limit, SeqCst);
             }
             poll
         })

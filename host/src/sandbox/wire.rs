@@ -86,3 +86,45 @@ impl<'a> From<&'a model::Column> for ColumnRef<'a> {
         }
     }
 }
+
+/// A [`handler::Failure`] that is copied into the guest straight from the host's own.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct FailureRef<'a> {
+    pub stage: handler::Stage,
+    pub step: &'a str,
+    pub plugin: &'a str,
+    pub error: ErrorRef<'a>,
+    pub message: Option<MessageRef<'a>>,
+    pub part: u32,
+    pub attempt: u32,
+    #[component(name = "elapsed-ms")]
+    pub elapsed_ms: u64,
+    #[component(name = "records-read")]
+    pub records_read: u64,
+    #[component(name = "records-skipped")]
+    pub records_skipped: u64,
+    pub details: &'a [(String, String)],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct ErrorRef<'a> {
+    pub cause: Cause,
+    pub code: &'a str,
+    pub message: &'a str,
+    #[component(name = "retry-after-ms")]
+    pub retry_after_ms: Option<u32>,
+    pub details: &'a [(String, String)],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct MessageRef<'a> {
+    pub topic: &'a str,
+    pub id: &'a [u8],
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a [(String, Option<Vec<u8>>)],
+    pub timestamp: Option<i64>,
+}

@@ -7,7 +7,7 @@ use crate::sandbox::{convert, wire};
 
 pub(in crate::sandbox) struct HandlerExports {
     open: Function<(wire::Context,), Reply<()>>,
-    handle: Function<(wire::handler::Failure,), (Option<wire::handler::Verdict>,)>,
+    handle: Function<(wire::FailureRef<'static>,), (Option<wire::handler::Verdict>,)>,
 }
 
 impl Exports for HandlerExports {

@@ -34,7 +34,7 @@ pub(in crate::sandbox) struct SourceExports {
     seek: PerTopic<source::Position>,
     acknowledge: PerTopic<Vec<u8>>,
     acknowledge_cumulative: PerTopic<Vec<u8>>,
-    display_id: Function<(Vec<u8>,), (String,)>,
+    display_id: Function<(&'static [u8],), (String,)>,
     close: Function<(), ()>,
 }
 
@@ -187,9 +187,7 @@ impl IdNames {
                 (instance, exports.map_err(Error::misbehaved)?)
             }
         };
-        let (name,) = instance
-            .call(&exports.display_id, (id.as_bytes().to_vec(),))
-            .await?;
+        let (name,) = instance.call(&exports.display_id, (id.as_bytes(),)).await?;
         namer.running = Some((instance, exports));
         Ok(convert::cut(name, MAX_POSITION_BYTES))
     }
