@@ -165,7 +165,7 @@ impl Chain {
         let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, times).await;
         let message = failure.message.take().expect("it was set above");
 
-        let mut incident = self.incident(step, failure, handler, reason);
+        let mut incident = incident(failure, handler, reason);
         let names = self.names.lock().clone();
         incident.position = names.name(&message.id).await;
         let mut kept = message;
@@ -185,7 +185,7 @@ impl Chain {
             })
         };
         match (response, retried) {
-            (Response::Continue, _) => skip(End::Kept(Box::new(incident))),
+            (Response::Continue, _) => skip(End::Kept(Arc::new(incident))),
             (Response::Discard, _) => skip(End::Discarded(Box::new(incident.error))),
             (Response::Retry(delay), Some(message)) => Decision::Again(
                 Case {
@@ -241,7 +241,7 @@ impl Chain {
         let woken = self.wake.subscribe();
         let mut failure = self.failure(step, error, attempts);
         let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, 0).await;
-        let incident = self.incident(step, failure, handler, reason);
+        let incident = incident(failure, handler, reason);
         self.monitor.decided(&incident, &response);
         match response {
             Response::Continue | Response::Discard => {
@@ -274,7 +274,7 @@ impl Chain {
         failure: &mut Failure,
         attempts: Attempts,
         replacements: u32,
-    ) -> (Verdict, Option<Identity>) {
+    ) -> (Verdict, Option<Arc<Identity>>) {
         // Skips are counted under this lock, so two stages cannot both spend the last of a budget.
         let mut handlers = self.handlers.lock().await;
         failure.records_skipped = self.skipped.load(Relaxed);
@@ -320,23 +320,6 @@ impl Chain {
         }
     }
 
-    fn incident(
-        &self,
-        step: &Step,
-        failure: Failure,
-        handler: Option<Identity>,
-        mut reason: String,
-    ) -> Incident {
-        hide_in_place(&mut reason);
-        Incident {
-            part: failure.part,
-            attempts: failure.attempt,
-            handler,
-            reason,
-            ..step.incident(failure.error)
-        }
-    }
-
     fn wait(&self, delay: Duration, woken: watch::Receiver<()>, incident: Incident) -> Wait {
         Wait {
             delay,
@@ -344,6 +327,22 @@ impl Chain {
             stop: self.stop.clone(),
             _trouble: self.monitor.trouble(incident),
         }
+    }
+}
+
+fn incident(failure: Failure, handler: Option<Arc<Identity>>, mut reason: String) -> Incident {
+    hide_in_place(&mut reason);
+    let step = Step {
+        stage: failure.stage,
+        name: failure.step,
+        plugin: failure.plugin,
+    };
+    Incident {
+        part: failure.part,
+        attempts: failure.attempt,
+        handler,
+        reason,
+        ..step.into_incident(failure.error)
     }
 }
 

@@ -4,15 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::outlet::{Outlet, Trouble};
+use super::parcel::BATCH_BYTES;
 use super::{Step, context};
 use crate::model::{Batch, Context, Error, Incident, Link, Plugin, Record, Sink, Stage};
 use crate::store::{Checkpoint, Journal};
 
 /// The step's name, in `status` and for handlers.
 pub(crate) const DEAD_LETTERS: &str = "dead_letters";
-
-/// Letters are written in batches of about the size that records are.
-const BATCH_BYTES: usize = 512 << 10;
 
 /// Bounds the error's message and a stub's key, so that a stub fits wherever anything does.
 const SHORT_BYTES: usize = 1024;

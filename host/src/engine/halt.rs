@@ -38,7 +38,11 @@ impl Step {
         }
     }
 
-    pub fn incident(&self, mut error: Error) -> Incident {
+    pub fn incident(&self, error: Error) -> Incident {
+        self.clone().into_incident(error)
+    }
+
+    pub fn into_incident(self, mut error: Error) -> Incident {
         for text in error
             .details
             .iter_mut()
@@ -47,7 +51,7 @@ impl Step {
         {
             hide_in_place(text);
         }
-        Incident::new(self.stage, &self.name, &self.plugin, error)
+        Incident::new(self.stage, self.name, self.plugin, error)
     }
 }
 

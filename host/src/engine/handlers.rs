@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::{Step, context, guarded};
 use crate::model::{
     Context, Error, Failure, Handler, Identity, Incident, Plugin, Response, Stage, Verdict,
@@ -10,6 +12,8 @@ pub(crate) struct Handlers(Vec<OpenHandler>);
 
 struct OpenHandler {
     plugin: Plugin<dyn Handler>,
+    /// Shared by all the dead letters that it decides.
+    identity: Arc<Identity>,
     context: Context,
     broken: bool,
 }
@@ -28,6 +32,7 @@ impl Handlers {
                 ));
             }
             handlers.push(OpenHandler {
+                identity: Arc::new(plugin.identity.clone()),
                 plugin,
                 context,
                 broken: false,
@@ -36,7 +41,10 @@ impl Handlers {
         Ok(Self(handlers))
     }
 
-    pub(super) async fn ask(&mut self, failure: &Failure) -> Option<(Verdict, Option<Identity>)> {
+    pub(super) async fn ask(
+        &mut self,
+        failure: &Failure,
+    ) -> Option<(Verdict, Option<Arc<Identity>>)> {
         for handler in &mut self.0 {
             let verdict = handler.handle(failure).await.unwrap_or_else(|error| {
                 Some(Verdict {
@@ -45,7 +53,7 @@ impl Handlers {
                 })
             });
             if let Some(verdict) = verdict {
-                return Some((verdict, Some(handler.plugin.identity.clone())));
+                return Some((verdict, Some(handler.identity.clone())));
             }
         }
         None

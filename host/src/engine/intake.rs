@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, oneshot};
-
 use super::attempts::Attempts;
 use super::chain::{Case, Chain, Decision};
+use super::deliveries::{self, Delivery};
 use super::driver::Driver;
 use super::parcel::{InputKind, Parcel, Piece, Tag};
 use super::transforms::Transforms;
@@ -21,20 +20,11 @@ use crate::store::Saved;
 /// is longer than the default limit on a call, so that a run of timeouts counts as one.
 const QUIET_SPELL: Duration = Duration::from_secs(120);
 
-/// What the writer is sent, in order.
-pub(super) enum Delivery {
-    Parcel(Parcel),
-    Idle,
-    Barrier(oneshot::Sender<()>),
-    /// `Ok` if the source has finished.
-    End(Result<(), Halt>),
-}
-
 pub(super) struct Intake {
     driver: Driver,
     chain: Arc<Chain>,
     transforms: Transforms,
-    writer: mpsc::Sender<Delivery>,
+    writer: deliveries::Sender,
     /// The last id that was taken from each topic, to reopen after.
     taken: HashMap<Arc<str>, MessageId>,
     /// For each topic, the record that is being read again.
@@ -51,7 +41,7 @@ impl Intake {
         driver: Driver,
         chain: Arc<Chain>,
         transforms: Transforms,
-        writer: mpsc::Sender<Delivery>,
+        writer: deliveries::Sender,
     ) -> Self {
         Self {
             driver,
@@ -260,7 +250,6 @@ impl Intake {
         if let Delivery::Parcel(parcel) = &mut delivery {
             parcel.input.sequence = self.sequence;
         }
-        // If the writer has ended, this task is about to be aborted.
-        let _ = self.writer.send(delivery).await;
+        self.writer.send(delivery).await;
     }
 }

@@ -14,6 +14,7 @@ mod call;
 mod chain;
 mod consumer;
 mod courier;
+mod deliveries;
 mod driver;
 mod halt;
 mod handlers;

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use super::call::{caught, in_order};
 use super::{Step, context, guarded};
-use crate::model::{
-    Batch, Context, Error, Incident, Link, MessageId, Plugin, Rejection, Sink, Stage,
-};
-use crate::store::{Checkpoint, Journal};
+use crate::model::{Batch, Context, Error, Link, MessageId, Plugin, Rejection, Sink, Stage};
+use crate::store::{Checkpoint, Journal, NewLetter};
 
 pub(super) struct Outlet {
     plugin: Plugin<dyn Sink>,
@@ -146,7 +144,7 @@ impl Outlet {
     pub async fn commit(
         &mut self,
         checkpoint: Checkpoint,
-        letters: Vec<(Option<u64>, Incident)>,
+        letters: Vec<NewLetter>,
     ) -> Result<(), Trouble> {
         let result = async {
             let pending = checkpoint.token.is_some();

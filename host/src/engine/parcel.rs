@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::model::{Batch, Column, Error, Incident, Message, MessageId};
 use crate::queue::{ENTRY_OVERHEAD, Reader};
 
+/// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
+pub(super) const BATCH_BYTES: usize = 512 << 10;
+
 /// Consecutive source records, and all that has become of them so far.
 ///
 /// Source records are numbered as they are read. Everything here carries that ordinal, so the
@@ -165,6 +168,14 @@ impl Piece {
         self.tags.extend_from_slice(&other.tags[range]);
     }
 
+    /// Whether the two would make one batch: of one topic, in order, and not over the full size.
+    pub fn can_take(&self, next: &Self) -> bool {
+        let (ours, theirs) = (&self.records, &next.records);
+        self.byte_size() + next.byte_size() <= BATCH_BYTES
+            && ours.topic() == theirs.topic()
+            && ours.get(ours.len() - 1).id() < theirs.get(0).id()
+    }
+
     pub fn count_before(&self, ordinal: u64) -> usize {
         self.tags.partition_point(|tag| tag.ordinal < ordinal)
     }
@@ -183,7 +194,7 @@ pub(super) struct Fate {
 pub(super) enum End {
     Filtered,
     Discarded(Box<Error>),
-    Kept(Box<Incident>),
+    Kept(Arc<Incident>),
 }
 
 impl Fate {

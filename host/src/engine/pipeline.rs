@@ -11,8 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::call::Swap;
 use super::chain::Chain;
 use super::courier::{Courier, DeadLetters};
+use super::deliveries::{self, Delivery};
 use super::driver::Driver;
-use super::intake::{Delivery, Intake};
+use super::intake::Intake;
+use super::parcel::BATCH_BYTES;
 use super::transforms::Transforms;
 use super::writer::{Goal, Owner, Writer, next_swap};
 use super::{Halt, Handlers, Monitor};
@@ -20,9 +22,6 @@ use crate::model::{
     Counts, Error, Fault, Handler, Link, MessageId, Plugin, Sink, Source, Transform, Usage,
 };
 use crate::store::{Journal, StateFolder};
-
-/// Parcels between the transforms and the sink: enough that neither waits for the other's wake-up.
-const PARCELS_IN_FLIGHT: usize = 4;
 
 /// How often an idle sink is flushed, so that it can keep its connection or report its loss.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -290,7 +289,7 @@ impl Controls {
         let saved = self.journal.saved().await.map_err(Halt::state)?;
         self.chain.resume(&saved);
 
-        let (sender, deliveries) = mpsc::channel(PARCELS_IN_FLIGHT);
+        let (sender, deliveries) = deliveries::channel();
         let intake = Intake::new(
             self.driver.clone(),
             self.chain.clone(),
@@ -307,7 +306,7 @@ impl Controls {
 }
 
 async fn deliver(
-    mut deliveries: mpsc::Receiver<Delivery>,
+    mut deliveries: deliveries::Receiver,
     driver: &Driver,
     writer: &mut Writer,
     policy: CommitPolicy,
@@ -324,9 +323,16 @@ async fn deliver(
                 writer.reach(Goal::Written).await?;
             }
             () = sleep_until(commit_at.unwrap_or(keep_alive_at)), if commit_at.is_some() => writer.reach(Goal::Committed).await?,
-            delivery = deliveries.recv() => match delivery.expect("the intake says when it ends") {
+            delivery = deliveries.next() => match delivery {
                 Delivery::Parcel(parcel) => {
-                    writer.write(parcel).await?;
+                    let full = policy.bytes.min((writer.transaction().byte_size() + BATCH_BYTES) as u64);
+                    writer.add(parcel);
+                    while (writer.transaction().byte_size() as u64) < full
+                        && let Some(parcel) = deliveries.waiting_parcel()
+                    {
+                        writer.add(parcel);
+                    }
+                    writer.reach(Goal::Written).await?;
                     if writer.transaction().byte_size() as u64 >= policy.bytes {
                         writer.reach(Goal::Committed).await?;
                     }

@@ -130,7 +130,7 @@ impl Producer {
                 .fates
                 .into_iter()
                 .filter_map(|fate| match fate.end {
-                    End::Kept(incident) => Some((fate.ordinal, incident.error)),
+                    End::Kept(incident) => Some((fate.ordinal, incident.error.clone())),
                     End::Discarded(error) => Some((fate.ordinal, *error)),
                     End::Filtered => None,
                 });
@@ -192,16 +192,11 @@ impl Producer {
     async fn reach(&mut self, goal: Goal) {
         let batch = self.take_unsent();
         self.handed |= !batch.is_empty();
-        let result = async {
-            if !batch.is_empty() {
-                let first = self.chain.number(0) - batch.len() as u64;
-                self.writer
-                    .write(Parcel::new(InputKind::Sent, batch, first))
-                    .await?;
-            }
-            self.writer.reach(goal).await
-        };
-        if let Err(halt) = result.await {
+        if !batch.is_empty() {
+            let first = self.chain.number(0) - batch.len() as u64;
+            self.writer.add(Parcel::new(InputKind::Sent, batch, first));
+        }
+        if let Err(halt) = self.writer.reach(goal).await {
             let fault = fault(halt);
             self.refuse_receipts(&format!("its transaction failed: {fault}"));
             self.failed = Some(fault);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::chain::Chain;
-use super::parcel::{InputKind, Parcel};
+use super::parcel::{BATCH_BYTES, InputKind, Parcel};
 use super::transforms::Transforms;
 use super::writer::{Goal, Owner, Writer};
 use super::{CommitPolicy, Halt, Handlers, Monitor, Plugins};
@@ -111,6 +111,7 @@ impl Replay {
                 .select(journal.store(), journal.name())
                 .await
                 .map_err(Halt::state)?;
+            let mut unsent = 0;
             while !chain.stop.is_cancelled()
                 && let Some(Letter { number, incident }) =
                     letters.next().await.map_err(Halt::state)?
@@ -125,7 +126,12 @@ impl Replay {
                 };
                 let mut parcel = Parcel::new(kind, batch, chain.number(1));
                 transforms.apply(from, &mut parcel).await?;
-                writer.write(parcel).await?;
+                unsent += parcel.byte_size();
+                writer.add(parcel);
+                if unsent >= BATCH_BYTES {
+                    writer.reach(Goal::Written).await?;
+                    unsent = 0;
+                }
                 if writer.transaction().byte_size() as u64 >= CommitPolicy::default().bytes {
                     writer.reach(Goal::Committed).await?;
                 }

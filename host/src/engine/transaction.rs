@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::attempts::Attempts;
 use super::chain::{Case, Replaced};
 use super::courier::Key;
 use super::parcel::{End, Fate, Input, InputKind, Parcel, Piece};
 use crate::model::{Counts, Incident, MessageId};
-use crate::store::Checkpoint;
+use crate::store::{Checkpoint, NewLetter};
 
 /// Decisions change the writes themselves, so sending them again never repeats a question.
 #[derive(Default)]
@@ -61,6 +62,11 @@ impl Write {
             replaced: None,
             prepared: false,
         }
+    }
+
+    fn is_untried(&self) -> bool {
+        let plain = self.probe.is_none() && self.replaced.is_none() && !self.prepared;
+        plain && self.state == State::Unsent && self.attempts.count == 0
     }
 
     pub fn first_ordinal(&self) -> u64 {
@@ -119,8 +125,13 @@ impl Transaction {
         self.bytes += parcel.byte_size();
         self.inputs.push(parcel.input);
         self.fates.extend(parcel.fates);
-        if !parcel.piece.is_empty() {
-            self.writes.push_back(Write::new(parcel.piece));
+        let piece = parcel.piece;
+        match self.writes.back_mut() {
+            _ if piece.is_empty() => {}
+            Some(last) if last.is_untried() && last.piece.can_take(&piece) => {
+                last.piece.extend(&piece, 0..piece.len());
+            }
+            _ => self.writes.push_back(Write::new(piece)),
         }
     }
 
@@ -276,8 +287,12 @@ impl Transaction {
             let next = gone.partition_point(|range| range.end <= ordinal);
             gone.get(next).is_some_and(|range| range.contains(&ordinal))
         };
-        // A write never holds records of two inputs.
-        self.writes.retain(|write| !is_gone(write.first_ordinal()));
+        // A write holds one topic, and what is gone of a topic comes before what is not.
+        self.writes.retain_mut(|Write { piece, .. }| {
+            let first = piece.tags.partition_point(|tag| is_gone(tag.ordinal));
+            *piece = piece.slice(first..piece.len());
+            !piece.is_empty()
+        });
         let fates = self.fates.extract_if(.., |fate| is_gone(fate.ordinal));
         let fates = fates.collect();
         let writes = self.writes.iter().map(|write| write.piece.byte_size());
@@ -323,7 +338,7 @@ impl Transaction {
     }
 
     /// What to save. Positions are left out unless the source `resumes`.
-    pub fn checkpoint(&mut self, resumes: bool) -> (Checkpoint, Vec<(Option<u64>, Incident)>) {
+    pub fn checkpoint(&mut self, resumes: bool) -> (Checkpoint, Vec<NewLetter>) {
         let mut checkpoint = Checkpoint::default();
         let mut replayed = std::collections::HashMap::new();
         for Input { ordinals, kind, .. } in &self.inputs {
@@ -364,14 +379,53 @@ impl Transaction {
             let End::Kept(incident) = &fate.end else {
                 return None;
             };
-            let mut incident = Incident::clone(incident);
             let Some((number, attempts, position)) = replayed.get_mut(&fate.ordinal) else {
-                return Some((None, incident));
+                return Some((None, incident.clone()));
             };
+            let mut incident = Incident::clone(incident);
             incident.attempts += *attempts;
             incident.position = position.to_string();
-            Some((number.take(), incident))
+            Some((number.take(), Arc::new(incident)))
         });
         (checkpoint, letters.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Batch, Record};
+
+    /// One parcel for each id, with its ordinal as its place in the queue.
+    fn of(ids: &[u8]) -> Transaction {
+        let mut transaction = Transaction::default();
+        for (ordinal, id) in (0..).zip(ids) {
+            let mut batch = Batch::new("t");
+            batch.push([*id], &Record::new(""));
+            let mut parcel = Parcel::read(batch, ordinal, 1);
+            parcel.input.sequence = ordinal;
+            transaction.push(parcel);
+        }
+        transaction
+    }
+
+    fn writes(transaction: &Transaction) -> Vec<&[u8]> {
+        let writes = transaction.writes.iter();
+        writes
+            .map(|write| &write.piece.records.ids().data[..])
+            .collect()
+    }
+
+    #[test]
+    fn parcels_are_joined_only_while_their_ids_rise() {
+        assert_eq!(writes(&of(&[1, 2, 2, 3, 1])), [&[1, 2][..], &[2, 3], &[1]]);
+    }
+
+    #[test]
+    fn a_revocation_takes_only_its_own_records_out_of_a_joined_write() {
+        let mut transaction = of(&[1, 2, 3]);
+        transaction.remove(|input| input.sequence <= 1).unwrap();
+        assert_eq!(writes(&transaction), [[3]]);
+        assert_eq!(transaction.counts().read, 1);
     }
 }

@@ -95,7 +95,8 @@ impl Writer {
         &self.open
     }
 
-    pub async fn write(&mut self, parcel: Parcel) -> Result<(), Halt> {
+    /// The parcel is written on the way to the next goal.
+    pub fn add(&mut self, parcel: Parcel) {
         match &self.owner {
             Owner::Pipeline(driver) if parcel.input.is_revoked(&driver.queue) => {
                 self.chain.revoke(&parcel.fates);
@@ -104,7 +105,6 @@ impl Writer {
             }
             _ => self.open.push(parcel),
         }
-        self.reach(Goal::Written).await
     }
 
     /// After an `Err` the transaction is empty: what could not be committed was aborted.

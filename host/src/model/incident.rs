@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::json::IncidentJson;
@@ -19,18 +21,23 @@ pub(crate) struct Incident {
     pub part: u32,
     pub attempts: u32,
     /// `None` if the host decided.
-    pub handler: Option<Identity>,
+    pub handler: Option<Arc<Identity>>,
     pub reason: String,
 }
 
 impl Incident {
     /// A failure that concerns no record, and that no handler has decided.
-    pub fn new(stage: Stage, step: &str, plugin: &str, error: Error) -> Self {
+    pub fn new(
+        stage: Stage,
+        step: impl Into<String>,
+        plugin: impl Into<String>,
+        error: Error,
+    ) -> Self {
         Self {
             failed_at: jiff::Timestamp::now(),
             stage,
-            step: step.to_owned(),
-            plugin: plugin.to_owned(),
+            step: step.into(),
+            plugin: plugin.into(),
             error,
             message: None,
             position: String::new(),

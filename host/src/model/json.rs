@@ -1,5 +1,6 @@
 //! The JSON form of records and incidents, which `--json` prints and `dead replay --from` reads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -146,7 +147,7 @@ pub(super) struct IncidentJson {
     retry_after_ms: Option<u64>,
     details: Vec<(String, String)>,
     attempts: u32,
-    handler: Option<Identity>,
+    handler: Option<Arc<Identity>>,
     reason: String,
     #[serde(flatten)]
     record: RecordJson,

@@ -7,8 +7,8 @@ use rusqlite::{OptionalExtension, Transaction, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, Store, corrupt, letters};
-use crate::model::{Counts, Error, Incident, MessageId, Position};
+use super::{Lock, NewLetter, Store, corrupt, letters};
+use crate::model::{Counts, Error, MessageId, Position};
 
 /// The right to move one pipeline's state, and the means. Clones share the lock.
 #[derive(Clone)]
@@ -116,12 +116,7 @@ impl Journal {
         self.store.saved(&self.name).await
     }
 
-    /// A letter that comes with a number revises the one that had it.
-    pub async fn save(
-        &self,
-        checkpoint: Checkpoint,
-        letters: Vec<(Option<u64>, Incident)>,
-    ) -> Result<(), Error> {
+    pub async fn save(&self, checkpoint: Checkpoint, letters: Vec<NewLetter>) -> Result<(), Error> {
         let id = self.id;
         self.store
             .write(move |db| {

@@ -1,5 +1,7 @@
 //! Dead letters.
 
+use std::sync::Arc;
+
 use rusqlite::types::Value;
 use rusqlite::{Row, Transaction, params, params_from_iter};
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,9 @@ const PAGE_BYTES: usize = 4 << 20;
 
 /// The same bound, for letters with little data.
 const PAGE_LETTERS: usize = 4096;
+
+/// A letter to be saved. One that comes with a number revises the letter that had it.
+pub(crate) type NewLetter = (Option<u64>, Arc<Incident>);
 
 /// Chooses letters. An empty list, or `None`, allows any.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -137,7 +142,7 @@ fn next_letter(db: &Transaction, pipeline: i64) -> rusqlite::Result<u64> {
 pub(super) fn add_pending(
     db: &Transaction,
     pipeline: i64,
-    letters: Vec<(Option<u64>, Incident)>,
+    letters: Vec<NewLetter>,
 ) -> rusqlite::Result<()> {
     let mut numbers = next_letter(db, pipeline)? as i64..;
     let mut insert = db.prepare_cached(
@@ -217,11 +222,11 @@ fn letter(row: &Row) -> rusqlite::Result<Letter> {
         .zip(cause)
         .ok_or_else(|| corrupt("a letter has an unknown stage or cause"))?;
     let handler = match row.get("handler")? {
-        Some(name) => Some(Identity {
+        Some(name) => Some(Arc::new(Identity {
             name,
             version: row.get("handler_version")?,
             hash: row.get("handler_hash")?,
-        }),
+        })),
         None => None,
     };
     let incident = Incident {

@@ -15,7 +15,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use tokio::sync::OnceCell;
 
 pub(crate) use journal::{Checkpoint, Journal, Saved};
-pub(crate) use letters::Filter;
+pub(crate) use letters::{Filter, NewLetter};
 pub(crate) use lock::Lock;
 
 use crate::model::{Error, code};

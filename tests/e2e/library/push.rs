@@ -1,9 +1,13 @@
 //! A native source that hands its queue to the test, whose threads then push.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
-use penstock::{Abilities, Batch, Context, Plugin, Position, Queue, Source, async_trait};
+use penstock::{
+    Abilities, Batch, Context, Failure, Handler, Plugin, Position, Queue, Rejection, Response,
+    Sink, Source, Verdict, async_trait,
+};
+use tokio::sync::{Semaphore, mpsc::UnboundedSender};
 
 use super::*;
 
@@ -171,4 +175,69 @@ async fn records_whose_ids_begin_anew_after_a_reset_are_received() {
     }
     consumer.close().await;
     assert_eq!(open(&project).await.2["a"], id(1));
+}
+
+/// Tells the test the numbers in each write, and then waits for the gate to open.
+struct Gated(UnboundedSender<Vec<u32>>, Arc<Semaphore>);
+
+#[async_trait]
+impl Sink for Gated {
+    async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
+        let numbers = records.iter().map(|record| number(&record.to_message()));
+        self.0.send(numbers.collect()).unwrap();
+        drop(self.1.acquire().await);
+        Ok(Vec::new())
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// Skips every record, and opens the gate at the one with this id.
+struct OpenAt(MessageId, Arc<Semaphore>);
+
+#[async_trait]
+impl Handler for OpenAt {
+    async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {
+        if failure.message.as_ref().unwrap().id == self.0 {
+            self.1.add_permits(1);
+        }
+        Ok(Some(Response::Continue.into()))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_small_batches_between_read_errors_reach_a_busy_sink_as_one() {
+    let project = Project::new();
+    let (sender, opened) = mpsc::channel();
+    let (told, mut writes) = tokio::sync::mpsc::unbounded_channel();
+    let gate = Arc::new(Semaphore::new(0));
+    let source = Plugin::source("push", Push(sender));
+    let sink = Plugin::sink("gated", Gated(told, gate.clone()));
+    let pipeline = project.host().pipeline("joining", source, sink);
+    let pipeline = pipeline.handler(Plugin::handler("open", OpenAt(id(110), gate)));
+    let run = tokio::spawn(pipeline.run());
+    let (queue, _) = opened.recv().unwrap();
+    let push = |topic: &str, number: u32| {
+        let mut batch = Batch::new(topic);
+        batch.push(id(number), &Record::new(number.to_string()));
+        if !number.is_multiple_of(10) {
+            return queue.consume_now(batch).unwrap();
+        }
+        let failed = batch.iter().next().map(|record| record.to_message());
+        let error = Error::bad_record("round", "too round");
+        queue.notify_error(error, failed).unwrap();
+    };
+    push("a", 1);
+    assert_eq!(writes.recv().await.unwrap(), [1]);
+    (2..=100).for_each(|number| push("a", number));
+    (108..=110).for_each(|number| push("b", number));
+    queue.finish().unwrap();
+
+    let counts = run.await.unwrap().unwrap();
+    assert_eq!((counts.read, counts.written, counts.skipped), (103, 92, 11));
+    let good: Vec<u32> = (2..100).filter(|number| number % 10 != 0).collect();
+    assert_eq!(writes.recv().await.unwrap(), good);
+    assert_eq!(writes.recv().await.unwrap(), [108, 109]);
 }
