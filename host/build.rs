@@ -59,7 +59,7 @@ fn embed() -> Result<()> {
     }
     fs::write(out.join("standard.rs"), table + "]\n")?;
 
-    ["wit", "guest-sdk/rust", "plugins"]
+    ["wit", "guest-sdk/rust", "patches/zstd", "plugins"]
         .iter()
         .try_for_each(|folder| watch(&root.join(folder)))
 }

@@ -5,7 +5,10 @@
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+mod changes;
 mod kafka;
+mod mariadb;
+mod mysql;
 
 use std::path::PathBuf;
 

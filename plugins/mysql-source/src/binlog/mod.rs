@@ -1,0 +1,346 @@
+//! Follows the log's transactions, and finds in each event what there is to add to the queue.
+
+mod event;
+mod queries;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod work;
+mod xa;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::rc::Rc;
+
+use mysql_common::binlog::events::GtidEvent;
+use penstock_sdk::{Error, Queue, Size};
+
+use self::event::Payload;
+pub use self::event::{Event, inflate, kind};
+use self::work::RowsKind;
+pub use self::work::{Report, Rows, Task, Work};
+use self::xa::Xa;
+use crate::HISTORY_LOST;
+use crate::client::{Facts, LogFile, Start};
+use crate::cursor::{Cursor, invalid};
+use crate::filter::Filter;
+use crate::id::{Id, Origin, Place};
+use crate::output::{Output, Stamp};
+use crate::row::Table;
+
+/// A table gets a new id whenever the server opens it anew, so those of the past are dropped.
+const MAX_TABLES: usize = 1024;
+
+pub struct Decoder {
+    filter: Filter,
+    facts: Facts,
+    limit: usize,
+    file: Rc<LogFile>,
+    /// Where the transaction starts, or the next one will. Reading can always begin there.
+    position: u32,
+    /// The events since `position`, remarks aside, and their bytes.
+    count: u32,
+    bytes: u64,
+    /// The end of the last event, as its header gives it.
+    end: u32,
+    group: Group,
+    xa: Xa,
+    tables: HashMap<u64, Rc<Table>>,
+    // What is under way, from the first to be dealt with to the last.
+    work: VecDeque<Work>,
+    payload: Option<Payload>,
+    inbox: Option<Event>,
+}
+
+/// A transaction, or a statement that is logged on its own.
+#[derive(Default)]
+struct Group {
+    is_open: bool,
+    /// Whether it goes on after a statement.
+    is_transaction: bool,
+    has_rows: bool,
+    gtid: Option<String>,
+    /// In milliseconds since the Unix epoch. Only MySQL gives it.
+    committed_at: Option<i64>,
+}
+
+impl Decoder {
+    pub fn new(
+        mut filter: Filter,
+        limit: usize,
+        facts: Facts,
+        file: Rc<LogFile>,
+        position: u32,
+    ) -> Self {
+        filter.ignores_case = facts.name_folding != 0;
+        Self {
+            filter,
+            facts,
+            limit,
+            file,
+            position,
+            count: 0,
+            bytes: 0,
+            end: 0,
+            group: Group::default(),
+            xa: Xa::default(),
+            tables: HashMap::new(),
+            work: VecDeque::new(),
+            payload: None,
+            inbox: None,
+        }
+    }
+
+    pub fn wants_event(&self) -> bool {
+        self.work.is_empty() && self.payload.is_none() && self.inbox.is_none()
+    }
+
+    pub fn accept(&mut self, event: Event) {
+        self.inbox = Some(event);
+    }
+
+    /// The id just before the current transaction, or else the next.
+    pub fn boundary(&self) -> Id {
+        Id {
+            place: Place {
+                file: self.file.number,
+                position: self.position,
+                ..Place::default()
+            },
+            origin: self.xa.origin().unwrap_or_else(|| self.here()),
+        }
+    }
+
+    /// Deals with one row, or one event.
+    pub fn step(&mut self, output: &mut Output, queue: &mut Queue) {
+        let boundary = self.boundary();
+        if let Some(work) = self.work.front_mut() {
+            let stamp = Stamp {
+                boundary,
+                is_mariadb: self.facts.is_mariadb,
+                file: &self.file.name,
+                gtid: self.group.gtid.as_deref(),
+                committed_at: self.group.committed_at,
+            };
+            if output.step(work, &stamp, queue).is_break() {
+                self.work.pop_front();
+            }
+        } else if let Some(mut payload) = self.payload.take() {
+            match payload.next(self.limit) {
+                Ok(Some(event)) => {
+                    self.payload = Some(payload);
+                    self.decode(Rc::new(event));
+                }
+                Ok(None) => {}
+                Err(why) => {
+                    self.count += 1;
+                    self.add(
+                        &payload.outer,
+                        Report::undecodable(&payload.outer, None, why),
+                    );
+                }
+            }
+        } else if let Some(event) = self.inbox.take() {
+            self.locate(&event);
+            self.decode(Rc::new(event));
+        }
+        if self.wants_event() && !self.group.is_open {
+            self.group = Group::default();
+            self.move_to(self.end);
+        }
+    }
+
+    fn here(&self) -> Origin {
+        Origin {
+            file: self.file.number,
+            position: self.position,
+            maker: self.file.maker,
+        }
+    }
+
+    /// Takes note of where an event of the file lies.
+    fn locate(&mut self, event: &Event) {
+        if event.file.number != self.file.number {
+            // A transaction that a crash left unfinished was never committed.
+            self.xa.abandon();
+            self.group = Group::default();
+            self.tables.clear();
+            (self.file, self.position, self.bytes) = (event.file.clone(), 0, 0);
+            self.move_to(Start::FIRST_EVENT);
+        }
+        self.end = if event.is_damaged { 0 } else { event.end };
+        if kind::GTIDS.contains(&event.kind) {
+            self.move_to(self.end.saturating_sub(event.size as u32));
+        }
+        if !kind::REMARKS.contains(&event.kind) {
+            self.bytes += event.size;
+        }
+    }
+
+    /// A position that is missing, or has wrapped round at 4 GiB, is of no use for resuming. Events
+    /// are then counted on from the last good one.
+    fn move_to(&mut self, position: u32) {
+        let least = u64::from(self.position) + self.bytes.max(1);
+        if u64::from(position) >= least {
+            (self.position, self.count, self.bytes) = (position, 0, 0);
+            self.xa.move_on();
+        }
+    }
+
+    fn decode(&mut self, event: Rc<Event>) {
+        if kind::REMARKS.contains(&event.kind) && !event.is_damaged {
+            return;
+        }
+        self.count += 1;
+        if let Err(why) = self.interpret(&event) {
+            if event.is_damaged || event.kind == kind::TABLE_MAP {
+                // Rows must not be read by an older map than their own.
+                self.tables.clear();
+            }
+            self.add(&event, Report::undecodable(&event, None, why));
+        }
+    }
+
+    fn interpret(&mut self, event: &Rc<Event>) -> io::Result<()> {
+        if event.is_damaged {
+            return Err(invalid("its checksum is wrong, so the log is damaged"));
+        }
+        match event.kind {
+            kind if kind::GTIDS.contains(&kind) => self.begin(event)?,
+            kind::QUERY | kind::COMPRESSED_QUERY => self.query(event)?,
+            kind::EXECUTE_LOAD_QUERY => self.report_statement(event, None, event.bytes.clone()),
+            kind::XID => self.commit(),
+            kind::XA_PREPARE if Cursor(event.body()).byte()? != 0 => self.commit(),
+            kind::XA_PREPARE => {
+                self.xa.prepare(self.here(), self.count);
+                self.group.is_open = false;
+            }
+            kind::TABLE_MAP => self.map_table(event)?,
+            kind::TRANSACTION_PAYLOAD => {
+                self.group.is_open = false;
+                self.require_whole(event)?;
+                self.payload = Some(Payload::new(event.clone())?);
+            }
+            kind::INCIDENT => {
+                let message = "the server notes an incident: it made changes that it could not log; \
+                               copy the tables again if that matters";
+                let error = Error::fatal(HISTORY_LOST, message);
+                self.add(event, Report::new(error, event, event.bytes.clone()));
+                self.end_statement();
+            }
+            kind if kind == kind::PARTIAL_UPDATE_ROWS || RowsKind::of(kind).is_some() => {
+                self.rows(event)?;
+            }
+            _ if event.is_ignorable => {}
+            _ => {
+                return Err(invalid(
+                    "this version of the plugin does not know that type",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, event: &Event) -> io::Result<()> {
+        self.group = Group {
+            is_open: true,
+            ..Group::default()
+        };
+        if self.tables.len() > MAX_TABLES {
+            self.tables.clear();
+        }
+        if self.xa.abandon() {
+            let why = invalid("the XA transaction before it has no end, so its rows are left out");
+            self.add(event, Report::undecodable(event, None, why));
+        }
+        if event.kind == kind::MARIADB_GTID {
+            const STANDALONE: u8 = 1;
+            const PREPARED_XA: u8 = 64;
+            let mut body = Cursor(event.body());
+            let (sequence, domain) = (body.little_endian(8)?, body.little_endian(4)?);
+            let flags = body.byte()?;
+            self.group.gtid = Some(format!("{domain}-{}-{sequence}", event.server_id));
+            self.group.is_transaction = flags & STANDALONE == 0;
+            if flags & PREPARED_XA != 0 {
+                self.xa.start();
+            }
+            return Ok(());
+        }
+        let gtid: GtidEvent = event.parse()?;
+        let microseconds = gtid.original_commit_timestamp();
+        self.group.committed_at = (microseconds > 0).then_some((microseconds / 1000) as i64);
+        self.group.gtid = (event.kind != kind::ANONYMOUS_GTID).then(|| {
+            let server = uuid::Uuid::from_bytes(gtid.sid());
+            match gtid.tag() {
+                Some(tag) => format!("{server}:{tag}:{}", gtid.gno()),
+                None => format!("{server}:{}", gtid.gno()),
+            }
+        });
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        if let Some(held) = self.xa.commit_in_one_phase() {
+            self.work.extend(held);
+        }
+        self.group.is_open = false;
+    }
+
+    fn end_statement(&mut self) {
+        self.group.is_open &= self.group.is_transaction;
+    }
+
+    fn map_table(&mut self, event: &Rc<Event>) -> io::Result<()> {
+        (self.group.is_open, self.group.is_transaction) = (true, true);
+        let id = Cursor(event.body()).little_endian(6)?;
+        let is_known = |table: &Rc<Table>| table.map.body() == event.body();
+        if !self.tables.get(&id).is_some_and(is_known) {
+            let table = Table::new(event.clone(), &self.filter, &self.facts)?;
+            self.tables.insert(id, Rc::new(table));
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self, event: &Rc<Event>) -> io::Result<()> {
+        let id = Cursor(event.body()).little_endian(6)?;
+        let Some(table) = self.tables.get(&id).cloned() else {
+            return Err(invalid(
+                "it has rows, but no table map came before it; `start` must not be inside a transaction",
+            ));
+        };
+        if !table.is_selected {
+            return Ok(());
+        }
+        self.group.has_rows = true;
+        let rows = self.require_whole(event).and_then(|()| {
+            let kind = RowsKind::of(event.kind).ok_or_else(|| {
+                invalid("it has only part of a JSON value; set `binlog_row_value_options` to ''")
+            })?;
+            Rows::new(event.clone(), kind, table.clone(), self.limit)
+        });
+        let failure = |why| Report::undecodable(event, Some(&table), why).into();
+        self.add(event, rows.map_or_else(failure, Task::Rows));
+        Ok(())
+    }
+
+    fn require_whole(&self, event: &Event) -> io::Result<()> {
+        if !event.is_cut() {
+            return Ok(());
+        }
+        let (size, limit) = (event.size, Size(self.limit as u64));
+        let why = format!(
+            "it has {size} bytes, and `max_event_bytes` is {limit}; raise that, and `limits.memory` with it"
+        );
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, why))
+    }
+
+    fn add(&mut self, event: &Event, task: impl Into<Task>) {
+        let work = Work {
+            number: self.count,
+            timestamp: event.timestamp,
+            server_id: event.server_id,
+            task: task.into(),
+        };
+        self.work.extend(self.xa.hold(work));
+    }
+}

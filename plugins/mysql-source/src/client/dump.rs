@@ -1,0 +1,222 @@
+//! The stream of events that a server sends to a replica, file after file.
+
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use mysql_common::packets::ComBinlogDump;
+use mysql_common::proto::MySerialize;
+use penstock_sdk::{Error, Result, code};
+
+use super::facts::pairs;
+use super::{Account, Client, Facts, OK};
+use crate::binlog::{Event, kind};
+use crate::id::{Maker, Origin};
+use crate::{HISTORY_LOST, TOPIC};
+
+/// How often an idle server is to say that it is there, unless `timeout` calls for more.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// The most that servers allow. By default they hang up on a reader that pauses for a minute.
+const WRITE_TIMEOUT_SECONDS: u32 = 31_536_000;
+
+pub enum Start {
+    Earliest,
+    Latest,
+    Named(String, u32),
+    Origin(Origin),
+}
+
+impl Start {
+    /// The position behind a file's magic number.
+    pub const FIRST_EVENT: u32 = 4;
+}
+
+pub struct LogFile {
+    pub name: String,
+    pub number: u32,
+    pub maker: Maker,
+}
+
+pub fn file_number(name: &str) -> Option<u32> {
+    name.rsplit_once('.')?.1.parse().ok()
+}
+
+pub struct Dump {
+    client: Client,
+    first_position: u32,
+    file: Rc<LogFile>,
+    /// Announced by a rotation, and taken up by the format description that follows it.
+    next_file: Option<String>,
+    has_checksums: bool,
+}
+
+impl Dump {
+    pub fn start(account: &Account, start: &Start, limit: usize) -> Result<(Self, Facts)> {
+        // A byte comes ahead of each event.
+        let mut client = Client::connect(account, limit + 1)?;
+        let facts = client.facts()?;
+        let (name, position) = locate(&mut client, start)?;
+        request(&mut client, &name, position)?;
+        let mut dump = Self {
+            client,
+            first_position: position,
+            file: Rc::new(LogFile {
+                name: String::new(),
+                number: 0,
+                maker: Maker {
+                    created: 0,
+                    server_id: 0,
+                },
+            }),
+            next_file: None,
+            has_checksums: true,
+        };
+        // Wherever the dump starts, the file's format description comes first.
+        while dump.poll(HEARTBEAT, HEARTBEAT)?.is_none() {}
+        if dump.file.name != name {
+            return Err(dump
+                .client
+                .nonsense(format!("it did not begin with {name}")));
+        }
+        match start {
+            Start::Origin(origin) if origin.maker != dump.file.maker => {
+                let why = format!("has another {name} than the one that was being read");
+                Err(lost(&dump.client, &why, REPLACED))
+            }
+            _ => Ok((dump, facts)),
+        }
+    }
+
+    pub fn file(&self) -> &Rc<LogFile> {
+        &self.file
+    }
+
+    pub fn first_position(&self) -> u32 {
+        self.first_position
+    }
+
+    /// The next event of the log itself, waiting at most `patience` and working at most `most`.
+    pub fn poll(&mut self, mut patience: Duration, most: Duration) -> Result<Option<Event>> {
+        while let Some(mut packet) = self.client.poll(std::mem::take(&mut patience), most)? {
+            if packet.bytes.first() != Some(&OK) {
+                let message = format!("{} ended the stream of its log", self.client.server);
+                return Err(Error::transient(code::UNAVAILABLE, message));
+            }
+            packet.bytes.remove(0);
+            packet.size -= 1;
+            let event = Event::new(packet, self.file.clone());
+            let mut event = event.map_err(|error| self.client.nonsense(error))?;
+            match event.kind {
+                kind::HEARTBEAT | kind::HEARTBEAT_V2 => continue,
+                kind::FORMAT_DESCRIPTION if self.next_file.is_some() => {
+                    self.enter_file(&mut event)?;
+                    return Ok(Some(event));
+                }
+                _ if self.has_checksums => event.verify(),
+                _ => {}
+            }
+            if event.kind != kind::ROTATE || event.is_damaged {
+                return Ok(Some(event));
+            }
+            let name = event.body().get(8..).unwrap_or_default();
+            self.next_file = Some(String::from_utf8_lossy(name).into_owned());
+        }
+        Ok(None)
+    }
+
+    fn enter_file(&mut self, description: &mut Event) -> Result<()> {
+        let name = self.next_file.take().unwrap_or_default();
+        let Some(number) = file_number(&name) else {
+            return Err(self.client.nonsense(format!("it names a file {name:?}")));
+        };
+        if number <= self.file.number {
+            let why = format!("went from {} back to {name}", self.file.name);
+            return Err(lost(&self.client, &why, REPLACED));
+        }
+        // It ends with the file's algorithm, and with room for a checksum in any case.
+        self.has_checksums = matches!(description.body(), [.., 1, _, _, _, _]);
+        let maker = Maker {
+            created: description.timestamp,
+            server_id: description.server_id,
+        };
+        self.file = Rc::new(LogFile {
+            name,
+            number,
+            maker,
+        });
+        description.file = self.file.clone();
+        Ok(())
+    }
+}
+
+const REPLACED: &str = "its log was reset or restored, or it is another server";
+
+fn locate(client: &mut Client, start: &Start) -> Result<(String, u32)> {
+    let rows = match start {
+        Start::Latest => client.query_either("SHOW BINARY LOG STATUS", "SHOW MASTER STATUS")?,
+        _ => client.query("SHOW BINARY LOGS")?,
+    };
+    let files = pairs(&rows).filter_map(|(name, size)| Some((name, size.parse::<u64>().ok()?)));
+    let files: Vec<_> = files.collect();
+    let Some(&(oldest, size)) = files.first() else {
+        return Err(client.nonsense("it lists no binary log"));
+    };
+    let (number, position) = match start {
+        Start::Earliest => return Ok((oldest.into(), Start::FIRST_EVENT)),
+        Start::Latest => {
+            // A file is over 4 GiB only between a huge transaction and the rotation that follows.
+            let position = u32::try_from(size).map_err(|error| client.nonsense(error))?;
+            return Ok((oldest.into(), position));
+        }
+        Start::Named(name, position) => (file_number(name), *position),
+        Start::Origin(origin) => (Some(origin.file), origin.position),
+    };
+    let wanted = format!("file {:06}", number.unwrap_or_default());
+    match files.iter().find(|(name, _)| file_number(name) == number) {
+        Some(&(name, size)) if size >= position.into() => Ok((name.into(), position)),
+        Some((name, size)) => {
+            let why =
+                format!("has only {size} bytes in {name}, where reading is to go on at {position}");
+            Err(lost(client, &why, REPLACED))
+        }
+        None if number < file_number(oldest) => {
+            let why = format!("no longer has {wanted} of its log, which now starts with {oldest}");
+            let cause = "it was purged (`binlog_expire_logs_seconds` says when)";
+            Err(lost(client, &why, cause))
+        }
+        None => Err(lost(
+            client,
+            &format!("has no {wanted} in its log"),
+            REPLACED,
+        )),
+    }
+}
+
+fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
+    let heartbeat = HEARTBEAT.min(client.server.timeout() / 3).as_nanos();
+    // The checksum is that of the first rotation. Capability 4 asks MariaDB for its GTID events.
+    client.query(&format!(
+        "SET @master_heartbeat_period = {heartbeat}, @source_heartbeat_period = {heartbeat}, \
+         @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32', \
+         @mariadb_slave_capability = 4, SESSION net_write_timeout = {WRITE_TIMEOUT_SECONDS}"
+    ))?;
+    // A server hangs up on a replica when another comes with the same id. Each connection draws
+    // its own, from above the ids that people choose, so that no `check` or copy disturbs another.
+    let server_id = RandomState::new().hash_one(Instant::now()) as u32 | 1 << 31;
+    let mut payload = Vec::new();
+    ComBinlogDump::new(server_id)
+        .with_filename(name.as_bytes())
+        .with_pos(position)
+        .serialize(&mut payload);
+    client.command(&payload)
+}
+
+fn lost(client: &Client, what: &str, cause: &str) -> Error {
+    let message = format!(
+        "{} {what}: {cause}. Changes may be missing, so copy the tables again if that matters. \
+         To go on, run `penstock seek FILE {TOPIC}=earliest`, or `{TOPIC}=latest`",
+        client.server
+    );
+    Error::fatal(HISTORY_LOST, message)
+}

@@ -1,0 +1,169 @@
+//! Message ids. Format 1 is a byte for the format, and then these numbers, big-endian:
+//!
+//! | Part | Numbers |
+//! |---|---|
+//! | [`Place`], which orders ids | file, position, event, row (4 bytes each), part (1 byte) |
+//! | [`Origin`], which says where to resume | file, position, created, server id (4 bytes each) |
+
+use std::fmt;
+
+use crate::cursor::Cursor;
+
+const FORMAT: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id {
+    pub place: Place,
+    pub origin: Origin,
+}
+
+/// Where a record is in the log. It does not depend on the settings, so they can change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The number at the end of the file's name.
+    pub file: u32,
+    /// Where the transaction starts.
+    pub position: u32,
+    /// Which of its events, from 1, or 0 for just before the transaction. Events inside a
+    /// compressed one have no position of their own.
+    pub event: u32,
+    pub row: u32,
+    /// Which of the records that one row gives.
+    pub part: u8,
+}
+
+/// Where reading must start in order to get to a place again: at its transaction, for the table
+/// maps, or at an earlier XA transaction that was still undecided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub file: u32,
+    pub position: u32,
+    pub maker: Maker,
+}
+
+/// Tells a file from one of the same name after a reset, or on another server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Maker {
+    /// In seconds since the Unix epoch.
+    pub created: u32,
+    pub server_id: u32,
+}
+
+impl Id {
+    pub const LENGTH: usize = 34;
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let [FORMAT, rest @ ..] = <&[u8; Id::LENGTH]>::try_from(bytes).ok()? else {
+            return None;
+        };
+        let mut rest = Cursor(rest);
+        let mut next = |size| rest.big_endian(size).ok().map(|number| number as u32);
+        let place = Place {
+            file: next(4)?,
+            position: next(4)?,
+            event: next(4)?,
+            row: next(4)?,
+            part: next(1)? as u8,
+        };
+        let origin = Origin {
+            file: next(4)?,
+            position: next(4)?,
+            maker: Maker {
+                created: next(4)?,
+                server_id: next(4)?,
+            },
+        };
+        let is_before = (origin.file, origin.position) <= (place.file, place.position);
+        is_before.then_some(Self { place, origin })
+    }
+
+    pub fn to_bytes(self) -> [u8; Id::LENGTH] {
+        let Self { place, origin } = self;
+        let Maker { created, server_id } = origin.maker;
+        let first = [place.file, place.position, place.event, place.row];
+        let second = [origin.file, origin.position, created, server_id];
+        let mut bytes = [FORMAT; Id::LENGTH];
+        bytes[1..17].copy_from_slice(first.map(u32::to_be_bytes).as_flattened());
+        bytes[17] = place.part;
+        bytes[18..].copy_from_slice(second.map(u32::to_be_bytes).as_flattened());
+        bytes
+    }
+
+    /// The id after which this one's record is the next.
+    pub fn just_before(mut self) -> Self {
+        let Place {
+            event, row, part, ..
+        } = &mut self.place;
+        (*event, *row, *part) = match (*event, *row, *part) {
+            (0, ..) => (0, 0, 0),
+            (event, 0, 0) => (event - 1, u32::MAX, u8::MAX),
+            (event, row, 0) => (event, row - 1, u8::MAX),
+            (event, row, part) => (event, row, part - 1),
+        };
+        self
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Place { event, row, .. } = self.place;
+        let (file, position) = (self.place.file, self.place.position);
+        write!(formatter, "file {file:06} at {position}")?;
+        match (event, row) {
+            (0, _) => Ok(()),
+            (_, u32::MAX) => write!(formatter, ", event {event}"),
+            _ => write!(formatter, ", event {event}, row {row}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id([file, position, event, row, part, created]: [u32; 6]) -> Id {
+        Id {
+            place: Place {
+                file,
+                position,
+                event,
+                row,
+                part: part as u8,
+            },
+            origin: Origin {
+                file,
+                position,
+                maker: Maker {
+                    created,
+                    server_id: 9,
+                },
+            },
+        }
+    }
+
+    #[test]
+    fn format_1_stays_as_it_is() {
+        let bytes = b"\x01\0\0\0\x03\0\0\x01\0\0\0\0\x04\0\0\0\x05\x02\0\0\0\x03\0\0\x01\0\0\0\0\x07\0\0\0\x09";
+        let parsed = Id::parse(bytes).unwrap();
+        assert_eq!(parsed, id([3, 256, 4, 5, 2, 7]));
+        assert_eq!(&parsed.to_bytes(), bytes);
+        assert_eq!(parsed.to_string(), "file 000003 at 256, event 4, row 5");
+        assert_eq!(Id::parse(&bytes[1..]), None);
+        assert_eq!(Id::parse(&[2; Id::LENGTH]), None);
+    }
+
+    #[test]
+    fn bytes_rise_with_the_place_and_nothing_lies_between_neighbours() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let numbers = [0, 1, 2, 255, 256, u32::MAX];
+        let mut any = || id(std::array::from_fn(|_| random.choice(numbers).unwrap()));
+        for _ in 0..50_000 {
+            let (low, high) = (any(), any());
+            if low.place < high.place && high.place.event > 0 {
+                assert!(low.to_bytes() < high.to_bytes());
+                let before = high.just_before().place;
+                assert!(low.place <= before && before < high.place);
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! MySQL's binary JSON as text. Going through `serde_json` would make strings of its decimals.
+
+use std::io;
+
+use change_event::{Object, Value};
+use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectKey};
+use mysql_common::io::ParseBuf;
+
+use crate::cursor::invalid;
+
+/// The server allows 100.
+const MAX_DEPTH: usize = 200;
+
+pub fn text(bytes: &[u8]) -> io::Result<String> {
+    let mut out = Vec::with_capacity(bytes.len());
+    write(ParseBuf(bytes).parse(())?, 0, &mut out)?;
+    String::from_utf8(out).map_err(io::Error::other)
+}
+
+fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(invalid("its JSON is nested too deeply"));
+    }
+    let item = |item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| write(item?, depth + 1, out);
+    match value {
+        jsonb::Value::SmallArray(items) => array(items.iter(), out, item),
+        jsonb::Value::LargeArray(items) => array(items.iter(), out, item),
+        jsonb::Value::SmallObject(members) => object(members.iter(), depth, out),
+        jsonb::Value::LargeObject(members) => object(members.iter(), depth, out),
+        other => match other.parse()? {
+            JsonDom::Scalar(value) => {
+                scalar(value, out);
+                Ok(())
+            }
+            JsonDom::Container(_) => unreachable!("containers are matched above"),
+        },
+    }
+}
+
+fn scalar(value: JsonScalar, out: &mut Vec<u8>) {
+    match value {
+        JsonScalar::Null => Value::Null.write(out),
+        JsonScalar::Boolean(value) => Value::Bool(value).write(out),
+        JsonScalar::Number(JsonNumber::Int(number)) => Value::Int(number).write(out),
+        JsonScalar::Number(JsonNumber::Uint(number)) => Value::UInt(number).write(out),
+        JsonScalar::Number(JsonNumber::Double(number)) => Value::Double(number).write(out),
+        JsonScalar::Number(JsonNumber::Decimal(number)) => out.extend(number.to_string().bytes()),
+        JsonScalar::String(text) => Value::Text(&text).write(out),
+        // These two as the server shows them.
+        JsonScalar::DateTime(time) => Value::Text(&format!("{time:.6}")).write(out),
+        JsonScalar::Opaque(bytes) => Value::Text(&bytes.to_string()).write(out),
+    }
+}
+
+fn object<'a>(
+    members: impl Iterator<Item = io::Result<(ObjectKey<'a>, jsonb::Value<'a>)>>,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    let mut object = Object::new(out);
+    for member in members {
+        let (name, value) = member?;
+        let name = str::from_utf8(name.value_raw()).map_err(io::Error::other)?;
+        write(value, depth + 1, object.member(name))?;
+    }
+    object.end();
+    Ok(())
+}
+
+pub fn array<T>(
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
+    out.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(item, out)?;
+    }
+    out.push(b']');
+    Ok(())
+}

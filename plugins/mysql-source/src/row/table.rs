@@ -1,0 +1,315 @@
+//! Table maps. One comes ahead of each statement's rows and describes the table as it was then, so
+//! no later `ALTER TABLE` can put a wrong name on a value.
+
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+
+use mysql_common::binlog::consts::OptionalMetadataFieldType as Field;
+use mysql_common::constants::ColumnType;
+
+use super::charset::Charset;
+use super::value::Kind;
+use crate::binlog::Event;
+use crate::client::Facts;
+use crate::cursor::{Cursor, invalid};
+use crate::filter::{Filter, TableName};
+
+// MariaDB's own types of column.
+const COMPRESSED_BLOB: u8 = 140;
+const COMPRESSED_VARCHAR: u8 = 141;
+
+pub struct Table {
+    pub name: TableName,
+    pub is_selected: bool,
+    pub map: Rc<Event>,
+    /// What is wrong with it matters only when rows come, so it is reported with those.
+    layout: Result<Layout, String>,
+}
+
+pub struct Layout {
+    pub columns: Vec<Column>,
+    /// The columns of the primary key, in its order.
+    pub key: Vec<usize>,
+}
+
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+}
+
+impl Table {
+    pub fn new(map: Rc<Event>, filter: &Filter, facts: &Facts) -> io::Result<Self> {
+        let mut body = Cursor(map.body());
+        // The table's id, and flags.
+        body.take(8)?;
+        let mut word = || -> io::Result<String> {
+            let word = text(body.counted(1)?)?;
+            body.byte().map(|_| word)
+        };
+        let name = TableName {
+            database: word()?,
+            table: word()?,
+        };
+        let is_selected = filter.selects(&name);
+        let layout = match (is_selected, map.is_cut()) {
+            (false, _) => Err("it is not read".into()),
+            (true, true) => Err("its table map is over `max_event_bytes`".into()),
+            (true, false) => Layout::parse(body, facts).map_err(|why| why.to_string()),
+        };
+        Ok(Self {
+            name,
+            is_selected,
+            map,
+            layout,
+        })
+    }
+
+    pub fn layout(&self) -> io::Result<&Layout> {
+        self.layout.as_ref().map_err(invalid)
+    }
+}
+
+impl Layout {
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn parse(mut body: Cursor<'_>, facts: &Facts) -> io::Result<Self> {
+        let (types, sizes) = (body.string()?, body.string()?);
+        // Which columns can be null.
+        body.take(types.len().div_ceil(8))?;
+        let fields = body.list(|body| Ok((body.byte()?, body.string()?)))?;
+        let fields = Fields(fields.into_iter().collect());
+
+        let names = fields
+            .get(Field::COLUMN_NAME)
+            .list(|names| text(names.string()?))?;
+        if names.len() != types.len() {
+            return Err(invalid(
+                "the log does not name its columns, as `binlog_row_metadata` was not FULL when it was \
+                 written; seek past that part of the log",
+            ));
+        }
+        let mut describer = Describer {
+            facts,
+            sizes: Cursor(sizes),
+            signs: fields.get(Field::SIGNEDNESS).0,
+            numbers: 0,
+            collations: fields.collations(Field::DEFAULT_CHARSET, Field::COLUMN_CHARSET)?,
+            label_collations: fields.collations(
+                Field::ENUM_AND_SET_DEFAULT_CHARSET,
+                Field::ENUM_AND_SET_COLUMN_CHARSET,
+            )?,
+            enums: fields.get(Field::ENUM_STR_VALUE),
+            sets: fields.get(Field::SET_STR_VALUE),
+        };
+        let column = |(name, &code): (String, &u8)| match describer.kind(code) {
+            Ok(kind) => Ok(Column { name, kind }),
+            Err(why) => Err(invalid(format!(
+                "the column `{name}` cannot be read: {why}"
+            ))),
+        };
+        let columns: Vec<_> = names
+            .into_iter()
+            .zip(types)
+            .map(column)
+            .collect::<io::Result<_>>()?;
+
+        let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
+        let prefixes = fields
+            .get(Field::PRIMARY_KEY_WITH_PREFIX)
+            .list(Cursor::packed)?;
+        key.extend(prefixes.into_iter().step_by(2));
+        if key.iter().any(|&index| index >= columns.len()) || !describer.collations.is_used_up() {
+            return Err(invalid(
+                "its table map describes columns that it does not have",
+            ));
+        }
+        Ok(Self { columns, key })
+    }
+}
+
+/// What `binlog_row_metadata = FULL` adds to a table map.
+struct Fields<'a>(HashMap<u8, &'a [u8]>);
+
+impl<'a> Fields<'a> {
+    fn get(&self, field: Field) -> Cursor<'a> {
+        Cursor(self.0.get(&(field as u8)).copied().unwrap_or_default())
+    }
+
+    /// A server gives either a default with its exceptions, or a list.
+    fn collations(&self, with_default: Field, listed: Field) -> io::Result<Collations> {
+        let numbers = self.get(with_default).list(Cursor::packed)?;
+        let listed = self.get(listed).list(Cursor::packed)?;
+        let exceptions = numbers.get(1..).unwrap_or_default().as_chunks().0;
+        let exceptions = exceptions
+            .iter()
+            .map(|&[index, collation]| (index, collation));
+        Ok(Collations {
+            default: numbers.first().copied(),
+            by_index: exceptions.chain(listed.into_iter().enumerate()).collect(),
+            taken: 0,
+        })
+    }
+}
+
+struct Collations {
+    default: Option<usize>,
+    by_index: HashMap<usize, usize>,
+    taken: usize,
+}
+
+impl Collations {
+    fn next(&mut self, facts: &Facts) -> io::Result<Charset> {
+        let collation = self.by_index.remove(&self.taken).or(self.default);
+        self.taken += 1;
+        let collation = collation.ok_or_else(|| invalid("its character set is missing"))?;
+        Ok(facts.charsets.of(collation))
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.by_index.is_empty()
+    }
+}
+
+/// Each of these lists has entries only for the columns that it concerns, in their order.
+struct Describer<'a> {
+    facts: &'a Facts,
+    sizes: Cursor<'a>,
+    signs: &'a [u8],
+    numbers: usize,
+    collations: Collations,
+    label_collations: Collations,
+    enums: Cursor<'a>,
+    sets: Cursor<'a>,
+}
+
+impl Describer<'_> {
+    fn kind(&mut self, code: u8) -> io::Result<Kind> {
+        use ColumnType::*;
+        let is_compressed = matches!(code, COMPRESSED_BLOB | COMPRESSED_VARCHAR);
+        let unknown = || {
+            invalid(format!(
+                "this version of the plugin does not know type {code}"
+            ))
+        };
+        let column_type = match code {
+            COMPRESSED_BLOB => MYSQL_TYPE_BLOB,
+            COMPRESSED_VARCHAR => MYSQL_TYPE_VARCHAR,
+            _ => ColumnType::try_from(code).map_err(|_| unknown())?,
+        };
+        let is_unsigned = column_type.is_numeric_type() && self.sign()?;
+        let integer = |size| Kind::Integer { size, is_unsigned };
+        Ok(match column_type {
+            MYSQL_TYPE_TINY => integer(1),
+            MYSQL_TYPE_SHORT => integer(2),
+            MYSQL_TYPE_INT24 => integer(3),
+            MYSQL_TYPE_LONG => integer(4),
+            MYSQL_TYPE_LONGLONG => integer(8),
+            MYSQL_TYPE_FLOAT => self.size(4..=4).map(|_| Kind::Float)?,
+            MYSQL_TYPE_DOUBLE => self.size(8..=8).map(|_| Kind::Double)?,
+            MYSQL_TYPE_NEWDECIMAL => {
+                let precision = self.size(1..=81)?;
+                let scale = self.size(0..=precision)?;
+                Kind::Decimal { precision, scale }
+            }
+            MYSQL_TYPE_BIT => Kind::Bits(self.size(0..=7)?.min(1) + self.size(0..=8)?),
+            MYSQL_TYPE_YEAR => Kind::Year,
+            MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => Kind::Date,
+            MYSQL_TYPE_TIME2 => Kind::Time(self.size(0..=6)?),
+            MYSQL_TYPE_DATETIME2 => Kind::DateTime(self.size(0..=6)?),
+            MYSQL_TYPE_TIMESTAMP2 => Kind::Timestamp(self.size(0..=6)?),
+            MYSQL_TYPE_TIME | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => {
+                return Err(invalid(
+                    "it has the format of MariaDB 5.3, whose length is not logged; rebuild the table \
+                     with ALTER TABLE … FORCE, with mysql56_temporal_format on",
+                ));
+            }
+            MYSQL_TYPE_VARCHAR => {
+                let most = self.sizes.little_endian(2)? as usize;
+                self.string(if most > 255 { 2 } else { 1 }, 0, is_compressed)?
+            }
+            MYSQL_TYPE_BLOB => {
+                let prefix = self.size(1..=4)?;
+                self.string(prefix, 0, is_compressed)?
+            }
+            MYSQL_TYPE_STRING => self.fixed()?,
+            MYSQL_TYPE_JSON => Kind::Json(self.size(1..=4)?),
+            MYSQL_TYPE_VECTOR => {
+                self.collations.next(self.facts)?;
+                Kind::Vector(self.size(1..=4)?)
+            }
+            MYSQL_TYPE_GEOMETRY => {
+                if self.facts.is_mariadb {
+                    self.collations.next(self.facts)?;
+                }
+                Kind::Geometry(self.size(1..=4)?)
+            }
+            _ => return Err(unknown()),
+        })
+    }
+
+    /// `CHAR`, `BINARY`, `ENUM` and `SET` share a type. The real one comes with the length, whose
+    /// two high bits are folded into it.
+    fn fixed(&mut self) -> io::Result<Kind> {
+        const FOLDED: u8 = 0x30;
+        let first = self.sizes.byte()?;
+        match ColumnType::try_from(first | FOLDED) {
+            Ok(ColumnType::MYSQL_TYPE_ENUM) => {
+                let charset = self.label_collations.next(self.facts)?;
+                Ok(Kind::Enum(
+                    self.size(1..=2)?,
+                    labels(&mut self.enums, &charset)?,
+                ))
+            }
+            Ok(ColumnType::MYSQL_TYPE_SET) => {
+                let charset = self.label_collations.next(self.facts)?;
+                Ok(Kind::Set(
+                    self.size(1..=8)?,
+                    labels(&mut self.sets, &charset)?,
+                ))
+            }
+            _ => {
+                let length = usize::from(!first & FOLDED) << 4 | self.size(0..=255)?;
+                self.string(if length > 255 { 2 } else { 1 }, length, false)
+            }
+        }
+    }
+
+    fn string(&mut self, prefix: usize, width: usize, is_compressed: bool) -> io::Result<Kind> {
+        Ok(Kind::String {
+            prefix,
+            width,
+            is_compressed,
+            charset: self.collations.next(self.facts)?,
+        })
+    }
+
+    fn size(&mut self, allowed: std::ops::RangeInclusive<usize>) -> io::Result<usize> {
+        let size = Some(self.sizes.byte()?.into()).filter(|size| allowed.contains(size));
+        size.ok_or_else(|| invalid("its size is impossible"))
+    }
+
+    fn sign(&mut self) -> io::Result<bool> {
+        let index = self.numbers;
+        self.numbers += 1;
+        let byte = self
+            .signs
+            .get(index / 8)
+            .ok_or_else(|| invalid("its sign is missing"))?;
+        Ok(byte << (index % 8) & 0x80 != 0)
+    }
+}
+
+/// `None` for a label that is not text.
+fn labels(list: &mut Cursor<'_>, charset: &Charset) -> io::Result<Vec<Option<String>>> {
+    let count = list.packed()?;
+    (0..count)
+        .map(|_| Ok(charset.decode(list.string()?).map(Into::into)))
+        .collect()
+}
+
+fn text(bytes: &[u8]) -> io::Result<String> {
+    String::from_utf8(bytes.to_vec()).map_err(|_| invalid("a name in it is not UTF-8"))
+}

@@ -1,0 +1,170 @@
+//! The types of column, and how a value of each is found in a row and written.
+
+use std::borrow::Cow;
+use std::io;
+
+use change_event::{Object, Value};
+use mysql_common::binlog::decimal::{Decimal, decimal_bin_size};
+
+use super::charset::Charset;
+use super::{json, time};
+use crate::binlog::inflate;
+use crate::cursor::{Cursor, invalid};
+
+/// A compressed value may be a thousand times its event, and `limits.memory` bounds it.
+const MAX_INFLATED: usize = 1 << 30;
+
+pub enum Kind {
+    Integer {
+        size: usize,
+        is_unsigned: bool,
+    },
+    Float,
+    Double,
+    Decimal {
+        precision: usize,
+        scale: usize,
+    },
+    /// With its size in bytes, as are the next two.
+    Bits(usize),
+    Enum(usize, Vec<Option<String>>),
+    Set(usize, Vec<Option<String>>),
+    Year,
+    Date,
+    /// With the digits of its fraction, as are the next two.
+    Time(usize),
+    DateTime(usize),
+    Timestamp(usize),
+    String {
+        /// The size of the length that comes first.
+        prefix: usize,
+        /// The length of `CHAR` and `BINARY`, which are logged without their padding.
+        width: usize,
+        is_compressed: bool,
+        charset: Charset,
+    },
+    /// With the size of the length that comes first, as are the next two.
+    Json(usize),
+    Geometry(usize),
+    Vector(usize),
+}
+
+impl Kind {
+    /// Takes a value's bytes off the row.
+    pub fn take<'a>(&self, row: &mut Cursor<'a>) -> io::Result<&'a [u8]> {
+        let size = match *self {
+            Self::Integer { size, .. } | Self::Bits(size) => size,
+            Self::Enum(size, _) | Self::Set(size, _) => size,
+            Self::Float => 4,
+            Self::Double => 8,
+            Self::Decimal { precision, scale } => decimal_bin_size(precision, scale),
+            Self::Year => 1,
+            Self::Date => 3,
+            Self::Time(digits) => 3 + digits.div_ceil(2),
+            Self::DateTime(digits) => 5 + digits.div_ceil(2),
+            Self::Timestamp(digits) => 4 + digits.div_ceil(2),
+            Self::String { prefix, .. }
+            | Self::Json(prefix)
+            | Self::Geometry(prefix)
+            | Self::Vector(prefix) => return row.counted(prefix),
+        };
+        row.take(size)
+    }
+
+    pub fn write(&self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        let number = || Cursor(bytes).little_endian(bytes.len());
+        match self {
+            Self::Integer {
+                is_unsigned: true, ..
+            } => Value::UInt(number()?).write(out),
+            Self::Integer { size, .. } => {
+                let unused = 64 - 8 * size;
+                Value::Int((number()? << unused) as i64 >> unused).write(out);
+            }
+            Self::Float => Value::Float(f32::from_bits(number()? as u32)).write(out),
+            Self::Double => Value::Double(f64::from_bits(number()?)).write(out),
+            Self::Decimal { precision, scale } => {
+                let decimal = Decimal::read_bin(bytes, *precision, *scale, false)?;
+                Value::Decimal(&decimal.to_string()).write(out);
+            }
+            Self::Bits(size) => Value::UInt(Cursor(bytes).big_endian(*size)?).write(out),
+            // Outside strict mode, a value that is not in the list is stored as 0.
+            Self::Enum(_, labels) => match number()?.checked_sub(1) {
+                Some(index) => Value::Text(label(labels, index)?).write(out),
+                None => Value::Text("").write(out),
+            },
+            Self::Set(_, labels) => {
+                let bits = number()?;
+                let members = (0..64).filter(|index| bits >> index & 1 == 1);
+                let members = members.map(|index| label(labels, index));
+                Value::Text(&members.collect::<io::Result<Vec<_>>>()?.join(",")).write(out);
+            }
+            Self::Year => match number()? {
+                0 => Value::UInt(0).write(out),
+                year => Value::UInt(1900 + year).write(out),
+            },
+            Self::Date => time::date(number()?).write(out),
+            Self::Time(_) => time::time(bytes)?.write(out),
+            Self::DateTime(digits) => time::date_time(bytes, *digits)?.write(out),
+            Self::Timestamp(_) => time::timestamp(bytes)?.write(out),
+            Self::String {
+                width,
+                is_compressed,
+                charset,
+                ..
+            } => {
+                let bytes = match (is_compressed, bytes) {
+                    (false, _) | (true, []) => Cow::Borrowed(bytes),
+                    (true, [0, plain @ ..]) => Cow::Borrowed(plain),
+                    (true, _) => Cow::Owned(inflate(bytes, MAX_INFLATED)?),
+                };
+                string(bytes, *width, charset, out)?;
+            }
+            Self::Json(_) => Value::Text(&json::text(bytes)?).write(out),
+            Self::Geometry(_) => {
+                let mut shape = Cursor(bytes);
+                let srid = if shape.is_empty() {
+                    0
+                } else {
+                    shape.little_endian(4)?
+                };
+                let members = [("wkb", Value::Binary(shape.0)), ("srid", Value::UInt(srid))];
+                Object::new(out).with_all(&members).end();
+            }
+            Self::Vector(_) => {
+                let entries = Cursor(bytes).list(|entries| entries.little_endian(4))?;
+                json::array(entries, out, |bits, out| {
+                    Value::Float(f32::from_bits(bits as u32)).write(out);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn string(
+    mut bytes: Cow<'_, [u8]>,
+    width: usize,
+    charset: &Charset,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    // Growing by doubling would take up to three times the memory of a large value.
+    out.reserve(bytes.len() / 3 * 4 + 1024);
+    if let Charset::Binary = charset {
+        if bytes.len() < width {
+            bytes.to_mut().resize(width, 0);
+        }
+        Value::Binary(&bytes).write(out);
+    } else {
+        let text = charset.decode(&bytes);
+        let text = text.ok_or_else(|| invalid("it is not text in the column's character set"))?;
+        Value::Text(&text).write(out);
+    }
+    Ok(())
+}
+
+fn label(labels: &[Option<String>], index: u64) -> io::Result<&str> {
+    let label = labels.get(index as usize).and_then(Option::as_deref);
+    label.ok_or_else(|| invalid("it is none of the column's values, or that is not text"))
+}

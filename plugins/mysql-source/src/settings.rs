@@ -1,0 +1,149 @@
+//! The settings, and what is made of them before anything is connected to.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use connection::Url;
+use penstock_sdk::{Context, Error, Result, Size};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::client::{Account, Start, file_number};
+use crate::filter::Filter;
+
+/// Any table map fits the least. The server sends no event larger than the most.
+const EVENT_LIMITS: RangeInclusive<Size> = Size(64 << 10)..=Size(1 << 30);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// `mysql://user@host:3306`. With `/database` at its end, only that database is read.
+    url: String,
+    /// The user's password.
+    password: Option<String>,
+    /// The tables to read, as `database.table` with `*` for any text. By default, all but the
+    /// server's own.
+    tables: Option<Vec<String>>,
+    /// Tables to leave out, written in the same way.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Where the pipeline's first run begins: `latest`, `earliest`, or a file and position such as
+    /// `binlog.000042:1337`.
+    #[serde(default = "default_start")]
+    start: String,
+    /// Follow each delete with a record that has its key and a null value.
+    #[serde(default)]
+    tombstones: bool,
+    /// The largest event of the log that is decoded. An update's event holds the row twice.
+    #[serde(default = "default_max_event_bytes")]
+    max_event_bytes: Size,
+    #[serde(flatten)]
+    connection: connection::Settings,
+}
+
+fn default_start() -> String {
+    "latest".into()
+}
+
+/// An event this large, with the copies of it in JSON, fits the default `limits.memory`.
+fn default_max_event_bytes() -> Size {
+    Size(32 << 20)
+}
+
+pub struct Plan {
+    pub account: Account,
+    pub filter: Filter,
+    pub start: Start,
+    pub tombstones: bool,
+    pub max_event_bytes: usize,
+}
+
+impl Settings {
+    pub fn check(self, context: &Context) -> Result<Plan> {
+        let url = Url::parse(&self.url, &[("mysql", 3306), ("mariadb", 3306)])?;
+        if !url.parameters()?.is_empty() {
+            let why = "it takes no parameters; TLS has the settings `tls`, `ca` and `ca_file`";
+            return Err(invalid("url", why));
+        }
+        let filter = Filter::new(url.database()?, self.tables, &self.exclude)?;
+        let Some(user) = url.user else {
+            return Err(invalid("url", "it needs a user, as in `mysql://user@host`"));
+        };
+        if self.password.is_some() && url.password.is_some() {
+            return Err(invalid("password", "`url` has one too; keep only one"));
+        }
+        if !EVENT_LIMITS.contains(&self.max_event_bytes) {
+            let (least, most) = EVENT_LIMITS.into_inner();
+            let why = format!("it must be from {least} to {most}");
+            return Err(invalid("max_event_bytes", why));
+        }
+        let start = parse_start(&self.start).ok_or_else(|| {
+            let why = "it must be `latest`, `earliest`, or a file and position such as `binlog.000042:1337`";
+            invalid("start", why)
+        })?;
+        Ok(Plan {
+            account: Account {
+                server: self.connection.server(&url.host, url.port, context)?,
+                user,
+                password: self.password.or(url.password).unwrap_or_default(),
+            },
+            filter,
+            start,
+            tombstones: self.tombstones,
+            max_event_bytes: self.max_event_bytes.as_usize(),
+        })
+    }
+}
+
+fn parse_start(text: &str) -> Option<Start> {
+    match text {
+        "latest" => Some(Start::Latest),
+        "earliest" => Some(Start::Earliest),
+        _ => {
+            let (file, position) = text.rsplit_once(':')?;
+            let position = position.parse().ok()?;
+            (file_number(file).is_some() && position >= Start::FIRST_EVENT)
+                .then(|| Start::Named(file.to_owned(), position))
+        }
+    }
+}
+
+pub fn invalid(setting: &str, why: impl Display) -> Error {
+    Error::invalid_config(format!("setting `{setting}`: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn bad_settings_are_named_and_keep_their_secrets() {
+        let context = penstock_sdk::testing::context(&[("allow.net", "localhost:3306")]);
+        for (name, value, expected) in [
+            ("url", json!("mysql://localhost"), "`url`: it needs a user"),
+            (
+                "url",
+                json!("mysql://u@localhost?p=secret"),
+                "no parameters",
+            ),
+            ("url", json!("mysql://u:secret@localhost"), "keep only one"),
+            ("url", json!("mysql://u@localhost:1"), r#""localhost:1"]"#),
+            ("start", json!("binlog:4"), "`start`: it must be"),
+            ("start", json!("binlog.000001:3"), "`start`: it must be"),
+            ("max_event_bytes", json!(100), "from 64KiB to 1GiB"),
+            ("tables", json!([]), "`tables`: it is empty"),
+            ("tables", json!(["orders"]), "`database.table`"),
+            ("exclude", json!(["shop."]), "`exclude`"),
+        ] {
+            let mut config = json!({"url": "mysql://u@localhost", "password": "secret"});
+            config[name] = value;
+            let settings: Settings = serde_json::from_value(config).unwrap();
+            let error = settings.check(&context).err().expect(expected);
+            assert_eq!(error.code, "invalid-config");
+            assert!(error.message.contains(expected), "{error}");
+            assert!(!error.message.contains("secret"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! `mysql-source` against MySQL. The same tests run against MariaDB. The server's own client makes
+//! the changes.
+
+pub mod access;
+pub mod faults;
+mod reader;
+pub mod transactions;
+pub mod values;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use penstock::Spec;
+use serde_json::Value;
+
+use self::reader::Reader;
+use crate::changes::{Change, Database, OwnServer};
+use crate::support::*;
+
+macro_rules! family_tests {
+    ($server:ty) => {
+        $crate::mysql::family_tests!($server;
+            access::each_way_to_log_in_works_or_says_why_not
+            faults::what_cannot_be_decoded_is_reported_in_its_place
+            faults::a_log_that_is_unfit_or_lost_says_what_to_do
+            transactions::reading_can_go_on_from_every_record
+            transactions::only_the_chosen_tables_are_read_and_others_move_the_position
+            values::every_type_is_exact
+            values::columns_have_the_names_that_they_had_at_the_time
+        );
+
+        #[test]
+        fn changes_reach_a_file_once_across_kills() {
+            $crate::changes::reach_a_file_once_across_kills::<$server>();
+        }
+
+        #[test]
+        fn changes_resume_after_the_server_dies_or_freezes() {
+            $crate::changes::resume_after_the_server_dies_or_freezes::<$server>();
+        }
+    };
+    ($server:ty; $($module:ident::$test:ident)*) => {
+        $(#[test]
+        fn $test() {
+            $crate::mysql::$module::$test(&<$server>::shared());
+        })*
+    };
+}
+pub(crate) use family_tests;
+
+family_tests!(Server<false>);
+
+const PASSWORD: &str = "sluice-gate";
+
+/// A running server of either kind.
+pub struct Sql {
+    is_mariadb: bool,
+    folder: PathBuf,
+    address: String,
+}
+
+impl Sql {
+    fn at(is_mariadb: bool, folder: PathBuf) -> Self {
+        Self {
+            is_mariadb,
+            address: fs::read_to_string(folder.join("address")).unwrap(),
+            folder,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        self.either("mysql", "mariadb")
+    }
+
+    fn either<T>(&self, mysql: T, mariadb: T) -> T {
+        if self.is_mariadb { mariadb } else { mysql }
+    }
+
+    /// Another of the same kind, for a test that would disturb the other readers of a log.
+    fn apart(&self, name: &str) -> (OwnServer, Self) {
+        let server = OwnServer::start(self.name(), name);
+        let sql = Self::at(self.is_mariadb, server.folder.clone());
+        (server, sql)
+    }
+
+    /// Runs statements as root in the database `shop`, and gives what they select.
+    #[track_caller]
+    fn run(&self, statements: impl AsRef<[u8]>) -> String {
+        let project = Project::new();
+        project.write("sql", [b"USE shop;\n", statements.as_ref()].concat());
+        let servers = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/servers");
+        let mut client = Command::new(format!("{servers}/{}/server", self.name()));
+        client.arg("sql").arg(&self.folder);
+        let input = fs::File::open(project.path("sql")).unwrap();
+        let finished = Running::start(client, input.into()).finish().exits(0);
+        finished.stdout.trim_end().to_owned()
+    }
+
+    /// The file and position at which the log ends.
+    fn end(&self) -> (String, String) {
+        let status = self.run(self.either("SHOW BINARY LOG STATUS", "SHOW MASTER STATUS"));
+        let mut fields = status.split('\t').map(String::from);
+        (fields.next().unwrap(), fields.next().unwrap())
+    }
+
+    /// Reads these tables of `shop`.
+    fn spec(&self, tables: &[&str]) -> Spec {
+        let (host, port) = self.address.split_once(':').unwrap();
+        Spec::new("mysql-source")
+            .set("url", format!("mysql://penstock@{}/shop", self.address))
+            .set("password", PASSWORD)
+            .set("tables", tables)
+            .allow_net(host, port.parse().unwrap())
+    }
+
+    fn source_table(&self, login: &str, settings: &str) -> String {
+        let address = &self.address;
+        format!(
+            "[source]\nplugin = 'mysql-source'\nconfig = {{ url = 'mysql://{login}@{address}/shop', {settings} }}\n\
+             allow = {{ net = ['{address}'], read = [{:?}] }}\n",
+            self.folder
+        )
+    }
+
+    fn pipeline(&self, settings: &str) -> String {
+        self.source_table("penstock", &format!("password = '{PASSWORD}', {settings}"))
+    }
+}
+
+pub struct Server<const IS_MARIADB: bool>(Sql);
+
+impl<const IS_MARIADB: bool> Server<IS_MARIADB> {
+    pub fn shared() -> Sql {
+        Self::at(crate::folder_of(Self::SERVER)).0
+    }
+}
+
+impl<const IS_MARIADB: bool> Database for Server<IS_MARIADB> {
+    const SERVER: &str = if IS_MARIADB { "mariadb" } else { "mysql" };
+
+    fn at(folder: PathBuf) -> Self {
+        Self(Sql::at(IS_MARIADB, folder))
+    }
+
+    fn create(&self, table: &str) {
+        (self.0).run(format!(
+            "CREATE TABLE {table} (id BIGINT PRIMARY KEY, n INT)"
+        ));
+    }
+
+    fn source(&self, table: &str, settings: &str) -> String {
+        self.0
+            .pipeline(&format!("tables = ['{table}'], {settings}"))
+    }
+
+    /// Inserts in a row share a statement, so that an event holds many rows.
+    fn apply(&self, table: &str, changes: &[Change]) {
+        let is_insert = |change: &Change| matches!(change, Change::Insert { .. });
+        let mut sql = String::from("BEGIN");
+        for run in changes.chunk_by(|one, next| is_insert(one) && is_insert(next)) {
+            for (index, change) in run.iter().enumerate() {
+                sql += &match change {
+                    Change::Insert { id, n } if index > 0 => format!(", ({id}, {n})"),
+                    Change::Insert { id, n } => {
+                        format!(";\nINSERT INTO {table} VALUES ({id}, {n})")
+                    }
+                    Change::Update { id, n } => {
+                        format!(";\nUPDATE {table} SET n = {n} WHERE id = {id}")
+                    }
+                    Change::Delete { id } => format!(";\nDELETE FROM {table} WHERE id = {id}"),
+                };
+            }
+        }
+        self.0.run(sql + ";\nCOMMIT");
+    }
+
+    fn change_in(event: &Value) -> Change {
+        let number = |image: &str, column: &str| event[image][column].as_i64().unwrap();
+        let after = || (number("after", "id"), number("after", "n"));
+        match event["op"].as_str().unwrap() {
+            "c" => Change::Insert {
+                id: after().0,
+                n: after().1,
+            },
+            "u" => Change::Update {
+                id: after().0,
+                n: after().1,
+            },
+            "d" => Change::Delete {
+                id: number("before", "id"),
+            },
+            other => panic!("the op {other}"),
+        }
+    }
+}
