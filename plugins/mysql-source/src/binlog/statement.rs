@@ -182,7 +182,8 @@ impl<'a> Tokens<'a> {
     fn skip_comments(&mut self) {
         loop {
             let text = self.0.trim_ascii_start();
-            let after = |from: usize, end| text[from..].split_once(end).map_or("", |(_, rest)| rest);
+            let after =
+                |from: usize, end| text[from..].split_once(end).map_or("", |(_, rest)| rest);
             // What a versioned comment holds is code.
             let code = ["/*!", "/*M!"]
                 .iter()
