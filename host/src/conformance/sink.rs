@@ -8,7 +8,7 @@ use super::destination::look;
 use super::samples::{self, Batches};
 use super::{Check, Finding, Rule, Subject, broken, failed, is_refusal, require, unchecked};
 use crate::engine::in_order;
-use crate::model::{Context, Error, Record, Sink};
+use crate::model::{Cause, Context, Error, Record, Sink};
 
 const CHECK_ONLY: Rule = Rule("check-only", "opened only for a check, it changes nothing");
 const IDLE: Rule = Rule(
@@ -268,12 +268,23 @@ impl Bench<'_> {
     async fn write(&mut self) -> Check<Vec<String>> {
         let samples = self.samples.iter().cycle().take(RECORDS_PER_WRITE);
         let (records, markers): (Vec<_>, _) = samples.map(samples::marked).unzip();
+        let splits = !self.sink.is_transactional();
         let written = async {
-            let rejections = self.sink.write(&self.batches.of(&records)).await?;
-            match in_order(rejections, records.len())?.pop() {
-                Some(rejection) => Err(rejection.error),
-                None => self.sink.flush().await,
+            let mut pieces = vec![&records[..]];
+            while let Some(piece) = pieces.pop() {
+                match self.sink.write(&self.batches.of(piece)).await {
+                    // A sink may count on the host to split what it cannot take at once.
+                    Err(error) if error.cause == Cause::BadRecord && piece.len() > 1 && splits => {
+                        pieces.extend(piece.chunks(1).rev());
+                    }
+                    written => {
+                        if let Some(rejection) = in_order(written?, piece.len())?.pop() {
+                            return Err(rejection.error);
+                        }
+                    }
+                }
             }
+            self.sink.flush().await
         };
         match written.await {
             Err(error) if is_refusal(&error) => Err(unchecked(format!(

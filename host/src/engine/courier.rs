@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::outlet::{Outlet, Trouble};
 use super::parcel::BATCH_BYTES;
 use super::{Step, context};
-use crate::model::{Batch, Context, Error, Incident, Link, Plugin, Record, Sink, Stage};
+use crate::model::{
+    Batch, Cause, Context, Error, Incident, Link, Plugin, Record, Rejection, Sink, Stage,
+};
 use crate::store::{Checkpoint, Journal};
 
 /// The step's name, in `status` and for handlers.
@@ -147,18 +149,30 @@ impl Post {
         route: Option<&(String, Vec<u8>)>,
     ) -> Result<(), Error> {
         let mut due: Vec<_> = letters.iter().collect();
-        let mut next = 0;
+        let (mut next, mut most) = (0, usize::MAX);
         while let Some((_, first)) = due.get(next) {
             let topic = first.message.as_ref().map_or("", |message| &message.topic);
             let (start, mut batch) = (next, Batch::new(topic));
             while let Some((key, letter)) = due.get(next)
                 && let Some(message) = letter.message.as_ref().filter(|m| m.topic == topic)
                 && batch.byte_size() < BATCH_BYTES
+                && batch.len() < most
             {
                 batch.push(&message.id, &self.record(key, letter, route));
                 next += 1;
             }
-            for rejection in outlet.write(&batch).await? {
+            let rejections = match outlet.write(&batch).await {
+                // Without transactions, what the sink took before is unharmed.
+                Err(error) if error.cause == Cause::BadRecord && !outlet.is_transactional() => {
+                    if batch.len() > 1 {
+                        (next, most) = (start, batch.len() / 2);
+                        continue;
+                    }
+                    vec![Rejection { index: 0, error }]
+                }
+                written => written?,
+            };
+            for rejection in rejections {
                 let entry @ (key, letter) = due[start + rejection.index as usize];
                 let error = rejection.error;
                 if !(error.may_be_one_record() && self.refuse(key, letter, &error)) {
