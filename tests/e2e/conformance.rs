@@ -28,6 +28,8 @@ fn check(project: &Project, arguments: &str, failed: &[&str], not_checked: &[&st
 }
 
 const NEED_SIGHT: [&str; 3] = ["abort", "recover-undoes", "recover-prepared"];
+/// These are checked among the tests that have their server.
+const NEED_A_SERVER: &[&str] = &["http-sink"];
 const SEEKS: [&str; 4] = ["seek-latest", "seek-at", "seek-after", "seek-earliest"];
 
 #[test]
@@ -76,7 +78,11 @@ fn the_standard_plugins_pass() {
     {
         let is_it = |arguments: &&str| plugin["name"] == arguments.split(' ').next().unwrap();
         assert!(
-            passing.iter().chain(&["stdout-sink"]).any(is_it),
+            passing
+                .iter()
+                .chain(&["stdout-sink"])
+                .chain(NEED_A_SERVER)
+                .any(is_it),
             "{plugin} is not checked"
         );
     }

@@ -11,6 +11,7 @@ mod follow;
 mod frozen;
 mod letter_sink;
 mod library;
+mod net;
 mod operations;
 mod responses;
 mod run;
