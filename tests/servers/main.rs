@@ -9,6 +9,7 @@ mod changes;
 mod kafka;
 mod mariadb;
 mod mysql;
+mod postgres;
 
 use std::path::PathBuf;
 

@@ -1,0 +1,187 @@
+//! The `postgres-sink` plugin: inserts or upserts JSON objects into a table, exactly once.
+//!
+//! Each of the host's transactions is one of PostgreSQL's, which also notes its own id in a table of
+//! commits. After a crash, that note tells whether it took effect.
+
+mod commits;
+mod load;
+mod row;
+mod settings;
+mod statements;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use penstock_sdk::{Batch, Context, Error, Record, Result, Sink, TransactionalSink, code};
+use postgres_client::{Client, Login, Name, Request};
+
+use crate::commits::Commits;
+use crate::load::Loader;
+use crate::row::Encoder;
+use crate::settings::{Mapping, Settings};
+use crate::table::Table;
+
+/// Bounds the memory for rows, and is large enough that most batches go in one piece.
+const CHUNK_ROWS: usize = 16_384;
+const CHUNK_BYTES: usize = 4 << 20;
+
+struct PostgresSink {
+    client: Client,
+    /// With its schema.
+    name: Name,
+    mapping: Mapping,
+    commits: Commits,
+    in_transaction: bool,
+    /// Made anew in each transaction that writes, so that a change to the table takes effect.
+    writer: Option<(Encoder, Loader)>,
+}
+
+impl Sink for PostgresSink {
+    type Settings = Settings;
+
+    fn open(settings: Settings, context: &Context) -> Result<Self> {
+        let mapping = Mapping::new(&settings)?;
+        let name = Name::parse("table", &settings.table)?;
+        let mut commit_table = Name::parse("commit_table", &settings.commit_table)?;
+        let login = Login::new(
+            &settings.url,
+            settings.password,
+            settings.connection,
+            context,
+        )?;
+        let mut client = Client::connect(login)?;
+
+        let table = Table::describe(&mut client, &name)?;
+        Encoder::new(&table, &mapping)?;
+        table.check(&mut client, &mapping.key)?;
+        commit_table.schema = commit_table.schema.or_else(|| table.name.schema.clone());
+        let commits = Commits::new(commit_table, &table.name, context);
+        commits.provide(&mut client, context.is_check())?;
+        Ok(Self {
+            client,
+            name: table.name,
+            mapping,
+            commits,
+            in_transaction: false,
+            writer: None,
+        })
+    }
+
+    fn write(&mut self, _: Record<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn end_batch(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        self.load(batch).map_err(|error| self.failed(error))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if !self.in_transaction {
+            self.reconnect()?;
+            self.client.ask(&mut Request::default())?;
+        }
+        Ok(())
+    }
+}
+
+impl TransactionalSink for PostgresSink {
+    fn prepare(&mut self) -> Result<Vec<u8>> {
+        let token = self
+            .begin()
+            .and_then(|()| self.commits.prepare(&mut self.client));
+        token.map_err(|error| self.failed(error))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        (self.in_transaction, self.writer) = (false, None);
+        self.commits.commit(&mut self.client)
+    }
+
+    /// A transaction that has lost its session can never commit, so this cannot fail.
+    fn abort(&mut self) -> Result<()> {
+        self.writer = None;
+        let mut rollback = Request::default();
+        rollback.run("ROLLBACK", &[]);
+        if std::mem::take(&mut self.in_transaction)
+            && !(self.client.is_ready() && self.client.ask(&mut rollback).is_ok())
+        {
+            self.client.disconnect();
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self, token: &[u8]) -> Result<bool> {
+        self.commits.recover(&mut self.client, token)
+    }
+}
+
+impl PostgresSink {
+    fn load(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        self.begin()?;
+        let (encoder, loader) = match &mut self.writer {
+            Some(writer) => writer,
+            None => {
+                let table = Table::hold(&mut self.client, &self.name)?;
+                let encoder = Encoder::new(&table, &self.mapping)?;
+                let loader = Loader::start(&mut self.client, table, &encoder)?;
+                self.writer.insert((encoder, loader))
+            }
+        };
+        let (mut rejections, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for (index, record) in batch.records() {
+            match encoder.row(index, record) {
+                Ok(row) => rows.push(row),
+                Err(error) => rejections.push((index, error)),
+            }
+            bytes += record.value().map_or(0, <[u8]>::len);
+            if rows.len() >= CHUNK_ROWS || bytes >= CHUNK_BYTES {
+                rejections.extend(loader.load(&mut self.client, std::mem::take(&mut rows))?);
+                bytes = 0;
+            }
+        }
+        rejections.extend(loader.load(&mut self.client, rows)?);
+        for (index, error) in rejections {
+            batch.reject(index, error);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        if !self.in_transaction {
+            self.reconnect()?;
+            self.in_transaction = true;
+            self.commits.begin(&mut self.client)?;
+        }
+        Ok(())
+    }
+
+    fn reconnect(&mut self) -> Result<()> {
+        if self.client.renew()? {
+            let resumed = self.commits.resume(&mut self.client);
+            resumed.inspect_err(|_| self.client.disconnect())?;
+        }
+        Ok(())
+    }
+
+    fn failed(&mut self, error: Error) -> Error {
+        match error.detail("sqlstate") {
+            // PostgreSQL expects the loser of a deadlock or a serialization conflict to try again.
+            Some("40001" | "40P01") => error.with_detail("resend", "true"),
+            // A new connection may reach the new primary after a failover, and it ends any session
+            // of the sink's own that holds a lock.
+            Some("25006" | "55P03") => {
+                self.client.disconnect();
+                error
+            }
+            _ => error,
+        }
+    }
+}
+
+/// A rejection of the sink's own, with the SQLSTATE that the server uses for such a fault.
+fn invalid(sqlstate: &str, message: String) -> Error {
+    Error::bad_record(code::INVALID_RECORD, message).with_detail("sqlstate", sqlstate)
+}
+
+penstock_sdk::export_transactional_sink!(PostgresSink);

@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use penstock_sdk::{Error, Period, Result, Size};
+use postgres_client::Name;
+
+use crate::catalog::Listed;
+
+/// Half of the most that PostgreSQL or the host takes in one piece.
+const MAX_RECORD_BYTES: Size = Size(512 << 20);
+
+/// `postgres-sink` keeps its notes there by default.
+const COMMIT_TABLE: &str = "penstock_commits";
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The database, as in "postgres://user@host:5432/database".
+    pub url: String,
+    /// The user's password.
+    pub password: Option<String>,
+    /// The tables to read, written as in SQL, in which `*` stands for any text: ["sales.*"].
+    tables: Vec<String>,
+    /// Tables to leave out, written in the same way.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// The rising column to read by, or one for each table. By default it is the primary key.
+    cursor: Option<Cursor>,
+    /// Looks for new rows and tables this often, such as "5s". Without it, reads once and ends.
+    pub interval: Option<Period>,
+    /// Reads a row only once its cursor, a `timestamptz`, is this old, such as "30s".
+    settle: Option<Period>,
+    /// A row whose JSON is longer than this fails.
+    #[serde(default = "max_record_bytes")]
+    max_record_bytes: Size,
+    #[serde(flatten)]
+    pub connection: connection::Settings,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(untagged, expecting = "a column, or a column for each table")]
+#[schemars(inline)]
+enum Cursor {
+    All(String),
+    Each(BTreeMap<String, String>),
+}
+
+fn max_record_bytes() -> Size {
+    Size(8 << 20)
+}
+
+/// What to read, and how.
+pub struct Choice {
+    tables: Vec<Name>,
+    exclude: Vec<Name>,
+    common_cursor: Option<String>,
+    /// Full names come before patterns.
+    cursors: Vec<(Name, String)>,
+    pub settle: Option<Duration>,
+    pub max_record_bytes: Size,
+}
+
+impl Choice {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let refuse = |setting: &str, why: &str| {
+            Err(Error::invalid_config(format!("setting `{setting}`: {why}")))
+        };
+        if settings.tables.is_empty() {
+            return refuse("tables", "name a table, or all of them with [\"*.*\"]");
+        }
+        if settings.interval.is_some_and(|period| period.0.is_zero()) {
+            return refuse("interval", "it must be more than zero");
+        }
+        if !(Size(1)..=MAX_RECORD_BYTES).contains(&settings.max_record_bytes) {
+            let why = format!("it must be from 1 to {MAX_RECORD_BYTES}");
+            return refuse("max_record_bytes", &why);
+        }
+        let (mut common_cursor, mut cursors) = (None, Vec::new());
+        match &settings.cursor {
+            None => {}
+            Some(Cursor::All(column)) => common_cursor = Some(column.clone()),
+            Some(Cursor::Each(columns)) => {
+                for (table, column) in columns {
+                    cursors.push((Name::parse("cursor", table)?, column.clone()));
+                }
+            }
+        }
+        cursors.sort_by_key(|(name, _)| is_pattern(name));
+        let names = |setting, texts: &[String]| -> Result<Vec<_>> {
+            texts
+                .iter()
+                .map(|text| Name::parse(setting, text))
+                .collect()
+        };
+        Ok(Self {
+            tables: names("tables", &settings.tables)?,
+            exclude: names("exclude", &settings.exclude)?,
+            common_cursor,
+            cursors,
+            settle: settings.settle.map(|period| period.0),
+            max_record_bytes: settings.max_record_bytes,
+        })
+    }
+
+    /// A table that is named in full is always read.
+    pub fn reads(&self, table: &Listed) -> bool {
+        // A partition's rows are read through its parent.
+        let is_wanted = !table.is_partition
+            && table.name.table != COMMIT_TABLE
+            && !self.exclude.iter().any(|name| table.matches(name));
+        (self.tables.iter()).any(|name| table.matches(name) && (is_wanted || !is_pattern(name)))
+    }
+
+    /// The entries of `tables` that are no patterns.
+    pub fn named(&self) -> impl Iterator<Item = &Name> {
+        self.tables.iter().filter(|name| !is_pattern(name))
+    }
+
+    pub fn with_cursors(&self) -> impl Iterator<Item = &Name> {
+        self.cursors.iter().map(|(name, _)| name)
+    }
+
+    pub fn cursor(&self, table: &Listed) -> Option<&str> {
+        let own = self.cursors.iter().find(|(name, _)| table.matches(name));
+        let column = own
+            .map(|(_, column)| column)
+            .or(self.common_cursor.as_ref());
+        column.map(String::as_str)
+    }
+}
+
+fn is_pattern(name: &Name) -> bool {
+    (name.schema.iter().chain([&name.table])).any(|part| part.contains('*'))
+}
