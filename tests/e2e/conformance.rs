@@ -29,7 +29,12 @@ fn check(project: &Project, arguments: &str, failed: &[&str], not_checked: &[&st
 
 const NEED_SIGHT: [&str; 3] = ["abort", "recover-undoes", "recover-prepared"];
 /// These are checked among the tests that have their server.
-const NEED_A_SERVER: &[&str] = &["http-sink", "postgres-sink", "postgres-source"];
+const NEED_A_SERVER: &[&str] = &[
+    "http-sink",
+    "mongodb-source",
+    "postgres-sink",
+    "postgres-source",
+];
 const SEEKS: [&str; 4] = ["seek-latest", "seek-at", "seek-after", "seek-earliest"];
 
 #[test]

@@ -8,6 +8,7 @@ mod support;
 mod changes;
 mod kafka;
 mod mariadb;
+mod mongodb;
 mod mysql;
 mod postgres;
 

@@ -1,0 +1,203 @@
+//! An open change stream: asks for batches without waiting for them, and watches the server.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use penstock_sdk::Result;
+
+use crate::deployment::{Deployment, Host, is_primary, not_primary};
+use crate::id::{Id, Part};
+use crate::refusal::garbled;
+use crate::scope::{Scope, Start};
+use crate::wire::Connection;
+
+/// How long the server holds a request while it has no event. It sets how often an idle position
+/// moves, and how long a close can take.
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
+
+/// How often a server that gives no events is asked whether it is still the primary. One that is
+/// cut off from its set would give empty batches for ever.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Small enough that the first events of a backlog do not wait long for the rest.
+const BATCH_EVENTS: i32 = 4096;
+
+pub struct Cursor {
+    connection: Connection,
+    host: Host,
+    database: String,
+    collection: String,
+    /// Zero once the server has ended the stream.
+    id: i64,
+    asked: Option<Request>,
+    /// Whether the silence since the last sign of life has been looked into.
+    probed: bool,
+    checked: Instant,
+    was_empty: bool,
+    /// Whether the server has given more than the reply that opened it.
+    pub has_worked: bool,
+    pub batch: Batch,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Request {
+    Batch,
+    Hello,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    reply: RawDocumentBuf,
+    unread: VecDeque<Range<usize>>,
+    /// How far the server has looked, which counts once the events are read.
+    pub end: Option<Id>,
+}
+
+impl Cursor {
+    pub fn open(
+        (mut connection, host): (Connection, Host),
+        scope: &Scope,
+        start: Start<'_>,
+    ) -> Result<Self> {
+        let reply = connection.run(scope.database(), scope.aggregate(start))?;
+        let cursor = reply.get_document("cursor").map_err(garbled)?;
+        let namespace = cursor.get_str("ns").map_err(garbled)?;
+        let (database, collection) = namespace.split_once('.').unwrap_or_default();
+        Ok(Self {
+            connection,
+            host,
+            database: database.to_owned(),
+            collection: collection.to_owned(),
+            id: cursor.get_i64("id").map_err(garbled)?,
+            asked: None,
+            probed: false,
+            checked: Instant::now(),
+            was_empty: false,
+            has_worked: false,
+            batch: Batch::new(reply, "firstBatch")?,
+        })
+    }
+
+    /// Whether the server has ended the stream, as after a drop, and all of it is read.
+    pub fn has_ended(&self) -> bool {
+        self.id == 0 && self.batch.is_read()
+    }
+
+    /// Waits up to `wait` for the server, and says whether new events came. Unless `wants_more`,
+    /// it asks for none, and only makes sure that the server is there.
+    pub fn poll(&mut self, wants_more: bool, wait: Duration, at: &Deployment) -> Result<bool> {
+        if self.asked.is_none() {
+            self.ask(wants_more, at.timeout())?;
+        }
+        let Some(asked) = self.asked else {
+            return Ok(false);
+        };
+        let Some(reply) = self.connection.poll(wait)? else {
+            return self.bear_silence(at).map(|()| false);
+        };
+        (self.asked, self.probed) = (None, false);
+        if asked == Request::Hello {
+            self.checked = Instant::now();
+            return match is_primary(&reply) {
+                true => Ok(false),
+                false => Err(not_primary(&self.connection.server)),
+            };
+        }
+        let cursor = reply.get_document("cursor");
+        self.id = (cursor.and_then(|cursor| cursor.get_i64("id"))).map_err(garbled)?;
+        self.batch = Batch::new(reply, "nextBatch")?;
+        (self.was_empty, self.has_worked) = (self.batch.is_read(), true);
+        Ok(!self.was_empty)
+    }
+
+    /// Frees the server's cursor, if that is quick. Otherwise the server drops it in ten minutes.
+    pub fn close(mut self) {
+        let mut kill = || {
+            if self.asked.is_some() {
+                self.connection.poll(2 * LONGEST_HOLD).ok()??;
+            }
+            let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
+            self.connection.send(&self.database, kill).ok()?;
+            self.connection.poll(LONGEST_HOLD).ok()
+        };
+        kill();
+    }
+
+    fn ask(&mut self, wants_more: bool, timeout: Duration) -> Result<()> {
+        if (self.was_empty || !wants_more) && self.checked.elapsed() >= CHECK_EVERY {
+            self.connection.send("admin", rawdoc! { "hello": 1 })?;
+            self.asked = Some(Request::Hello);
+        } else if wants_more {
+            // The last batch may be large, and the next needs as much memory again.
+            self.batch = Batch::default();
+            let command = rawdoc! {
+                "getMore": self.id,
+                "collection": self.collection.as_str(),
+                "batchSize": BATCH_EVENTS,
+                "maxTimeMS": LONGEST_HOLD.min(timeout / 4).as_millis().max(1) as i32,
+            };
+            self.connection.send(&self.database, command)?;
+            self.asked = Some(Request::Batch);
+        }
+        Ok(())
+    }
+
+    /// A server that searches a long stretch of its oplog says nothing until it is through, and to
+    /// start that again would never end. So halfway to the timeout it is asked what it is doing.
+    fn bear_silence(&mut self, at: &Deployment) -> Result<()> {
+        let half = at.timeout() / 2;
+        if self.asked != Some(Request::Batch) || self.probed || self.connection.silence() < half {
+            return self.connection.require_sign_of_life(at.timeout());
+        }
+        match self.is_being_served(at, half) {
+            Ok(true) => self.connection.note_sign_of_life(),
+            Ok(false) | Err(_) => self.probed = true,
+        }
+        Ok(())
+    }
+
+    fn is_being_served(&self, at: &Deployment, timeout: Duration) -> Result<bool> {
+        // Every user may see its own operations.
+        let command = rawdoc! {
+            "aggregate": 1,
+            "pipeline": [
+                { "$currentOp": { "localOps": true } },
+                { "$match": { "command.getMore": self.id } },
+                { "$project": { "opid": 1 } },
+            ],
+            "cursor": {},
+        };
+        let reply = at.visit(&self.host, timeout)?.run("admin", command)?;
+        Ok(!Batch::new(reply, "firstBatch")?.is_read())
+    }
+}
+
+impl Batch {
+    pub fn new(reply: RawDocumentBuf, list: &str) -> Result<Self> {
+        let cursor = reply.get_document("cursor").map_err(garbled)?;
+        let mut unread = VecDeque::new();
+        for event in cursor.get_array(list).map_err(garbled)? {
+            let event = event.map_err(garbled)?.as_document();
+            let bytes = (event.ok_or_else(|| garbled("an event is no document"))?).as_bytes();
+            let start = bytes.as_ptr().addr() - reply.as_bytes().as_ptr().addr();
+            unread.push_back(start..start + bytes.len());
+        }
+        let token = cursor.get_document("postBatchResumeToken");
+        let token = token.and_then(|token| token.get_str("_data")).ok();
+        // A token that had to be cut could pass for its twin's.
+        let end = token.and_then(|token| Id::of_token(token, false));
+        let end = end.filter(|id| !id.is_cut()).map(|id| id.part(Part::After));
+        Ok(Self { reply, unread, end })
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.unread.is_empty()
+    }
+
+    pub fn next_event(&mut self) -> Option<&RawDocument> {
+        let bytes = &self.reply.as_bytes()[self.unread.pop_front()?];
+        Some(RawDocument::from_bytes(bytes).expect("it was a document when the batch was made"))
+    }
+}

@@ -1,0 +1,156 @@
+//! What is watched, and how the server is asked for it.
+
+use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
+use penstock_sdk::Result;
+
+use crate::id::Id;
+use crate::refusal;
+use crate::settings::{Images, Settings, invalid};
+use crate::wire::Connection;
+
+/// These have no change streams of their own.
+const INTERNAL: [&str; 3] = ["admin", "config", "local"];
+
+#[derive(Clone)]
+pub struct Scope {
+    /// `None` is all of them, as is an empty list of collections.
+    database: Option<String>,
+    collections: Vec<String>,
+    pub images: Images,
+}
+
+/// Where a stream begins.
+pub enum Start<'a> {
+    Now,
+    AfterToken(String),
+    AtTimeOf(&'a Id),
+}
+
+impl Scope {
+    /// `in_url` is the database in `url`, which may be there only to log in to.
+    pub fn new(settings: &Settings, in_url: Option<&str>) -> Result<Self> {
+        let in_url = in_url.filter(|name| *name != "admin");
+        let database = settings.database.as_deref().or(in_url);
+        if let Some(name) = database
+            && (name.is_empty()
+                || name.contains(['/', '\\', '.', ' ', '"', '$', '\0'])
+                || INTERNAL.contains(&name))
+        {
+            let why = format!("{name:?} is not the name of a database that can be watched");
+            return Err(invalid("database", why));
+        }
+        let refuse = |why: &str| Err(invalid("collections", why));
+        match &settings.collections {
+            Some(_) if database.is_none() => return refuse("it needs `database` too"),
+            Some(names) if names.is_empty() => {
+                return refuse("it is empty; leave it out to watch them all");
+            }
+            _ => {}
+        }
+        let collections = settings.collections.clone().unwrap_or_default();
+        let is_bad = |name: &&String| {
+            name.is_empty() || name.contains(['$', '\0']) || name.starts_with("system.")
+        };
+        if let Some(name) = collections.iter().find(is_bad) {
+            return refuse(&format!("{name:?} cannot be watched"));
+        }
+        Ok(Self {
+            database: database.map(str::to_owned),
+            collections,
+            images: settings.images,
+        })
+    }
+
+    /// The database that commands go to.
+    pub fn database(&self) -> &str {
+        self.database.as_deref().unwrap_or("admin")
+    }
+
+    pub fn covers(&self, database: &str, collection: &str) -> bool {
+        let is_listed = self.collections.iter().any(|name| name == collection);
+        (self.database.as_ref()).is_none_or(|name| name == database)
+            && (is_listed || self.collections.is_empty())
+    }
+
+    /// The command that opens the stream. It gives a cursor and its position, and no event.
+    pub fn aggregate(&self, start: Start<'_>) -> RawDocumentBuf {
+        // With `required` the server would end the stream, and leave a handler no choice.
+        let mut options = rawdoc! {
+            "fullDocumentBeforeChange": "whenAvailable",
+            "fullDocument": match self.images {
+                Images::Available | Images::Required => "whenAvailable",
+                Images::Lookup => "updateLookup",
+            },
+        };
+        match start {
+            Start::Now => {}
+            Start::AfterToken(token) => {
+                options.append(cstr!("startAfter"), rawdoc! { "_data": token });
+            }
+            Start::AtTimeOf(id) => options.append(cstr!("startAtOperationTime"), id.time()),
+        }
+        if self.database.is_none() {
+            options.append(cstr!("allChangesForCluster"), true);
+        }
+        let mut stages = RawArrayBuf::new();
+        stages.push(rawdoc! { "$changeStream": options });
+        if self.collections.len() > 1 {
+            stages.push(rawdoc! { "$match": { "$or": [
+                { "ns.coll": { "$in": self.names() } },
+                { "to.coll": { "$in": self.names() } },
+                { "operationType": "invalidate" },
+            ] } });
+        }
+        stages.push(rawdoc! { "$changeStreamSplitLargeEvent": {} });
+        let mut command = match &self.collections[..] {
+            [only] => rawdoc! { "aggregate": only.as_str() },
+            _ => rawdoc! { "aggregate": 1 },
+        };
+        command.append(cstr!("pipeline"), stages);
+        command.append(cstr!("cursor"), rawdoc! { "batchSize": 0 });
+        command
+    }
+
+    /// Warns of a named collection that will give nothing, or less than one might think.
+    pub fn warn_of_gaps(&self, connection: &mut Connection) -> Result<()> {
+        if self.collections.is_empty() {
+            return Ok(());
+        }
+        let command = rawdoc! {
+            "listCollections": 1,
+            "filter": { "name": { "$in": self.names() } },
+        };
+        let reply = match connection.run(self.database(), command) {
+            // A user may be allowed to watch, and nothing else.
+            Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => return Ok(()),
+            reply => reply?,
+        };
+        let found =
+            (reply.get_document("cursor")).and_then(|cursor| cursor.get_array("firstBatch"));
+        let found = found.map_err(refusal::garbled)?.into_iter();
+        let found: Vec<_> = found.filter_map(|item| item.ok()?.as_document()).collect();
+        for name in &self.collections {
+            let entry = (found.iter()).find(|entry| entry.get_str("name").is_ok_and(|n| n == name));
+            let keeps_images = entry.map(|entry| {
+                let options = entry.get_document("options")?;
+                (options.get_document("changeStreamPreAndPostImages")?).get_bool("enabled")
+            });
+            let full_name = format!("{}.{name}", self.database());
+            match keeps_images {
+                None => eprintln!("warning: the collection {full_name:?} does not exist yet"),
+                Some(Ok(true)) => {}
+                Some(_) if self.images == Images::Lookup => {}
+                Some(_) => eprintln!(
+                    "warning: the collection {full_name:?} keeps no images, so its updates have no \
+                     `before` or `after`; turn on its `changeStreamPreAndPostImages`, or set \
+                     `images = \"lookup\"`"
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> RawArrayBuf {
+        self.collections.iter().map(String::as_str).collect()
+    }
+}

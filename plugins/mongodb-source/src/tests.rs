@@ -1,0 +1,240 @@
+//! What needs no server. The rest is in `tests/servers/mongodb`.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use bson::{RawDocumentBuf, rawdoc};
+use penstock_sdk::testing::{Event, SourceRunner, context};
+use penstock_sdk::{Cause, Error, Result, Resume};
+use serde_json::{Value, json};
+
+use crate::id::{Id, Part};
+use crate::json::{Fault, Writer};
+use crate::login::{Login, Mechanism};
+use crate::settings::Values;
+use crate::source::MongodbSource;
+
+/// Tokens that a server gave, in the order of its stream: a mark of how far it had looked, two
+/// events of one transaction, and a later mark.
+const TOKENS: [&str; 4] = [
+    "826B2E28B8000000042B0429296E1404",
+    "826B2E28B8000000042B042C0100296E5A1004115EA84DB0D8459A84944709CD6E17AF463C6F7065726174696F6E54797065003C696E736572740046646F63756D656E744B657900461E5F6964002B12000004",
+    "826B2E28B8000000042B042C01002B026E5A1004115EA84DB0D8459A84944709CD6E17AF463C6F7065726174696F6E54797065003C696E736572740046646F63756D656E744B657900461E5F6964002B06000004",
+    "826B2E28BB000000012B0429296E1404",
+];
+
+fn id(token: &str) -> Id {
+    Id::of_token(token, false).unwrap()
+}
+
+fn open(config: Value, grant: &str) -> Result<SourceRunner<MongodbSource>> {
+    SourceRunner::push(config, &context(&[("allow.net", grant)]), Resume::new())
+}
+
+/// A server that gives these replies in turn, and hangs up.
+fn scripted(replies: Vec<RawDocumentBuf>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        for reply in replies {
+            let mut header = [[0; 4]; 4];
+            stream.read_exact(header.as_flattened_mut()).unwrap();
+            let [length, request, ..] = header.map(u32::from_le_bytes);
+            (stream.read_exact(&mut vec![0; length as usize - 16])).unwrap();
+            let header = [21 + reply.as_bytes().len() as u32, 0, request, 2013, 0];
+            let header = header.map(u32::to_le_bytes);
+            let message = [header.as_flattened(), &[0], reply.as_bytes()].concat();
+            stream.write_all(&message).unwrap();
+        }
+    });
+    address
+}
+
+fn refusal_by(address: &str) -> Error {
+    let config = json!({"url": format!("mongodb://{address}")});
+    open(config, address).err().unwrap()
+}
+
+#[test]
+fn ids_rise_as_the_stream_does() {
+    let mut ids = vec![Id::of_time(id(TOKENS[0]).time())];
+    for token in TOKENS {
+        ids.push(id(token));
+        let parts = [Part::First, Part::Second, Part::After];
+        ids.extend(parts.map(|part| id(token).part(part)));
+    }
+    assert!(ids.is_sorted_by(|left, right| left.as_bytes() < right.as_bytes()));
+    assert_eq!(ids[1].to_string(), "operation 4 of 2026-12-25T08:26:32Z");
+    assert_eq!(
+        hex::encode_upper(ids[2].as_bytes()),
+        format!("01{}00000001", TOKENS[0])
+    );
+}
+
+#[test]
+fn the_server_gets_a_token_only_if_no_record_of_its_event_is_left() {
+    let event = id(TOKENS[1]);
+    assert_eq!(event.part(Part::First).resume_token(), None);
+    assert_eq!(event.part(Part::After).resume_token().unwrap(), TOKENS[1]);
+    let time = Id::of_time(event.time()).part(Part::After);
+    assert_eq!(time.resume_token(), None);
+
+    let fragment = format!("{}2904", TOKENS[1].strip_suffix("04").unwrap());
+    assert_eq!(Id::of_token(&fragment, true), Some(event));
+}
+
+#[test]
+fn long_tokens_are_cut_and_stay_apart() {
+    let long = |end| id(&format!("{}{}{end}", TOKENS[1], "61".repeat(5000)));
+    let first = long("6104");
+    let second = long("6204").following(Some(&first));
+    let third = long("6304").following(Some(&second));
+    assert!(first.part(Part::After) < second && second.part(Part::After) < third);
+    assert!(third.part(Part::After) < id(TOKENS[2]).following(Some(&third)));
+    assert!(third.as_bytes().len() <= 1024);
+    assert_eq!(third.part(Part::After).resume_token(), None);
+}
+
+#[test]
+fn other_bytes_are_no_id() {
+    let good = id(TOKENS[0]).as_bytes().to_vec();
+    for bytes in [&[][..], &good[..13], &good[1..], &good.repeat(50)] {
+        assert_eq!(Id::parse(bytes), None);
+    }
+}
+
+#[test]
+fn the_login_matches_the_example_of_rfc_7677() {
+    let login = Login {
+        user: "user".into(),
+        password: "pencil".into(),
+        source: "admin".into(),
+        mechanism: None,
+    };
+    let nonce = "rOprNGfwEbeRWgbNEkqO";
+    let both = format!("r={nonce}%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
+    let answer = |challenge: String| login.answer(Mechanism::Sha256, nonce, &challenge);
+    assert_eq!(
+        answer(format!("{both},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096")).unwrap(),
+        (
+            format!("c=biws,{both},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="),
+            "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=".to_owned()
+        )
+    );
+    for challenge in [
+        format!("{both},s=AA==,i=1"),
+        format!("{both},s=AA==,i=4000000000"),
+        "r=other,s=AA==,i=4096".to_owned(),
+    ] {
+        assert_eq!(answer(challenge).unwrap_err().code, "unauthorized");
+    }
+}
+
+#[test]
+fn writing_stops_at_the_limit_and_at_great_depth() {
+    let writer = Writer {
+        values: Values::Plain,
+        limit: 1000,
+    };
+    let text = |text: String| writer.document(&rawdoc! { "a": text });
+    assert_eq!(text("\n".repeat(400)).unwrap().len(), 808);
+    assert!(matches!(text("\u{1}".repeat(400)), Err(Fault::TooLarge)));
+
+    let deep = (0..300).fold(rawdoc! {}, |inner, _| rawdoc! { "": inner });
+    let limit = usize::MAX;
+    let outcome = Writer { limit, ..writer }.document(&deep);
+    assert!(matches!(outcome, Err(Fault::Malformed(_))));
+}
+
+#[test]
+fn bad_settings_are_named_and_no_password_is_shown() {
+    let url = |rest: &str| json!({"url": format!("mongodb://u:secret@127.0.0.1:1{rest}")});
+    let with = |name: &str, value: Value| {
+        let mut config = url("/shop?tls=false");
+        config[name] = value;
+        config
+    };
+    for (config, expected) in [
+        (json!({"url": "mongodb+srv://u:secret@h"}), "SRV records"),
+        (
+            json!({"url": "mysql://u:secret@h"}),
+            "start with mongodb://",
+        ),
+        (json!({"url": "mongodb://u@127.0.0.1:1"}), "needs one"),
+        (url(","), "`url`"),
+        (url(",127.0.0.1:2"), r#"["127.0.0.1:1", "127.0.0.1:2"]"#),
+        (url("/?tlsCAFile=secret"), "`ca_file`"),
+        (url("/?authMechanism=PLAIN"), "must be SCRAM"),
+        (url("/?readPreference=secondary"), "must be `primary`"),
+        (url("/local"), "can be watched"),
+        (with("tls", json!(true)), "contradicts"),
+        (with("password", json!("secret")), "only one"),
+        (with("database", json!("shop.orders")), "`database`"),
+        (with("collections", json!([])), "leave it out"),
+        (with("collections", json!(["a\0"])), "cannot be watched"),
+        (with("max_record_bytes", json!(0)), "more than zero"),
+        (with("colections", json!([])), "colections"),
+        (
+            json!({"url": "mongodb://127.0.0.1:1/admin", "collections": ["a"]}),
+            "needs `database`",
+        ),
+    ] {
+        let error = open(config, "127.0.0.1:1").err().unwrap();
+        assert_eq!(error.code, "invalid-config", "{error}");
+        assert!(error.message.contains(expected), "{error}");
+        assert!(!error.message.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn a_server_of_the_wrong_kind_is_explained() {
+    let alone = scripted(vec![rawdoc! { "ok": 1.0, "isWritablePrimary": true }]);
+    let error = refusal_by(&alone);
+    assert_eq!(error.cause, Cause::Fatal);
+    assert!(error.message.contains("--replSet"), "{error}");
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let web = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        (stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")).unwrap();
+        stream
+    });
+    let error = refusal_by(&address);
+    assert!(error.message.contains("as MongoDB does"), "{error}");
+    web.join().unwrap();
+}
+
+#[test]
+fn an_unknown_event_is_a_bad_record_in_its_place() {
+    let event = |token: &str, kind: &str| {
+        rawdoc! { "_id": { "_data": token }, "operationType": kind, "ns": { "db": "d", "coll": "c" } }
+    };
+    let address = scripted(vec![
+        rawdoc! { "ok": 1, "isWritablePrimary": true, "msg": "isdbgrid" },
+        rawdoc! { "ok": 1, "cursor": {
+            "id": 7_i64,
+            "ns": "d.c",
+            "firstBatch": [event(TOKENS[1], "novel"), event(TOKENS[2], "drop")],
+            "postBatchResumeToken": { "_data": TOKENS[3] },
+        } },
+    ]);
+    let mut runner = open(json!({"url": format!("mongodb://{address}")}), &address).unwrap();
+    let events = runner.drain();
+    let [
+        Event::Error(error, Some(failed)),
+        Event::Record(_),
+        Event::Advance(_, end),
+        ..,
+    ] = &events[..]
+    else {
+        panic!("{events:?}");
+    };
+    assert_eq!(
+        (error.cause, &*error.code),
+        (Cause::BadRecord, "unsupported")
+    );
+    assert_eq!(failed.value, Some(event(TOKENS[1], "novel").into_bytes()));
+    assert_eq!(end, id(TOKENS[3]).part(Part::After).as_bytes());
+}
