@@ -214,6 +214,7 @@ impl Host {
                 native,
                 config,
                 state: self.state.clone(),
+                base: self.base.clone(),
             });
         }
 
@@ -286,6 +287,7 @@ pub(crate) enum Loaded {
         native: &'static Native,
         config: Value,
         state: StateFolder,
+        base: PathBuf,
     },
 }
 
@@ -311,7 +313,8 @@ impl Loaded {
                 native,
                 config,
                 state,
-            } => (native.make_source)(config, state.clone()),
+                base,
+            } => (native.make_source)(config, state.clone(), base),
         }
     }
 
@@ -322,7 +325,8 @@ impl Loaded {
                 native,
                 config,
                 state,
-            } => (native.make_sink)(config, state.clone()),
+                base,
+            } => (native.make_sink)(config, state.clone(), base),
         }
     }
 

@@ -34,6 +34,10 @@ fn plugins_lists_what_loads_and_what_does_not() {
         .json_lines()
         .remove(0);
     assert_eq!(mine["hash"], hex::encode(Sha256::digest(guest("skip"))));
+    for (name, transactional) in [("topic", "true"), ("pulsar", "false")] {
+        let roles = project.run(&format!("plugins {name} --json")).json_lines();
+        assert_eq!(column(&roles, "transactional"), ["false", transactional]);
+    }
     project
         .run("plugins topc")
         .exits(2)

@@ -11,6 +11,7 @@ mod mariadb;
 mod mongodb;
 mod mysql;
 mod postgres;
+mod pulsar;
 
 use std::path::PathBuf;
 

@@ -118,7 +118,7 @@ async fn entries(host: &Host, name: &str) -> Vec<Entry> {
             kind: Some(kind.to_string()),
             version: Some(env!("CARGO_PKG_VERSION").into()),
             origin: Some("native".into()),
-            transactional: kind == Kind::Sink,
+            transactional: kind == Kind::Sink && native.transactional,
             summary: Some(native.summary.into()),
             schema: (role.schema)(),
             ..named()

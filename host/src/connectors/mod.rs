@@ -1,7 +1,10 @@
 //! Connectors that are part of the host, behind the same traits as any component.
 
 mod kafka;
+pub(crate) mod pulsar;
 pub(crate) mod topic;
+
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -11,16 +14,19 @@ use crate::model::{Plugin, Sink, Source};
 use crate::sandbox::Kind;
 use crate::store::StateFolder;
 
-pub(crate) const ALL: &[Native] = &[kafka::NATIVE, topic::NATIVE];
+pub(crate) const ALL: &[Native] = &[kafka::NATIVE, pulsar::NATIVE, topic::NATIVE];
 
-/// A name that serves as source or sink. The `make` functions get settings that passed the check.
+/// A name that serves as source or sink. The `make` functions get settings that passed the check,
+/// and the folder at which relative paths start.
 pub(crate) struct Native {
     pub name: &'static str,
     pub summary: &'static str,
     pub source: Role,
     pub sink: Role,
-    pub make_source: fn(&Value, StateFolder) -> Plugin<dyn Source>,
-    pub make_sink: fn(&Value, StateFolder) -> Plugin<dyn Sink>,
+    /// Whether the sink can have transactions.
+    pub transactional: bool,
+    pub make_source: fn(&Value, StateFolder, &Path) -> Plugin<dyn Source>,
+    pub make_sink: fn(&Value, StateFolder, &Path) -> Plugin<dyn Sink>,
 }
 
 pub(crate) struct Role {

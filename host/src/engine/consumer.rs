@@ -43,6 +43,7 @@ impl Consumer {
         }
         let mut state = State {
             instance: driver.queue.level().instance,
+            unordered: driver.facts().abilities.unordered,
             ..State::default()
         };
         if driver.facts().abilities.resume {
@@ -214,6 +215,9 @@ impl Consumer {
 
     /// Whether a record is to be handed out, which it is not if it was acknowledged in advance.
     fn admit(&self, state: &mut State, message: &Message) -> bool {
+        if state.unordered {
+            return true;
+        }
         let receipt = state.receipts;
         state.receipts += 1;
         self.note(state, &message.topic, |ledger| {

@@ -31,6 +31,8 @@ pub(super) struct State {
     /// The batch that is being handed out, and the index of its next record.
     pub current: Option<(Batch, usize)>,
     pub receipts: u64,
+    /// The source has no order for a ledger to follow, so it alone knows what is settled.
+    pub unordered: bool,
     pub instance: u64,
     /// The instance whose error was the last thing received.
     pub failed: Option<u64>,
@@ -189,6 +191,9 @@ impl Keeper {
         cumulative: bool,
         failures: &mut Vec<(usize, Error)>,
     ) -> Vec<Key> {
+        if self.shared.state.lock().unordered {
+            return keys;
+        }
         let mut topics = BTreeSet::new();
         for (_, (topic, id)) in &keys {
             let mut state = self.shared.state.lock();

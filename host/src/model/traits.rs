@@ -98,6 +98,8 @@ pub struct Abilities {
     pub seek: bool,
     /// Without this a pipeline acknowledges each record singly.
     pub cumulative_ack: bool,
+    /// Its ids may fall within a topic, so each record stands alone and there is no position.
+    pub(crate) unordered: bool,
 }
 
 impl Abilities {

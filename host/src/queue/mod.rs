@@ -113,6 +113,12 @@ impl Queue {
         });
     }
 
+    /// Lets a topic's next id be lower than its last, and drops nothing. For an unordered source.
+    pub(crate) fn step_back(&self, topic: &str) -> Result<(), Error> {
+        self.lock()?.last_ids.remove(topic);
+        Ok(())
+    }
+
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.shared.state.lock();
         if state.open && state.instance == self.instance {

@@ -7,6 +7,7 @@ use glob::{MatchOptions, Pattern};
 use serde_json::Value;
 
 use crate::config::{Mismatch, Spec};
+use crate::connectors::pulsar;
 
 pub(super) fn check(source: &Spec, sink: &Spec) -> Result<(), Mismatch> {
     let text = |spec: &'_ Spec, key| {
@@ -36,6 +37,10 @@ pub(super) fn check(source: &Spec, sink: &Spec) -> Result<(), Mismatch> {
                 "topic",
                 same_place && read.any(|topic| Some(topic) == sink.config.get("topic")),
             )
+        }
+        ("pulsar", "pulsar") => {
+            let [source, sink] = [source, sink].map(|spec| Value::from(spec.config.clone()));
+            ("topic", pulsar::feeds_itself(&source, &sink))
         }
         _ => return Ok(()),
     };

@@ -23,3 +23,4 @@ pub(crate) use cache::Cache;
 pub(crate) use component::{Component, Kind, Origin, Unfit};
 pub(crate) use engine::Engine;
 pub(crate) use grants::Setup;
+pub(crate) use tls::tls_config;

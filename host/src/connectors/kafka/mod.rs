@@ -32,8 +32,9 @@ pub(super) const NATIVE: Native = Native {
     summary: "Reads topics of Apache Kafka in a consumer group, or writes them in transactions",
     source: SourceSettings::ROLE,
     sink: SinkSettings::ROLE,
-    make_source: |config, _| source::plugin(SourceSettings::checked(config)),
-    make_sink: |config, _| sink::plugin(SinkSettings::checked(config)),
+    transactional: true,
+    make_source: |config, _, _| source::plugin(SourceSettings::checked(config)),
+    make_sink: |config, _, _| sink::plugin(SinkSettings::checked(config)),
 };
 
 /// Leaving a group waits for brokers that may be gone. After this long it goes on unwatched.

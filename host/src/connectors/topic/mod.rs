@@ -16,13 +16,14 @@ pub(super) const NATIVE: Native = Native {
     summary: "Reads or writes topics that are stored in the state database",
     source: SourceSettings::ROLE,
     sink: SinkSettings::ROLE,
-    make_source: |config, state| {
+    transactional: true,
+    make_source: |config, state, _| {
         Plugin::source(
             "topic",
             TopicSource::new(SourceSettings::checked(config), state),
         )
     },
-    make_sink: |config, state| {
+    make_sink: |config, state, _| {
         Plugin::sink(
             "topic",
             TopicSink::new(SinkSettings::checked(config), state),

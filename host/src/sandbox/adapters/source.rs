@@ -74,6 +74,7 @@ impl Source for Guest<SourceExports> {
             resume: abilities.contains(source::Abilities::RESUME),
             seek: abilities.contains(source::Abilities::SEEK),
             cumulative_ack: abilities.contains(source::Abilities::CUMULATIVE_ACK),
+            unordered: false,
         })
     }
 

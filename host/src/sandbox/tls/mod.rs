@@ -14,6 +14,8 @@ use super::instance::{MAX_BUFFER_BYTES, State};
 use super::wire::tls::{self, Fault, Phase, Received};
 use crate::model::Error;
 
+pub(crate) use trust::config as tls_config;
+
 /// What rustls can hold, in buffers: a message that is arriving, the server's certificates, the
 /// handshake so far, and keys. A session takes a handle for each, and more for its CA.
 const SESSION_HANDLES: usize = 4;

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
 const MAX_CA_BYTES: usize = 1 << 20;
 
 /// Trusts the certificates in `ca`, or else the public authorities. An error is about `ca`.
-pub(super) fn config(ca: Option<&str>) -> Result<Arc<ClientConfig>, String> {
+pub(crate) fn config(ca: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     static PUBLIC: LazyLock<Result<Arc<ClientConfig>, String>> = LazyLock::new(|| {
         let roots = webpki_roots::TLS_SERVER_ROOTS.iter().cloned();
         trusting(roots.collect(), Vec::new())
