@@ -6,10 +6,14 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
+use super::mask::masked;
 use crate::text::printable;
 
 /// How much of a line an error shows on each side of the place.
 const CONTEXT_CHARACTERS: usize = 100;
+
+/// How far on each side it looks for credentials, which may begin or end outside what it shows.
+const MASK_BYTES: usize = 4096;
 
 /// Bad usage or settings, said in full. It may have several lines.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -27,33 +31,24 @@ impl Document {
     pub fn error(&self, offset: usize, message: impl AsRef<str>) -> ConfigError {
         let (before, after) = self.text.split_at(self.text.floor_char_boundary(offset));
         let number = before.matches('\n').count() + 1;
-        let before: Vec<char> = before
-            .rsplit('\n')
-            .next()
-            .unwrap_or_default()
-            .chars()
-            .collect();
-        let shown = |text: String| printable(&text.replace('\t', " "));
-        let left = shown(
-            before[before.len().saturating_sub(CONTEXT_CHARACTERS)..]
-                .iter()
-                .collect(),
-        );
-        let right = shown(
-            after
-                .chars()
-                .take_while(|&character| character != '\n')
-                .take(CONTEXT_CHARACTERS)
-                .collect(),
-        );
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let column = before.chars().count() + 1;
+        let before = &before[before.floor_char_boundary(before.len().saturating_sub(MASK_BYTES))..];
+        let after = after[..after.floor_char_boundary(MASK_BYTES)]
+            .split('\n')
+            .next();
+        let line = masked(&[before, after.unwrap_or_default()].concat());
+        let (before, after) = line.split_at(before.chars().count());
+        let shown = |text: &[char]| printable(&String::from_iter(text).replace('\t', " "));
+        let left = shown(&before[before.len().saturating_sub(CONTEXT_CHARACTERS)..]);
+        let right = shown(&after[..after.len().min(CONTEXT_CHARACTERS)]);
         let (gutter, indent) = (
             " ".repeat(number.to_string().len()),
             " ".repeat(left.chars().count()),
         );
         ConfigError(format!(
-            "{}:{number}:{}: {}\n {number} | {left}{right}\n {gutter} | {indent}^",
+            "{}:{number}:{column}: {}\n {number} | {left}{right}\n {gutter} | {indent}^",
             printable(&self.path.to_string_lossy()),
-            before.len() + 1,
             printable(message.as_ref()),
         ))
     }

@@ -475,6 +475,10 @@ mod tests {
                 "plugn = 'a'",
                 "p.toml:4:1: unknown key `plugn` in [source]; did you mean `plugin`?\n 4 | plugn = 'a'\n   | ^",
             ),
+            (
+                "config = { password = 'abc', = }",
+                "{ password = '***', = }",
+            ),
             ("", "p.toml:3:1: [source] names no plugin"),
             ("plugin = a", "p.toml:4:10: this is not valid TOML"),
             (

@@ -4,6 +4,7 @@ mod document;
 mod editor;
 mod file;
 mod folder;
+mod mask;
 mod schema;
 mod spec;
 mod units;
