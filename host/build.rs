@@ -59,9 +59,10 @@ fn embed() -> Result<()> {
     }
     fs::write(out.join("standard.rs"), table + "]\n")?;
 
+    // Relative, so that checkouts which share a target folder each watch their own files.
     ["wit", "guest-sdk/rust", "patches/zstd", "plugins"]
         .iter()
-        .try_for_each(|folder| watch(&root.join(folder)))
+        .try_for_each(|folder| watch(&Path::new("..").join(folder)))
 }
 
 fn check_target() -> Result<()> {
