@@ -32,6 +32,7 @@ const NEED_SIGHT: [&str; 3] = ["abort", "recover-undoes", "recover-prepared"];
 const NEED_A_SERVER: &[&str] = &[
     "http-sink",
     "mongodb-source",
+    "mysql-source",
     "postgres-sink",
     "postgres-source",
 ];
