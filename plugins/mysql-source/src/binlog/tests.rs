@@ -39,6 +39,7 @@ impl PushSource for Replay {
         let file = Rc::new(LogFile {
             name: "binlog.000001".into(),
             number: 1,
+            version: [8, 0, 20],
             maker: Maker {
                 created: 1,
                 server_id: 1,
@@ -136,6 +137,23 @@ fn ids_go_on_rising_when_positions_wrap_round() {
         .map(|(place, _)| (place.position, place.event))
         .collect();
     assert_eq!(places, [(last - 200, 3), (last, 3), (last, 7)]);
+}
+
+#[test]
+fn a_sign_that_an_early_server_leaves_in_doubt_is_not_guessed() {
+    let insert = |types: &[u8], key: u8| {
+        let mut log = transaction(4, 0);
+        let (start, middle) = (
+            b"\x07\0\0\0\0\0\0\0\x01d\0\x01t\0\x02",
+            b"\0\0\x01\x01\x80\x04\x04\x01a\x01b\x08\x01",
+        );
+        log[1].2 = [start, types, middle, &[key]].concat();
+        log[2].2 = b"\x07\0\0\0\0\0\0\0\x02\x03\0\xff\xff".to_vec();
+        read(log).remove(0).1
+    };
+    let (tiny, year) = (1, 13);
+    assert_eq!(insert(&[tiny, year], 0), r#"{"a":255}"#);
+    assert_eq!(insert(&[year, tiny], 1), "malformed-record");
 }
 
 /// With checksums off, damage reaches the decoder.

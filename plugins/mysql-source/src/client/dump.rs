@@ -36,6 +36,8 @@ pub struct LogFile {
     pub name: String,
     pub number: u32,
     pub maker: Maker,
+    /// Of the server that wrote it, which may since have been upgraded.
+    pub version: [u32; 3],
 }
 
 pub fn file_number(name: &str) -> Option<u32> {
@@ -64,6 +66,7 @@ impl Dump {
             file: Rc::new(LogFile {
                 name: String::new(),
                 number: 0,
+                version: [0; 3],
                 maker: Maker {
                     created: 0,
                     server_id: 0,
@@ -144,10 +147,18 @@ impl Dump {
             name,
             number,
             maker,
+            version: version(description.body().get(2..).unwrap_or_default()),
         });
         description.file = self.file.clone();
         Ok(())
     }
+}
+
+/// The first three numbers in text such as `8.0.20-log`.
+fn version(text: &[u8]) -> [u32; 3] {
+    let numbers = text.split(|byte| !byte.is_ascii_digit());
+    let mut numbers = numbers.map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    std::array::from_fn(|_| numbers.next().flatten().unwrap_or(0))
 }
 
 const REPLACED: &str = "its log was reset or restored, or it is another server";

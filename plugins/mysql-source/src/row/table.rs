@@ -19,6 +19,10 @@ use crate::filter::{Filter, TableName};
 const COMPRESSED_BLOB: u8 = 140;
 const COMPRESSED_VARCHAR: u8 = 141;
 
+/// MySQL 8.0.20 logs no sign for a `YEAR`, and this version does. In between it is not known
+/// which sign belongs to which of the columns behind one.
+const SIGNS_YEARS: [u32; 3] = [8, 0, 29];
+
 pub struct Table {
     pub name: TableName,
     pub is_selected: bool,
@@ -55,7 +59,9 @@ impl Table {
         let layout = match (is_selected, map.is_cut()) {
             (false, _) => Err("it is not read".into()),
             (true, true) => Err("its table map is over `max_event_bytes`".into()),
-            (true, false) => Layout::parse(body, facts).map_err(|why| why.to_string()),
+            (true, false) => {
+                Layout::parse(body, facts, map.file.version).map_err(|why| why.to_string())
+            }
         };
         Ok(Self {
             name,
@@ -75,7 +81,7 @@ impl Layout {
         self.columns.len()
     }
 
-    fn parse(mut body: Cursor<'_>, facts: &Facts) -> io::Result<Self> {
+    fn parse(mut body: Cursor<'_>, facts: &Facts, version: [u32; 3]) -> io::Result<Self> {
         let (types, sizes) = (body.string()?, body.string()?);
         // Which columns can be null.
         body.take(types.len().div_ceil(8))?;
@@ -96,6 +102,8 @@ impl Layout {
             sizes: Cursor(sizes),
             signs: fields.get(Field::SIGNEDNESS).0,
             numbers: 0,
+            is_early: version < SIGNS_YEARS,
+            has_lost_count: false,
             collations: fields.collations(Field::DEFAULT_CHARSET, Field::COLUMN_CHARSET)?,
             label_collations: fields.collations(
                 Field::ENUM_AND_SET_DEFAULT_CHARSET,
@@ -179,6 +187,8 @@ struct Describer<'a> {
     sizes: Cursor<'a>,
     signs: &'a [u8],
     numbers: usize,
+    is_early: bool,
+    has_lost_count: bool,
     collations: Collations,
     label_collations: Collations,
     enums: Cursor<'a>,
@@ -199,14 +209,24 @@ impl Describer<'_> {
             COMPRESSED_VARCHAR => MYSQL_TYPE_VARCHAR,
             _ => ColumnType::try_from(code).map_err(|_| unknown())?,
         };
-        let is_unsigned = column_type.is_numeric_type() && self.sign()?;
-        let integer = |size| Kind::Integer { size, is_unsigned };
+        self.has_lost_count |= self.is_early && column_type == MYSQL_TYPE_YEAR;
+        let is_unsigned = match self.has_lost_count {
+            true => None,
+            false => Some(column_type.is_numeric_type() && self.sign()?),
+        };
+        let integer = |size| match is_unsigned {
+            Some(is_unsigned) => Ok(Kind::Integer { size, is_unsigned }),
+            None => Err(invalid(
+                "behind a YEAR column, its sign is not certain in a log from MySQL before 8.0.29; \
+                 upgrade the server, or make the YEAR column the table's last",
+            )),
+        };
         Ok(match column_type {
-            MYSQL_TYPE_TINY => integer(1),
-            MYSQL_TYPE_SHORT => integer(2),
-            MYSQL_TYPE_INT24 => integer(3),
-            MYSQL_TYPE_LONG => integer(4),
-            MYSQL_TYPE_LONGLONG => integer(8),
+            MYSQL_TYPE_TINY => integer(1)?,
+            MYSQL_TYPE_SHORT => integer(2)?,
+            MYSQL_TYPE_INT24 => integer(3)?,
+            MYSQL_TYPE_LONG => integer(4)?,
+            MYSQL_TYPE_LONGLONG => integer(8)?,
             MYSQL_TYPE_FLOAT => self.size(4..=4).map(|_| Kind::Float)?,
             MYSQL_TYPE_DOUBLE => self.size(8..=8).map(|_| Kind::Double)?,
             MYSQL_TYPE_NEWDECIMAL => {
