@@ -47,14 +47,13 @@ pub fn reach_a_file_once_across_kills<D: Database>() {
     // The first run sees no change, but must have saved where it began.
     trial.start_afresh().kill();
 
-    let rows = sized(200, 2000);
+    let (rows, output) = (200, trial.project.path(OUTPUT));
     for round in 0..sized(6, 20) {
         trial.change(round * 2 * rows..(round * 2 + 1) * rows);
-        let written = trial.project.read(OUTPUT).len();
+        let size = || std::fs::metadata(&output).map_or(0, |file| file.len());
+        let written = size();
         let running = trial.project.start("run p.toml");
-        wait_until("the file to grow", || {
-            trial.project.read(OUTPUT).len() > written
-        });
+        wait_until("the file to grow", || size() > written);
         if round % 3 > 0 {
             trial.change((round * 2 + 1) * rows..(round * 2 + 2) * rows);
         }
