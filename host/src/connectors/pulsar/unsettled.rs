@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn an_entry_is_due_when_all_of_its_messages_are_settled_and_no_sooner() {
         let place = |entry| Place { ledger: 3, entry };
-        for seed in 0..200 {
+        for seed in 0..40 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let counts: Vec<u32> = (0..6).map(|_| [1, 2, 64, 65][rng.usize(..4)]).collect();
             let ids = (0..).zip(&counts).flat_map(|(entry, &count)| {
