@@ -82,7 +82,11 @@ impl Stream {
         for (index, &address) in addresses.iter().enumerate() {
             // An address that is silent must leave time for the others.
             let share = deadline.left().div_f64((addresses.len() - index) as f64);
-            outcome = Socket::connect(SocketAddr::new(address, port), Deadline::after(share));
+            let attempt = Socket::connect(SocketAddr::new(address, port), Deadline::after(share));
+            // The first error says the most, since a resolver puts unusable addresses last.
+            if index == 0 || attempt.is_ok() {
+                outcome = attempt;
+            }
             if outcome.is_ok() {
                 break;
             }
