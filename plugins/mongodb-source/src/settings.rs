@@ -13,6 +13,9 @@ pub struct Settings {
     pub database: Option<String>,
     /// The collections of that database to watch. By default, all of them.
     pub collections: Option<Vec<String>>,
+    /// Where the first run begins: at the `latest` change, or the `earliest` in the oplog.
+    #[serde(default)]
+    pub start: FirstRun,
     /// Where `before` and `after` come from: the images that the server has kept, if `available`
     /// or as `required`, or for `after` a `lookup` of the document as it is now.
     #[serde(default)]
@@ -28,6 +31,15 @@ pub struct Settings {
     pub max_record_bytes: Size,
     #[serde(flatten)]
     pub connection: connection::Settings,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(inline)]
+pub enum FirstRun {
+    #[default]
+    Latest,
+    Earliest,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -15,7 +15,7 @@ use crate::id::Id;
 use crate::reader::Reader;
 use crate::refusal::{self, garbled};
 use crate::scope::{Scope, Start};
-use crate::settings::{Settings, invalid};
+use crate::settings::{FirstRun, Settings, invalid};
 use crate::wire::Connection;
 
 /// A turn ends after about this long, so that acknowledgements and seeks are not kept waiting.
@@ -25,6 +25,7 @@ pub struct MongodbSource {
     deployment: Deployment,
     scope: Scope,
     reader: Reader,
+    first_run: FirstRun,
     /// The stream is opened in a turn and not in `open`, or a position that the server refuses
     /// would keep out the seek that mends it.
     cursor: Option<Cursor>,
@@ -51,6 +52,7 @@ impl SourceBase for MongodbSource {
         let mut this = Self {
             is_lost: saved == Some(None),
             reader: Reader::new(&settings, scope.clone(), saved.flatten()),
+            first_run: settings.start,
             deployment,
             scope,
             cursor: None,
@@ -195,6 +197,9 @@ impl MongodbSource {
             );
             return Err(Error::fatal(code::INVALID_ID, message));
         }
+        if self.reader.position.is_none() && self.first_run == FirstRun::Earliest {
+            self.reader.position = Some(self.earliest()?);
+        }
         let connection = self.connection()?;
         self.reader.restart();
         let start = match (self.token(), &self.reader.position) {
@@ -220,7 +225,7 @@ impl MongodbSource {
         let find = rawdoc! { "find": "oplog.rs", "projection": { "ts": 1 }, "limit": 1 };
         let unknown = |why: &str| {
             let message = format!(
-                "cannot tell where the oplog begins: {why}; seek to a time, or to `latest`"
+                "cannot tell where the oplog begins: {why}; start at `latest`, or seek to a time"
             );
             Error::fatal(code::UNSUPPORTED, message)
         };

@@ -50,7 +50,7 @@ impl Mongo {
         let mut answer = String::new();
         let mut output = BufReader::new(shell.stdout.as_mut().unwrap());
         output.read_line(&mut answer).unwrap();
-        assert!(!answer.is_empty(), "Python failed at: {code}");
+        assert!(!answer.is_empty(), "Python failed at: {code:.500}");
         serde_json::from_str(&answer).unwrap()
     }
 

@@ -106,3 +106,17 @@ fn it_seeks_and_keeps_its_place_when_the_scope_changes() {
     assert_eq!(outline(&lines(&project, 1)), [format!("c {name} 4")]);
     running.wait_for_log("going on from that change's time");
 }
+
+#[test]
+fn it_keeps_the_contract_of_a_source() {
+    let name = format!("contract{}", std::process::id());
+    let mongo = Mongo::shared(&name);
+    mongo.run("db.a.insert_many([{'_id': id} for id in range(1200)])");
+    let address = &mongo.address;
+    let tried = Project::new().run(&format!(
+        "try mongodb-source --conformance --allow-net {address} --set start=earliest \
+         --set url=mongodb://penstock:sluice-gate@{address} --set database={name}"
+    ));
+    let report = format!("{}{}", tried.stdout, tried.stderr);
+    assert!(report.contains("failed 0, not checked 0"), "{report}");
+}
