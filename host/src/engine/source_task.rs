@@ -327,6 +327,10 @@ impl SourceTask {
                 Some(previous) => resume.insert(topic, previous),
                 None => resume.remove(&topic),
             };
+        } else if self.abilities.unordered {
+            // All of it comes again. A copy left here could never be acknowledged, and a failing
+            // one would start a count of attempts of its own.
+            resume.keys().for_each(|topic| self.queue.drop_topic(topic));
         } else {
             tracing::warn!(
                 pipeline = self.context.pipeline,

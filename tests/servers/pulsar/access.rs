@@ -75,6 +75,9 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
         .run("run p.toml")
         .exits(1)
         .says("unauthorized");
+    let untrusted = table("sink", &format!("topic = '{to}', {}", only(&url)));
+    project.write("p.toml", topic_source("topic = 'in'") + &untrusted);
+    project.run("run p.toml").exits(1).says("tls-failed");
 }
 
 fn closed_port() -> u16 {

@@ -117,3 +117,18 @@ fn an_entry_that_cannot_be_read_is_one_dead_letter() {
     assert_eq!(column(&letters, "code"), ["malformed-record"]);
     assert_eq!(column(&letters, "attempts"), ["2"]);
 }
+
+#[test]
+fn on_shared_the_retries_of_two_unreadable_entries_come_to_an_end() {
+    let (pulsar, project) = (Pulsar::shared(), Project::new());
+    let (topic, mut messages) = (pulsar.topic(0), numbered(0..2));
+    (messages[0]["key_hex"], messages[1]["key_hex"]) = ("ff".into(), "fe".into());
+    pulsar.send(&topic, &messages, &json!({}));
+    let rules = "rules = [{ max_attempts = 1, response = 'retry', delay = '2s' }, \
+        { response = 'continue' }]";
+    let pipeline = pulsar.source(&topic, "shared") + &file_sink("") + &handler("rules", rules);
+    pulsar.drain(project.write("p.toml", pipeline), &topic);
+    let mut ids = column(&project.dead_letters("p.toml"), "id");
+    ids.dedup();
+    assert_eq!(ids.len(), 2);
+}

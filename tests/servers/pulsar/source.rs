@@ -92,3 +92,25 @@ fn an_operator_sees_and_moves_positions_while_no_other_copy_runs() {
     pulsar.drain(&project, &topic);
     assert_eq!(written(&project), [9, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 20]);
 }
+
+/// With permits it could be sent later entries at its next takeover, before the broker rewinds.
+#[test]
+fn a_copy_that_loses_a_partition_asks_for_no_more_of_it() {
+    let (pulsar, projects) = (Pulsar::shared(), [Project::new(), Project::new()]);
+    let topic = pulsar.topic(2);
+    let mut running = Vec::new();
+    for project in &projects {
+        project.write("p.toml", pulsar.source(&topic, "failover") + &file_sink(""));
+        running.push(project.start("run p.toml"));
+        let has_one_asker = |subscription: &Value| {
+            let consumers = subscription["consumers"].as_array().into_iter().flatten();
+            let asks = |it: &&Value| it["availablePermits"].as_i64() > Some(0);
+            let (asking, others): (Vec<_>, Vec<_>) = consumers.partition(asks);
+            (asking.len(), others.len()) == (1, running.len() - 1)
+        };
+        wait_until("one copy to ask for each partition", || {
+            let subscriptions = pulsar.subscriptions(&topic);
+            subscriptions.len() == 2 && subscriptions.iter().all(has_one_asker)
+        });
+    }
+}

@@ -74,6 +74,7 @@ impl Chunks {
             if size > MAX_ENTRY_BYTES {
                 flaw.error = too_large(size, MAX_ENTRY_BYTES, "the source's");
             }
+            flaw.error.details.push(("truncated".into(), "true".into()));
             Err(flaw)
         };
         let earlier = partial.places.into_iter().collect();
@@ -113,7 +114,14 @@ mod tests {
             let whole = chunks.add(Place { ledger: 0, entry }, Payload { metadata, data })?;
             let outcome = match whole.payload {
                 Ok(payload) => String::from_utf8(payload.data).unwrap(),
-                Err(flaw) => flaw.error.code,
+                Err(flaw) => {
+                    assert!(
+                        flaw.error
+                            .details
+                            .contains(&("truncated".into(), "true".into()))
+                    );
+                    flaw.error.code
+                }
             };
             Some((outcome, whole.earlier.iter().map(|at| at.entry).collect()))
         };

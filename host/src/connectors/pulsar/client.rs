@@ -172,7 +172,7 @@ impl Client {
         let stream = tls.connect(name, stream).await.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(why)) => Error::fatal(
-                    code::UNAUTHORIZED,
+                    "tls-failed",
                     format!(
                         "the certificate of {address} is refused ({why}); it has to name that host, and `ca_file` its authority"
                     ),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use super::frame::{self, Body, command};
 use crate::model::Error;
 
 /// A broker answers each ping, so silence for this long and the timeout means that it is gone.
-const PING: Duration = Duration::from_secs(5);
+pub(super) const PING: Duration = Duration::from_secs(5);
 
 /// The first with receipts for acknowledgements.
 const PROTOCOL_VERSION: i32 = 17;
@@ -30,7 +30,7 @@ const DEFAULT_MAX_MESSAGE_BYTES: i32 = 5 << 20;
 pub(super) struct Connection {
     shared: Arc<Shared>,
     next_id: AtomicU64,
-    timeout: Duration,
+    pub timeout: Duration,
     pub max_message_bytes: usize,
 }
 
@@ -64,8 +64,8 @@ struct User {
 /// Where a consumer's messages go. Its permits bound them.
 pub(super) struct Inbox {
     pub entries: mpsc::UnboundedSender<(CommandMessage, Body)>,
-    /// Another consumer of a Failover subscription has the partition.
-    pub standby: Arc<AtomicBool>,
+    /// Whether this consumer of a Failover subscription has the partition, once it has been told.
+    pub active: Arc<Mutex<Option<bool>>>,
     pub arrived: Arc<Notify>,
 }
 
@@ -198,6 +198,11 @@ impl Handle {
         self.gone.is_cancelled()
     }
 
+    /// Why the connection has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.connection.shared.state.lock().failure.clone()
+    }
+
     /// A broker does not answer for a consumer or producer that it has closed.
     pub async fn unless_gone<T>(
         &self,
@@ -279,7 +284,12 @@ impl Shared {
             }
         } else if let Some(change) = command.active_consumer_change {
             if let Some(inbox) = inbox(change.consumer_id) {
-                inbox.standby.store(!change.is_active(), Relaxed);
+                let was_active = inbox.active.lock().replace(change.is_active());
+                // Its permits cannot be taken back, and it must hold none at its next takeover.
+                if was_active == Some(true) && !change.is_active() {
+                    state.users[&change.consumer_id].gone.cancel();
+                }
+                inbox.arrived.notify_one();
             }
         } else if command.ping.is_some() {
             self.tell(command!(Pong, pong: proto::CommandPong {}));

@@ -1,15 +1,16 @@
 //! One consumer on one partition, for as long as the broker keeps it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use pulsar::proto::command_ack::AckType;
 use pulsar::proto::command_subscribe::InitialPosition;
 use pulsar::proto::{self, CommandMessage, MessageIdData};
 use tokio::sync::{Notify, mpsc};
 
 use super::client::Client;
-use super::connection::{Handle, Inbox};
+use super::connection::{Handle, Inbox, PING};
 use super::errors::unexpected;
 use super::frame::{Body, command};
 use super::id::{Id, Place};
@@ -60,7 +61,9 @@ impl Terms {
 pub(super) struct Subscription {
     handle: Handle,
     entries: mpsc::UnboundedReceiver<(CommandMessage, Body)>,
-    standby: Arc<AtomicBool>,
+    active: Arc<Mutex<Option<bool>>>,
+    is_failover: bool,
+    opened: Instant,
     /// Permits that were given and not yet used. A batch can overdraw them.
     permits: i64,
     window: usize,
@@ -94,10 +97,10 @@ impl Subscription {
     /// Nothing is delivered before [`replenish`](Self::replenish).
     pub async fn open(client: &Client, topic: &Topic, terms: &Terms) -> Result<Self, Error> {
         let (sender, entries) = mpsc::unbounded_channel();
-        let standby = Arc::<AtomicBool>::default();
+        let active = Arc::new(Mutex::new(None));
         let handle = client.broker_of(topic).await?.handle(Some(Inbox {
             entries: sender,
-            standby: standby.clone(),
+            active: active.clone(),
             arrived: terms.arrived.clone(),
         }));
         let subscribe = |request_id| {
@@ -120,7 +123,9 @@ impl Subscription {
         Ok(Self {
             handle,
             entries,
-            standby,
+            active,
+            is_failover: matches!(terms.kind, SubscriptionType::Failover),
+            opened: Instant::now(),
             permits: 0,
             window: WINDOW_MESSAGES.0,
         })
@@ -131,7 +136,13 @@ impl Subscription {
     }
 
     pub fn is_on_standby(&self) -> bool {
-        self.standby.load(Relaxed)
+        *self.active.lock() == Some(false)
+    }
+
+    /// Why its connection failed, if that was before it could be said to have worked.
+    pub fn early_failure(&self) -> Option<Error> {
+        let trial = (self.handle.connection.timeout + PING).saturating_mul(2);
+        (self.handle.failure()).filter(|_| self.opened.elapsed() < trial)
     }
 
     pub fn next(&mut self) -> Option<(CommandMessage, Body)> {
@@ -153,6 +164,11 @@ impl Subscription {
 
     /// Lets the broker send more, once half of the window has been taken.
     pub fn replenish(&mut self) {
+        // At a takeover the broker rewinds only after a delay, and then says so. Entries that came
+        // before that would put this copy's position past some that nobody has committed.
+        if self.is_failover && *self.active.lock() != Some(true) {
+            return;
+        }
         let window = self.window as i64;
         if self.permits <= window / 2 {
             let flow = proto::CommandFlow {

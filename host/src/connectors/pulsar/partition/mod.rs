@@ -48,6 +48,8 @@ pub(super) struct Partition {
     batch: Batch,
     /// Messages up to `read` have come again, and no commit is known to be on its way for them.
     passed_over: bool,
+    /// The last subscription lost its connection soon after it was made.
+    is_flapping: bool,
 }
 
 impl Partition {
@@ -66,6 +68,7 @@ impl Partition {
             unsettled: Unsettled::default(),
             chunks: Chunks::default(),
             passed_over: false,
+            is_flapping: false,
         };
         if let Some(id) = resume.filter(|_| partition.has_position()) {
             match Id::decode(id) {
@@ -110,7 +113,16 @@ impl Partition {
         if self.is_attached() {
             return Ok(());
         }
-        (self.subscription, self.chunks) = (None, Chunks::default());
+        self.chunks = Chunks::default();
+        if let Some(lost) = self.subscription.take() {
+            let failure = lost.early_failure();
+            // Otherwise an entry that breaks every connection would be asked for again for ever.
+            if std::mem::replace(&mut self.is_flapping, failure.is_some())
+                && let Some(error) = failure
+            {
+                return Err(failed_to(&format!("read {}", self.topic), error));
+            }
+        }
         let terms = match self.session.role {
             Role::Visitor => self.session.terms.glance(),
             _ => self.session.terms.clone(),
