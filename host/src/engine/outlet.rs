@@ -15,6 +15,9 @@ pub(super) struct Outlet {
     open: bool,
     /// The sink may hold writes that are neither committed nor aborted.
     dirty: bool,
+    /// The last token before the sink was closed for a retry. Its destination may come back without
+    /// that commit, as after a failover.
+    before_retry: Option<Vec<u8>>,
     /// What became of the first pending checkpoint to be resolved since this was last cleared.
     pub took_effect: Option<bool>,
 }
@@ -33,6 +36,7 @@ impl Outlet {
             journal,
             open: false,
             dirty: false,
+            before_retry: None,
             took_effect: None,
         }
     }
@@ -72,13 +76,14 @@ impl Outlet {
 
     async fn recover(&mut self) -> Result<(), Trouble> {
         let saved = self.journal.saved().await.map_err(Trouble::State)?;
-        let took_effect = match &saved.token {
+        let took_effect = match saved.token.as_ref().or(self.before_retry.as_ref()) {
             Some(token) if self.is_transactional() => guarded(self.plugin.code.recover(token))
                 .await
                 .map_err(Trouble::Sink)?,
             // A sink without transactions has taken the place of one. Sending again loses nothing.
             _ => !saved.pending,
         };
+        self.before_retry = None;
         if saved.pending {
             self.journal
                 .resolve(took_effect)
@@ -192,8 +197,17 @@ impl Outlet {
         self.journal.clear_token().await
     }
 
+    /// Like `close`, but if this same sink is opened again, it has to vouch for its last commit.
+    pub async fn close_for_retry(&mut self) -> Result<(), Error> {
+        if self.open {
+            self.before_retry = self.journal.saved().await?.token;
+        }
+        self.close().await
+    }
+
     /// The sink has to be closed.
     pub fn replace(&mut self, plugin: Plugin<dyn Sink>) -> Plugin<dyn Sink> {
+        self.before_retry = None;
         std::mem::replace(&mut self.plugin, plugin)
     }
 

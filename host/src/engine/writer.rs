@@ -427,7 +427,8 @@ impl Writer {
             .decide_plugin(&self.outlet.step(), error, self.attempts)
             .await?;
         if reopen {
-            self.close().await?;
+            self.rewind().await;
+            self.outlet.close_for_retry().await.map_err(Halt::state)?;
         }
         self.pause(&mut wait).await
     }

@@ -133,6 +133,18 @@ fn a_database_that_went_back_in_time_stops_the_pipeline() {
 }
 
 #[test]
+fn a_database_that_goes_back_in_time_during_an_idle_outage_is_noticed() {
+    let database = Database::new("CREATE TABLE t (id int)");
+    let relay = Relay::new(&database);
+    let project = relay.database.following(&ids([1]), "");
+    let running = project.start("run p.toml");
+    project.wait_for_read("p.toml", 1);
+    database.sql("UPDATE penstock_commits SET last_commit = 'earlier'");
+    relay.set_trap(|_| Some(Fault::Cut));
+    running.finish().exits(1).says("history-lost");
+}
+
+#[test]
 fn of_two_copies_with_one_instance_the_later_wins() {
     let database = Database::new("CREATE TABLE t (id int)");
     let earlier = database.following(&ids([1]), "");
