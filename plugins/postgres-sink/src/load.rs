@@ -199,6 +199,13 @@ impl Loader {
         }
     }
 
+    fn uses_a_default(&self, row: &Row<'_>) -> bool {
+        let mut columns = self.0.table.columns.iter().enumerate();
+        columns.any(|(index, column)| {
+            column.has_default && !column.is_generated && !row.shape.columns.contains(&index)
+        })
+    }
+
     /// Why the row was refused, if it was. A refusal that is not the row's fault is an `Err`.
     fn verdict(&self, row: &Row<'_>, reply: Reply) -> Result<Option<Error>> {
         let Some(mut refusal) = reply.refusal else {
@@ -208,9 +215,14 @@ impl Loader {
             .filter(|_| reply.bound == reply.completed)
             .and_then(|index| row.shape.columns.get(index))
             .map(|&column| &self.0.table.columns[column].name);
+        let is_narrowing = matches!(&*refusal.routine, "int84" | "int82");
         let code = match (refusal.class(), &*refusal.sqlstate) {
             // A sequence has run out, for every row.
             (_, "2200H") => return Err(refusal.error()),
+            // Or it has outgrown the column whose default it is.
+            (_, "22003") if unread.is_none() && is_narrowing && self.uses_a_default(row) => {
+                return Err(refusal.error());
+            }
             // A value, a constraint, a view's check option, or a trigger's RAISE.
             ("22" | "23" | "44", _) | (_, "P0001") => code::INVALID_RECORD,
             ("54", _) if unread.is_some() || SIZE_CHECKS.contains(&&*refusal.routine) => {

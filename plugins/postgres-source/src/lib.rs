@@ -260,7 +260,9 @@ impl PostgresSource {
             return Err(error);
         }
         let is_named = |table: &Listed| self.choice.named().any(|name| table.matches(name));
+        // It may only have been renamed, which a single reading has no next round to find out.
         let was_dropped = error.code == code::UNKNOWN_TOPIC
+            && self.interval.is_some()
             && !self.tables.get(&task.topic).is_some_and(is_named);
         if error.detail("sqlstate").is_some() {
             error.message = format!("cannot read {}: {}", task.topic, error.message);

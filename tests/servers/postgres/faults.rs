@@ -22,6 +22,8 @@ fn a_fault_of_the_server_skips_no_record() {
         WHERE usename = current_user AND pid <> pg_backend_pid()";
     let exhausted = "CREATE SEQUENCE s MAXVALUE 2 START 2; SELECT nextval('s');
         ALTER TABLE t ADD n int; ALTER TABLE t ALTER n SET DEFAULT nextval('s')";
+    let outgrown = "CREATE SEQUENCE s START 2147483648;
+        ALTER TABLE t ADD n int; ALTER TABLE t ALTER n SET DEFAULT nextval('s')";
     for (change, expected) in [
         (
             "REVOKE ALL ON t FROM CURRENT_USER",
@@ -30,6 +32,7 @@ fn a_fault_of_the_server_skips_no_record() {
         ("DROP TABLE t", "transient unknown-topic 42P01"),
         (read_only, "transient unavailable 25006"),
         (exhausted, "fatal sql-error 2200H"),
+        (outgrown, "fatal sql-error 22003"),
         // A full disk, and a server that has run out of transaction ids.
         (&raise("53100"), "transient unavailable 53100"),
         (&raise("54000"), "fatal sql-error 54000"),
