@@ -3,13 +3,20 @@
 use std::cmp::Reverse;
 
 use connection::Url;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 /// Hiding anything shorter would garble a reply, and protect little.
 const MIN_BYTES: usize = 4;
 
 /// A webhook's key is a part of its path that is longer than words tend to be.
 const MIN_PATH_BYTES: usize = 16;
+
+/// What a URL's encoder usually escapes.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// A reply may have good reason to quote these.
 const PUBLIC_HEADERS: [&str; 4] = ["accept", "content-type", "host", "user-agent"];
@@ -53,8 +60,26 @@ impl Secrets {
 
     fn add(&mut self, secret: &str) {
         if secret.len() >= MIN_BYTES {
-            self.0.push(secret.to_owned());
+            // A reply may quote it within JSON, where some escape slashes too, or within a URL.
+            let json = serde_json::Value::from(secret).to_string();
+            let json = &json[1..json.len() - 1];
+            let in_url = utf8_percent_encode(secret, RESERVED).to_string();
+            self.0
+                .extend([secret.into(), json.into(), json.replace('/', "\\/"), in_url]);
             self.0.sort_by_key(|secret| Reverse(secret.len()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_in_its_escaped_forms_too() {
+        let mut secrets = Secrets(Vec::new());
+        secrets.add_header("Authorization", r#"Bearer a/b+c"-d="#);
+        let reply = r#"a/b+c\"-d= a\/b+c\"-d= a%2Fb%2Bc%22-d%3D"#;
+        assert_eq!(secrets.hide(reply), "*** *** ***");
     }
 }
