@@ -66,6 +66,8 @@ impl Reader {
         let (id, mut change) = match (self.partial.take(), count("fragment")) {
             (None, 1) => (self.id_of(event, split.is_some())?, Change::default()),
             (Some(partial), 2..) => partial,
+            // The rest of the event that the stream resumed after, which now splits in more.
+            (None, 2..) if self.previous.is_none() => return Ok(()),
             _ => return Err(garbled("the fragments of an event are out of order")),
         };
         change.absorb(event, self.writer);

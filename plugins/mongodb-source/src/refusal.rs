@@ -8,7 +8,7 @@ use penstock_sdk::{Error, Result, code};
 
 use crate::TOPIC;
 
-const HISTORY_LOST: &str = "history-lost";
+pub const HISTORY_LOST: &str = "history-lost";
 
 /// The detail that holds the server's number for an error.
 const NUMBER: &str = "mongodb.code";
@@ -98,6 +98,11 @@ fn permanent(number: i64) -> Option<(&'static str, String)> {
 /// Whether the server refused with this number.
 pub fn is(error: &Error, number: i64) -> bool {
     error.detail(NUMBER).and_then(|text| text.parse().ok()) == Some(number)
+}
+
+/// Whether the server said this, as opposed to its connection failing.
+pub fn is_an_answer(error: &Error) -> bool {
+    error.detail(NUMBER).is_some()
 }
 
 /// For a reply that lacks what its command always gives.

@@ -134,6 +134,11 @@ impl PushSource for MongodbSource {
             self.by_time = true;
             return Ok(Progress::More);
         }
+        // An id has no room for a token's `_typeBits`, without which some keys cannot be decoded.
+        if self.token().is_some() && !has_worked && refusal::is_an_answer(&error) {
+            self.by_time = true;
+            return Ok(Progress::More);
+        }
         queue.notify_error(error, None);
         Ok(Progress::Idle(Duration::from_secs(1)))
     }
@@ -200,7 +205,8 @@ impl MongodbSource {
         if self.reader.position.is_none() && self.first_run == FirstRun::Earliest {
             self.reader.position = Some(self.earliest()?);
         }
-        let connection = self.connection()?;
+        let mut connection = self.connection()?;
+        self.require_history(&mut connection.0)?;
         self.reader.restart();
         let start = match (self.token(), &self.reader.position) {
             (Some(token), _) => Start::AfterToken(token),
@@ -208,6 +214,26 @@ impl MongodbSource {
             (None, None) => Start::Now,
         };
         Cursor::open(connection, &self.scope, start)
+    }
+
+    /// A server reports no gap while its oplog reaches back to the making of its replica set.
+    fn require_history(&self, connection: &mut Connection) -> Result<()> {
+        let position = self.reader.position.as_ref();
+        let Some(position) = position.filter(|id| **id != Id::of_time(id.time())) else {
+            return Ok(());
+        };
+        match oplog_start(connection) {
+            Ok(Some(start)) if start > position.time() => {
+                let message = "the oplog begins after the saved position, so the changes in \
+                    between have left it, or this is another replica set. To go on without them, \
+                    run `penstock seek FILE oplog=earliest`, and copy the collections afresh if \
+                    you need what was missed";
+                Err(Error::fatal(refusal::HISTORY_LOST, message))
+            }
+            // The user may not read it, which leaves only the server's own check.
+            Err(error) if refusal::is_an_answer(&error) => Ok(()),
+            found => found.map(drop),
+        }
     }
 
     fn connection(&mut self) -> Result<(Connection, Host)> {
@@ -222,23 +248,24 @@ impl MongodbSource {
     }
 
     fn earliest(&mut self) -> Result<Id> {
-        let find = rawdoc! { "find": "oplog.rs", "projection": { "ts": 1 }, "limit": 1 };
         let unknown = |why: &str| {
             let message = format!(
                 "cannot tell where the oplog begins: {why}; start at `latest`, or seek to a time"
             );
             Error::fatal(code::UNSUPPORTED, message)
         };
-        let reply = match self.connection()?.0.run("local", find) {
-            Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => {
-                return Err(unknown(
-                    "that needs the role `read` on the database `local`",
-                ));
-            }
-            reply => reply?,
-        };
-        let mut batch = Batch::new(reply, "firstBatch")?;
-        let first = (batch.next_event()).ok_or_else(|| unknown("this server has none"))?;
-        Ok(Id::of_time(first.get_timestamp("ts").map_err(garbled)?))
+        match oplog_start(&mut self.connection()?.0) {
+            Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => Err(unknown(
+                "that needs the role `read` on the database `local`",
+            )),
+            found => (found?.map(Id::of_time)).ok_or_else(|| unknown("this server has none")),
+        }
     }
+}
+
+fn oplog_start(connection: &mut Connection) -> Result<Option<Timestamp>> {
+    let find = rawdoc! { "find": "oplog.rs", "projection": { "ts": 1 }, "limit": 1 };
+    let mut batch = Batch::new(connection.run("local", find)?, "firstBatch")?;
+    let first = batch.next_event().map(|first| first.get_timestamp("ts"));
+    first.transpose().map_err(garbled)
 }

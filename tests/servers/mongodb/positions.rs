@@ -33,6 +33,23 @@ fn a_restart_between_a_delete_and_its_tombstone_loses_neither() {
 }
 
 #[test]
+fn it_resumes_after_a_key_that_is_a_fraction_or_a_long() {
+    let mongo = Mongo::shared("numbers");
+    let project = pipeline(&mongo.watching("database = 'numbers', tombstones = true"));
+    watch(&project).stop().exits(0);
+    mongo
+        .run("for key in 1.5, 2**40: db.a.insert_one({'_id': key}); db.a.delete_one({'_id': key})");
+    // A line cannot hold a tombstone, so each run stops at the token of a delete.
+    for _ in 0..2 {
+        project.run("run p.toml").exits(1).says("the value is null");
+        project.run("skip p.toml").exits(0);
+    }
+    let _running = project.start("run p.toml");
+    project.wait_for_read("p.toml", 6);
+    assert_eq!(lines(&project, 4).len(), 4);
+}
+
+#[test]
 fn the_position_moves_while_idle_and_a_stop_frees_the_cursor() {
     let mongo = Mongo::shared("idle");
     let project = pipeline(&mongo.watching("database = 'idle', collections = ['a']"));
