@@ -47,6 +47,9 @@ struct MysqlSource {
 struct Feed {
     dump: Dump,
     decoder: Decoder,
+    /// Where it began, if a person typed that. Saved before the log has borne it out, a wrong place
+    /// would outlast its correction.
+    on_trial: Option<Id>,
 }
 
 impl Feed {
@@ -55,7 +58,12 @@ impl Feed {
         let (dump, facts) = Dump::start(&plan.account, start, limit)?;
         let (file, position) = (dump.file().clone(), dump.first_position());
         let decoder = Decoder::new(plan.filter.clone(), limit, facts, file, position);
-        Ok(Self { dump, decoder })
+        let on_trial = matches!(start, Start::Named(..)).then(|| decoder.boundary());
+        Ok(Self {
+            dump,
+            decoder,
+            on_trial,
+        })
     }
 }
 
@@ -151,7 +159,11 @@ impl MysqlSource {
 
     /// With no room this still takes heartbeats, and so notices a server that has died.
     fn read(&mut self, feed: &mut Feed, queue: &mut Queue) -> Result<Progress> {
-        let Feed { dump, decoder } = feed;
+        let Feed {
+            dump,
+            decoder,
+            on_trial,
+        } = feed;
         let started = Instant::now();
         let mut patience = if queue.has_room() {
             TURN
@@ -165,7 +177,7 @@ impl MysqlSource {
             }
             if decoder.wants_event() {
                 let is_due = |then| now - then >= ADVANCE_INTERVAL && queue.has_room();
-                if self.advanced_at.is_none_or(is_due) {
+                if self.advanced_at.is_none_or(is_due) && *on_trial != Some(decoder.boundary()) {
                     self.advanced_at = Some(now);
                     self.output.advance(decoder.boundary(), queue);
                 }

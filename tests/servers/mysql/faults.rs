@@ -136,6 +136,20 @@ fn a_long_pause_keeps_the_connection(sql: &Sql) {
     reader.expect(&["c40", "c41", "c42"]);
 }
 
+fn a_wrong_start_is_not_saved(sql: &Sql) {
+    let (project, (file, position)) = (Project::new(), sql.end());
+    let position: u32 = position.parse().unwrap();
+    sql.run("INSERT INTO t (id) VALUES (-1)");
+    let starting_at = |position| {
+        let source = sql.pipeline(&format!("start = '{file}:{position}'"));
+        source + &file_sink("") + &handler("rules", "rules = [{ response = 'fail' }]")
+    };
+    project.write("p.toml", starting_at(position + 1));
+    project.run("run p.toml").exits(1);
+    let _running = (project.write("p.toml", starting_at(position))).start("run p.toml");
+    project.wait_for_read("p.toml", 1);
+}
+
 pub fn a_log_that_is_unfit_or_lost_says_what_to_do(sql: &Sql) {
     let (_server, sql) = sql.apart("history");
     let project = Project::new();
@@ -148,6 +162,7 @@ pub fn a_log_that_is_unfit_or_lost_says_what_to_do(sql: &Sql) {
     project.run("check p.toml").exits(0);
 
     sql.run("CREATE TABLE t (id INT PRIMARY KEY, pad TEXT)");
+    a_wrong_start_is_not_saved(&sql);
     let mut read = 0;
     let mut start_and_read_one = || {
         let running = project.start("run p.toml");
