@@ -40,11 +40,11 @@ conda_prefix() {
     echo "$downloads/${1//=/-}"
 }
 
-# maven_jars POM DIR: gathers the jars that the POM depends on, unless DIR is there.
+# maven_jars POM DIR [OPTION...]: gathers the jars that the POM depends on, unless DIR is there.
 maven_jars() {
     [ -d "$2" ] && return
     need mvn maven
-    mvn --batch-mode --quiet --file "$1" \
+    mvn --batch-mode --quiet --file "$1" "${@:3}" \
         org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
         -DincludeScope=runtime -DoutputDirectory="$2.partial"
     mv "$2.partial" "$2"
