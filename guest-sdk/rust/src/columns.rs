@@ -139,7 +139,7 @@ impl Column {
 
     #[inline(always)]
     fn push(&mut self, item: &[u8]) {
-        self.data.extend_from_slice(item);
+        append(&mut self.data, item);
         self.ends.push(self.data.len() as u32);
     }
 
@@ -177,6 +177,28 @@ impl Column {
     }
 }
 
+/// A copy whose length is not a constant is a call out of the sandbox, so short ones are made of
+/// two that are.
+#[inline(always)]
+fn append(data: &mut Vec<u8>, item: &[u8]) {
+    match item.len() {
+        8..16 => append_ends::<8>(data, item),
+        16..32 => append_ends::<16>(data, item),
+        32..64 => append_ends::<32>(data, item),
+        64..=128 => append_ends::<64>(data, item),
+        _ => data.extend_from_slice(item),
+    }
+}
+
+/// For an item of `N` to twice `N` bytes.
+#[inline(always)]
+fn append_ends<const N: usize>(data: &mut Vec<u8>, item: &[u8]) {
+    let (start, rest) = (data.len(), item.len() - N);
+    data.extend_from_slice(&item[..N]);
+    data.truncate(start + rest);
+    data.extend_from_slice(&item[rest..][..N]);
+}
+
 #[inline(always)]
 fn span(ends: &[u32], index: usize) -> Option<(u32, u32)> {
     let end = *ends.get(index)?;
@@ -190,6 +212,16 @@ mod tests {
 
     fn bytes(random: &mut fastrand::Rng) -> Option<Vec<u8>> {
         (random.u8(..3) == 0).then(|| (0..random.usize(..3)).map(|_| random.u8(..)).collect())
+    }
+
+    #[test]
+    fn an_item_of_any_length_is_appended_whole() {
+        let bytes: Vec<u8> = (0..=255).collect();
+        for length in 0..bytes.len() {
+            let mut data = vec![7];
+            append(&mut data, &bytes[..length]);
+            assert_eq!(data, [&[7], &bytes[..length]].concat());
+        }
     }
 
     #[test]

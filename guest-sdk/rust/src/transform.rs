@@ -55,13 +55,18 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     /// Passes the record on unchanged. A batch in which nothing is emitted is never copied.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self) {
         if self.rewritten.is_none() && self.origins.last() != Some(&self.index) {
             self.origins.push(self.index);
         } else {
-            self.emit(self.input.record(self.index as usize));
+            self.keep_by_copy();
         }
+    }
+
+    #[inline(never)]
+    fn keep_by_copy(&mut self) {
+        self.emit(self.input.record(self.index as usize));
     }
 
     /// Passes on a new record. Its topic and id become those of the original.

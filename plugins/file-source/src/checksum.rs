@@ -5,6 +5,8 @@
 //! is its value, and it can be moved forwards or backwards from any id. It detects accidents, not
 //! forgeries. Being stored, it must never change.
 
+use std::hint::black_box;
+
 pub const WORD: u64 = 8;
 
 const KEY: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -41,11 +43,8 @@ impl Checksum {
             return;
         }
         let bytes = &span.bytes[(self.offset - span.offset) as usize..(end - span.offset) as usize];
-        let mut key = key(self.offset);
-        for word in bytes.as_chunks().0 {
-            self.sum = self.sum.wrapping_add(mix(u64::from_le_bytes(*word) ^ key));
-            key = key.wrapping_add(KEY.wrapping_mul(WORD));
-        }
+        let added = sum(bytes.as_chunks().0, key(self.offset));
+        self.sum = self.sum.wrapping_add(added);
         self.offset = end;
     }
 
@@ -64,6 +63,25 @@ pub fn between(span: Span, start: u64, end: u64) -> u64 {
 
 pub fn align(offset: u64) -> u64 {
     offset & !(WORD - 1)
+}
+
+/// Apart from its callers, so that its values stay in registers.
+#[inline(never)]
+fn sum(words: &[[u8; 8]], mut key: u64) -> u64 {
+    let mut sum = 0_u64;
+    let mut add = |word: &[u8; 8]| {
+        sum = sum.wrapping_add(mix(u64::from_le_bytes(*word) ^ key));
+        key = key.wrapping_add(KEY.wrapping_mul(WORD));
+        // Stops the compiler from using SIMD, whose 64-bit product takes eight instructions.
+        black_box(());
+    };
+    // Four to a turn, since the host checks its clock at the top of every loop.
+    let (blocks, rest) = words.as_chunks::<4>();
+    for block in blocks {
+        block.iter().for_each(&mut add);
+    }
+    (0..3).filter_map(|index| rest.get(index)).for_each(add);
+    sum
 }
 
 #[inline(always)]

@@ -6,9 +6,21 @@ use penstock_sdk::{Error, Result};
 pub const ROOT: usize = 0;
 
 pub struct Fields {
-    /// For each node, the steps that lead out of it.
-    nodes: Vec<Vec<Step>>,
+    nodes: Vec<Steps>,
 }
+
+/// The steps that lead out of a node.
+#[derive(Default)]
+pub struct Steps {
+    pub list: Vec<Step>,
+    /// Has the [`bit`] of each name, which turns most other names away without a search.
+    names: u64,
+}
+
+pub static NO_STEPS: Steps = Steps {
+    list: Vec::new(),
+    names: 0,
+};
 
 pub struct Step {
     pub name: String,
@@ -27,7 +39,7 @@ pub struct Field {
 impl Default for Fields {
     fn default() -> Self {
         Self {
-            nodes: vec![Vec::new()],
+            nodes: vec![Steps::default()],
         }
     }
 }
@@ -37,7 +49,7 @@ impl Fields {
         self.nodes.len()
     }
 
-    pub fn steps(&self, node: usize) -> &[Step] {
+    pub fn steps(&self, node: usize) -> &Steps {
         &self.nodes[node]
     }
 
@@ -72,13 +84,79 @@ impl Fields {
     }
 
     fn step(&mut self, from: usize, name: String, index: Option<usize>) -> usize {
-        if let Some(step) = self.nodes[from].iter_mut().find(|step| step.name == name) {
+        if let Some(step) = self.nodes[from]
+            .list
+            .iter_mut()
+            .find(|step| step.name == name)
+        {
             step.index = step.index.or(index);
             return step.node;
         }
         let node = self.nodes.len();
-        self.nodes.push(Vec::new());
-        self.nodes[from].push(Step { name, index, node });
+        self.nodes.push(Steps::default());
+        self.nodes[from].names |= bit(name.as_bytes());
+        self.nodes[from].list.push(Step { name, index, node });
         node
+    }
+}
+
+impl Steps {
+    #[inline(always)]
+    pub fn named(&self, name: &[u8]) -> Option<&Step> {
+        if self.names & bit(name) == 0 {
+            return None;
+        }
+        self.list
+            .iter()
+            .find(|step| same(step.name.as_bytes(), name))
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> Option<&Step> {
+        self.list.iter().find(|step| step.index == Some(index))
+    }
+}
+
+#[inline(always)]
+fn bit(name: &[u8]) -> u64 {
+    let first = name.first().copied().unwrap_or(0);
+    1 << ((usize::from(first) + 7 * name.len()) % 64)
+}
+
+/// Most names are short, and comparing their two ends beats a loop or a call to `memcmp`.
+#[inline(always)]
+fn same(left: &[u8], right: &[u8]) -> bool {
+    left.len() == right.len()
+        && match left.len() {
+            2..4 => same_ends::<2>(left, right),
+            4..8 => same_ends::<4>(left, right),
+            8..=16 => same_ends::<8>(left, right),
+            _ => left == right,
+        }
+}
+
+#[inline(always)]
+fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+    left.first_chunk::<N>() == right.first_chunk() && left.last_chunk::<N>() == right.last_chunk()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_differs_anywhere_is_another() {
+        for length in 0..20 {
+            let (name, mut fields) = ("a".repeat(length), Fields::default());
+            fields.add(&name).unwrap();
+            let steps = fields.steps(ROOT);
+            assert!(steps.named(name.as_bytes()).is_some());
+            assert!(steps.named(&vec![b'a'; length + 64]).is_none());
+            for index in 0..length {
+                let mut other = name.clone().into_bytes();
+                other[index] = b'!';
+                assert!(steps.named(&other).is_none(), "{length} {index}");
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The `json` transform: checks that values are JSON, and can take keys from them.
 
 mod fields;
+mod runs;
 mod scan;
 mod schema;
 #[cfg(test)]
@@ -54,13 +55,14 @@ impl Transform for Json {
         })
     }
 
+    #[inline(always)]
     fn apply(&mut self, record: Record<'_>, output: &mut Output<'_>) -> Result<()> {
         let Some(original) = record.value() else {
             output.keep();
             return Ok(());
         };
         let text = original.strip_prefix(BYTE_ORDER_MARK).unwrap_or(original);
-        if text.iter().all(|&byte| scan::is_space(byte)) {
+        if scan::is_blank(text) {
             return Ok(());
         }
         scan::scan(text, &self.fields, &mut self.found).map_err(|error| malformed(text, error))?;

@@ -4,7 +4,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::fields::{Fields, ROOT, Step};
+use crate::fields::{Fields, NO_STEPS, ROOT, Step, Steps};
+use crate::runs;
 
 /// Deeper than real documents go, and shallow enough for the stacks of the scanner, of the schema
 /// check and of most parsers downstream.
@@ -62,14 +63,13 @@ pub fn scan(text: &[u8], fields: &Fields, found: &mut Found) -> Result<(), Synta
         text,
         fields,
         found,
-        high_bits: 0,
+        is_ascii: true,
     };
     let end = scanner.value(scanner.skip_space(0), fields.steps(ROOT), 0)?;
-    let end = scanner.skip_space(end);
-    if end < text.len() {
-        return fail(end, Fault::Trailing);
+    if !is_blank(&text[end..]) {
+        return fail(scanner.skip_space(end), Fault::Trailing);
     }
-    if scanner.high_bits & each(0x80) != 0
+    if !scanner.is_ascii
         && let Err(error) = simdutf8::compat::from_utf8(text)
     {
         return fail(error.valid_up_to(), Fault::Encoding);
@@ -78,7 +78,13 @@ pub fn scan(text: &[u8], fields: &Fields, found: &mut Found) -> Result<(), Synta
 }
 
 #[inline(always)]
-pub fn is_space(byte: u8) -> bool {
+pub fn is_blank(text: &[u8]) -> bool {
+    text.first()
+        .is_none_or(|&first| is_space(first) && text.iter().copied().all(is_space))
+}
+
+#[inline(always)]
+fn is_space(byte: u8) -> bool {
     byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
@@ -86,8 +92,8 @@ struct Scanner<'a> {
     text: &'a [u8],
     fields: &'a Fields,
     found: &'a mut Found,
-    /// The bytes of all strings, or-ed together, so that ASCII needs no second pass.
-    high_bits: u64,
+    /// So far. If it stays so, the encoding needs no second pass.
+    is_ascii: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -115,7 +121,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, at: usize, steps: &'a [Step], depth: usize) -> Scanned {
+    fn value(&mut self, at: usize, steps: &'a Steps, depth: usize) -> Scanned {
         match self.byte(at) {
             b'"' => Ok(self.string(at)?.0),
             b'-' | b'0'..=b'9' => self.number(at),
@@ -133,26 +139,27 @@ impl<'a> Scanner<'a> {
     /// Scans a member or an element, and notes where it is if a step leads to it.
     #[inline(always)]
     fn child(&mut self, at: usize, step: Option<&Step>, depth: usize) -> Scanned {
-        let steps = step.map_or(&[][..], |step| self.fields.steps(step.node));
-        if !steps.is_empty() {
+        let Some(step) = step else {
+            return self.value(at, &NO_STEPS, depth);
+        };
+        let steps = self.fields.steps(step.node);
+        if !steps.list.is_empty() {
             self.forget(steps);
         }
         let end = self.value(at, steps, depth)?;
-        if let Some(step) = step {
-            self.found[step.node] = Some(at..end);
-        }
+        self.found[step.node] = Some(at..end);
         Ok(end)
     }
 
     /// When a name repeats, the last one counts, and what was found under the others does not.
-    fn forget(&mut self, steps: &[Step]) {
-        for step in steps {
+    fn forget(&mut self, steps: &Steps) {
+        for step in &steps.list {
             self.found[step.node] = None;
             self.forget(self.fields.steps(step.node));
         }
     }
 
-    fn object(&mut self, open: usize, steps: &'a [Step], depth: usize) -> Scanned {
+    fn object(&mut self, open: usize, steps: &'a Steps, depth: usize) -> Scanned {
         let mut at = self.skip_space(open + 1);
         if self.byte(at) == b'}' {
             return Ok(at + 1);
@@ -162,10 +169,9 @@ impl<'a> Scanner<'a> {
                 return fail(at, Fault::Name);
             }
             let (end, escaped) = self.string(at)?;
-            let step = match (steps, escaped) {
-                ([], _) => None,
-                (_, false) => find(steps, &self.text[at + 1..end - 1]),
-                (_, true) => find_escaped(steps, &self.text[at..end]),
+            let step = match escaped {
+                false => steps.named(&self.text[at + 1..end - 1]),
+                true => find_escaped(steps, &self.text[at..end]),
             };
             at = self.skip_space(end);
             if self.byte(at) != b':' {
@@ -181,18 +187,14 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn array(&mut self, open: usize, steps: &'a [Step], depth: usize) -> Scanned {
+    fn array(&mut self, open: usize, steps: &'a Steps, depth: usize) -> Scanned {
         let mut at = self.skip_space(open + 1);
         if self.byte(at) == b']' {
             return Ok(at + 1);
         }
         let mut index = 0;
         loop {
-            at = self.child(
-                at,
-                steps.iter().find(|step| step.index == Some(index)),
-                depth,
-            )?;
+            at = self.child(at, steps.at(index), depth)?;
             at = self.skip_space(at);
             match self.byte(at) {
                 b',' => at = self.skip_space(at + 1),
@@ -206,29 +208,23 @@ impl<'a> Scanner<'a> {
     /// Also says whether the string has an escape.
     #[inline(always)]
     fn string(&mut self, open: usize) -> Result<(usize, bool), SyntaxError> {
-        let mut at = open + 1;
+        let at = runs::ascii(self.text, open + 1);
+        match self.byte(at) {
+            b'"' => Ok((at + 1, false)),
+            _ => self.rest_of_string(at),
+        }
+    }
+
+    #[inline(never)]
+    fn rest_of_string(&mut self, mut at: usize) -> Result<(usize, bool), SyntaxError> {
         let mut escaped = false;
         loop {
-            while let Some(&chunk) = self.text[at..].first_chunk() {
-                let word = u64::from_le_bytes(chunk);
-                self.high_bits |= word;
-                let stops =
-                    below(word, b' ') | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
-                if stops != 0 {
-                    at += stops.trailing_zeros() as usize / 8;
-                    break;
-                }
-                at += 8;
-            }
             match self.byte(at) {
                 b'"' => return Ok((at + 1, escaped)),
-                b'\\' => (at, escaped) = (self.escape(at)?, true),
+                b'\\' => (at, escaped) = (runs::ascii(self.text, self.escape(at)?), true),
                 _ if at == self.text.len() => return fail(at, Fault::Quote),
                 ..b' ' => return fail(at, Fault::Control),
-                byte => {
-                    self.high_bits |= u64::from(byte);
-                    at += 1;
-                }
+                _ => (at, self.is_ascii) = (runs::unescaped(self.text, at), false),
             }
         }
     }
@@ -261,10 +257,7 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn digits(&self, start: usize) -> Scanned {
-        let mut at = start;
-        while self.byte(at).is_ascii_digit() {
-            at += 1;
-        }
+        let at = runs::digits(self.text, start);
         if at == start {
             fail(at, Fault::Digit)
         } else {
@@ -273,33 +266,13 @@ impl<'a> Scanner<'a> {
     }
 }
 
-#[inline(always)]
-fn find<'a>(steps: &'a [Step], name: &[u8]) -> Option<&'a Step> {
-    // Names are short, so comparing in place beats a call to `memcmp`.
-    let same =
-        |wanted: &[u8]| wanted.len() == name.len() && wanted.iter().zip(name).all(|(a, b)| a == b);
-    steps.iter().find(|step| same(step.name.as_bytes()))
-}
-
 #[cold]
-fn find_escaped<'a>(steps: &'a [Step], quoted: &[u8]) -> Option<&'a Step> {
-    find(
-        steps,
-        serde_json::from_slice::<String>(quoted).ok()?.as_bytes(),
-    )
+fn find_escaped<'a>(steps: &'a Steps, quoted: &[u8]) -> Option<&'a Step> {
+    steps.list.first()?;
+    steps.named(serde_json::from_slice::<String>(quoted).ok()?.as_bytes())
 }
 
 #[inline(always)]
 fn fail<T>(offset: usize, fault: Fault) -> Result<T, SyntaxError> {
     Err(SyntaxError { offset, fault })
-}
-
-const fn each(byte: u8) -> u64 {
-    u64::from_le_bytes([byte; 8])
-}
-
-/// The lowest bit set is the top bit of the first byte under `limit`. Higher ones mean nothing.
-#[inline(always)]
-fn below(word: u64, limit: u8) -> u64 {
-    word.wrapping_sub(each(limit)) & !word & each(0x80)
 }

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use penstock_sdk::{Error, Record, Result, Size, code};
+use wide::u8x16;
 
 /// How a record becomes a line.
 #[derive(Clone, Copy, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -36,15 +37,51 @@ impl Encoder {
         }
         match (self.format, record.value()) {
             (Format::Lines, None) => return Err(not_a_line("is null")),
-            (Format::Lines, Some(value)) if memchr::memchr(b'\n', value).is_some() => {
-                return Err(not_a_line("has more than one line"));
+            (Format::Lines, Some(value)) => {
+                if !append_one_line(value, out) {
+                    return Err(not_a_line("has more than one line"));
+                }
             }
-            (Format::Lines, Some(value)) => out.extend_from_slice(value),
             (Format::Envelope, _) => envelope(record, out),
         }
         out.push(b'\n');
         Ok(())
     }
+}
+
+/// Appends `value` unless it has a line end. A short one takes no loop, and no copy whose length
+/// varies, which is a call out of the sandbox.
+#[inline(always)]
+fn append_one_line(value: &[u8], out: &mut Vec<u8>) -> bool {
+    match value.len() {
+        16..32 => append_ends::<16>(value, out),
+        32..64 => append_ends::<32>(value, out),
+        64..=128 => append_ends::<64>(value, out),
+        _ if memchr::memchr(b'\n', value).is_some() => false,
+        _ => {
+            out.extend_from_slice(value);
+            true
+        }
+    }
+}
+
+/// For a value of `N` to twice `N` bytes.
+#[inline(always)]
+fn append_ends<const N: usize>(value: &[u8], out: &mut Vec<u8>) -> bool {
+    let (start, rest) = (out.len(), value.len() - N);
+    let (head, tail) = (&value[..N], &value[rest..][..N]);
+    let line_ends = |bytes: &[u8; 16]| u8x16::from_array(*bytes).simd_eq(u8x16::splat(b'\n'));
+    let pairs = head.as_chunks().0.iter().zip(tail.as_chunks().0);
+    let found = pairs.fold(u8x16::splat(0), |found, (a, b)| {
+        found | line_ends(a) | line_ends(b)
+    });
+    if found.any() {
+        return false;
+    }
+    out.extend_from_slice(head);
+    out.truncate(start + rest);
+    out.extend_from_slice(tail);
+    true
 }
 
 #[cold]
@@ -155,6 +192,21 @@ mod tests {
             assert_eq!(error.code, "invalid-record");
             assert!(error.message.contains("format = \"envelope\""));
             assert_eq!(encode(Format::Envelope, record).unwrap().lines().count(), 1);
+        }
+    }
+
+    #[test]
+    fn a_line_of_any_length_is_copied_whole_and_a_line_end_is_found_anywhere() {
+        for length in 0..140 {
+            let value: Vec<u8> = (32..).take(length).collect();
+            let mut out = vec![7];
+            for index in 0..length {
+                let mut broken = value.clone();
+                broken[index] = b'\n';
+                assert!(!append_one_line(&broken, &mut out), "{length} {index}");
+            }
+            assert!(append_one_line(&value, &mut out));
+            assert_eq!(out, [&[7], &value[..]].concat());
         }
     }
 

@@ -148,14 +148,17 @@ fn same(left: &[u8], right: &[u8]) -> bool {
     if left.len() != right.len() {
         return false;
     }
-    let word = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
-    match (left.last_chunk(), right.last_chunk()) {
-        (Some(left_end), Some(right_end)) => {
-            let mut words = left.as_chunks().0.iter().zip(right.as_chunks().0);
-            word(left_end) == word(right_end) && words.all(|(a, b)| word(a) == word(b))
-        }
-        _ => left.iter().zip(right).all(|(a, b)| a == b),
+    match left.len() {
+        0..4 => left.iter().zip(right).all(|(a, b)| a == b),
+        4..16 => same_in_words::<4>(left, right),
+        _ => same_in_words::<16>(left, right),
     }
+}
+
+#[inline(always)]
+fn same_in_words<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+    let mut words = left.as_chunks::<N>().0.iter().zip(right.as_chunks().0);
+    left.last_chunk::<N>() == right.last_chunk() && words.all(|(a, b)| a == b)
 }
 
 #[cfg(test)]
@@ -164,7 +167,7 @@ mod tests {
 
     #[test]
     fn topics_that_differ_anywhere_are_told_apart() {
-        for len in 0..26 {
+        for len in 0..50 {
             let name = vec![b'a'; len];
             assert!(same(&name, &name.clone()));
             assert!(!same(&name, &vec![b'a'; len + 1]));

@@ -190,6 +190,7 @@ impl Reader {
 
     /// The hot path: delivers the good UTF-8 or binary lines in the window straight from it.
     /// Says whether there were any.
+    #[inline(never)]
     fn read_plain_lines(&mut self, output: &mut impl Output) -> bool {
         let Some(first) = self.frame.as_ref().map(|frame| frame.start) else {
             return false;
