@@ -4,9 +4,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rustix::process::{Resource as Rlimit, getrlimit, setrlimit};
-use wasmtime::component::{ComponentNamedList, HasSelf, Lift, Linker, Lower, Resource};
+use wasmtime::component::{
+    ComponentNamedList, HasSelf, Lift, Linker, LinkerInstance, Lower, Resource,
+};
 use wasmtime::{Config, StoreContextMut, WasmBacktraceDetails};
 use wasmtime_wasi::p2::bindings::filesystem::types as filesystem;
 use wasmtime_wasi::p2::bindings::io::streams;
@@ -15,7 +18,7 @@ use wasmtime_wasi::p2::{DynOutputStream, StreamError};
 use wasmtime_wasi_http::WasiHttpView as _;
 use wasmtime_wasi_http::p2::bindings::http::types as http;
 
-use super::files::{append_via_stream, read_via_stream, write_via_stream};
+use super::files::{self, append_via_stream, read_via_stream, write_via_stream};
 use super::instance::State;
 use super::limits::Ticker;
 use super::{convert, wire};
@@ -90,6 +93,12 @@ fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     replace(l, files, "descriptor.read-via-stream", read_via_stream)?;
     replace(l, files, "descriptor.write-via-stream", write_via_stream)?;
     replace(l, files, "descriptor.append-via-stream", append_via_stream)?;
+    replace_on_file(l, "stat", |s, f| Box::pin(files::stat(s, f)))?;
+    replace_on_file(l, "metadata-hash", |s, f| {
+        Box::pin(files::metadata_hash(s, f))
+    })?;
+    replace_on_file(l, "sync", |s, f| Box::pin(files::sync(s, f)))?;
+    replace_on_file(l, "sync-data", |s, f| Box::pin(files::sync_data(s, f)))?;
     replace(l, "io/streams", "output-stream.write", write)?;
     replace(l, "http/types", "outgoing-request.set-method", set_method)?;
     l.allow_shadowing(true);
@@ -108,12 +117,37 @@ where
     P: ComponentNamedList + Lift + 'static,
     R: ComponentNamedList + Lower + 'static,
 {
+    redefine(linker, interface, method, |to, name| {
+        let call = move |mut store: StoreContextMut<State>, p| ours(store.data_mut(), p);
+        to.func_wrap(name, call)
+    })
+}
+
+/// The same for a method of a descriptor that takes nothing else, and may wait.
+fn replace_on_file<R: ComponentNamedList + Lower + 'static>(
+    linker: &mut Linker<State>,
+    method: &str,
+    ours: fn(&mut State, Resource<filesystem::Descriptor>) -> BoxFuture<'_, wasmtime::Result<R>>,
+) -> anyhow::Result<()> {
+    let method = format!("descriptor.{method}");
+    redefine(linker, "filesystem/types", &method, |to, name| {
+        to.func_wrap_async(name, move |mut store, (file,)| {
+            Box::new(async move { ours(store.data_mut(), file).await })
+        })
+    })
+}
+
+fn redefine(
+    linker: &mut Linker<State>,
+    interface: &str,
+    method: &str,
+    add: impl Fn(&mut LinkerInstance<State>, &str) -> wasmtime::Result<()>,
+) -> anyhow::Result<()> {
     let interface = format!("wasi:{interface}@{WASI_VERSION}");
     let name = format!("[method]{method}");
     let mut define = |shadow| {
-        let call = move |mut store: StoreContextMut<State>, p| ours(store.data_mut(), p);
         let mut instance = linker.allow_shadowing(shadow).instance(&interface)?;
-        instance.func_wrap(&name, call)
+        add(&mut instance, &name)
     };
     // Were the name out of date, guests would silently get the original.
     ensure!(define(false).is_err(), "{interface} has no {method}");

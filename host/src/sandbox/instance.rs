@@ -1,5 +1,6 @@
 //! One running copy of a component, and the calls into it.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use tempfile::TempDir;
@@ -10,7 +11,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::advice::Advice;
-use super::files::Allowance;
+use super::files::Writers;
 use super::limits::{self, Memory, Meter};
 use super::network::Network;
 use super::output::{Log, Output};
@@ -36,7 +37,7 @@ pub(super) struct State {
     pub memory: Memory,
     pub stderr: Output,
     pub limits: Limits,
-    pub wide_writers: Allowance,
+    pub writers: Writers,
     stdout: Option<Stdout>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
@@ -76,7 +77,7 @@ impl State {
             memory: Memory::new(setup.limits.memory),
             stderr,
             limits: setup.limits,
-            wide_writers: Allowance::default(),
+            writers: Writers::default(),
             stdout,
             wasi: wasi.build(),
             http,
@@ -139,7 +140,7 @@ impl Instance {
         store.epoch_deadline_callback(move |_| Ok(meter.on_tick()));
         store.set_epoch_deadline(1);
 
-        let outcome = watch.run(code.instantiate_async(&mut store)).await;
+        let outcome = watch.run(pin!(code.instantiate_async(&mut store))).await;
         let instance = conclude(store.data(), "start", outcome)?;
         Ok(Self {
             store,
@@ -178,8 +179,10 @@ impl Instance {
         state.memory.refused = false;
         state.stderr.forget_recent();
         self.store.set_epoch_deadline(1);
-        let call = function.typed.call_async(&mut self.store, params);
-        let outcome = self.watch.run(call).await;
+        let outcome = {
+            let call = pin!(function.typed.call_async(&mut self.store, params));
+            self.watch.run(call).await
+        };
         conclude(self.store.data(), &function.name, outcome)
     }
 
@@ -203,14 +206,14 @@ struct Watch {
 }
 
 impl Watch {
-    /// Gives `None` if the wall time ran out.
-    async fn run<F: Future>(&self, call: F) -> Option<F::Output> {
+    /// Gives `None` if the wall time ran out. `call` is large, so it stays where it was made.
+    async fn run<F: Future>(&self, call: Pin<&mut F>) -> Option<F::Output> {
         // Whoever reads our output may pause for as long as they like. Giving up on the guest
         // then would tear a line, and repeat others.
         let excused = || self.stdout.as_ref().map(Stdout::take_time_blocked);
         excused();
         let ticker = &self.engine.ticker;
-        let mut call = std::pin::pin!(self.meter.run(ticker, self.limits.cpu, call));
+        let mut call = self.meter.run(ticker, self.limits.cpu, call);
         let mut time = self.limits.call;
         loop {
             match timeout(time, &mut call).await {

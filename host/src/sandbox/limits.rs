@@ -1,7 +1,7 @@
 //! Memory, processor time and wall time.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, Thread};
@@ -118,11 +118,15 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub async fn run<F: Future>(&self, ticker: &Ticker, limit: Duration, call: F) -> F::Output {
+    pub fn run<F: Future>(
+        &self,
+        ticker: &Ticker,
+        limit: Duration,
+        mut call: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> + Unpin {
         self.exhausted.store(false, SeqCst);
-        let mut call = pin!(call);
         let (began, mut spent) = (Instant::now(), None);
-        poll_fn(|context| {
+        poll_fn(move |context| {
             let _running = ticker.enter();
             // Reading this clock costs as much as a short call, which ends within its first poll.
             // That poll lasts until the next tick at most, and is charged by the wall clock.
@@ -138,7 +142,6 @@ impl Meter {
             }
             poll
         })
-        .await
     }
 
     /// Called from within the guest at each tick. Stopping it from here yields a backtrace.

@@ -18,6 +18,7 @@ mod stdout;
 mod tls;
 mod trap;
 mod wire;
+mod workers;
 
 pub(crate) use cache::Cache;
 pub(crate) use component::{Component, Kind, Origin, Unfit};

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::instance::State;
+use super::workers::release_woken_task;
 use super::{convert, limits, wire};
 use crate::model::{Error, Message};
 use crate::queue::{ENTRY_OVERHEAD, Queue};
@@ -74,6 +75,7 @@ impl wire::queue::Host for State {
         let records = convert::batch(topic, records.ids.ends.len(), records)?;
         if let Some(queue) = self.intake.admit(records.byte_size())? {
             let _ = queue.consume_now(records);
+            release_woken_task();
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use crate::model::{Batch, Context, Error, Rejection, Sink, code};
 use crate::sandbox::convert;
 use crate::sandbox::instance::{Function, Instance, State};
 use crate::sandbox::wire::{self, BatchRef};
+use crate::sandbox::workers::release_woken_task;
 
 /// A token is saved with every checkpoint.
 const MAX_TOKEN_BYTES: usize = 64 << 10;
@@ -80,6 +81,7 @@ impl Sink for Guest<SinkExports> {
     }
 
     async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
+        release_woken_task();
         let convert = |rejected, state: &State| Ok(rejections(rejected, state));
         self.ask(|exports| &exports.write, (records.into(),), convert)
             .await

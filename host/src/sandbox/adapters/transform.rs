@@ -4,6 +4,7 @@ use super::{Exports, Guest, Reply, rejections, unchanged};
 use crate::model::{Batch, Context, Error, Outcome, Output, Transform};
 use crate::sandbox::instance::{Function, Instance, State};
 use crate::sandbox::wire::{self, BatchRef, transform};
+use crate::sandbox::workers::release_woken_task;
 use crate::sandbox::{convert, limits};
 
 pub(in crate::sandbox) struct TransformExports {
@@ -31,6 +32,7 @@ impl Transform for Guest<TransformExports> {
     }
 
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error> {
+        release_woken_task();
         let convert = |outcome: transform::Outcome, state: &State| {
             Ok(Outcome {
                 output: match outcome.output {

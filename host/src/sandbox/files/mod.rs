@@ -1,38 +1,31 @@
 //! File streams that move much at a time. WASI's own hand each 64 KiB to another thread and back,
 //! which costs more than the I/O. These do so only when the system might make them wait.
 
+mod behind;
 mod reader;
+mod status;
 mod writer;
 
 use std::fs::File;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use wasmtime::component::Resource;
 use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystemView as _};
 use wasmtime_wasi::p2::bindings::filesystem::types::{ErrorCode, HostDescriptor};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsResult};
 
+pub(super) use self::behind::{sync, sync_data};
 use self::reader::Reader;
-use self::writer::Writer;
+pub(super) use self::status::{metadata_hash, stat};
+pub(super) use self::writer::Writers;
 use super::instance::State;
 
 /// The most that one read or write moves. Past this, larger steps gain nothing.
 const STEP_BYTES: usize = 1 << 20;
 
-/// Each of these streams can hold a whole step in the host, so further ones are WASI's own.
-const WIDE_WRITERS: usize = 4;
+type Answer<T> = wasmtime::Result<(Result<T, ErrorCode>,)>;
 
-/// What is left of one instance's [`WIDE_WRITERS`].
-pub(super) struct Allowance(Arc<Semaphore>);
-
-impl Default for Allowance {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(WIDE_WRITERS)))
-    }
-}
-
-type Opened<T> = wasmtime::Result<(Result<Resource<T>, ErrorCode>,)>;
+type Opened<T> = Answer<Resource<T>>;
 
 pub(super) fn read_via_stream(
     state: &mut State,
@@ -66,9 +59,9 @@ fn widen(
     opened: FsResult<Resource<DynOutputStream>>,
     offset: Option<u64>,
 ) -> Opened<DynOutputStream> {
-    let share = state.wide_writers.0.clone().try_acquire_owned().ok();
+    let writers = state.writers.clone();
     exchange(state, file, opened, |file| {
-        Some(Box::new(Writer::new(file, offset, share?)))
+        Some(Box::new(writers.open(file, offset)?))
     })
 }
 
@@ -81,7 +74,7 @@ fn exchange<T: 'static>(
 ) -> Opened<T> {
     let stream = match opened {
         Ok(stream) => stream,
-        Err(error) => return Ok((Err(error.downcast()?),)),
+        failed => return answer(failed),
     };
     if let Descriptor::File(open) = state.table.get(file)?
         && let Some(ours) = ours(open.file.clone())
@@ -89,6 +82,14 @@ fn exchange<T: 'static>(
         *state.table.get_mut(&stream)? = ours;
     }
     Ok((Ok(stream),))
+}
+
+/// What is no error code is a trap.
+fn answer<T>(result: FsResult<T>) -> Answer<T> {
+    Ok((match result {
+        Ok(value) => Ok(value),
+        Err(error) => Err(error.downcast()?),
+    },))
 }
 
 fn again(file: &Resource<Descriptor>) -> Resource<Descriptor> {

@@ -1,28 +1,58 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
-use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt as _;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl, fcntl_setfl};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 use wasmtime_wasi::runtime::{AbortOnDropJoinHandle, spawn_blocking};
 
 use super::STEP_BYTES;
+use super::behind::WriteBehind;
 
-/// A write this large is sent on to the disk at once. Smaller ones are better left to gather.
-const BULK_BYTES: usize = 256 << 10;
+/// Each of these streams can hold a whole step in the host, so further ones are WASI's own.
+const WIDE_WRITERS: usize = 4;
 
-/// Takes large writes, and has the disk start on them while the guest makes the next.
+/// What one instance's writers share.
+#[derive(Clone)]
+pub(in crate::sandbox) struct Writers {
+    left: Arc<Semaphore>,
+    pub(super) behind: Arc<WriteBehind>,
+}
+
+impl Default for Writers {
+    fn default() -> Self {
+        Self {
+            left: Arc::new(Semaphore::new(WIDE_WRITERS)),
+            behind: Arc::default(),
+        }
+    }
+}
+
+impl Writers {
+    /// `None` once the instance has its [`WIDE_WRITERS`].
+    pub(super) fn open(self, file: Arc<File>, offset: Option<u64>) -> Option<Writer> {
+        Some(Writer {
+            file,
+            offset,
+            state: State::Ready,
+            behind: self.behind,
+            _share: self.left.try_acquire_owned().ok()?,
+        })
+    }
+}
+
+/// Takes large writes.
 pub(super) struct Writer {
     file: Arc<File>,
     /// `None` appends.
     offset: Option<u64>,
     state: State,
+    behind: Arc<WriteBehind>,
     _share: OwnedSemaphorePermit,
 }
 
@@ -31,17 +61,6 @@ enum State {
     Waiting(AbortOnDropJoinHandle<io::Result<()>>),
     Failed(io::Error),
     Closed,
-}
-
-impl Writer {
-    pub fn new(file: Arc<File>, offset: Option<u64>, share: OwnedSemaphorePermit) -> Self {
-        Self {
-            file,
-            offset,
-            state: State::Ready,
-            _share: share,
-        }
-    }
 }
 
 #[async_trait]
@@ -53,9 +72,16 @@ impl OutputStream for Writer {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (file, offset) = (self.file.clone(), self.offset);
+        let (file, offset, behind) = (self.file.clone(), self.offset, self.behind.clone());
         self.offset = offset.map(|offset| offset.saturating_add(bytes.len() as u64));
-        self.state = State::Waiting(spawn_blocking(move || write(&file, &bytes, offset)));
+        self.state = State::Waiting(spawn_blocking(move || {
+            match offset {
+                Some(offset) => file.write_all_at(&bytes, offset)?,
+                None => append(&file, &bytes)?,
+            }
+            behind.wrote(&file, bytes.len(), offset);
+            Ok(())
+        }));
         Ok(())
     }
 
@@ -98,23 +124,6 @@ impl Pollable for Writer {
     }
 }
 
-fn write(file: &File, bytes: &[u8], offset: Option<u64>) -> io::Result<()> {
-    match offset {
-        Some(offset) => file.write_all_at(bytes, offset)?,
-        None => append(file, bytes)?,
-    }
-    if bytes.len() >= BULK_BYTES {
-        let length = bytes.len() as u64;
-        let appended_at = || Some(file.metadata().ok()?.len().saturating_sub(length));
-        if let Some(start) = offset.or_else(appended_at) {
-            // Linux starts to write these pages, and drops only clean ones. The next sync then has
-            // little left to wait for, and still reports any error.
-            let _ = fadvise(file, start, NonZeroU64::new(length), Advice::DontNeed);
-        }
-    }
-    Ok(())
-}
-
 fn append(file: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match pwritev2(file, &[IoSlice::new(bytes)], 0, ReadWriteFlags::APPEND) {
@@ -141,13 +150,10 @@ fn append_by_flag(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 mod tests {
     use std::fs;
 
-    use tokio::sync::Semaphore;
-
     use super::*;
 
     fn writer(file: &Arc<File>, offset: Option<u64>) -> Writer {
-        let share = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        Writer::new(file.clone(), offset, share)
+        Writers::default().open(file.clone(), offset).unwrap()
     }
 
     #[tokio::test]
