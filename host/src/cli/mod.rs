@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod dead;
 mod explain;
+mod heap;
 mod input;
 mod operate;
 mod plugins;
@@ -50,6 +51,9 @@ pub fn main() -> ExitCode {
     // These print no data of their own, so the flag can only mean their log.
     if options.json && matches!(command, Command::Run { .. } | Command::Serve { .. }) {
         options.log_format = LogFormat::Json;
+    }
+    if matches!(command, Command::Run { .. }) {
+        heap::share_among_threads();
     }
     start_log(options.log_format, options.log_level.into());
     let result = tokio::runtime::Runtime::new()
