@@ -98,6 +98,35 @@ fn every_response_works_at_every_stage() {
 }
 
 #[test]
+fn letters_of_one_commit_each_keep_their_own_context_whether_or_not_they_are_logged() {
+    let kinds = [
+        ("?2", "read", "script", "unreadable"),
+        ("{", "transform", "json", ""),
+        ("222222222", "write", "file-sink", ""),
+    ];
+    let kinds: Vec<_> = [0, 0, 1, 1, 2, 2]
+        .repeat(5)
+        .iter()
+        .map(|&n| kinds[n])
+        .collect();
+    let items: Vec<_> = kinds.iter().map(|kind| kind.0).collect();
+    let handlers = rules("{ stage = 'read', response = 'continue', reason = 'unreadable' }")
+        + &handler("skip", "");
+    let project = project("script-push", &items, &handlers);
+    project.run("run p.toml").exits(0).says("5 more like that");
+    let letters = project.dead_letters("p.toml");
+    assert_eq!(letters.len(), items.len());
+    for ((number, letter), (item, stage, plugin, reason)) in (1..).zip(letters).zip(kinds) {
+        assert_eq!(letter["position"], format!("item {number}"));
+        assert_eq!(
+            [&letter["stage"], &letter["plugin"], &letter["value"]],
+            [stage, plugin, item.trim_start_matches('?')]
+        );
+        assert_eq!(letter["reason"].as_str().unwrap_or_default(), reason);
+    }
+}
+
+#[test]
 fn a_repair_that_never_works_fails_after_eight_tries_at_the_original_record() {
     for (item, repair) in [("{", "["), ("222222222", "333333333")] {
         let project = project(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Batch, Column, Error, Incident, Message, MessageId};
+use crate::model::{Batch, Column, Error, Incident, Message, MessageId, NameIds};
 use crate::queue::{ENTRY_OVERHEAD, Reader};
 
 /// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
@@ -168,6 +168,17 @@ impl Piece {
         self.tags.extend_from_slice(&other.tags[range]);
     }
 
+    /// Makes room for all of `other`, so that taking it in parts moves nothing twice.
+    pub fn reserve(&mut self, other: &Self) {
+        self.records.reserve(&other.records);
+        self.tags.reserve(other.len());
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.records.shrink_to_fit();
+        self.tags.shrink_to_fit();
+    }
+
     /// Whether the two would make one batch: of one topic, in order, and not over the full size.
     pub fn can_take(&self, next: &Self) -> bool {
         let (ours, theirs) = (&self.records, &next.records);
@@ -194,10 +205,25 @@ pub(super) struct Fate {
 pub(super) enum End {
     Filtered,
     Discarded(Box<Error>),
-    Kept(Arc<Incident>),
+    /// With who is to name its position, until that is done. The writer sees to it, since the call
+    /// would hold up the stage that is busy with the handlers.
+    Kept(Arc<Incident>, Option<Arc<dyn NameIds>>),
+}
+
+/// Gives an incident its record's position, unless `names` is spent.
+pub(super) async fn name(incident: &mut Incident, names: &mut Option<Arc<dyn NameIds>>) {
+    if let (Some(names), Some(message)) = (names.take(), &incident.message) {
+        incident.position = names.name(&message.id).await;
+    }
 }
 
 impl Fate {
+    pub async fn name_position(&mut self) {
+        if let End::Kept(incident, names @ Some(_)) = &mut self.end {
+            name(Arc::make_mut(incident), names).await;
+        }
+    }
+
     pub fn is_skip(&self) -> bool {
         !matches!(self.end, End::Filtered)
     }
@@ -206,7 +232,7 @@ impl Fate {
         let held = match &self.end {
             End::Filtered => 0,
             End::Discarded(error) => ENTRY_OVERHEAD + error.message.len(),
-            End::Kept(incident) => {
+            End::Kept(incident, _) => {
                 let record = incident
                     .message
                     .as_ref()

@@ -84,6 +84,7 @@ impl Transforms {
             }
             .run(input)
             .await;
+            parcel.piece.shrink_to_fit();
             number_parts(&mut parcel.piece.tags);
             if let Err((ordinal, halt)) = outcome {
                 self.chain.revoke(&parcel.truncate(ordinal));
@@ -222,6 +223,16 @@ impl Pass<'_> {
 
     /// Emits a call's output, stopping at each rejected record to settle it in its place.
     async fn take(&mut self, step: &Step, work: &Work, mut applied: Applied) -> Result<(), Halted> {
+        match &applied.rewritten {
+            Some(rewritten) if !applied.rejections.is_empty() => {
+                self.parcel.piece.reserve(rewritten)
+            }
+            None if applied.origins.len() < work.piece.len() => {
+                self.parcel.piece.reserve(&work.piece)
+            }
+            // It is shared, not copied.
+            _ => {}
+        }
         let mut next = 0;
         for Rejection { index, error } in std::mem::take(&mut applied.rejections) {
             let index = index as usize;

@@ -96,7 +96,10 @@ impl Writer {
     }
 
     /// The parcel is written on the way to the next goal.
-    pub fn add(&mut self, parcel: Parcel) {
+    pub async fn add(&mut self, mut parcel: Parcel) {
+        for fate in &mut parcel.fates {
+            fate.name_position().await;
+        }
         match &self.owner {
             Owner::Pipeline(driver) if parcel.input.is_revoked(&driver.queue) => {
                 self.chain.revoke(&parcel.fates);
@@ -365,7 +368,8 @@ impl Writer {
                 replaced: write.replaced.clone(),
             };
             match self.chain.decide(&step, error, case).await {
-                Decision::Skip(fate) => {
+                Decision::Skip(mut fate) => {
+                    fate.name_position().await;
                     self.open.skip(fate);
                     next += 1;
                 }

@@ -232,6 +232,25 @@ impl Batch {
         }
     }
 
+    /// Makes room for the ids, keys and values of `other`.
+    pub(crate) fn reserve(&mut self, other: &Self) {
+        Arc::make_mut(&mut self.ids).reserve(&other.ids);
+        let body = Arc::make_mut(&mut self.body);
+        body.keys.reserve(&other.body.keys);
+        body.values.reserve(&other.body.values);
+    }
+
+    /// Gives back the room that is left of that, which [`byte_size`](Self::byte_size) does not count.
+    pub(crate) fn shrink_to_fit(&mut self) {
+        if let (Some(ids), Some(body)) = (Arc::get_mut(&mut self.ids), Arc::get_mut(&mut self.body))
+        {
+            for column in [ids, &mut body.keys, &mut body.values] {
+                column.data.shrink_to_fit();
+                column.ends.shrink_to_fit();
+            }
+        }
+    }
+
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
         let mut slice = Self::new(self.topic.clone());
         slice.extend(self, range);

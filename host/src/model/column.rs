@@ -55,6 +55,11 @@ impl Column {
             .extend(nulls.map(|null| (null - range.start + len) as u32));
     }
 
+    pub fn reserve(&mut self, other: &Self) {
+        self.data.reserve(other.data.len());
+        self.ends.reserve(other.ends.len());
+    }
+
     pub fn byte_size(&self) -> usize {
         self.data.len() + 4 * (self.ends.len() + self.nulls.len())
     }

@@ -210,7 +210,7 @@ fn last_if_rising<'a>(
                 "an id in {topic:?} has {size} bytes; the limit is {MAX_ID_BYTES}"
             )));
         }
-        if let Some(last) = last.filter(|&last| id <= last) {
+        if let Some(last) = last.filter(|&last| !is_after(id, last)) {
             let (id, last) = (hex::encode(id), hex::encode(last));
             return Err(Error::misbehaved(format!(
                 "ids must rise within a topic, but in {topic:?} the id {id} follows {last}"
@@ -219,4 +219,30 @@ fn last_if_rising<'a>(
         last = Some(id);
     }
     Ok(MessageId::from_bytes(last.unwrap_or_default()))
+}
+
+/// Most ids differ within their first word, which spares a call to `memcmp` for each record.
+fn is_after(id: &[u8], last: &[u8]) -> bool {
+    let word = |id: &[u8]| id.first_chunk().copied().map(u64::from_be_bytes);
+    matches!((word(id), word(last)), (Some(id), Some(last)) if id > last) || id > last
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_ordered_as_their_bytes_whatever_their_lengths() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut id = || {
+            let mut id = vec![7; random.usize(6..11)];
+            let place = random.usize(..id.len());
+            id[place] = random.u8(6..9);
+            id
+        };
+        for _ in 0..2000 {
+            let (id, last) = (id(), id());
+            assert_eq!(is_after(&id, &last), id > last, "{id:?} {last:?}");
+        }
+    }
 }

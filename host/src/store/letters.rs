@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rusqlite::types::Value;
+use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Row, Transaction, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
@@ -148,33 +148,45 @@ pub(super) fn add_pending(
     let mut insert = db.prepare_cached(
         "INSERT INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
-    for (revises, incident) in letters {
+    let mut last = None;
+    for (revises, incident) in &letters {
+        let number = revises
+            .map(|number| -(number as i64))
+            .or_else(|| numbers.next());
         let message = incident.message.as_ref().expect("a letter has a record");
-        let handler = incident.handler.as_ref();
-        insert.execute(params![
-            pipeline,
-            revises
-                .map(|number| -(number as i64))
-                .or_else(|| numbers.next()),
-            incident.failed_at.as_millisecond(),
-            message.topic,
-            message.id.as_bytes(),
-            incident.position,
-            incident.part,
-            incident.stage.name(),
-            incident.step,
-            incident.plugin,
-            incident.error.cause.name(),
-            incident.error.code,
-            incident.error.message,
-            serde_json::to_string(&incident.error.details).map_err(corrupt)?,
-            incident.attempts,
-            handler.map(|handler| &handler.name),
-            handler.map(|handler| &handler.version),
-            handler.map(|handler| &handler.hash),
-            incident.reason,
-            codec::encode(&Batch::single(message)),
-        ])?;
+        let handler = incident.handler.as_deref();
+        let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
+        insert.raw_bind_parameter(2, number)?;
+        insert.raw_bind_parameter(14, details)?;
+        insert.raw_bind_parameter(20, codec::encode(&Batch::single(message)))?;
+
+        // A value stays bound, and most of a letter is like the one before it.
+        let columns = [
+            (1_usize, ValueRef::Integer(pipeline)),
+            (3, ValueRef::Integer(incident.failed_at.as_millisecond())),
+            (4, message.topic.as_str().into()),
+            (5, message.id.as_bytes().into()),
+            (6, incident.position.as_str().into()),
+            (7, ValueRef::Integer(incident.part.into())),
+            (8, incident.stage.name().into()),
+            (9, incident.step.as_str().into()),
+            (10, incident.plugin.as_str().into()),
+            (11, incident.error.cause.name().into()),
+            (12, incident.error.code.as_str().into()),
+            (13, incident.error.message.as_str().into()),
+            (15, ValueRef::Integer(incident.attempts.into())),
+            (16, handler.map(|handler| handler.name.as_str()).into()),
+            (17, handler.map(|handler| handler.version.as_str()).into()),
+            (18, handler.map(|handler| handler.hash.as_str()).into()),
+            (19, incident.reason.as_str().into()),
+        ];
+        let before = last.replace(columns);
+        for (index, column @ (place, value)) in columns.into_iter().enumerate() {
+            if before.as_ref().is_none_or(|before| before[index] != column) {
+                insert.raw_bind_parameter(place, value)?;
+            }
+        }
+        insert.raw_execute()?;
     }
     Ok(())
 }

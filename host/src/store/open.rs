@@ -100,8 +100,10 @@ fn create(folder: &Path) -> io::Result<()> {
         .prefix("new-state")
         .tempfile_in(folder)?
         .into_temp_path();
+    // Nobody opens a draft, so one sync at its end is enough.
     let script = format!(
-        "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;
+         PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {SCHEMA_VERSION};
          {} COMMIT; PRAGMA journal_mode = WAL;",
         include_str!("schema.sql"),
@@ -109,6 +111,7 @@ fn create(folder: &Path) -> io::Result<()> {
     Connection::open(&draft)
         .and_then(|draft| draft.execute_batch(&script))
         .map_err(io::Error::other)?;
+    fs::File::open(&draft)?.sync_all()?;
     match draft.persist_noclobber(database_path(folder)) {
         Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
         _ => fs::File::open(folder)?.sync_all(),
