@@ -3,7 +3,7 @@
 //! A record that the broker refuses costs its whole transaction, and one for a missing topic waits
 //! for a long time first. So the sink asks beforehand.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
@@ -32,7 +32,8 @@ pub(super) struct Routes {
     admin: AdminClient<Watch>,
     /// The limit is on compressed size, which only the broker sees.
     compresses: bool,
-    known: HashMap<String, Known>,
+    /// Looked up for each record. Most sinks have one topic, which is quicker compared than hashed.
+    known: BTreeMap<String, Known>,
 }
 
 struct Known {
@@ -69,7 +70,7 @@ impl Routes {
             probe,
             admin: admin.map_err(|error| explain("make a client", &error))?,
             compresses: codec.is_some_and(|codec| codec != "none"),
-            known: HashMap::new(),
+            known: BTreeMap::new(),
         })
     }
 
