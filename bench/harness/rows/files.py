@@ -11,7 +11,7 @@ from ..targets import Ratio, highest, median_of
 
 RECORDS = 10_000_000
 # Enough for a few seconds, against which a peer's start counts for little.
-SLOW_PEER_RECORDS = 300_000
+SLOW_PEER_RECORDS = 1_000_000
 SMALLER_INPUT = "The slow peers get a smaller input, and are compared by their time per record."
 
 
