@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempts::Attempts;
 use super::halt::hide_in_place;
-use super::parcel::{End, Fate, Tag, name};
+use super::parcel::{End, Fate, Tag};
 use super::{Halt, Handlers, Monitor, Step};
 use crate::model::{
     Cause, Error, Failure, Identity, Incident, Message, MessageId, NameIds, Record, Response,
@@ -166,6 +166,8 @@ impl Chain {
         let message = failure.message.take().expect("it was set above");
 
         let mut incident = incident(failure, handler, reason);
+        let names = self.names.lock().clone();
+        incident.position = names.name(&message.id).await;
         let mut kept = message;
         let retried =
             matches!(response, Response::Retry(_) | Response::Replace(_)).then(|| kept.clone());
@@ -174,14 +176,7 @@ impl Chain {
             kept.record.clone_from(&replaced.original);
         }
         incident.message = Some(kept);
-        let is_logged = self.monitor.decided(&incident, &response);
-        let mut names = Some(self.names.lock().clone());
-        if is_logged || !matches!(response, Response::Continue | Response::Discard) {
-            name(&mut incident, &mut names).await;
-        }
-        if is_logged {
-            self.monitor.log(&incident, &response);
-        }
+        self.monitor.decided(&incident, &response);
 
         let skip = |end| {
             Decision::Skip(Fate {
@@ -190,7 +185,7 @@ impl Chain {
             })
         };
         match (response, retried) {
-            (Response::Continue, _) => skip(End::Kept(Arc::new(incident), names)),
+            (Response::Continue, _) => skip(End::Kept(Arc::new(incident))),
             (Response::Discard, _) => skip(End::Discarded(Box::new(incident.error))),
             (Response::Retry(delay), Some(message)) => Decision::Again(
                 Case {
@@ -247,9 +242,7 @@ impl Chain {
         let mut failure = self.failure(step, error, attempts);
         let (Verdict { response, reason }, handler) = self.ask(&mut failure, attempts, 0).await;
         let incident = incident(failure, handler, reason);
-        if self.monitor.decided(&incident, &response) {
-            self.monitor.log(&incident, &response);
-        }
+        self.monitor.decided(&incident, &response);
         match response {
             Response::Continue | Response::Discard => {
                 Ok((self.wait(attempts.backoff(), woken, incident), false))

@@ -208,9 +208,7 @@ impl Monitor {
         Trouble(self.clone(), key)
     }
 
-    /// Counts a decision, and says whether to [`log`](Self::log) it in full.
-    #[must_use]
-    pub(super) fn decided(&self, incident: &Incident, response: &Response) -> bool {
+    pub(super) fn decided(&self, incident: &Incident, response: &Response) {
         let mut state = self.state.lock();
         let mut kind = (
             incident.stage.name(),
@@ -226,7 +224,7 @@ impl Monitor {
         let skips = matches!(response, Response::Continue | Response::Discard);
         state.pending_skips += u64::from(skips && incident.message.is_some());
         if *response == Response::Fail {
-            return false; // Whoever runs the pipeline reports that.
+            return; // Whoever runs the pipeline reports that.
         }
 
         let repeats = state.repeats.entry(kind).or_insert_with(|| Repeats {
@@ -239,13 +237,13 @@ impl Monitor {
         }
         if repeats.logged < LOGGED_IN_FULL {
             (repeats.logged, repeats.last_line) = (repeats.logged + 1, Instant::now());
-            return true;
+            self.log(incident, response);
+        } else {
+            repeats.unlogged += 1;
+            if repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
+                self.summarise(&mut state, SUMMARY_INTERVAL);
+            }
         }
-        repeats.unlogged += 1;
-        if repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
-            self.summarise(&mut state, SUMMARY_INTERVAL);
-        }
-        false
     }
 
     /// Logs what has not been summarised yet.
@@ -260,7 +258,7 @@ impl Monitor {
         }
     }
 
-    pub(super) fn log(&self, incident: &Incident, response: &Response) {
+    fn log(&self, incident: &Incident, response: &Response) {
         let action = match response {
             Response::Retry(delay) => format!(
                 "retrying in {}",

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Batch, Column, Error, Incident, Message, MessageId, NameIds};
+use crate::model::{Batch, Column, Error, Incident, Message, MessageId};
 use crate::queue::{ENTRY_OVERHEAD, Reader};
 
 /// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
@@ -205,25 +205,10 @@ pub(super) struct Fate {
 pub(super) enum End {
     Filtered,
     Discarded(Box<Error>),
-    /// With who is to name its position, until that is done. The writer sees to it, since the call
-    /// would hold up the stage that is busy with the handlers.
-    Kept(Arc<Incident>, Option<Arc<dyn NameIds>>),
-}
-
-/// Gives an incident its record's position, unless `names` is spent.
-pub(super) async fn name(incident: &mut Incident, names: &mut Option<Arc<dyn NameIds>>) {
-    if let (Some(names), Some(message)) = (names.take(), &incident.message) {
-        incident.position = names.name(&message.id).await;
-    }
+    Kept(Arc<Incident>),
 }
 
 impl Fate {
-    pub async fn name_position(&mut self) {
-        if let End::Kept(incident, names @ Some(_)) = &mut self.end {
-            name(Arc::make_mut(incident), names).await;
-        }
-    }
-
     pub fn is_skip(&self) -> bool {
         !matches!(self.end, End::Filtered)
     }
@@ -232,7 +217,7 @@ impl Fate {
         let held = match &self.end {
             End::Filtered => 0,
             End::Discarded(error) => ENTRY_OVERHEAD + error.message.len(),
-            End::Kept(incident, _) => {
+            End::Kept(incident) => {
                 let record = incident
                     .message
                     .as_ref()

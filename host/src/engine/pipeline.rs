@@ -326,11 +326,11 @@ async fn deliver(
             delivery = deliveries.next() => match delivery {
                 Delivery::Parcel(parcel) => {
                     let full = policy.bytes.min((writer.transaction().byte_size() + BATCH_BYTES) as u64);
-                    writer.add(parcel).await;
+                    writer.add(parcel);
                     while (writer.transaction().byte_size() as u64) < full
                         && let Some(parcel) = deliveries.waiting_parcel()
                     {
-                        writer.add(parcel).await;
+                        writer.add(parcel);
                     }
                     writer.reach(Goal::Written).await?;
                     if writer.transaction().byte_size() as u64 >= policy.bytes {

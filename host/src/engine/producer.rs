@@ -130,7 +130,7 @@ impl Producer {
                 .fates
                 .into_iter()
                 .filter_map(|fate| match fate.end {
-                    End::Kept(incident, _) => Some((fate.ordinal, incident.error.clone())),
+                    End::Kept(incident) => Some((fate.ordinal, incident.error.clone())),
                     End::Discarded(error) => Some((fate.ordinal, *error)),
                     End::Filtered => None,
                 });
@@ -194,9 +194,7 @@ impl Producer {
         self.handed |= !batch.is_empty();
         if !batch.is_empty() {
             let first = self.chain.number(0) - batch.len() as u64;
-            self.writer
-                .add(Parcel::new(InputKind::Sent, batch, first))
-                .await;
+            self.writer.add(Parcel::new(InputKind::Sent, batch, first));
         }
         if let Err(halt) = self.writer.reach(goal).await {
             let fault = fault(halt);

@@ -127,7 +127,7 @@ impl Replay {
                 let mut parcel = Parcel::new(kind, batch, chain.number(1));
                 transforms.apply(from, &mut parcel).await?;
                 unsent += parcel.byte_size();
-                writer.add(parcel).await;
+                writer.add(parcel);
                 if unsent >= BATCH_BYTES {
                     writer.reach(Goal::Written).await?;
                     unsent = 0;

@@ -304,7 +304,7 @@ impl Transaction {
     /// The dead letters, in the order in which `checkpoint` last gave them.
     pub fn letters(&self) -> impl Iterator<Item = (Key, &Incident)> {
         self.fates.iter().filter_map(|fate| match &fate.end {
-            End::Kept(letter, _) => {
+            End::Kept(letter) => {
                 Some(((fate.ordinal, letter.step.clone(), letter.part), &**letter))
             }
             _ => None,
@@ -376,7 +376,7 @@ impl Transaction {
         // Stages decide at their own pace, but letters are numbered in the order of reading.
         self.fates.sort_by_key(|fate| fate.ordinal);
         let letters = self.fates.iter().filter_map(|fate| {
-            let End::Kept(incident, _) = &fate.end else {
+            let End::Kept(incident) = &fate.end else {
                 return None;
             };
             let Some((number, attempts, position)) = replayed.get_mut(&fate.ordinal) else {

@@ -96,10 +96,7 @@ impl Writer {
     }
 
     /// The parcel is written on the way to the next goal.
-    pub async fn add(&mut self, mut parcel: Parcel) {
-        for fate in &mut parcel.fates {
-            fate.name_position().await;
-        }
+    pub fn add(&mut self, parcel: Parcel) {
         match &self.owner {
             Owner::Pipeline(driver) if parcel.input.is_revoked(&driver.queue) => {
                 self.chain.revoke(&parcel.fates);
@@ -368,8 +365,7 @@ impl Writer {
                 replaced: write.replaced.clone(),
             };
             match self.chain.decide(&step, error, case).await {
-                Decision::Skip(mut fate) => {
-                    fate.name_position().await;
+                Decision::Skip(fate) => {
                     self.open.skip(fate);
                     next += 1;
                 }

@@ -216,17 +216,6 @@ impl Probe {
     }
 }
 
-impl Drop for Probe {
-    /// The client would look only every tenth of a second whether it has closed.
-    fn drop(&mut self) {
-        if self.consumer.close_queue().is_ok() {
-            while !self.consumer.closed() {
-                self.consumer.poll(Duration::from_millis(2));
-            }
-        }
-    }
-}
-
 pub(super) fn partitions_in(metadata: &Metadata, topic: &str) -> Result<Vec<Partition>, Error> {
     let found = metadata.topics().iter().find(|found| found.name() == topic);
     let found = found.ok_or_else(|| unknown_topic(topic))?;

@@ -33,11 +33,8 @@ const STALL: Duration = Duration::from_secs(2);
 /// How long a cluster that answers may take over a transaction's begin or end.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The least that a wait lasts. The client's own `poll` would spin through it.
-const PAUSE: Duration = Duration::from_millis(1);
-
-/// The first answer comes from an address in `brokers`, and now and then the second does too.
-const CONNECT_TRIES: usize = 4;
+/// The client's `poll` always takes its whole time, so this is the least that a wait lasts.
+const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Writer {
     producer: BaseProducer<Reports>,
@@ -129,43 +126,32 @@ impl Writer {
     ) -> Result<Self, Error> {
         let connection = settings.connection();
         let routes = Routes::new(&connection, pipeline, probe)?;
-        let config = |batch_bytes: usize| {
-            let mut config = connection.config(&[
-                ("partitioner", "murmur2_random"),
-                ("enable.idempotence", "true"),
-                ("message.max.bytes", &MAX_MESSAGE_BYTES.to_string()),
-                ("batch.size", &batch_bytes.to_string()),
-                ("queue.buffering.max.kbytes", "65536"),
-                ("topic.metadata.propagation.max.ms", "3000"),
-                TRANSACTION_TIMEOUT,
-            ]);
-            if settings.transactional {
-                config.set("transactional.id", transactional_id);
-            }
-            config
-        };
-        let client = |batch_bytes: usize| {
-            let reports = Reports {
-                watch: Watch::new(pipeline, &connection.brokers),
-                places: Mutex::default(),
-                failure: Mutex::default(),
-            };
-            let producer = config(batch_bytes).create_with_context(reports);
-            producer.map_err(|error| explain("make a client", &error))
-        };
-        // It connects while the cluster is asked about the topic.
-        let mut producer = client(BATCH_BYTES)?;
-        // A missing topic is each record's failure, since others may be routed elsewhere.
-        let topic_exists = routes.probe.partitions(&settings.topic)?.is_ok();
         // The broker holds a whole batch against the limit, and the client never splits one.
-        if let Some(limit @ ..BATCH_BYTES) = routes.limit(&settings.topic) {
-            producer = client(limit.max(1))?;
+        let limit = routes.limit(&settings.topic).unwrap_or(BATCH_BYTES);
+        let batch_bytes = limit.clamp(1, BATCH_BYTES).to_string();
+        let mut config = connection.config(&[
+            ("partitioner", "murmur2_random"),
+            ("enable.idempotence", "true"),
+            ("message.max.bytes", &MAX_MESSAGE_BYTES.to_string()),
+            ("batch.size", &batch_bytes),
+            ("queue.buffering.max.kbytes", "65536"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+            TRANSACTION_TIMEOUT,
+        ]);
+        if settings.transactional {
+            config.set("transactional.id", transactional_id);
         }
-        let max_message_bytes = config(BATCH_BYTES)
+        let reports = Reports {
+            watch: Watch::new(pipeline, &connection.brokers),
+            places: Mutex::default(),
+            failure: Mutex::default(),
+        };
+        let producer = config.create_with_context(reports);
+        let max_message_bytes = config
             .get("message.max.bytes")
             .and_then(|text| text.parse().ok());
         let mut writer = Self {
-            producer,
+            producer: producer.map_err(|error| explain("make a client", &error))?,
             routes,
             topic: settings.topic.clone(),
             max_message_bytes: max_message_bytes.unwrap_or(MAX_MESSAGE_BYTES),
@@ -176,27 +162,12 @@ impl Writer {
             last_topic: String::new(),
             ids: locates.then(Vec::new),
         };
-        if topic_exists {
-            writer.connect();
-        }
         if settings.transactional {
             writer.patiently("begin transactions", |producer| {
                 producer.init_transactions(STALL)
             })?;
         }
         Ok(writer)
-    }
-
-    /// Unless the client is connected to a broker that the cluster has named, it waits half a
-    /// second before it asks for a producer id. This only saves time, so a failure is left for later.
-    /// It would create a missing topic.
-    fn connect(&self) {
-        for _ in 0..CONNECT_TRIES {
-            match (self.producer.client()).fetch_metadata(Some(&self.topic), STALL) {
-                Ok(answer) if answer.orig_broker_id() < 0 => {}
-                _ => return,
-            }
-        }
     }
 
     pub fn probe(&self) -> &Probe {
@@ -223,21 +194,14 @@ impl Writer {
             };
             rejections.extend(refusal.map(|error| Rejection { index, error }));
         }
-        self.take_reports();
-        Ok(rejections)
-    }
-
-    /// Gives how many records and reports the client still holds.
-    fn take_reports(&self) -> i32 {
         // Each call takes one report, and a report covers a batch.
-        let mut held = self.producer.in_flight_count();
-        loop {
+        let mut before = i32::MAX;
+        while self.producer.in_flight_count()
+            < std::mem::replace(&mut before, self.producer.in_flight_count())
+        {
             self.producer.poll(Duration::ZERO);
-            let before = std::mem::replace(&mut held, self.producer.in_flight_count());
-            if held >= before {
-                return held;
-            }
         }
+        Ok(rejections)
     }
 
     /// Gives the reason if this record alone is refused.
@@ -293,9 +257,7 @@ impl Writer {
             }
         }
         self.sent += 1;
-        if self.last_topic != topic {
-            topic.clone_into(&mut self.last_topic);
-        }
+        topic.clone_into(&mut self.last_topic);
         if let Some(ids) = &mut self.ids {
             ids.push((record.id().to_vec(), topic.to_owned()));
         }
@@ -334,7 +296,7 @@ impl Writer {
         self.broken.clone().map_or(Ok(()), Err)?;
         let (mut held, mut since) = (i32::MAX, Instant::now());
         loop {
-            let now = self.take_reports();
+            let now = self.producer.in_flight_count();
             if now <= left {
                 return Ok(());
             } else if now < held {
@@ -344,7 +306,7 @@ impl Writer {
                 since = Instant::now();
             }
             held = now;
-            std::thread::sleep(PAUSE);
+            self.producer.poll(POLL);
         }
     }
 
@@ -384,7 +346,7 @@ impl Writer {
                     if Instant::now() > deadline {
                         return Err(self.give_up(from_code(doing, error.code())));
                     }
-                    self.producer.poll(PAUSE);
+                    self.producer.poll(POLL);
                     self.require_cluster()?;
                 }
                 Err(error) => return Err(self.explain(doing, &error)),

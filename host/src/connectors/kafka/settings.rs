@@ -119,8 +119,6 @@ impl Connection {
         config
             .set("bootstrap.servers", &self.brokers)
             .set("client.id", "penstock")
-            // A new client waits half of this between its first connection and its second.
-            .set("reconnect.backoff.ms", "20")
             .set_log_level(rdkafka::config::RDKafkaLogLevel::Debug);
         for (name, value) in defaults {
             config.set(*name, *value);

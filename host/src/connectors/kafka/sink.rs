@@ -148,16 +148,18 @@ impl Sink for KafkaSink {
             return blocking(check).await.map(drop);
         }
         let open = move || {
+            let probe = probe(&link.settings, &context)?;
+            // A missing topic is each record's failure, since others may be routed elsewhere.
+            let _ = probe.partitions(&link.settings.topic)?;
+            *link.cluster.lock() = probe.cluster();
             let locates = link.source.lock().is_none();
-            let writer = Writer::open(
+            Writer::open(
                 &link.settings,
                 &context.pipeline,
                 &transactional_id(&context),
-                probe(&link.settings, &context)?,
+                probe,
                 locates,
-            )?;
-            *link.cluster.lock() = writer.probe().cluster();
-            Ok(writer)
+            )
         };
         self.link.writer.open(open).await?;
         self.needs_mending = false;
