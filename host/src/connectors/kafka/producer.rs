@@ -33,8 +33,11 @@ const STALL: Duration = Duration::from_secs(2);
 /// How long a cluster that answers may take over a transaction's begin or end.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The client's `poll` always takes its whole time, so this is the least that a wait lasts.
-const POLL: Duration = Duration::from_millis(2);
+/// The least that a wait lasts. The client's own `poll` would spin through it.
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// The first answer comes from an address in `brokers`, and now and then the second does too.
+const CONNECT_TRIES: usize = 4;
 
 pub(super) struct Writer {
     producer: BaseProducer<Reports>,
@@ -122,6 +125,7 @@ impl Writer {
         pipeline: &str,
         transactional_id: &str,
         probe: Probe,
+        topic_exists: bool,
         locates: bool,
     ) -> Result<Self, Error> {
         let connection = settings.connection();
@@ -162,12 +166,27 @@ impl Writer {
             last_topic: String::new(),
             ids: locates.then(Vec::new),
         };
+        if topic_exists {
+            writer.connect();
+        }
         if settings.transactional {
             writer.patiently("begin transactions", |producer| {
                 producer.init_transactions(STALL)
             })?;
         }
         Ok(writer)
+    }
+
+    /// Unless the client is connected to a broker that the cluster has named, it waits half a
+    /// second before it asks for a producer id. This only saves time, so a failure is left for later.
+    /// It would create a missing topic.
+    fn connect(&self) {
+        for _ in 0..CONNECT_TRIES {
+            match (self.producer.client()).fetch_metadata(Some(&self.topic), STALL) {
+                Ok(answer) if answer.orig_broker_id() < 0 => {}
+                _ => return,
+            }
+        }
     }
 
     pub fn probe(&self) -> &Probe {
@@ -194,14 +213,21 @@ impl Writer {
             };
             rejections.extend(refusal.map(|error| Rejection { index, error }));
         }
-        // Each call takes one report, and a report covers a batch.
-        let mut before = i32::MAX;
-        while self.producer.in_flight_count()
-            < std::mem::replace(&mut before, self.producer.in_flight_count())
-        {
-            self.producer.poll(Duration::ZERO);
-        }
+        self.take_reports();
         Ok(rejections)
+    }
+
+    /// Gives how many records and reports the client still holds.
+    fn take_reports(&self) -> i32 {
+        // Each call takes one report, and a report covers a batch.
+        let mut held = self.producer.in_flight_count();
+        loop {
+            self.producer.poll(Duration::ZERO);
+            let before = std::mem::replace(&mut held, self.producer.in_flight_count());
+            if held >= before {
+                return held;
+            }
+        }
     }
 
     /// Gives the reason if this record alone is refused.
@@ -257,7 +283,9 @@ impl Writer {
             }
         }
         self.sent += 1;
-        topic.clone_into(&mut self.last_topic);
+        if self.last_topic != topic {
+            topic.clone_into(&mut self.last_topic);
+        }
         if let Some(ids) = &mut self.ids {
             ids.push((record.id().to_vec(), topic.to_owned()));
         }
@@ -296,7 +324,7 @@ impl Writer {
         self.broken.clone().map_or(Ok(()), Err)?;
         let (mut held, mut since) = (i32::MAX, Instant::now());
         loop {
-            let now = self.producer.in_flight_count();
+            let now = self.take_reports();
             if now <= left {
                 return Ok(());
             } else if now < held {
@@ -306,7 +334,7 @@ impl Writer {
                 since = Instant::now();
             }
             held = now;
-            self.producer.poll(POLL);
+            std::thread::sleep(PAUSE);
         }
     }
 
@@ -346,7 +374,7 @@ impl Writer {
                     if Instant::now() > deadline {
                         return Err(self.give_up(from_code(doing, error.code())));
                     }
-                    self.producer.poll(POLL);
+                    self.producer.poll(PAUSE);
                     self.require_cluster()?;
                 }
                 Err(error) => return Err(self.explain(doing, &error)),

@@ -150,7 +150,7 @@ impl Sink for KafkaSink {
         let open = move || {
             let probe = probe(&link.settings, &context)?;
             // A missing topic is each record's failure, since others may be routed elsewhere.
-            let _ = probe.partitions(&link.settings.topic)?;
+            let topic_exists = probe.partitions(&link.settings.topic)?.is_ok();
             *link.cluster.lock() = probe.cluster();
             let locates = link.source.lock().is_none();
             Writer::open(
@@ -158,6 +158,7 @@ impl Sink for KafkaSink {
                 &context.pipeline,
                 &transactional_id(&context),
                 probe,
+                topic_exists,
                 locates,
             )
         };
