@@ -14,7 +14,7 @@ use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystemView as _};
 use wasmtime_wasi::p2::FsResult;
 use wasmtime_wasi::p2::bindings::filesystem::types::HostDescriptor as _;
 
-use super::status::{Inode, on_block_device};
+use super::device::{Inode, on_local_disk};
 use super::{Answer, again, answer};
 use crate::sandbox::instance::State;
 
@@ -51,7 +51,7 @@ impl WriteBehind {
         }
         // Elsewhere a sync may upload the whole file, or end it.
         if self.unsynced.fetch_add(length, Relaxed) + length >= SYNC_BYTES
-            && let Some(inode) = on_block_device(file)
+            && let Some(inode) = on_local_disk(file)
         {
             let file = file.clone();
             self.start(inode, move || file.sync_data());
@@ -65,7 +65,11 @@ impl WriteBehind {
         {
             self.unsynced.store(0, Relaxed);
             tokio::task::spawn_blocking(move || {
-                *failure = sync().err().map(|error| (inode, error))
+                if let Err(error) = sync() {
+                    // The guest may end without asking.
+                    tracing::warn!("what a plugin wrote to a file did not reach the disk: {error}");
+                    *failure = Some((inode, error));
+                }
             });
         }
     }
@@ -96,7 +100,7 @@ async fn conclude(
     synced: FsResult<()>,
 ) -> Answer<()> {
     if let Descriptor::File(open) = state.table.get(file)?
-        && let Some(inode) = on_block_device(&open.file)
+        && let Some(inode) = on_local_disk(&open.file)
         && let Err(error) = state.writers.behind.outcome(inode).await
     {
         return answer(Err(error.into()));
@@ -110,7 +114,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_in_the_background_reaches_the_next_sync_of_its_file_once() {
-        let (behind, ours, other) = (WriteBehind::default(), (8, 0, 1), (8, 0, 2));
+        let (behind, ours, other) = (WriteBehind::default(), ((8, 0), 1), ((8, 0), 2));
         let (release, held) = std::sync::mpsc::channel::<()>();
         behind.start(ours, move || {
             let _ = held.recv();

@@ -2,6 +2,7 @@
 //! which costs more than the I/O. These do so only when the system might make them wait.
 
 mod behind;
+mod device;
 mod reader;
 mod status;
 mod writer;
