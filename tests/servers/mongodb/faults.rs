@@ -38,9 +38,12 @@ fn lost_history_is_fatal_until_a_seek() {
          client.admin.command('replSetResizeOplog', 1, minRetentionHours=0)",
     );
     wait_until("the oplog to lose that", || {
+        // The count fails if the server trims the oplog under it, and then gives no result.
         mongo.run(
             "client.other.a.insert_one({'text': 'x' * 300_000}); client.admin.command('fsync')\n\
-             result = client.local.oplog.rs.count_documents({'ns': 'shop.a'})",
+             from pymongo.errors import OperationFailure\n\
+             try: result = client.local.oplog.rs.count_documents({'ns': 'shop.a'})\n\
+             except OperationFailure as error: assert error.details['codeName'] == 'CappedPositionLost', error",
         ) == 0
     });
     mongo.run(
