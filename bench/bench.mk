@@ -14,7 +14,7 @@ lint-bench: toolchain python-tools
 	"$(TOOLS)/bin/mypy" --strict --cache-dir "$(TOOLS)/mypy" bench/harness bench/tests
 	cargo fmt $(NATIVE) --check
 	cargo clippy --locked $(NATIVE) --all-targets -- -D warnings
-	if command -v gofmt; then test -z "$$(gofmt -d bench/peers/benthos | tee /dev/stderr)"; \
+	if command -v gofmt; then test -z "$$(gofmt -d bench/peers/benthos | tee -a /dev/stderr)"; \
 	else echo "warning: without gofmt, bench/peers/benthos/main.go is not checked"; fi
 
 test-bench: toolchain
