@@ -1,5 +1,5 @@
-//! File streams that move much at a time. WASI's own hand each 64 KiB to another thread and back,
-//! which costs more than the I/O. These do so only when the system might make them wait.
+//! Quicker streams, `stat` and syncs for files. WASI's own hand each call, and each 64 KiB, to
+//! another thread and back, which costs more than the I/O. These do so only when they might wait.
 
 mod behind;
 mod device;

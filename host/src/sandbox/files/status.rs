@@ -16,44 +16,38 @@ pub(in crate::sandbox) async fn stat(
     state: &mut State,
     file: Resource<Descriptor>,
 ) -> Answer<DescriptorStat> {
-    let usual = put_on_the_spot(state, &file)?;
-    let found = state.filesystem().stat(again(&file)).await;
-    conclude(state, &file, usual, found)
+    on_the_spot(state, file, async |state, file| {
+        state.filesystem().stat(file).await
+    })
+    .await
 }
 
 pub(in crate::sandbox) async fn metadata_hash(
     state: &mut State,
     file: Resource<Descriptor>,
 ) -> Answer<MetadataHashValue> {
-    let usual = put_on_the_spot(state, &file)?;
-    let found = state.filesystem().metadata_hash(again(&file)).await;
-    conclude(state, &file, usual, found)
+    on_the_spot(state, file, async |state, file| {
+        state.filesystem().metadata_hash(file).await
+    })
+    .await
 }
 
-/// Has WASI answer on this thread if that cannot wait, and gives the descriptor to put back.
-fn put_on_the_spot(
+/// Has WASI answer on this thread if that cannot wait, by lending it a descriptor that may block.
+async fn on_the_spot<T>(
     state: &mut State,
-    file: &Resource<Descriptor>,
-) -> wasmtime::Result<Option<Descriptor>> {
-    let entry = state.table.get_mut(file)?;
+    file: Resource<Descriptor>,
+    ask: impl AsyncFnOnce(&mut State, Resource<Descriptor>) -> FsResult<T>,
+) -> Answer<T> {
+    let entry = state.table.get_mut(&file)?;
     if let Descriptor::File(open) = entry
         && on_local_disk(&open.file).is_some()
         && let Ok(copy) = open.file.try_clone()
     {
         let quick = filesystem::File::new(copy, open.perms, open.open_mode, true);
-        return Ok(Some(std::mem::replace(entry, Descriptor::File(quick))));
+        let usual = std::mem::replace(entry, Descriptor::File(quick));
+        let found = ask(state, again(&file)).await;
+        *state.table.get_mut(&file)? = usual;
+        return answer(found);
     }
-    Ok(None)
-}
-
-fn conclude<T>(
-    state: &mut State,
-    file: &Resource<Descriptor>,
-    usual: Option<Descriptor>,
-    found: FsResult<T>,
-) -> Answer<T> {
-    if let Some(usual) = usual {
-        *state.table.get_mut(file)? = usual;
-    }
-    answer(found)
+    answer(ask(state, file).await)
 }
