@@ -283,9 +283,7 @@ impl Writer {
             }
         }
         self.sent += 1;
-        if self.last_topic != topic {
-            topic.clone_into(&mut self.last_topic);
-        }
+        topic.clone_into(&mut self.last_topic);
         if let Some(ids) = &mut self.ids {
             ids.push((record.id().to_vec(), topic.to_owned()));
         }
