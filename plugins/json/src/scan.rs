@@ -77,6 +77,7 @@ pub fn scan(text: &[u8], fields: &Fields, found: &mut Found) -> Result<(), Synta
     Ok(())
 }
 
+/// Looks at the first byte apart, so that most calls enter no loop.
 #[inline(always)]
 pub fn is_blank(text: &[u8]) -> bool {
     text.first()

@@ -189,7 +189,7 @@ impl Reader {
     }
 
     /// The hot path: delivers the good UTF-8 or binary lines in the window straight from it.
-    /// Says whether there were any.
+    /// Says whether there were any. Apart from its caller, so that its values stay in registers.
     #[inline(never)]
     fn read_plain_lines(&mut self, output: &mut impl Output) -> bool {
         let Some(first) = self.frame.as_ref().map(|frame| frame.start) else {
