@@ -13,8 +13,10 @@ example: toolchain
 	cargo run --locked --quiet -- run $(EXAMPLE)/orders.toml
 	cargo run --locked --quiet -- dead list $(EXAMPLE)/orders.toml
 
+# The engine goes alone, which shows that it needs none of the rest.
 test: toolchain
-	cargo test --locked
+	cargo test --locked --package penstock-engine
+	cargo test --locked --workspace --exclude penstock-engine
 	cd plugins && cargo test --locked --workspace
 
 # Also needs Java 17 and a few packages, which it installs on Debian.
@@ -24,7 +26,7 @@ test-servers: toolchain
 lint: toolchain
 	rustup component add rustfmt clippy
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test plugins --test servers -- -D warnings
 	rustfmt --edition 2024 --check templates/rust/*.rs
 	cd plugins && cargo fmt --all --check

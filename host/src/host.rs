@@ -1,15 +1,18 @@
 use std::path::{Path, PathBuf};
 
+use penstock_core::text::printable;
+use penstock_core::{
+    Error, Grants, Handler, Identity, Kind, Limits, Location, Plugin, Purpose, Sink, Source,
+    Transform, code,
+};
+use penstock_engine::{Consumer, Pipeline, Producer};
+use penstock_sandbox::{Component, Setup};
+use penstock_store::{Journal, MAX_LETTER_BYTES, StateFolder};
 use serde_json::Value;
 
-use crate::config::{Grants, Limits, Mismatch, Spec, check_settings, pipeline_files};
+use crate::config::{Mismatch, Spec, check_settings, pipeline_files};
 use crate::connectors::{self, Native};
-use crate::engine::{Consumer, Pipeline, Producer};
-use crate::model::{Error, Handler, Identity, Plugin, Sink, Source, Transform, code};
 use crate::registry::Registry;
-use crate::sandbox::{Component, Kind, Setup};
-use crate::store::{Journal, MAX_LETTER_BYTES, StateFolder};
-use crate::text::printable;
 
 /// Loads plugins, and opens consumers, producers and pipelines on one state folder.
 ///
@@ -151,7 +154,7 @@ impl Host {
         name: &str,
         source: Plugin<dyn Source>,
     ) -> Result<Consumer, Error> {
-        Consumer::open(self.journal(name).await?, source).await
+        Consumer::open(self.journal(name).await?, source, Purpose::Program).await
     }
 
     /// Opens `sink`, and has it undo what the last producer of this name left unfinished.
@@ -213,7 +216,7 @@ impl Host {
                 .role(kind)
                 .ok_or_else(|| wrong_kind("source or a sink"))?;
             check_settings(name, &(role.schema)(), &config)?;
-            (role.check)(&config).map_err(|why| {
+            let locations = (role.check)(&config).map_err(|why| {
                 Mismatch::at("config", format!("the settings of `{name}`: {why}"))
             })?;
             for (key, is_set) in [
@@ -232,12 +235,22 @@ impl Host {
             return Ok(Loaded::Native {
                 native,
                 config,
+                locations,
                 state: self.state.clone(),
                 base: self.base.clone(),
             });
         }
 
         let component = self.registry.load(name).await.map_err(|error| {
+            if error.hash().is_none()
+                && connectors::OPTIONAL.contains(&name)
+                && connectors::find(name).is_none()
+            {
+                let why = format!(
+                    "`{name}` is not in this build; install Penstock with `--features {name}`"
+                );
+                return Mismatch::at("plugin", why);
+            }
             let hash = error
                 .hash()
                 .and_then(|hash| hash.get(..12))
@@ -307,6 +320,7 @@ pub(crate) enum Loaded {
     Native {
         native: &'static Native,
         config: Value,
+        locations: Vec<Location>,
         state: StateFolder,
         base: PathBuf,
     },
@@ -335,6 +349,7 @@ impl Loaded {
                 config,
                 state,
                 base,
+                ..
             } => (native.make_source)(config, state.clone(), base),
         }
     }
@@ -347,6 +362,7 @@ impl Loaded {
                 config,
                 state,
                 base,
+                ..
             } => (native.make_sink)(config, state.clone(), base),
         }
     }

@@ -34,7 +34,6 @@
 //! ```
 
 #![warn(missing_docs)]
-#![deny(unsafe_code)]
 
 mod admin;
 #[doc(hidden)]
@@ -42,16 +41,10 @@ pub mod cli;
 mod config;
 mod conformance;
 mod connectors;
-mod engine;
 mod host;
-mod model;
-mod queue;
 mod registry;
 mod runtime;
-mod sandbox;
 mod scaffold;
-mod store;
-mod text;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
@@ -61,11 +54,11 @@ struct Manual;
 /// For implementing the plugin traits.
 pub use async_trait::async_trait;
 pub use config::Spec;
-pub use engine::{Consumer, PerTopic, Pipeline, Producer, Receipt, Sent, TopicFuture};
 pub use host::{Host, HostBuilder};
-pub use model::{
+pub use penstock_core::{
     Abilities, Backlog, Batch, Cause, Context, Counts, Declaration, Error, Failure, Fault, Handler,
-    Message, MessageId, Outcome, Output, Plugin, Position, Progress, Record, RecordRef, Rejection,
-    Response, Sink, Source, Stage, TopicState, Transform, Verdict, WriteMode, code,
+    Message, MessageId, Outcome, Output, Plugin, Position, Progress, Purpose, Queue, Record,
+    RecordRef, Rejection, Response, Sink, Source, Stage, TopicState, Transform, Verdict, WriteMode,
+    code,
 };
-pub use queue::Queue;
+pub use penstock_engine::{Consumer, PerTopic, Pipeline, Producer, Receipt, Sent, TopicFuture};

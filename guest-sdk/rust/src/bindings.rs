@@ -8,15 +8,21 @@ macro_rules! generate {
     };
 }
 
+/// wit-bindgen refuses `with` for an interface that uses none of the shared types.
 macro_rules! exported {
     ($module:ident, $export:tt, $world:tt) => {
+        exported!($module, $export, $world, {
+            "penstock:plugin/types@0.1.0": crate::bindings::types
+        });
+    };
+    ($module:ident, $export:tt, $world:tt, $with:tt) => {
         pub mod $module {
             generate! {
                 inline: $world,
                 pub_export_macro: true,
                 export_macro_name: $export,
                 generate_all,
-                with: { "penstock:plugin/types@0.1.0": crate::bindings::types },
+                with: $with,
             }
         }
     };
@@ -55,15 +61,12 @@ mod tls_import {
 #[cfg(target_os = "wasi")]
 pub use tls_import::penstock::plugin::tls;
 
-pub mod metadata {
-    generate! {
-        inline: "package penstock:sdk; world sdk-metadata { export penstock:plugin/metadata@0.1.0; }",
-        pub_export_macro: true,
-        export_macro_name: "__export_metadata",
-        generate_all,
-    }
-}
-
+exported!(
+    metadata,
+    "__export_metadata",
+    "package penstock:sdk; world sdk-metadata { export penstock:plugin/metadata@0.1.0; }",
+    {}
+);
 exported!(
     source,
     "__export_source",
@@ -88,6 +91,18 @@ exported!(
     destination,
     "__export_destination",
     "package penstock:sdk; world sdk-destination { export penstock:plugin/destination@0.1.0; }"
+);
+exported!(
+    input,
+    "__export_input",
+    "package penstock:sdk; world sdk-input { export penstock:plugin/input@0.1.0; }",
+    {}
+);
+exported!(
+    locations,
+    "__export_locations",
+    "package penstock:sdk; world sdk-locations { export penstock:plugin/locations@0.1.0; }",
+    {}
 );
 exported!(
     handler,

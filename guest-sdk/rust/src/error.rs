@@ -26,6 +26,7 @@ pub struct Error {
     pub retry_after: Option<Duration>,
     /// Anything else that a handler might use.
     pub details: Vec<(String, String)>,
+    pub(crate) resend: bool,
 }
 
 /// Where a fault lies.
@@ -58,6 +59,10 @@ pub mod code {
     pub const UNAVAILABLE: &str = "unavailable";
     /// The other side refused access.
     pub const UNAUTHORIZED: &str = "unauthorized";
+    /// The TLS handshake failed.
+    pub const TLS_FAILED: &str = "tls-failed";
+    /// The other side took some records of a batch, and does not say which.
+    pub const PARTLY_REFUSED: &str = "partly-refused";
     /// The settings or grants are wrong.
     pub const INVALID_CONFIG: &str = "invalid-config";
     /// The source does not read this topic.
@@ -77,6 +82,7 @@ impl Error {
             message: message.into(),
             retry_after: None,
             details: Vec::new(),
+            resend: false,
         }
     }
 
@@ -98,6 +104,14 @@ impl Error {
     /// Bad settings, for `open` to return.
     pub fn invalid_config(message: impl Into<String>) -> Self {
         Self::fatal(code::INVALID_CONFIG, message)
+    }
+
+    /// For a sink whose transaction is lost through nobody's fault, as in a deadlock. If the error
+    /// is transient, the host sends the transaction again a few times before the handlers hear.
+    #[must_use]
+    pub fn asking_for_resend(mut self) -> Self {
+        self.resend = true;
+        self
     }
 
     /// Adds a detail for handlers.

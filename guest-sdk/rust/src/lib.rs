@@ -50,6 +50,7 @@
 mod bindings;
 mod columns;
 mod context;
+mod declaration;
 mod error;
 mod export;
 mod handler;
@@ -66,7 +67,8 @@ pub use error::{Cause, Error, Result, code};
 pub use handler::{Failure, Handler, Response, Stage, Verdict};
 pub use record::{Headers, Message, Record};
 pub use settings::{NoSettings, Period, Size};
-pub use sink::{Batch, Declaration, Sink, TransactionalSink};
+pub use declaration::{Declaration, Location};
+pub use sink::{Batch, Sink, TransactionalSink};
 pub use source::{
     Abilities, Backlog, BatchPushSource, Next, Position, Progress, PushSource, Queue, Resume,
     Source, SourceBase, State, Topic,
@@ -77,7 +79,7 @@ pub use transform::{Output, Transform};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::bindings::{
-        destination, handler, metadata, sink, source, transaction, transform,
+        destination, handler, input, locations, metadata, sink, source, transaction, transform,
     };
     pub use crate::export::*;
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::types;
-use crate::{Cause, Context, Error, Record, Result};
+use crate::{Cause, Context, Declaration, Error, Location, Record, Result};
 
 /// Delivers records, at least once.
 ///
@@ -65,6 +65,12 @@ pub trait Sink: Sized + 'static {
     /// the last flush. An idle sink is flushed every few seconds.
     fn flush(&mut self) -> Result<()>;
 
+    /// What a sink with these settings would write. It is asked with no grants.
+    fn writes(settings: &Self::Settings) -> Vec<Location> {
+        let _ = settings;
+        Vec::new()
+    }
+
     /// What the host should know about the destination. Asked once, after `open`.
     fn declare(&self) -> Declaration {
         Declaration::default()
@@ -114,40 +120,6 @@ pub trait TransactionalSink: Sink {
     fn verify(&mut self, token: &[u8]) -> Result<()> {
         let _ = token;
         Ok(())
-    }
-}
-
-/// What a sink says about its destination. The default gets the cautious reading: a record may
-/// replace an earlier one that had the same key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Declaration {
-    pub(crate) overwrites: Option<bool>,
-    pub(crate) exclusive: Vec<String>,
-}
-
-impl Declaration {
-    /// No record replaces another.
-    pub fn appends() -> Self {
-        Self {
-            overwrites: Some(false),
-            ..Self::default()
-        }
-    }
-
-    /// A record replaces or deletes what was written under its [`Sink::key`].
-    pub fn overwrites() -> Self {
-        Self {
-            overwrites: Some(true),
-            ..Self::default()
-        }
-    }
-
-    /// Adds a destination that bears only one writer, which the host locks while the sink is open.
-    /// A file is `file:` and the path by which the plugin opens it.
-    #[must_use]
-    pub fn exclusive(mut self, uri: impl Into<String>) -> Self {
-        self.exclusive.push(uri.into());
-        self
     }
 }
 

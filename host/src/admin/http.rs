@@ -8,11 +8,11 @@ use std::time::Duration;
 use http::{Method, Request, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use penstock_core::text::printable;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::runtime::{Board, Boards, State};
-use crate::text::printable;
 
 /// Plenty for scrapers and probes, and too few to use up the pipelines' file descriptors.
 const MAX_CONNECTIONS: usize = 64;

@@ -4,13 +4,12 @@
 use std::fmt;
 use std::io::{IsTerminal, Write};
 
+use penstock_core::text::{hide_secrets, json_line, printable};
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-
-use crate::text::{hide_secrets, json_line, printable};
 
 /// The target of a run's last line, which is logged at any level.
 pub(crate) const SUMMARY: &str = "summary";

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use penstock_core::text::printable;
+
 use crate::runtime::{Board, State};
-use crate::text::printable;
 
 /// Each family's name, type and help.
 const FAMILIES: &[(&str, &str, &str)] = &[

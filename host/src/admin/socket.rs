@@ -7,14 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use penstock_core::{Error, code};
+use penstock_store::{Journal, Lock, Store};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::model::{Error, code};
 use crate::runtime::{Answer, Board, Operation, Status};
-use crate::store::{Journal, Lock, Store};
 
 /// The shortest limit on a socket's path among the systems we run on.
 const MAX_SOCKET_PATH: usize = 103;
@@ -173,7 +173,7 @@ async fn converse(
     let reply: Reply = answer.map_err(|error| {
         (
             error.code,
-            crate::text::hide_secrets(&error.message).into_owned(),
+            penstock_core::text::hide_secrets(&error.message).into_owned(),
         )
     });
     stream.write_all(&serde_json::to_vec(&reply)?).await

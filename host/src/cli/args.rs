@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use penstock_core::Stage;
+use penstock_store::Filter;
 
 use crate::admin::LogFormat;
-use crate::model::Stage;
-use crate::store::Filter;
 
 /// Runs data connectors and error policy as sandboxed WebAssembly components
 #[derive(Parser)]

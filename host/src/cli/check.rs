@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use penstock_core::text::printable;
+use penstock_core::{Cause, Kind, code};
+use penstock_store::{Journal, Lock};
+
 use super::args::Options;
 use super::{Exit, say};
 use crate::config::pipeline_name;
-use crate::model::{Cause, code};
 use crate::runtime::Assembly;
-use crate::sandbox::Kind;
-use crate::store::{Journal, Lock};
-use crate::text::printable;
 
 pub(super) async fn check(options: &Options, file: &Path) -> anyhow::Result<Exit> {
     let (host, name) = (options.host_of(file)?, pipeline_name(file));

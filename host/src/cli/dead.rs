@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::bail;
+use penstock_core::text::{excerpt, printable};
+use penstock_core::{Letter, Record, RecordJson};
+use penstock_engine::{Replay, Replayed};
+use penstock_store::{Filter, Store};
 use serde::Deserialize;
 
 use super::args::{DeadList, DeadPurge, DeadReplay, Options};
 use super::operate::{mismatched, perform};
 use super::{Exit, say};
-use crate::config::{ConfigError, pipeline_name, read_text};
-use crate::engine::{Replay, Replayed};
-use crate::model::{Letter, Record, RecordJson};
+use crate::config::{ConfigError, pipeline_name};
 use crate::runtime::{Answer, Operation};
-use crate::store::{Filter, Store};
-use crate::text::{excerpt, printable};
 
 /// Edits are held in memory, and sent to the running process in one piece.
 const MAX_EDITS_BYTES: u64 = 256 << 20;
@@ -260,7 +260,7 @@ fn read_edits(path: &Path) -> Result<BTreeMap<u64, RecordJson>, ConfigError> {
         record: RecordJson,
     }
 
-    let text = read_text(path, MAX_EDITS_BYTES)?;
+    let text = penstock_core::text::read_text(path, MAX_EDITS_BYTES).map_err(ConfigError)?;
     let refuse = |why: String| {
         ConfigError(printable(&format!(
             "{}: {why}; nothing was replayed",

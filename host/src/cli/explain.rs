@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use penstock_core::text::{excerpt, printable};
+use penstock_core::{Cause, Error, Incident, code};
+
 use super::args::Options;
-use crate::model::{Cause, Error, Incident, code};
-use crate::text::{excerpt, printable};
 
 /// Enough of a record to recognise it.
 const EXCERPT_CHARACTERS: usize = 200;

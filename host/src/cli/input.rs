@@ -2,10 +2,9 @@
 
 use std::io;
 
+use penstock_core::{Record, RecordJson};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-
-use crate::model::{Record, RecordJson};
 
 /// Read at a time.
 const BUFFER_BYTES: usize = 4 << 20;

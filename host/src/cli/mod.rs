@@ -19,6 +19,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use penstock_core::text::{json_line, printable, printable_lines};
+use penstock_core::{Error, code};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -26,8 +28,6 @@ use self::args::{Cli, Command, DeadCommand, Options};
 use crate::admin::{LogFormat, start_log};
 use crate::config::ConfigError;
 use crate::host::Host;
-use crate::model::{Error, code};
-use crate::text::{json_line, printable, printable_lines};
 
 /// How a command that ran to its end went. It has said why.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::bail;
 use bytesize::ByteSize;
+use penstock_core::text::printable;
+use penstock_core::{MessageId, Position, code};
 
 use super::args::Options;
 use super::{Exit, explain, say, stop_signal};
 use crate::admin;
 use crate::config::{ConfigError, pipeline_name};
-use crate::model::{MessageId, Position, code};
 use crate::runtime::{Answer, Assembly, Operation, SeekLine, State, Status};
-use crate::text::printable;
 
 /// Has the pipeline's process do it, or does it here if there is none.
 pub(super) async fn perform(

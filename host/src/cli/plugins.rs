@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::io::Write as _;
 use std::path::Path;
 
+use penstock_core::Kind;
+use penstock_core::text::{json_line, printable};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,8 +14,6 @@ use super::{Exit, say};
 use crate::config::{ConfigError, Installed, pipeline_schema};
 use crate::connectors;
 use crate::host::Host;
-use crate::sandbox::Kind;
-use crate::text::{json_line, printable};
 
 /// Descriptions are wrapped to fit a terminal of the usual width.
 const LINE_CHARACTERS: usize = 80;

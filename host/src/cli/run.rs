@@ -5,6 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use penstock_core::text::printable;
+use penstock_core::{Counts, Response, code};
+use penstock_engine::Halt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,12 +15,9 @@ use super::args::{Listen, Options};
 use super::{Exit, explain, say, stop_signal};
 use crate::admin::{self, LogFormat, SUMMARY};
 use crate::config::{ConfigError, pipeline_name};
-use crate::engine::Halt;
 use crate::host::Host;
-use crate::model::{Counts, Response, code};
 use crate::registry::Watcher;
 use crate::runtime::{self, Assembly, Board, Boards, Mode, State, Supervisor};
-use crate::text::printable;
 
 /// Often enough to look alive, and seldom enough to read.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -97,6 +97,7 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
             written,
             filtered,
             skipped,
+            ..
         } = counts;
         tracing::info!(target: SUMMARY, pipeline = name, read, written, filtered, skipped, "{state}");
     }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+use penstock_core::Kind;
+use penstock_core::text::printable;
 
 use super::explain::shell_word;
 use super::{Exit, say};
 use crate::config::ConfigError;
-use crate::sandbox::Kind;
 use crate::scaffold::{Language, Project, Tree};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct New {

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::bail;
 use bytesize::ByteSize;
+use penstock_core::text::printable;
 
 use super::args::{Adopt, Options};
 use super::{Exit, say};
 use crate::config::{PipelineFile, pipeline_name};
 use crate::runtime::renames;
-use crate::text::printable;
 
 pub(super) async fn backup(options: &Options, to: &Path) -> anyhow::Result<Exit> {
     let state = options.host_in(Path::new(""))?.state;

@@ -5,30 +5,32 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
+use penstock_core::queue::{Item, Reader};
+use penstock_core::text::{json_line, printable};
+use penstock_core::{
+    Batch, Context, Message, MessageId, Progress, Purpose, RecordJson, Sink, Size, Source, code,
+};
+use penstock_store::topic::{
+    LARGEST_RECORD, SinkSettings, SourceSettings, TopicSink, TopicSource, check_name,
+};
 use serde::Serialize;
 
 use super::args::{Consume, Options, Produce};
 use super::input::{Chunk, Flags, Lines};
 use super::{Exit, say, stop_signal};
-use crate::config::{ConfigError, Size};
-use crate::connectors::topic::{
-    LARGEST_RECORD, SinkSettings, SourceSettings, TopicSink, TopicSource, check_name,
-};
-use crate::model::{Batch, Context, Message, MessageId, Progress, RecordJson, Sink, Source, code};
-use crate::queue::{Item, Reader};
-use crate::text::{json_line, printable};
+use crate::config::ConfigError;
 
 /// Read and printed at a time.
 const CHUNK_BYTES: usize = 4 << 20;
 
 fn context(command: &str) -> Context {
     // No pipeline can have this name, so a topic sink's token is never overwritten from here.
-    Context {
-        pipeline: format!("penstock/{command}"),
-        step: command.to_owned(),
-        instance: String::new(),
-        check: false,
-    }
+    Context::new(
+        &format!("penstock/{command}"),
+        command,
+        "",
+        Purpose::Program,
+    )
 }
 
 pub(super) async fn produce(

@@ -1,6 +1,6 @@
 //! Finds credentials that were typed into a pipeline file, in case a plugin or a server quotes one.
 
-use crate::text::add_typed_secret;
+use penstock_core::text::add_typed_secret;
 
 /// The ends of names that hold credentials, with only their letters, as in `X-Api-Key`.
 const NAMES: [&str; 13] = [

@@ -1,13 +1,10 @@
 //! A text file that a person wrote, and errors that point into it.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bytesize::ByteSize;
+use penstock_core::text::printable;
 
 use super::mask;
-use crate::text::printable;
 
 /// How much of a line an error shows on each side of the place.
 const CONTEXT_CHARACTERS: usize = 100;
@@ -58,39 +55,4 @@ impl Document {
         let line = self.text[start..].split('\n').next().unwrap_or_default();
         line.char_indices().map(show).collect()
     }
-}
-
-/// Reads UTF-8, or UTF-16 with a byte-order mark, and ends every line with LF.
-pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, ConfigError> {
-    let refuse = |why: String| ConfigError(printable(&format!("{}: {why}", path.display())));
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refuse(format!("cannot read it: {error}")))? as u64 > limit {
-        return Err(refuse(format!(
-            "it is larger than {}, the limit for such a file",
-            ByteSize(limit)
-        )));
-    }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text =
-            String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok();
-        text.filter(|_| odd.is_empty())
-            .ok_or_else(|| refuse("it is not valid UTF-16; save it as UTF-8".into()))
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            refuse(format!(
-                "line {line} is not UTF-8, so the file has a legacy encoding; save it as UTF-8"
-            ))
-        })?,
-    };
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
 }

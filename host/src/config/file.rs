@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use penstock_core::text::{add_secret, suggest};
+use penstock_core::{Endpoint, Grants, Limits, Period, Size};
+use penstock_engine::CommitPolicy;
+use penstock_store::MAX_LETTER_BYTES;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::credentials::hide_typed;
-use super::document::{ConfigError, Document, read_text};
-use super::{Endpoint, Grants, Limits, Mismatch, Period, Size, Spec};
-use crate::engine::CommitPolicy;
-use crate::store::MAX_LETTER_BYTES;
-use crate::text::{add_secret, suggest};
+use super::document::{ConfigError, Document};
+use super::{Mismatch, Spec};
 
 /// Room for a large inline schema. Anything larger is the wrong file.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -55,7 +56,7 @@ pub(crate) fn pipeline_name(path: &Path) -> String {
 
 impl PipelineFile {
     pub fn text(path: &Path) -> Result<String> {
-        read_text(path, MAX_FILE_BYTES)
+        penstock_core::text::read_text(path, MAX_FILE_BYTES).map_err(ConfigError)
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -8,13 +8,10 @@ mod folder;
 mod mask;
 mod schema;
 mod spec;
-mod units;
 
-pub(crate) use document::{ConfigError, read_text};
+pub(crate) use document::ConfigError;
 pub(crate) use editor::{Installed, pipeline_schema};
 pub(crate) use file::{PipelineFile, Table, parse_endpoint, pipeline_name, read_value};
 pub(crate) use folder::pipeline_files;
 pub(crate) use schema::{Mismatch, check_settings};
 pub use spec::Spec;
-pub(crate) use spec::{Endpoint, Grants, Limits};
-pub(crate) use units::{Period, Size};

@@ -1,9 +1,8 @@
 //! Holds a plugin's settings against its JSON Schema, and says what is wrong in a person's terms.
 
 use boon::{Compiler, ErrorKind, InstanceToken, Schemas, SchemeUrlLoader, ValidationError};
+use penstock_core::text::suggest;
 use serde_json::Value;
-
-use crate::text::suggest;
 
 const URL: &str = "plugin:///settings";
 

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use penstock_core::{Endpoint, Grants, Limits};
+
 /// Names a plugin, and gives it settings, grants and limits, as a table in a pipeline file does.
 ///
 /// ```
@@ -90,51 +92,5 @@ impl std::fmt::Debug for Spec {
         f.debug_struct("Spec")
             .field("name", &self.name)
             .finish_non_exhaustive()
-    }
-}
-
-/// What a plugin may reach. Folders are as the user typed them, since the guest uses those names.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Grants {
-    pub read: Vec<String>,
-    pub write: Vec<String>,
-    pub net: Vec<Endpoint>,
-    pub env: Vec<String>,
-    pub stdout: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Endpoint {
-    /// A name or an IP address, with no brackets.
-    pub host: String,
-    pub port: u16,
-}
-
-impl std::fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') {
-            write!(f, "[{host}]:{port}")
-        } else {
-            write!(f, "{host}:{port}")
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Limits {
-    pub memory: u64,
-    pub cpu: Duration,
-    pub call: Duration,
-}
-
-impl Default for Limits {
-    /// Roomy enough for a Python or JavaScript guest that holds a few large records.
-    fn default() -> Self {
-        Self {
-            memory: 256 << 20,
-            cpu: Duration::from_secs(5),
-            call: Duration::from_secs(60),
-        }
     }
 }

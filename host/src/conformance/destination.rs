@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cap_std::fs::Dir;
+use penstock_core::code;
 use tokio::io::AsyncReadExt;
 
 use super::session::{Session, Wanted};
 use super::{Check, Subject, unchecked};
 use crate::host::Loaded;
-use crate::model::code;
 
 /// All of it is read again for each rule, so a destination for a check should be a small one.
 const MAX_BYTES: u64 = 64 << 20;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Check, Finding, Rule, Subject, failed, require, samples};
-use crate::model::{
+use penstock_core::{
     Cause, Error, Failure, Message, MessageId, Record, Response, Stage, Verdict, code,
 };
+
+use super::{Check, Finding, Rule, Subject, failed, require, samples};
 
 const ANY_FAILURE: Rule = Rule(
     "any-failure",
@@ -46,17 +47,15 @@ pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> 
         Ok(())
     };
     let counts = async {
-        let none_read = failures(None).map(|failure| Failure {
-            records_read: 0,
-            ..failure
+        let none_read = failures(None).map(|mut failure| {
+            failure.records_read = 0;
+            failure
         });
         ask(subject, "no records read", none_read).await?;
-        let large = failures(Some(&plain)).map(|failure| Failure {
-            attempt: u32::MAX,
-            elapsed: Duration::from_secs(u32::MAX.into()),
-            records_read: 1 << 50,
-            records_skipped: 1 << 49,
-            ..failure
+        let large = failures(Some(&plain)).map(|mut failure| {
+            (failure.attempt, failure.elapsed) = (u32::MAX, Duration::from_secs(u32::MAX.into()));
+            (failure.records_read, failure.records_skipped) = (1 << 50, 1 << 49);
+            failure
         });
         ask(subject, "very large counts", large).await
     };
@@ -106,21 +105,15 @@ fn failures(record: Option<&Record>) -> impl Iterator<Item = Failure> {
             .flat_map(|cause| CODES.map(|code| Error::new(cause, code, "a made-up failure")))
     };
     steps.flat_map(move |(stage, step)| {
-        errors().map(move |error| Failure {
-            stage,
-            step: step.to_owned(),
-            plugin: "example".to_owned(),
-            error,
-            message: record.map(|record| Message {
+        errors().map(move |error| {
+            let mut failure = Failure::new(stage, step, "example", error);
+            failure.message = record.map(|record| Message {
                 topic: samples::TOPIC.to_owned(),
                 id: MessageId::from_bytes([1]),
                 record: record.clone(),
-            }),
-            part: 0,
-            attempt: 1,
-            elapsed: Duration::ZERO,
-            records_read: 1,
-            records_skipped: 0,
+            });
+            failure.records_read = 1;
+            failure
         })
     })
 }

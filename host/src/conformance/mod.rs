@@ -11,12 +11,11 @@ mod sink;
 mod source;
 mod transform;
 
-pub(crate) use samples::{MARKER, has_marker};
+use penstock_core::{Cause, Context, Error, Kind, Record};
 use serde::Serialize;
 
 use crate::host::Loaded;
-use crate::model::{Cause, Context, Error, Record};
-use crate::sandbox::Kind;
+pub(crate) use samples::{MARKER, has_marker};
 
 /// A plugin, and what it is checked with.
 pub(crate) struct Subject<'a> {

@@ -1,6 +1,6 @@
 //! The records that plugins are checked with.
 
-use crate::model::{Batch, Record};
+use penstock_core::{Batch, Record};
 
 /// In a sink's sample, this stands where a word that is unique to each record may go.
 pub(crate) const MARKER: &str = "MARKER";

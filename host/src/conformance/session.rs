@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Check, broken, failed};
-use crate::model::{
+use penstock_core::queue::{Item, Reader, SourceState, StateWrite};
+use penstock_core::{
     Abilities, Cause, Context, Error, Message, MessageId, Plugin, Position, Progress, Source,
 };
-use crate::queue::{Item, Reader, SourceState, StateWrite};
+
+use super::{Check, broken, failed};
 
 /// Small, so that even a small input takes several turns.
 const ROOM: u64 = 16 << 10;

@@ -4,11 +4,12 @@
 //! marker is absent proves something only once `delivers` has shown that markers can be seen there.
 //! A crash is an instance that is dropped with no `close`.
 
+use penstock_core::{Cause, Context, Error, Purpose, Record, Sink, code};
+use penstock_engine::in_order;
+
 use super::destination::look;
 use super::samples::{self, Batches};
 use super::{Check, Finding, Rule, Subject, broken, failed, is_refusal, require, unchecked};
-use crate::engine::in_order;
-use crate::model::{Cause, Context, Error, Record, Sink, code};
 
 const CHECK_ONLY: Rule = Rule("check-only", "opened only for a check, it changes nothing");
 const IDLE: Rule = Rule(
@@ -94,10 +95,13 @@ pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> 
 
 async fn check_only(subject: &Subject<'_>) -> Check {
     let (before, mut sink) = (look(subject).await?, subject.loaded.sink().code);
-    let context = Context {
-        check: true,
-        ..subject.context.clone()
-    };
+    let Context {
+        pipeline,
+        step,
+        instance,
+        ..
+    } = &subject.context;
+    let context = Context::new(pipeline, step, instance, Purpose::Check);
     sink.open(&context)
         .await
         .map_err(failed("`open` for a check"))?;

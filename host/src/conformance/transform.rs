@@ -1,9 +1,10 @@
 //! The rules for a transform.
 
+use penstock_core::{Batch, Error, Transform};
+use penstock_engine::Checked;
+
 use super::samples::{self, Batches};
 use super::{Check, Finding, Rule, Subject, failed, is_refusal, require, unchecked};
-use crate::engine::Checked;
-use crate::model::{Batch, Error, Transform};
 
 const SOUND_OUTCOME: Rule = Rule(
     "sound-outcome",

@@ -2,9 +2,9 @@ use std::fmt;
 use std::path::Path;
 
 use bytesize::ByteSize;
+use penstock_sandbox::{Origin, Unfit};
 
 use super::file::MAX_FILE_BYTES;
-use crate::sandbox::{Origin, Unfit};
 
 /// Why a plugin did not load.
 #[derive(Clone, Debug)]

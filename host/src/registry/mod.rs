@@ -12,13 +12,12 @@ use std::sync::Arc;
 use futures::FutureExt as _;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use penstock_sandbox::{Cache, Component, Engine, Origin, Unfit};
 use sha2::{Digest as _, Sha256};
 
 pub(crate) use error::LoadError;
 use error::Problem;
 pub(crate) use watcher::{Stamp, Watcher};
-
-use crate::sandbox::{Cache, Component, Engine, Origin, Unfit};
 
 /// The name and bytes of each standard plugin, as the build script found them.
 static STANDARD: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/standard.rs"));

@@ -2,13 +2,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use penstock_core::queue::Reader;
+use penstock_core::{Context, DEAD_LETTERS, Error, Kind, Location, Purpose};
+use penstock_engine::{CommitPolicy, DeadLetters, Plugins, guarded};
+use penstock_store::Home;
+
 use crate::config::{ConfigError, Mismatch, PipelineFile, Table};
-use crate::engine::{CommitPolicy, DEAD_LETTERS, DeadLetters, Plugins, guarded};
 use crate::host::{Host, Loaded};
-use crate::model::{Context, Error};
-use crate::queue::Reader;
-use crate::sandbox::Kind;
-use crate::store::Home;
 
 /// A pipeline file with its plugins loaded and checked.
 #[derive(Clone)]
@@ -44,10 +44,6 @@ impl Assembly {
         file: PipelineFile,
         known: &[Part],
     ) -> Result<Self, ConfigError> {
-        for sink in [&file.sink].into_iter().chain(&file.dead_letters) {
-            super::feedback::check(&file.source.spec, &sink.spec)
-                .map_err(|mismatch| sink.error(&mismatch))?;
-        }
         let numbered = |kind: Kind, tables: Vec<Table>| {
             (1..)
                 .zip(tables)
@@ -79,10 +75,13 @@ impl Assembly {
                 loaded,
             })
         });
-        let parts = futures::future::join_all(parts)
+        let parts: Vec<_> = futures::future::join_all(parts)
             .await
             .into_iter()
             .collect::<Result<_, ConfigError>>()?;
+        for sink in parts.iter().filter(|part| part.kind == Kind::Sink) {
+            refuse_loop(&parts[0], sink).await?;
+        }
         Ok(Self {
             parts,
             commit: file.commit,
@@ -165,14 +164,25 @@ impl Assembly {
 }
 
 impl Part {
+    async fn locations(&self) -> Result<Vec<Location>, ConfigError> {
+        match &self.loaded {
+            Loaded::Native { locations, .. } => Ok(locations.clone()),
+            Loaded::Component(component, setup) => {
+                let refuse = |error| {
+                    Mismatch::at(
+                        "plugin",
+                        format!("it cannot say what it reads or writes: {error}"),
+                    )
+                };
+                (component.locations(&setup.config).await)
+                    .map_err(|error| self.table.error(&refuse(error)))
+            }
+        }
+    }
+
     /// Lets the plugin itself look at its settings and grants.
     pub async fn check(&self, pipeline: &str) -> Result<(), Error> {
-        let context = Context {
-            pipeline: pipeline.to_owned(),
-            step: self.step.clone(),
-            instance: "check".to_owned(),
-            check: true,
-        };
+        let context = Context::new(pipeline, &self.step, "check", Purpose::Check);
         guarded(async {
             match self.kind {
                 Kind::Source => {
@@ -198,6 +208,21 @@ impl Part {
         })
         .await
     }
+}
+
+/// A pipeline that reads its own output would run until the disk is full.
+async fn refuse_loop(source: &Part, sink: &Part) -> Result<(), ConfigError> {
+    let (read, written) = (source.locations().await?, sink.locations().await?);
+    let is_read = |written: &&Location| read.iter().any(|read| read.covers(written));
+    let Some(Location { setting, .. }) = written.iter().find(is_read) else {
+        return Ok(());
+    };
+    Err(sink.table.error(&Mismatch {
+        path: vec!["config".into(), setting.clone()],
+        message: format!(
+            "the source reads this {setting} too, so each record would come round again for ever; write somewhere else"
+        ),
+    }))
 }
 
 pub(super) fn announce(pipeline: &str, loaded: &Loaded) {

@@ -1,7 +1,6 @@
 //! Wires a pipeline from its file, and keeps it running: swaps, restarts and operators' requests.
 
 mod assembly;
-mod feedback;
 mod operations;
 mod refusals;
 mod reload;

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::queue::origin_key;
+use penstock_core::text::hide_secrets;
+use penstock_core::{Error, Incident, MessageId, Position, Purpose, TopicState, code};
+use penstock_engine::{Consumer, Replay, Replayed};
+use penstock_store::Journal;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Assembly, Status};
-use crate::engine::{Consumer, Replay, Replayed};
-use crate::model::{Error, Incident, MessageId, Plugin, Position, Source, TopicState, Usage, code};
-use crate::queue::origin_key;
-use crate::store::Journal;
-use crate::text::hide_secrets;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -106,7 +106,13 @@ impl Operation {
                 for topic in positions.keys() {
                     saved.state.remove(&origin_key(topic));
                 }
-                let consumer = Consumer::open_at(journal.clone(), visited(assembly), saved).await?;
+                let consumer = Consumer::open_at(
+                    journal.clone(),
+                    assembly.source().source(),
+                    Purpose::Inspect,
+                    saved,
+                )
+                .await?;
                 let results = consumer.seek(positions).await;
                 consumer.close().await;
                 Ok(Answer::Seek(
@@ -124,14 +130,13 @@ impl Operation {
     }
 }
 
-fn visited(assembly: &Assembly) -> Plugin<dyn Source> {
-    let source = assembly.source().source();
-    source.link.set_usage(Usage::Visit);
-    source
-}
-
 async fn survey(journal: &Journal, assembly: &Assembly) -> Result<Vec<TopicState>, Error> {
-    let consumer = Consumer::open(journal.clone(), visited(assembly)).await?;
+    let consumer = Consumer::open(
+        journal.clone(),
+        assembly.source().source(),
+        Purpose::Inspect,
+    )
+    .await?;
     let topics = consumer.topics().await;
     consumer.close().await;
     topics

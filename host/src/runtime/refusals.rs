@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use penstock_core::{Error, Identity};
+
 use super::Assembly;
 use super::assembly::Part;
 use crate::config::Spec;
-use crate::model::{Error, Identity};
 use crate::registry::{Registry, Stamp};
 
 pub(super) struct Refusals {

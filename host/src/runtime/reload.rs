@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use penstock_core::{Cause, DEAD_LETTERS, Error, Identity, Incident, Kind, code};
+use penstock_engine::Controls;
+
 use super::assembly::{Part, announce};
 use super::refusals::Refusals;
 use super::{Assembly, Board, Mode};
 use crate::config::{ConfigError, PipelineFile};
-use crate::engine::{Controls, DEAD_LETTERS};
 use crate::host::{Host, Loaded};
-use crate::model::{Cause, Error, Identity, Incident, code};
 use crate::registry::Stamp;
-use crate::sandbox::Kind;
 
 /// The kinds whose settings cannot change without a restart.
 const DATA_PATH: [Kind; 3] = [Kind::Source, Kind::Transform, Kind::Sink];

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
+use penstock_core::text::hide_secrets;
+use penstock_core::{DEAD_LETTERS, Error, code};
+use penstock_store::{Home, Journal};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::config::Spec;
-use crate::engine::DEAD_LETTERS;
-use crate::model::{Error, code};
-use crate::store::{Home, Journal};
-use crate::text::hide_secrets;
 
 /// The error code of a pipeline that waits for `penstock adopt`.
 pub(crate) const RENAMED: &str = "renamed";

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use penstock_core::{Error, Incident, Stage};
+use penstock_store::Lock;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -11,8 +13,6 @@ use super::supervisor::RESTART_DELAY;
 use super::{Board, Boards, Mode, State, Supervisor};
 use crate::config::{pipeline_files, pipeline_name};
 use crate::host::Host;
-use crate::model::{Error, Incident, Stage};
-use crate::store::Lock;
 
 struct Served {
     stop: CancellationToken,

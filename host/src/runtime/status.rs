@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use penstock_core::{Counts, Error, Identity, Incident};
+use penstock_engine::Monitor;
+use penstock_store::{Filter, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Assembly;
-use crate::engine::Monitor;
-use crate::model::{Counts, Error, Identity, Incident};
-use crate::store::{Filter, Store};
 
 /// A pipeline that restarts after a failure counts as retrying until it commits, or lasts this
 /// long. Otherwise one that fails again at once would seem ready between its failures.

@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use penstock_core::{Error, Incident, Stage, code};
+use penstock_engine::{Controls, Halt};
+use penstock_store::Journal;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -16,10 +19,7 @@ use super::status::Report;
 use super::{Assembly, Board, State};
 use crate::admin::{ControlSocket, Request};
 use crate::config::ConfigError;
-use crate::engine::{Controls, Halt};
 use crate::host::Host;
-use crate::model::{Error, Incident, Stage, code};
-use crate::store::Journal;
 
 /// A failed pipeline restarts after the first of these, doubling to the second while it gets nowhere.
 pub(super) const RESTART_DELAY: (Duration, Duration) =
@@ -358,7 +358,7 @@ impl Supervisor {
     async fn save_report(&self) {
         if let Err(error) = self
             .journal
-            .set_report(crate::text::json_line(&self.board.report()))
+            .set_report(penstock_core::text::json_line(&self.board.report()))
             .await
         {
             tracing::warn!(

@@ -26,6 +26,7 @@ pub(super) const EXAMPLE: Files = folder!("examples/orders":
 );
 
 pub(super) const WIT: Files = folder!("wit":
+    "declarations.wit",
     "handler.wit",
     "sink.wit",
     "source.wit",
@@ -39,6 +40,7 @@ pub(super) const RUST_SDK: Files = folder!("guest-sdk/rust/src":
     "bindings.rs",
     "columns.rs",
     "context.rs",
+    "declaration.rs",
     "error.rs",
     "export/convert.rs",
     "export/macros.rs",

@@ -1,8 +1,9 @@
 //! What a plugin project holds.
 
+use penstock_core::Kind;
+
 use super::Tree;
 use super::embedded::{self, embed};
-use crate::sandbox::Kind;
 use crate::{connectors, registry};
 
 /// Ample for a name, and far below any file system's limit.

@@ -19,7 +19,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use line_format::{Encoder, Format};
-use penstock_sdk::{
+use penstock_sdk::{Location, 
     Context, Declaration, Error, Record, Result, Sink, Size, TransactionalSink, code,
 };
 use xxhash_rust::xxh3::xxh3_64;
@@ -80,6 +80,11 @@ struct Transaction {
 
 impl Sink for FileSink {
     type Settings = Settings;
+
+    fn writes(settings: &Settings) -> Vec<Location> {
+        let (setting, uri) = ("path", format!("file:{}", settings.path.display()));
+        vec![Location { setting, uri }]
+    }
 
     fn open(settings: Settings, context: &Context) -> Result<Self> {
         let destination = Destination::new(&settings.path, context)?;

@@ -23,7 +23,7 @@ const DEFAULT_REMEMBER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 #[derive(Deserialize, JsonSchema)]
 pub struct Settings {
     /// A file, or a glob such as `in/*.csv` or `logs/**/*.log`.
-    path: String,
+    pub path: String,
     /// By default `csv` for .csv, .tsv and .psv files, and `lines` for all others that are made of
     /// lines. Set `lines` to read any file that way.
     format: Option<Format>,

@@ -188,7 +188,7 @@ impl PostgresSink {
     fn failed(&mut self, error: Error) -> Error {
         match error.detail("sqlstate") {
             // PostgreSQL expects the loser of a deadlock or a serialization conflict to try again.
-            Some("40001" | "40P01") => error.with_detail("resend", "true"),
+            Some("40001" | "40P01") => error.asking_for_resend(),
             // A new connection may reach the new primary after a failover, and it ends any session
             // of the sink's own that holds a lock.
             Some("25006" | "55P03") => {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::{destination, handler, source};
 use crate::bindings::types;
 use crate::{
-    Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Message, Position, Progress,
+    Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Location, Message, Position, Progress,
     Response, Result, Stage, State, Topic, Verdict, settings,
 };
 
@@ -40,6 +40,19 @@ pub(super) fn open_with<Settings: DeserializeOwned, T>(
     Ok(open(settings::parse(&config)?, &context)?)
 }
 
+/// Settings that cannot be parsed have none, and `open` says what is wrong with them.
+pub(super) fn locations<S: DeserializeOwned>(
+    config: &str,
+    locate: impl FnOnce(&S) -> Vec<Location>,
+) -> Vec<super::locations::Location> {
+    let found = settings::parse(config).map(|settings| locate(&settings));
+    let convert = |Location { setting, uri }| super::locations::Location {
+        setting: setting.to_owned(),
+        uri,
+    };
+    found.into_iter().flatten().map(convert).collect()
+}
+
 pub(super) fn rejections(list: impl IntoIterator<Item = (usize, Error)>) -> Vec<types::Rejection> {
     list.into_iter()
         .map(|(index, error)| types::Rejection {
@@ -62,6 +75,7 @@ impl From<Declaration> for destination::Declaration {
                 Some(false) => destination::WriteMode::Appends,
                 Some(true) => destination::WriteMode::Overwrites,
             },
+            commit_within_ms: declaration.commit_within.map(milliseconds),
             exclusive: declaration.exclusive,
             details: Vec::new(),
         }
@@ -70,6 +84,7 @@ impl From<Declaration> for destination::Declaration {
 
 impl From<Error> for types::Error {
     fn from(error: Error) -> Self {
+        super::RESEND.set(error.resend);
         Self {
             cause: match error.cause {
                 Cause::BadRecord => types::Cause::BadRecord,
@@ -98,6 +113,7 @@ impl From<types::Error> for Error {
                 .retry_after_ms
                 .map(|wait| Duration::from_millis(wait.into())),
             details: error.details,
+            resend: false,
         }
     }
 }

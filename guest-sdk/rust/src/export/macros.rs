@@ -4,7 +4,7 @@ macro_rules! export_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: Source, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Pull>,
-            source::__export_source);
+            source::__export_source, input::__export_input, locations::__export_locations);
     };
 }
 
@@ -14,7 +14,7 @@ macro_rules! export_push_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: PushSource, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Push>,
-            source::__export_source);
+            source::__export_source, input::__export_input, locations::__export_locations);
     };
 }
 
@@ -24,7 +24,7 @@ macro_rules! export_batch_push_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: BatchPushSource, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Tasks<$plugin>>,
-            source::__export_source);
+            source::__export_source, input::__export_input, locations::__export_locations);
     };
 }
 
@@ -44,7 +44,7 @@ macro_rules! export_sink {
     ($plugin:ty) => {
         $crate::__export!($plugin: Sink, Sink,
             $crate::__private::SinkExport<$plugin>,
-            sink::__export_sink, destination::__export_destination);
+            sink::__export_sink, destination::__export_destination, locations::__export_locations);
     };
 }
 
@@ -54,7 +54,7 @@ macro_rules! export_transactional_sink {
     ($plugin:ty) => {
         $crate::__export!($plugin: TransactionalSink, Sink,
             $crate::__private::SinkExport<$plugin, $crate::__private::Transactions>,
-            sink::__export_sink, destination::__export_destination,
+            sink::__export_sink, destination::__export_destination, locations::__export_locations,
             transaction::__export_transaction);
     };
 }

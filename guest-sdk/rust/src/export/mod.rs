@@ -5,7 +5,7 @@ mod convert;
 mod macros;
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 
 use schemars::JsonSchema;
@@ -13,6 +13,8 @@ use schemars::JsonSchema;
 use self::convert::{open_with, rejections};
 use crate::bindings::destination::exports::penstock::plugin::destination;
 use crate::bindings::handler::exports::penstock::plugin::handler;
+use crate::bindings::input::exports::penstock::plugin::input;
+use crate::bindings::locations::exports::penstock::plugin::locations;
 use crate::bindings::metadata::exports::penstock::plugin::metadata;
 pub use crate::bindings::metadata::exports::penstock::plugin::metadata::Guest as Metadata;
 use crate::bindings::sink::exports::penstock::plugin::sink;
@@ -29,6 +31,8 @@ pub type Description = metadata::Description;
 thread_local! {
     /// A component holds one plugin, from `open` to `close`.
     static INSTANCE: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
+    /// Whether the last error to leave asked for a resend, for which the contract's has no place.
+    static RESEND: Cell<bool> = const { Cell::new(false) };
 }
 
 fn install<T: 'static>(plugin: T) {
@@ -100,6 +104,23 @@ impl<T: SourceBase, S: Style<T>> source::Guest for SourceExport<T, S> {
         if let Some(driver) = take::<Driver<T>>() {
             driver.source.close();
         }
+    }
+}
+
+impl<T: SourceBase, S> input::Guest for SourceExport<T, S> {
+    fn declare() -> input::Declaration {
+        let abilities = with(|driver: &mut Driver<T>| driver.source.abilities());
+        input::Declaration {
+            unordered: abilities.unordered,
+            offsets: abilities.offsets,
+            details: Vec::new(),
+        }
+    }
+}
+
+impl<T: SourceBase, S> locations::Guest for SourceExport<T, S> {
+    fn locate(config: String) -> Vec<locations::Location> {
+        convert::locations(&config, T::reads)
     }
 }
 
@@ -203,6 +224,16 @@ impl<T: Sink, D: Delivery<T>> destination::Guest for SinkExport<T, D> {
 
     fn verify(token: Vec<u8>) -> Result<(), Error> {
         Ok(with(|sink: &mut T| D::verify(sink, &token))?)
+    }
+
+    fn wants_resend() -> bool {
+        RESEND.get()
+    }
+}
+
+impl<T: Sink, D> locations::Guest for SinkExport<T, D> {
+    fn locate(config: String) -> Vec<locations::Location> {
+        convert::locations(&config, T::writes)
     }
 }
 

@@ -19,7 +19,7 @@ pub use self::pull::Pull;
 pub use self::pull::{Next, Source};
 pub use self::queue::Queue;
 pub use self::state::State;
-use crate::{Context, Error, Result, code};
+use crate::{Context, Error, Location, Result, code};
 
 /// For each topic, the id after which to go on.
 pub type Resume = BTreeMap<String, Vec<u8>>;
@@ -31,6 +31,12 @@ pub trait SourceBase: Sized + 'static {
 
     /// Checks the settings and connects. See [`Context::is_check`].
     fn open(settings: Self::Settings, context: &Context, resume: Resume) -> Result<Self>;
+
+    /// What a source with these settings would read. It is asked with no grants.
+    fn reads(settings: &Self::Settings) -> Vec<Location> {
+        let _ = settings;
+        Vec::new()
+    }
 
     /// What the source can do. Asked once, after `open`.
     fn abilities(&self) -> Abilities {
@@ -147,6 +153,8 @@ pub struct Abilities {
     pub(crate) resume: bool,
     pub(crate) seek: bool,
     pub(crate) single_acknowledgements: bool,
+    pub(crate) unordered: bool,
+    pub(crate) offsets: bool,
 }
 
 impl Abilities {
@@ -171,6 +179,26 @@ impl Abilities {
     pub const fn single_acknowledgements(self) -> Self {
         Self {
             single_acknowledgements: true,
+            ..self
+        }
+    }
+
+    /// Its ids may fall after each [`Queue::flush`], as on a shared subscription. There is no
+    /// position then, and each record is acknowledged singly.
+    #[must_use]
+    pub const fn unordered(self) -> Self {
+        Self {
+            unordered: true,
+            ..self
+        }
+    }
+
+    /// Its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes, big-endian.
+    /// Dead letters then name a record as other tools do.
+    #[must_use]
+    pub const fn offsets(self) -> Self {
+        Self {
+            offsets: true,
             ..self
         }
     }

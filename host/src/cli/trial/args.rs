@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
+use penstock_core::{Cause, Endpoint, Period, Size, Stage};
 use serde::de::DeserializeOwned;
 
-use crate::config::{Endpoint, Period, Size, parse_endpoint};
-use crate::model::{Cause, Stage};
+use crate::config::parse_endpoint;
 
 #[derive(Args)]
 pub(in crate::cli) struct Try {

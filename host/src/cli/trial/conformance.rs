@@ -1,11 +1,11 @@
 //! Prints how a plugin fares under each rule of the contract.
 
+use penstock_core::text::printable;
+use penstock_core::{Kind, Record};
+
 use super::{Trial, usage};
 use crate::cli::{Exit, say};
 use crate::conformance::{self, Finding, Grade, MARKER, Subject, has_marker};
-use crate::model::Record;
-use crate::sandbox::Kind;
-use crate::text::printable;
 
 /// The samples go to a transform as one batch, so they must fit in its memory.
 const MAX_SAMPLE_BYTES: usize = 4 << 20;

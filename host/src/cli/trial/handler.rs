@@ -1,5 +1,10 @@
 //! Gives failures to a handler, and prints its verdicts.
 
+use penstock_core::text::printable;
+use penstock_core::{
+    Cause, Error, Failure, Handler, Incident, Message, MessageId, Record, RecordJson, Response,
+    Stage, Verdict,
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -8,11 +13,6 @@ use super::args::FailureArgs;
 use super::show::{Tally, describe};
 use crate::cli::input::{Lines, Unreadable};
 use crate::cli::{Exit, explain};
-use crate::model::{
-    Cause, Error, Failure, Handler, Incident, Message, MessageId, Record, RecordJson, Response,
-    Stage, Verdict,
-};
-use crate::text::printable;
 
 /// A failure, with what its line says besides.
 struct Case {
@@ -76,21 +76,14 @@ impl Trial<'_> {
         let (read, skipped) = case.counts.map_or((course.read, 0), |(read, skipped)| {
             (read.saturating_add(has_record.into()), skipped)
         });
-        let failure = Failure {
-            stage: incident.stage,
-            step: incident.step.clone(),
-            plugin: incident.plugin.clone(),
-            error: incident.error.clone(),
-            message: incident.message.clone(),
-            part: incident.part,
-            attempt: flags.attempt.unwrap_or(incident.attempts),
-            elapsed: flags.elapsed.unwrap_or_default(),
-            records_read: flags.records_read.unwrap_or(read),
-            records_skipped: flags
-                .records_skipped
-                .unwrap_or(skipped)
-                .saturating_add(course.skipped),
-        };
+        let error = incident.error.clone();
+        let mut failure = Failure::new(incident.stage, &incident.step, &incident.plugin, error);
+        (failure.message, failure.part) = (incident.message.clone(), incident.part);
+        failure.attempt = flags.attempt.unwrap_or(incident.attempts);
+        failure.elapsed = flags.elapsed.unwrap_or_default();
+        failure.records_read = flags.records_read.unwrap_or(read);
+        failure.records_skipped =
+            (flags.records_skipped.unwrap_or(skipped)).saturating_add(course.skipped);
         let answer = handler.handle(&failure).await;
         let response = answer
             .as_ref()
@@ -198,14 +191,9 @@ impl Case {
             Some(_) => Cause::BadRecord,
             None => Cause::Transient,
         });
-        let error = Error {
-            details: flags.detail.clone(),
-            ..Error::new(
-                cause,
-                flags.code.clone()?,
-                flags.message.clone().unwrap_or_default(),
-            )
-        };
+        let message = flags.message.clone().unwrap_or_default();
+        let error =
+            Error::new(cause, flags.code.clone()?, message).with_details(flags.detail.clone());
         let stage = flags.stage.unwrap_or(Stage::Write);
         let step = match stage {
             Stage::Read => "source",

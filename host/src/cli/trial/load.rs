@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use penstock_core::{Grants, Kind, Limits};
+use penstock_sandbox::Component;
 use serde_json::{Map, Value};
 
 use super::args::{Role, TableArgs, Try};
 use super::usage;
-use crate::config::{ConfigError, Grants, Limits, Spec, read_value};
+use crate::config::{ConfigError, Spec, read_value};
 use crate::host::{Host, Loaded};
-use crate::sandbox::{Component, Kind};
 
 pub(super) async fn load(host: &Host, args: &Try) -> anyhow::Result<(Kind, Loaded)> {
     let name = args.plugin.as_str();

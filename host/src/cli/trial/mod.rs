@@ -10,6 +10,9 @@ mod source;
 
 use std::io::{self, IsTerminal};
 
+use penstock_core::text::printable;
+use penstock_core::{Context, Kind, Purpose};
+use penstock_store::StateFolder;
 use tokio_util::sync::CancellationToken;
 
 use self::args::FailureArgs;
@@ -19,10 +22,6 @@ use super::input::{Flags, Lines};
 use super::{Exit, say, stop_signal};
 use crate::config::ConfigError;
 use crate::host::{Host, Loaded};
-use crate::model::Context;
-use crate::sandbox::Kind;
-use crate::store::StateFolder;
-use crate::text::printable;
 
 /// Holds a dead letter whose record is as large as the standard plugins take by default, escaped.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -63,15 +62,12 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
     }
     // Under a name of its own, it meets nothing that a pipeline or an earlier try left anywhere.
     let instance = format!("{:016x}", fastrand::u64(..));
-    let context = Context {
-        pipeline: format!("try-{}", &instance[..8]),
-        step: match kind {
-            Kind::Source | Kind::Sink => kind.to_string(),
-            Kind::Transform | Kind::Handler => format!("{kind}-1"),
-        },
-        instance,
-        check: false,
+    let step = match kind {
+        Kind::Source | Kind::Sink => kind.to_string(),
+        Kind::Transform | Kind::Handler => format!("{kind}-1"),
     };
+    let pipeline = format!("try-{}", &instance[..8]);
+    let context = Context::new(&pipeline, &step, &instance, Purpose::Trial);
     let trial = Trial {
         options,
         args,

@@ -1,16 +1,16 @@
 //! Gives lines of input to a transform or a sink.
 
 use async_trait::async_trait;
+use penstock_core::{
+    Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Transform,
+    Verdict,
+};
+use penstock_engine::{Checked, Producer, Sent};
 
 use super::Trial;
 use super::show::Tally;
 use crate::cli::Exit;
 use crate::cli::input::{Chunk, Lines};
-use crate::engine::{Checked, Producer, Sent};
-use crate::model::{
-    Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Transform,
-    Verdict,
-};
 
 const TOPIC: &str = "input";
 
@@ -47,7 +47,7 @@ impl Trial<'_> {
                     // As in a pipeline, a crash on a single record is that record's fault.
                     let cause = Cause::BadRecord;
                     self.failed(
-                        Error { cause, ..error },
+                        error.with_cause(cause),
                         batch.get(0).to_message(),
                         &mut tally,
                     )?;
@@ -141,17 +141,15 @@ impl Trial<'_> {
                     record,
                 };
                 match receipt.await? {
-                    // The sink's own output is the news, and ours would be mixed with it.
-                    Sent::Written(_) if self.args.table.allow_stdout => _ = tally.count("written"),
-                    Sent::Written(_) => {
-                        self.show(tally.count("written"), &message, &position(&message.id))?;
-                    }
                     Sent::Skipped(error) => {
                         if error.ruins_instance() {
                             exit = Exit::Failed;
                         }
                         self.failed(error, message, tally)?;
                     }
+                    // The sink's own output is the news, and ours would be mixed with it.
+                    _ if self.args.table.allow_stdout => _ = tally.count("written"),
+                    _ => self.show(tally.count("written"), &message, &position(&message.id))?,
                 }
             }
             if !more? {

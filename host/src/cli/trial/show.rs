@@ -2,13 +2,12 @@
 
 use std::io;
 
+use penstock_core::text::{excerpt, printable};
+use penstock_core::{Error, Incident, Kind, Message, MessageId, Record, RecordJson, Stage, code};
 use serde::Serialize;
 
 use super::Trial;
 use crate::cli::{Exit, explain, say};
-use crate::model::{Error, Incident, Message, MessageId, Record, RecordJson, Stage, code};
-use crate::sandbox::Kind;
-use crate::text::{excerpt, printable};
 
 /// A screenful. `--json` gives the whole record.
 const SHOWN_CHARACTERS: usize = 2000;

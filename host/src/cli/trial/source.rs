@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use penstock_core::queue::{Item, Reader};
+use penstock_core::{Cause, Plugin, Progress, Source};
+use penstock_engine::guarded;
+
 use super::Trial;
 use super::show::Tally;
 use crate::cli::Exit;
-use crate::engine::guarded;
-use crate::model::{Cause, Plugin, Progress, Source};
-use crate::queue::{Item, Reader};
 
 /// Small, so that the first records show at once.
 const ROOM: u64 = 256 << 10;

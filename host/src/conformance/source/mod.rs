@@ -6,10 +6,11 @@ mod seek;
 
 use std::collections::BTreeMap;
 
+use penstock_core::{Error, Message, MessageId, Position, code};
+
 use self::run::{Run, nothing_came};
 use super::session::{Reading, Session, Wanted};
 use super::{Check, Finding, Rule, Subject, broken, failed, require, unchecked};
-use crate::model::{Error, Message, MessageId, Position, code};
 
 const READS: Rule = Rule("reads", "it adds well-formed records, within its limits");
 const IDS_RISE: Rule = Rule("ids-rise", "ids rise strictly within each topic");

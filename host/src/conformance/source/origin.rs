@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::queue::origin_key;
+use penstock_core::{Position, code};
+
 use super::run::Run;
 use crate::conformance::session::{Reading, Session};
 use crate::conformance::{Check, Subject, broken, failed, require, unchecked};
-use crate::model::{Position, code};
-use crate::queue::origin_key;
 
 const OPENED: &str = "opened at a position from another origin";
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::{Message, MessageId};
+
 use crate::conformance::session::{Reading, Session, Wanted};
 use crate::conformance::{Check, Lapse, broken, require, unchecked};
-use crate::model::{Message, MessageId};
 
 /// How many records are compared after a resume or a seek.
 const COMPARED: usize = 3;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::{MessageId, Position, code};
+
 use super::run::{Run, nothing_came};
 use super::{SAMPLE, open};
 use crate::conformance::session::Session;
 use crate::conformance::{Check, Subject, broken, failed, require, unchecked};
-use crate::model::{MessageId, Position, code};
 
 /// Within one instance, since the ids of a source that cannot resume mean nothing to another.
 pub(super) async fn check(subject: &Subject<'_>, steady: bool) -> Check<[Check; 4]> {

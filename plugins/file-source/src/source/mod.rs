@@ -11,7 +11,7 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::{Abilities, Context, Error, Position, Queue, Result, Resume, SourceBase, code};
+use penstock_sdk::{Location, Abilities, Context, Error, Position, Queue, Result, Resume, SourceBase, code};
 
 use self::reading::Reading;
 use crate::budget::{self, Budget};
@@ -70,6 +70,11 @@ struct Surveying {
 
 impl SourceBase for FileSource {
     type Settings = Settings;
+
+    fn reads(settings: &Settings) -> Vec<Location> {
+        let (setting, uri) = ("path", format!("file:{}", settings.path));
+        vec![Location { setting, uri }]
+    }
 
     fn open(settings: Settings, context: &Context, resume: Resume) -> Result<FileSource> {
         let config = settings.check()?;

@@ -1,0 +1,19 @@
+//! What every part of the host shares: records, errors, the plugin traits and the read queue.
+//!
+//! The `penstock` crate exports some of these types. Their members that are only for the host's
+//! other crates are hidden from its documentation.
+
+mod grants;
+mod model;
+mod plugin;
+pub mod queue;
+pub mod text;
+#[cfg(feature = "tls")]
+pub mod tls;
+mod units;
+
+pub use grants::{Endpoint, Grants, Limits};
+pub use model::*;
+pub use plugin::*;
+pub use queue::Queue;
+pub use units::{Period, Size};

@@ -1,0 +1,391 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Column, Headers, Message, MessageId, Record};
+
+/// Stands for a missing timestamp in a batch where other records have one.
+const NO_TIMESTAMP: i64 = i64::MIN;
+
+/// Consecutive records of one topic. They are held in columns, and clones share them.
+///
+/// ```
+/// use penstock::{Batch, Record};
+///
+/// let mut batch = Batch::new("sensors");
+/// batch.push(1u64.to_be_bytes(), &Record::new("21.5"));
+/// assert_eq!(batch.iter().next().unwrap().value(), Some(&b"21.5"[..]));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Batch {
+    topic: Arc<str>,
+    len: usize,
+    ids: Arc<Column>,
+    body: Arc<Body>,
+}
+
+/// The columns other than ids, apart because a transform replaces only these.
+#[derive(Clone, Debug, Default)]
+pub struct Body {
+    pub keys: Column,
+    pub values: Column,
+    pub headers: Headers,
+    pub timestamps: Vec<i64>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new(topic: impl Into<Arc<str>>) -> Self {
+        Self {
+            topic: topic.into(),
+            len: 0,
+            ids: Arc::default(),
+            body: Arc::default(),
+        }
+    }
+
+    /// The topic of every record in the batch.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The number of records.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no records.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The memory that the records take, which is what counts against a source's `room`.
+    pub fn byte_size(&self) -> usize {
+        let Body {
+            keys,
+            values,
+            headers,
+            timestamps,
+        } = &*self.body;
+        let columns = self.ids.byte_size() + keys.byte_size() + values.byte_size();
+        columns + headers.byte_size() + 8 * timestamps.len()
+    }
+
+    /// Not public, since it panics where a `get` is expected to give `None`.
+    pub fn get(&self, index: usize) -> RecordRef<'_> {
+        assert!(
+            index < self.len,
+            "no record {index} in a batch of {}",
+            self.len
+        );
+        RecordRef { batch: self, index }
+    }
+
+    /// The records, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = RecordRef<'_>> {
+        (0..self.len).map(|index| RecordRef { batch: self, index })
+    }
+
+    /// Adds a record.
+    ///
+    /// # Panics
+    ///
+    /// If a column would pass 4 GiB.
+    pub fn push(&mut self, id: impl AsRef<[u8]>, record: &Record) {
+        let headers = record
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_deref()));
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        self.push_parts(id.as_ref(), key, value, headers, record.timestamp);
+    }
+
+    #[doc(hidden)]
+    pub fn push_parts<'a>(
+        &mut self,
+        id: &[u8],
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+        timestamp: Option<i64>,
+    ) {
+        Arc::make_mut(&mut self.ids).push(self.len, Some(id));
+        let body = Arc::make_mut(&mut self.body);
+        body.keys.push(self.len, key);
+        body.values.push(self.len, value);
+        body.headers.push(self.len, headers);
+        if timestamp.is_some() || !body.timestamps.is_empty() {
+            body.timestamps.resize(self.len, NO_TIMESTAMP);
+            body.timestamps.push(timestamp.unwrap_or(NO_TIMESTAMP));
+        }
+        self.len += 1;
+    }
+
+    /// Checks columns that came from outside. `ids` may be null throughout, as a transform's are.
+    #[doc(hidden)]
+    pub fn from_columns(
+        topic: impl Into<Arc<str>>,
+        len: usize,
+        ids: Column,
+        body: Body,
+    ) -> Result<Self, String> {
+        for (name, column) in [
+            ("ids", &ids),
+            ("keys", &body.keys),
+            ("values", &body.values),
+        ] {
+            column
+                .validate(len)
+                .map_err(|why| format!("`{name}` {why}"))?;
+        }
+        if !ids.nulls.is_empty() {
+            return Err("`ids` has a null".into());
+        }
+        body.headers
+            .validate(len)
+            .map_err(|why| format!("`headers` {why}"))?;
+        if !body.timestamps.is_empty() && body.timestamps.len() != len {
+            return Err(format!(
+                "`timestamps` has {} items where {len} are due",
+                body.timestamps.len()
+            ));
+        }
+        Ok(Self {
+            topic: topic.into(),
+            len,
+            ids: Arc::new(ids),
+            body: Arc::new(body),
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn single(message: &Message) -> Self {
+        let mut batch = Self::new(message.topic.as_str());
+        batch.push(&message.id, &message.record);
+        batch
+    }
+
+    /// The bytes of keys and values, as metrics count them.
+    #[doc(hidden)]
+    pub fn payload_size(&self) -> usize {
+        self.body.keys.data.len() + self.body.values.data.len()
+    }
+
+    /// The index of the record with this id, if ids rise.
+    #[doc(hidden)]
+    pub fn find(&self, id: &[u8]) -> Option<usize> {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.ids.bytes(middle).cmp(id) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Equal => return Some(middle),
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        None
+    }
+
+    #[doc(hidden)]
+    pub fn shared_topic(&self) -> &Arc<str> {
+        &self.topic
+    }
+
+    #[doc(hidden)]
+    pub fn ids(&self) -> &Arc<Column> {
+        &self.ids
+    }
+
+    #[doc(hidden)]
+    pub fn body(&self) -> &Body {
+        &self.body
+    }
+
+    /// Gives each record the topic and id of the record of `input` that it was made from.
+    #[doc(hidden)]
+    pub fn made_from(self, input: &Self, origins: &[u32]) -> Self {
+        let mut ids = Column::default();
+        for (len, &origin) in origins.iter().enumerate() {
+            ids.push(len, Some(input.ids.bytes(origin as usize)));
+        }
+        Self {
+            topic: input.topic.clone(),
+            ids: Arc::new(ids),
+            ..self
+        }
+    }
+
+    /// Appends a run of another batch's records. The first whole batch is shared, not copied.
+    #[doc(hidden)]
+    pub fn extend(&mut self, other: &Self, range: Range<usize>) {
+        if range.is_empty() {
+            return;
+        }
+        if self.is_empty() && range.len() == other.len {
+            *self = Self {
+                topic: self.topic.clone(),
+                ..other.clone()
+            };
+            return;
+        }
+        let len = self.len;
+        self.len += range.len();
+        Arc::make_mut(&mut self.ids).extend(len, &other.ids, range.clone());
+        let body = Arc::make_mut(&mut self.body);
+        body.keys.extend(len, &other.body.keys, range.clone());
+        body.values.extend(len, &other.body.values, range.clone());
+        body.headers.extend(len, &other.body.headers, range.clone());
+        if let Some(timestamps) = other.body.timestamps.get(range) {
+            body.timestamps.resize(len, NO_TIMESTAMP);
+            body.timestamps.extend_from_slice(timestamps);
+        } else if !body.timestamps.is_empty() {
+            body.timestamps.resize(self.len, NO_TIMESTAMP);
+        }
+    }
+
+    /// Makes room for the ids, keys and values of `other`.
+    #[doc(hidden)]
+    pub fn reserve(&mut self, other: &Self) {
+        Arc::make_mut(&mut self.ids).reserve(&other.ids);
+        let body = Arc::make_mut(&mut self.body);
+        body.keys.reserve(&other.body.keys);
+        body.values.reserve(&other.body.values);
+    }
+
+    /// Gives back the room that is left of that, which [`byte_size`](Self::byte_size) does not count.
+    #[doc(hidden)]
+    pub fn shrink_to_fit(&mut self) {
+        if let (Some(ids), Some(body)) = (Arc::get_mut(&mut self.ids), Arc::get_mut(&mut self.body))
+        {
+            for column in [ids, &mut body.keys, &mut body.values] {
+                column.data.shrink_to_fit();
+                column.ends.shrink_to_fit();
+            }
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let mut slice = Self::new(self.topic.clone());
+        slice.extend(self, range);
+        slice
+    }
+}
+
+/// One record of a [`Batch`], borrowed.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordRef<'a> {
+    batch: &'a Batch,
+    index: usize,
+}
+
+impl<'a> RecordRef<'a> {
+    /// The bytes of its [`MessageId`].
+    pub fn id(self) -> &'a [u8] {
+        self.batch.ids.bytes(self.index)
+    }
+
+    /// See [`Record::key`].
+    pub fn key(self) -> Option<&'a [u8]> {
+        self.batch.body.keys.get(self.index)
+    }
+
+    /// See [`Record::value`].
+    pub fn value(self) -> Option<&'a [u8]> {
+        self.batch.body.values.get(self.index)
+    }
+
+    /// See [`Record::headers`].
+    pub fn headers(self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> {
+        self.batch.body.headers.get(self.index)
+    }
+
+    /// See [`Record::timestamp`].
+    pub fn timestamp(self) -> Option<i64> {
+        self.batch
+            .body
+            .timestamps
+            .get(self.index)
+            .copied()
+            .filter(|&time| time != NO_TIMESTAMP)
+    }
+
+    /// The bytes of its key, value and headers.
+    #[doc(hidden)]
+    pub fn byte_size(self) -> usize {
+        let size = |item: Option<&[u8]>| item.map_or(0, <[u8]>::len);
+        size(self.key())
+            + size(self.value())
+            + self
+                .headers()
+                .map(|(name, value)| name.len() + size(value))
+                .sum::<usize>()
+    }
+
+    /// An owned copy, with its topic and id.
+    pub fn to_message(self) -> Message {
+        let owned = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
+        Message {
+            topic: self.batch.topic.to_string(),
+            id: MessageId::from_bytes(self.id()),
+            record: Record {
+                key: owned(self.key()),
+                value: owned(self.value()),
+                headers: self
+                    .headers()
+                    .map(|(name, value)| (name.to_owned(), owned(value)))
+                    .collect(),
+                timestamp: self.timestamp(),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_records(rng: &mut fastrand::Rng) -> Vec<Record> {
+        // Some batches leave whole columns null, which is stored differently.
+        let sparse = rng.bool();
+        let item = |rng: &mut fastrand::Rng| {
+            (!sparse && rng.bool()).then(|| vec![rng.u8(..); rng.usize(..3)])
+        };
+        (0..rng.usize(..6))
+            .map(|_| Record {
+                key: item(rng),
+                value: item(rng),
+                headers: (0..if sparse { 0 } else { rng.usize(..3) })
+                    .map(|n| ("h".repeat(n), item(rng)))
+                    .collect(),
+                timestamp: item(rng).map(|_| rng.i64(0..9)),
+            })
+            .collect()
+    }
+
+    #[test]
+    fn any_mix_of_pushes_and_slices_keeps_the_records_and_stays_well_formed() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (mut joined, mut expected) = (Batch::new("t"), Vec::new());
+            for _ in 0..3 {
+                let records = random_records(&mut rng);
+                let mut batch = Batch::new("t");
+                records.iter().for_each(|record| batch.push([1], record));
+                let start = rng.usize(..=records.len());
+                let range = start..rng.usize(start..=records.len());
+                if rng.bool() {
+                    joined.extend(&batch, range.clone());
+                } else {
+                    records[range.clone()]
+                        .iter()
+                        .for_each(|record| joined.push([1], record));
+                }
+                expected.extend_from_slice(&records[range]);
+            }
+            let (ids, body) = (Column::clone(joined.ids()), joined.body().clone());
+            let checked = Batch::from_columns("t", joined.len(), ids, body).unwrap();
+            let records: Vec<_> = checked.iter().map(|r| r.to_message().record).collect();
+            assert_eq!(records, expected);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+use std::ops::Range;
+
+/// One byte string for each record, laid end to end, exactly as it crosses the sandbox boundary.
+///
+/// A column with no `ends` is null throughout, so it does not know its own length: methods that
+/// append are told how many items it has.
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    pub data: Vec<u8>,
+    pub ends: Vec<u32>,
+    pub nulls: Vec<u32>,
+}
+
+impl Column {
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        let end = *self.ends.get(index)? as usize;
+        let start = start(&self.ends, index);
+        let null = start == end && self.nulls.binary_search(&(index as u32)).is_ok();
+        (!null).then(|| &self.data[start..end])
+    }
+
+    /// For columns that have no nulls.
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        self.get(index).unwrap_or_default()
+    }
+
+    pub fn push(&mut self, len: usize, item: Option<&[u8]>) {
+        match item {
+            None if self.ends.is_empty() => {}
+            None => self.pad_with_nulls(len + 1),
+            Some(bytes) => {
+                self.pad_with_nulls(len);
+                self.data.extend_from_slice(bytes);
+                self.ends.push(offset(self.data.len()));
+            }
+        }
+    }
+
+    pub fn extend(&mut self, len: usize, other: &Self, range: Range<usize>) {
+        if other.ends.is_empty() || range.is_empty() {
+            if !self.ends.is_empty() {
+                self.pad_with_nulls(len + range.len());
+            }
+            return;
+        }
+        self.pad_with_nulls(len);
+        let bytes = append_ends(&mut self.ends, &other.ends, range.clone());
+        self.data.extend_from_slice(&other.data[bytes]);
+        let first = other
+            .nulls
+            .partition_point(|&null| (null as usize) < range.start);
+        let nulls = other.nulls[first..].iter().map(|&null| null as usize);
+        let nulls = nulls.take_while(|&null| null < range.end);
+        self.nulls
+            .extend(nulls.map(|null| (null - range.start + len) as u32));
+    }
+
+    pub fn reserve(&mut self, other: &Self) {
+        self.data.reserve(other.data.len());
+        self.ends.reserve(other.ends.len());
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.data.len() + 4 * (self.ends.len() + self.nulls.len())
+    }
+
+    /// Checks what a guest sent, so that nothing else has to.
+    pub fn validate(&self, len: usize) -> Result<(), String> {
+        if self.ends.is_empty() {
+            let empty = self.data.is_empty() && self.nulls.is_empty();
+            return if empty {
+                Ok(())
+            } else {
+                Err("has data but no `ends`".into())
+            };
+        }
+        validate_ends(&self.ends, len, self.data.len())?;
+        let is_empty_item = |&null: &u32| {
+            let null = null as usize;
+            null < len && start(&self.ends, null) == self.ends[null] as usize
+        };
+        if !self.nulls.is_sorted_by(|a, b| a < b) || !self.nulls.iter().all(is_empty_item) {
+            return Err("has `nulls` that are not ascending indexes of empty items".into());
+        }
+        Ok(())
+    }
+
+    fn pad_with_nulls(&mut self, len: usize) {
+        self.nulls.extend(self.ends.len() as u32..len as u32);
+        self.ends.resize(len, offset(self.data.len()));
+    }
+}
+
+/// The headers of a batch. With no `ends`, no record has any.
+#[derive(Clone, Debug, Default)]
+pub struct Headers {
+    pub ends: Vec<u32>,
+    pub names: Column,
+    pub values: Column,
+}
+
+impl Headers {
+    pub fn get(&self, index: usize) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        let range = self
+            .ends
+            .get(index)
+            .map_or(0..0, |&end| start(&self.ends, index)..end as usize);
+        range.map(|header| {
+            let name = str::from_utf8(self.names.bytes(header)).expect("names were validated");
+            (name, self.values.get(header))
+        })
+    }
+
+    pub fn push<'a>(
+        &mut self,
+        len: usize,
+        headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+    ) {
+        let before = self.count();
+        for (name, value) in headers {
+            let count = self.count();
+            self.names.push(count, Some(name.as_bytes()));
+            self.values.push(count, value);
+        }
+        if self.count() > 0 || !self.ends.is_empty() {
+            self.ends.resize(len, offset(before));
+            self.ends.push(offset(self.count()));
+        }
+    }
+
+    pub fn extend(&mut self, len: usize, other: &Self, range: Range<usize>) {
+        let count = self.count();
+        if other.ends.is_empty() || range.is_empty() {
+            if !self.ends.is_empty() {
+                self.ends.resize(len + range.len(), offset(count));
+            }
+            return;
+        }
+        self.ends.resize(len, offset(count));
+        let headers = append_ends(&mut self.ends, &other.ends, range);
+        self.names.extend(count, &other.names, headers.clone());
+        self.values.extend(count, &other.values, headers);
+    }
+
+    pub fn byte_size(&self) -> usize {
+        4 * self.ends.len() + self.names.byte_size() + self.values.byte_size()
+    }
+
+    pub fn validate(&self, len: usize) -> Result<(), String> {
+        let count = self.count();
+        if !self.ends.is_empty() || count > 0 {
+            validate_ends(&self.ends, len, count)?;
+        }
+        self.names
+            .validate(count)
+            .map_err(|why| format!("`names` {why}"))?;
+        self.values
+            .validate(count)
+            .map_err(|why| format!("`values` {why}"))?;
+        let is_text = |header| {
+            self.names
+                .get(header)
+                .is_some_and(|name| str::from_utf8(name).is_ok())
+        };
+        if !(0..count).all(is_text) {
+            return Err("has a name that is null or not UTF-8".into());
+        }
+        Ok(())
+    }
+
+    fn count(&self) -> usize {
+        self.names.ends.len()
+    }
+}
+
+fn start(ends: &[u32], index: usize) -> usize {
+    index
+        .checked_sub(1)
+        .map_or(0, |before| ends[before] as usize)
+}
+
+fn offset(len: usize) -> u32 {
+    u32::try_from(len).expect("a batch holds less than 4 GiB")
+}
+
+/// Appends `from[range]`, rebased, and gives the span that those items cover.
+fn append_ends(to: &mut Vec<u32>, from: &[u32], range: Range<usize>) -> Range<usize> {
+    let span = start(from, range.start)..from[range.end - 1] as usize;
+    let base = to.last().map_or(0, |&end| end as usize);
+    let shift = offset(base + span.len()).wrapping_sub(span.end as u32);
+    to.extend(from[range].iter().map(|end| end.wrapping_add(shift)));
+    span
+}
+
+fn validate_ends(ends: &[u32], len: usize, total: usize) -> Result<(), String> {
+    if ends.len() != len {
+        return Err(format!("has {} items where {len} are due", ends.len()));
+    }
+    if !ends.is_sorted() || start(ends, len) != total {
+        return Err("has `ends` that fall, or do not stop at the end of the data".into());
+    }
+    Ok(())
+}

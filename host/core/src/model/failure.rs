@@ -1,0 +1,136 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Message, Record};
+
+/// What a handler is asked to decide.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The kind of plugin that failed.
+    pub stage: Stage,
+    /// Its place in the pipeline: `source`, `transform-1`, `sink`.
+    pub step: String,
+    /// Its name.
+    pub plugin: String,
+    /// What it reported.
+    pub error: Error,
+    /// The record that was rejected, or failed alone. `None` if the error concerns no record, such
+    /// as a lost connection.
+    pub message: Option<Message>,
+    /// Which of the records that transforms made from one source record this is, from 0.
+    pub part: u32,
+    /// 1 the first time that this record, or this plugin, fails.
+    pub attempt: u32,
+    /// The time since that first failure.
+    pub elapsed: Duration,
+    /// Records read up to and including this one. Outlives a swap and a restart, and begins
+    /// again once the source has finished.
+    pub records_read: u64,
+    /// Records skipped before this decision, counted likewise.
+    pub records_skipped: u64,
+}
+
+impl Failure {
+    /// A first attempt, with no record.
+    #[doc(hidden)]
+    pub fn new(stage: Stage, step: &str, plugin: &str, error: Error) -> Self {
+        Self {
+            stage,
+            step: step.to_owned(),
+            plugin: plugin.to_owned(),
+            error,
+            message: None,
+            part: 0,
+            attempt: 1,
+            elapsed: Duration::ZERO,
+            records_read: 0,
+            records_skipped: 0,
+        }
+    }
+}
+
+/// The three places where a record can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// In the source.
+    Read,
+    /// In a transform.
+    Transform,
+    /// In the sink.
+    Write,
+}
+
+impl Stage {
+    #[doc(hidden)]
+    pub const ALL: [Self; 3] = [Self::Read, Self::Transform, Self::Write];
+
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Transform => "transform",
+            Self::Write => "write",
+        }
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What becomes of a failing record. Each response has a permanent id and name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Response {
+    /// Keep the record as a dead letter and go on.
+    Continue,
+    /// Stop short of this record.
+    Fail,
+    /// Try again after this long.
+    Retry(Duration),
+    /// Try this record in its place. Topic and id stay those of the original.
+    Replace(Record),
+    /// Go on without keeping the record.
+    Discard,
+}
+
+impl Response {
+    /// From 0 for `CONTINUE` to 4 for `DISCARD`.
+    pub fn id(&self) -> u8 {
+        match self {
+            Self::Continue => 0,
+            Self::Fail => 1,
+            Self::Retry(_) => 2,
+            Self::Replace(_) => 3,
+            Self::Discard => 4,
+        }
+    }
+
+    /// `CONTINUE`, `FAIL`, `RETRY`, `REPLACE` or `DISCARD`.
+    pub fn name(&self) -> &'static str {
+        ["CONTINUE", "FAIL", "RETRY", "REPLACE", "DISCARD"][usize::from(self.id())]
+    }
+}
+
+/// A handler's decision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// What to do.
+    pub response: Response,
+    /// Why, for the log and the dead letter. May be empty.
+    pub reason: String,
+}
+
+impl From<Response> for Verdict {
+    fn from(response: Response) -> Self {
+        Self {
+            response,
+            reason: String::new(),
+        }
+    }
+}

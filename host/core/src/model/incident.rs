@@ -1,0 +1,112 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::json::IncidentJson;
+use super::{Error, Fault, Identity, Message, Stage};
+
+/// A failure and the decision on it, as it is kept and shown: in a dead letter, in `status`, or
+/// as the reason why a pipeline stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "IncidentJson", try_from = "IncidentJson")]
+pub struct Incident {
+    pub failed_at: jiff::Timestamp,
+    pub stage: Stage,
+    pub step: String,
+    pub plugin: String,
+    pub error: Error,
+    pub message: Option<Message>,
+    /// The record's id as a person would say it.
+    pub position: String,
+    pub part: u32,
+    pub attempts: u32,
+    /// `None` if the host decided.
+    pub handler: Option<Arc<Identity>>,
+    pub reason: String,
+}
+
+impl Incident {
+    /// The reason that is given when a record failed alone, but might not be at fault.
+    pub const UNPROVEN: &str = "no record is known to be at fault";
+
+    /// A failure that concerns no record, and that no handler has decided.
+    pub fn new(
+        stage: Stage,
+        step: impl Into<String>,
+        plugin: impl Into<String>,
+        error: Error,
+    ) -> Self {
+        Self {
+            failed_at: jiff::Timestamp::now(),
+            stage,
+            step: step.into(),
+            plugin: plugin.into(),
+            error,
+            message: None,
+            position: String::new(),
+            part: 0,
+            attempts: 1,
+            handler: None,
+            reason: String::new(),
+        }
+    }
+
+    /// Such as `in/a.csv line 73`.
+    pub fn place(&self) -> Option<String> {
+        let message = self.message.as_ref()?;
+        Some(format!("{} {}", message.topic, self.position))
+    }
+
+    /// Who decided, and why. `None` if that was simply the default.
+    pub fn decision(&self) -> Option<String> {
+        match (&self.handler, self.reason.as_str()) {
+            (None, "") => None,
+            (None, reason) => Some(reason.to_owned()),
+            (Some(handler), "") => Some(format!("the handler {handler}")),
+            (Some(handler), reason) => Some(format!("the handler {handler}: {reason}")),
+        }
+    }
+
+    /// Logs this as what stopped a pipeline.
+    pub fn log_failure(&self, pipeline: &str, outlook: &str) {
+        tracing::error!(
+            pipeline,
+            plugin = self.plugin,
+            cause = self.error.cause.name(),
+            code = self.error.code,
+            decided = self.decision(),
+            "failed at {}: {}{outlook}",
+            self.place().unwrap_or_else(|| format!("the {}", self.step)),
+            self.error.message,
+        );
+    }
+
+    /// Whether the source kept only the start of the record.
+    pub fn is_truncated(&self) -> bool {
+        self.error.detail("truncated") == Some("true")
+    }
+}
+
+impl From<Incident> for Fault {
+    fn from(incident: Incident) -> Self {
+        Self {
+            error: incident.error,
+            failed: incident.message.map(Box::new),
+        }
+    }
+}
+
+/// A stored incident. It always has a record.
+#[derive(Clone, Debug, Serialize)]
+pub struct Letter {
+    #[serde(rename = "letter")]
+    pub number: u64,
+    /// Its record's key at the destination, if that is known.
+    #[serde(skip)]
+    pub key: Option<Vec<u8>>,
+    /// A later record has been written under that key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
+    #[serde(flatten)]
+    pub incident: Incident,
+}

@@ -1,0 +1,216 @@
+//! The JSON form of records and incidents, which `--json` prints and `dead replay --from` reads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Cause, Error, Identity, Incident, Message, MessageId, Record, Stage};
+
+/// A field that may be absent, null or text.
+type Field = Option<Option<String>>;
+
+/// Bytes are text where they are UTF-8, and in the `_base64` twin otherwise.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RecordJson {
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    key: Field,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_base64: Option<String>,
+    #[serde(flatten)]
+    value: ValueJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Vec<HeaderJson>>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    timestamp: Option<Option<i64>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ValueJson {
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    value: Field,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_base64: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct HeaderJson {
+    name: String,
+    #[serde(flatten)]
+    value: ValueJson,
+}
+
+impl RecordJson {
+    /// `record`, with the fields that are present here put in.
+    pub fn apply_to(self, mut record: Record) -> Result<Record, String> {
+        if let Some(key) = decode("key", self.key, self.key_base64)? {
+            record.key = key;
+        }
+        if let Some(value) = self.value.decode()? {
+            record.value = value;
+        }
+        if let Some(headers) = self.headers {
+            let headers = headers
+                .into_iter()
+                .map(|header| Ok((header.name, header.value.decode()?.flatten())));
+            record.headers = headers.collect::<Result<_, String>>()?;
+        }
+        record.timestamp = self.timestamp.unwrap_or(record.timestamp);
+        Ok(record)
+    }
+
+    pub fn has_value(&self) -> bool {
+        self.value.value.is_some() || self.value.value_base64.is_some()
+    }
+}
+
+impl From<Record> for RecordJson {
+    fn from(record: Record) -> Self {
+        let key = ValueJson::from(record.key);
+        let headers = record.headers.into_iter().map(|(name, value)| HeaderJson {
+            name,
+            value: value.into(),
+        });
+        Self {
+            key: key.value,
+            key_base64: key.value_base64,
+            value: record.value.into(),
+            headers: Some(headers.collect()),
+            timestamp: Some(record.timestamp),
+        }
+    }
+}
+
+impl ValueJson {
+    fn decode(self) -> Result<Option<Option<Vec<u8>>>, String> {
+        decode("value", self.value, self.value_base64)
+    }
+}
+
+impl From<Option<Vec<u8>>> for ValueJson {
+    fn from(bytes: Option<Vec<u8>>) -> Self {
+        match bytes.map(String::from_utf8).transpose() {
+            Ok(text) => Self {
+                value: Some(text),
+                value_base64: None,
+            },
+            Err(binary) => Self {
+                value: None,
+                value_base64: Some(BASE64.encode(binary.as_bytes())),
+            },
+        }
+    }
+}
+
+fn decode(
+    name: &str,
+    text: Field,
+    base64: Option<String>,
+) -> Result<Option<Option<Vec<u8>>>, String> {
+    match (text, base64) {
+        (Some(Some(_)), Some(_)) => Err(format!(
+            "it has both `{name}` and `{name}_base64`; remove one"
+        )),
+        (_, Some(base64)) => match BASE64.decode(base64) {
+            Ok(bytes) => Ok(Some(Some(bytes))),
+            Err(error) => Err(format!("`{name}_base64` is not base64: {error}")),
+        },
+        (text, None) => Ok(text.map(|text| text.map(String::into_bytes))),
+    }
+}
+
+/// Tells a null from an absent field.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct IncidentJson {
+    failed_at: String,
+    topic: Option<String>,
+    id: Option<MessageId>,
+    position: Option<String>,
+    part: u32,
+    stage: Stage,
+    step: String,
+    plugin: String,
+    cause: Cause,
+    code: String,
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
+    details: Vec<(String, String)>,
+    attempts: u32,
+    handler: Option<Arc<Identity>>,
+    reason: String,
+    #[serde(flatten)]
+    record: RecordJson,
+}
+
+impl From<Incident> for IncidentJson {
+    fn from(incident: Incident) -> Self {
+        let (topic, id, record) = match incident.message {
+            Some(Message { topic, id, record }) => (Some(topic), Some(id), record.into()),
+            None => (None, None, RecordJson::default()),
+        };
+        Self {
+            failed_at: format!("{:.3}", incident.failed_at),
+            position: id.is_some().then_some(incident.position),
+            topic,
+            id,
+            part: incident.part,
+            stage: incident.stage,
+            step: incident.step,
+            plugin: incident.plugin,
+            cause: incident.error.cause,
+            code: incident.error.code,
+            message: incident.error.message,
+            retry_after_ms: incident
+                .error
+                .retry_after
+                .map(|time| time.as_millis() as u64),
+            details: incident.error.details,
+            attempts: incident.attempts,
+            handler: incident.handler,
+            reason: incident.reason,
+            record,
+        }
+    }
+}
+
+impl TryFrom<IncidentJson> for Incident {
+    type Error = String;
+
+    fn try_from(json: IncidentJson) -> Result<Self, String> {
+        let record = json.record.apply_to(Record::default())?;
+        Ok(Self {
+            failed_at: json
+                .failed_at
+                .parse()
+                .map_err(|error| format!("`failed_at`: {error}"))?,
+            stage: json.stage,
+            step: json.step,
+            plugin: json.plugin,
+            error: Error {
+                retry_after: json.retry_after_ms.map(Duration::from_millis),
+                details: json.details,
+                ..Error::new(json.cause, json.code, json.message)
+            },
+            message: json
+                .topic
+                .zip(json.id)
+                .map(|(topic, id)| Message { topic, id, record }),
+            position: json.position.unwrap_or_default(),
+            part: json.part,
+            attempts: json.attempts,
+            handler: json.handler,
+            reason: json.reason,
+        })
+    }
+}

@@ -1,0 +1,202 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::state::{Seek, State};
+use super::{Entry, Item, Queue, Shared};
+use crate::model::{Error, MessageId};
+
+/// The host's end of the queue.
+#[derive(Clone, Default)]
+pub struct Reader(pub(super) Arc<Shared>);
+
+/// The queue at one moment.
+pub struct Level {
+    pub room: usize,
+    pub bytes: usize,
+    /// All bytes that have ever entered.
+    pub added: usize,
+    /// False once the source was closed or cut off.
+    pub open: bool,
+    pub finished: bool,
+    pub instance: u64,
+    /// The oldest error with no record that has yet to be decided.
+    pub undecided: Option<Error>,
+}
+
+impl Reader {
+    /// A handle for a source that is about to open after `resume`. Earlier handles stop working.
+    pub fn open(&self, resume: BTreeMap<String, MessageId>) -> Queue {
+        let instance = self.change(|state| {
+            state.instance += 1;
+            (state.open, state.finished, state.idle) = (true, false, false);
+            state.last_ids = resume;
+            state.instance
+        });
+        Queue {
+            shared: self.0.clone(),
+            instance,
+        }
+    }
+
+    /// The source turned out unable to resume, so its ids need not rise above these.
+    pub fn disregard(&self, resume: &BTreeMap<String, MessageId>) {
+        self.change(|state| {
+            state
+                .last_ids
+                .retain(|topic, id| resume.get(topic) != Some(id))
+        });
+    }
+
+    pub fn close(&self) {
+        self.change(|state| state.open = false);
+    }
+
+    /// Takes the next entry. Nothing is lost if the future is dropped.
+    pub async fn next(&self) -> Entry {
+        loop {
+            let changed = self.changed();
+            if let Some(entry) = self.try_next() {
+                return entry;
+            }
+            changed.await;
+        }
+    }
+
+    pub fn try_next(&self) -> Option<Entry> {
+        let entry = self.0.state.lock().pop()?;
+        self.0.changed.notify_waiters();
+        Some(entry)
+    }
+
+    /// Ready at the first change after this call.
+    pub fn changed(&self) -> tokio::sync::futures::Notified<'_> {
+        self.0.changed.notified()
+    }
+
+    pub fn level(&self) -> Level {
+        let state = self.0.state.lock();
+        Level {
+            room: state.room(),
+            bytes: state.bytes,
+            added: state.added,
+            open: state.open,
+            finished: state.finished,
+            instance: state.instance,
+            undecided: state.undecided.front().cloned(),
+        }
+    }
+
+    /// The records that are queued, and the bytes of their keys and values.
+    pub fn contents(&self) -> (u64, u64) {
+        let sizes = |entry: &Entry| match &entry.item {
+            Item::Records(batch) => (batch.len(), batch.payload_size()),
+            Item::Error(_, Some(failed)) => (1, failed.record.byte_size()),
+            _ => (0, 0),
+        };
+        let state = self.0.state.lock();
+        state
+            .entries
+            .iter()
+            .map(sizes)
+            .fold((0, 0), |sum, (records, bytes)| {
+                (sum.0 + records as u64, sum.1 + bytes as u64)
+            })
+    }
+
+    pub fn has_id(&self, topic: &str) -> bool {
+        self.0.state.lock().last_ids.contains_key(topic)
+    }
+
+    pub fn last_ids(&self) -> BTreeMap<String, MessageId> {
+        self.0.state.lock().last_ids.clone()
+    }
+
+    /// Rises each time that the source gives up a topic.
+    pub fn revocations(&self) -> u64 {
+        self.0.state.lock().revocations
+    }
+
+    /// Whether the source has given up the topic since it added the entry `sequence`.
+    pub fn is_revoked(&self, topic: &str, sequence: u64) -> bool {
+        let state = self.0.state.lock();
+        (state.revoked.get(topic)).is_some_and(|&through| sequence <= through)
+    }
+
+    /// Adds an error that the host met in a call to the source.
+    pub fn report(&self, error: Error) {
+        self.change(|state| state.push(Item::Error(Box::new(error), None)));
+    }
+
+    /// The last error with no record that was taken has been dealt with.
+    pub fn decided(&self) {
+        self.change(|state| state.undecided.pop_front());
+    }
+
+    pub fn barrier(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.change(|state| state.push(Item::Barrier(sender)));
+        receiver
+    }
+
+    pub fn set_idle(&self, idle: bool) {
+        self.change(|state| state.idle = idle);
+    }
+
+    pub fn finish(&self) {
+        self.change(|state| state.finished = true);
+    }
+
+    /// Drops all that is queued for a topic.
+    pub fn drop_topic(&self, topic: &str) {
+        self.change(|state| state.drop_stale(topic, u64::MAX));
+    }
+
+    pub fn begin_seek<'a>(&self, topics: impl Iterator<Item = &'a str>) {
+        self.change(|state| {
+            let last_ids = topics
+                .filter_map(|topic| state.last_ids.remove_entry(topic))
+                .collect();
+            state.seek = Some(Seek {
+                sequence: state.sequence,
+                last_ids,
+            });
+        });
+    }
+
+    /// Drops what the seek made stale. For each topic that moved, gives the id that the source
+    /// named, with `advance`, as the one before its new position.
+    pub fn end_seek(&self, moved: &[&str]) -> Vec<Option<MessageId>> {
+        self.change(|state| {
+            let Seek {
+                sequence,
+                mut last_ids,
+            } = state.seek.take().expect("a seek is under way");
+            state.finished &= moved.is_empty();
+            let named = moved.iter().map(|&topic| {
+                last_ids.remove(topic);
+                state.drop_stale(topic, sequence);
+                let first = state
+                    .entries
+                    .iter()
+                    .find(|entry| entry.item.topic() == Some(topic));
+                match first.map(|entry| &entry.item) {
+                    Some(Item::Advance(_, id)) => Some(id.clone()),
+                    _ => None,
+                }
+            });
+            let named = named.collect();
+            for (topic, id) in last_ids {
+                state.last_ids.entry(topic).or_insert(id);
+            }
+            named
+        })
+    }
+
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.0.state.lock());
+        self.0.changed.notify_waiters();
+        result
+    }
+}

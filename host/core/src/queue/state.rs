@@ -1,0 +1,257 @@
+//! What the queue holds, and the rules for what may enter. No waiting.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{SourceState, StateWrite};
+use crate::model::{Batch, Error, MAX_ID_BYTES, Message, MessageId};
+
+/// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
+const CAPACITY: usize = 4 << 20;
+
+/// Counted for each entry besides its data, so that a flood of tiny entries is bounded too.
+pub const ENTRY_OVERHEAD: usize = 512;
+
+#[derive(Debug)]
+pub enum Item {
+    Records(Batch),
+    Error(Box<Error>, Option<Box<Message>>),
+    Advance(Arc<str>, MessageId),
+    Forget(Arc<str>),
+    State(Box<StateWrite>),
+    /// Answered once everything before it is committed and acknowledged.
+    Barrier(oneshot::Sender<()>),
+    /// The source has nothing more for now. Comes once after any records.
+    Idle,
+    /// The source has ended, and everything that it added has been read.
+    Finished,
+}
+
+impl Item {
+    pub(super) fn topic(&self) -> Option<&str> {
+        match self {
+            Self::Records(batch) => Some(batch.topic()),
+            Self::Error(_, failed) => failed.as_ref().map(|message| message.topic.as_str()),
+            Self::Advance(topic, _) | Self::Forget(topic) => Some(topic),
+            Self::State(_) | Self::Barrier(_) | Self::Idle | Self::Finished => None,
+        }
+    }
+
+    fn byte_size(&self) -> usize {
+        let data = match self {
+            Self::Records(batch) => batch.byte_size(),
+            Self::Error(error, failed) => {
+                error.message.len()
+                    + failed
+                        .as_ref()
+                        .map_or(0, |message| message.record.byte_size())
+            }
+            Self::State(write) => write.byte_size(),
+            _ => 0,
+        };
+        data + ENTRY_OVERHEAD
+    }
+}
+
+/// An item, and which opening of the source it came from.
+#[derive(Debug)]
+pub struct Entry {
+    pub item: Item,
+    pub instance: u64,
+    pub sequence: u64,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub entries: VecDeque<Entry>,
+    pub bytes: usize,
+    pub added: usize,
+    pub sequence: u64,
+    pub instance: u64,
+    pub open: bool,
+    pub finished: bool,
+    pub idle: bool,
+    pub read_since_idle: bool,
+    /// Errors with no record that are queued or being decided.
+    pub undecided: VecDeque<Error>,
+    /// The last id that entered, for each topic.
+    pub last_ids: BTreeMap<String, MessageId>,
+    pub generations: HashMap<String, u64>,
+    /// For each topic that was given up, the last entry that this made void.
+    pub revoked: HashMap<String, u64>,
+    pub revocations: u64,
+    pub seek: Option<Seek>,
+    /// The source's state, with every write that has entered.
+    pub values: SourceState,
+    pub value_bytes: usize,
+}
+
+/// A seek under way. The reader waits, since only the outcome tells which entries are stale.
+pub(super) struct Seek {
+    pub sequence: u64,
+    pub last_ids: BTreeMap<String, MessageId>,
+}
+
+impl State {
+    pub fn room(&self) -> usize {
+        if self.undecided.is_empty() {
+            CAPACITY.saturating_sub(self.bytes)
+        } else {
+            0
+        }
+    }
+
+    pub fn generation(&self, topic: &str) -> u64 {
+        self.generations.get(topic).copied().unwrap_or(0)
+    }
+
+    pub fn reset(&mut self, topic: &str) {
+        self.drop_stale(topic, u64::MAX);
+        self.last_ids.remove(topic);
+        *self.generations.entry(topic.to_owned()).or_default() += 1;
+    }
+
+    pub fn check_ids(&mut self, item: &Item) -> Result<(), Error> {
+        let Some(topic) = item.topic() else {
+            return Ok(());
+        };
+        let before = self.last_ids.get(topic).map(MessageId::as_bytes);
+        let last = match item {
+            Item::Records(batch) if batch.is_empty() => return Ok(()),
+            Item::Records(batch) => {
+                last_if_rising(topic, before, batch.iter().map(|record| record.id()))?
+            }
+            Item::Error(_, Some(failed)) => {
+                last_if_rising(topic, before, [failed.id.as_bytes()].into_iter())?
+            }
+            Item::Advance(_, id) if before == Some(id.as_bytes()) => return Ok(()),
+            Item::Advance(_, id) => last_if_rising(topic, before, [id.as_bytes()].into_iter())?,
+            _ => {
+                self.last_ids.remove(topic);
+                return Ok(());
+            }
+        };
+        self.last_ids.insert(topic.to_owned(), last);
+        Ok(())
+    }
+
+    pub fn push(&mut self, item: Item) {
+        match &item {
+            Item::Records(batch) if batch.is_empty() => return,
+            Item::Error(error, None) => {
+                // A source that repeats itself while it is held up needs only one decision.
+                let newest = self
+                    .entries
+                    .back()
+                    .filter(|entry| entry.instance == self.instance);
+                if matches!(newest, Some(Entry { item: Item::Error(queued, None), .. }) if queued == error)
+                {
+                    return;
+                }
+                self.undecided.push_back(Error::clone(error));
+            }
+            _ => {}
+        }
+        self.bytes += item.byte_size();
+        self.added += item.byte_size();
+        self.sequence += 1;
+        self.entries.push_back(Entry {
+            item,
+            instance: self.instance,
+            sequence: self.sequence,
+        });
+    }
+
+    pub fn cut_off(&mut self, error: Error) {
+        self.push(Item::Error(Box::new(error), None));
+        self.open = false;
+    }
+
+    pub fn drop_stale(&mut self, topic: &str, through: u64) {
+        self.remove(|entry| entry.sequence <= through && entry.item.topic() == Some(topic));
+    }
+
+    /// Takes out the entries that pass `test`.
+    pub fn remove(&mut self, test: impl Fn(&Entry) -> bool) -> Vec<Item> {
+        let gone: VecDeque<_>;
+        (gone, self.entries) = self.entries.drain(..).partition(test);
+        let gone: Vec<_> = gone.into_iter().map(|entry| entry.item).collect();
+        self.bytes -= gone.iter().map(Item::byte_size).sum::<usize>();
+        gone
+    }
+
+    pub fn pop(&mut self) -> Option<Entry> {
+        if self.seek.is_some() {
+            return None;
+        }
+        if let Some(entry) = self.entries.pop_front() {
+            self.bytes -= entry.item.byte_size();
+            self.read_since_idle |=
+                matches!(entry.item, Item::Records(_) | Item::Error(_, Some(_)));
+            return Some(entry);
+        }
+        let item = if self.finished {
+            Item::Finished
+        } else if self.idle && std::mem::take(&mut self.read_since_idle) {
+            Item::Idle
+        } else {
+            return None;
+        };
+        Some(Entry {
+            item,
+            instance: self.instance,
+            sequence: self.sequence,
+        })
+    }
+}
+
+fn last_if_rising<'a>(
+    topic: &str,
+    mut last: Option<&'a [u8]>,
+    ids: impl Iterator<Item = &'a [u8]>,
+) -> Result<MessageId, Error> {
+    for id in ids {
+        if id.len() > MAX_ID_BYTES {
+            let size = id.len();
+            return Err(Error::misbehaved(format!(
+                "an id in {topic:?} has {size} bytes; the limit is {MAX_ID_BYTES}"
+            )));
+        }
+        if let Some(last) = last.filter(|&last| !is_after(id, last)) {
+            let (id, last) = (hex::encode(id), hex::encode(last));
+            return Err(Error::misbehaved(format!(
+                "ids must rise within a topic, but in {topic:?} the id {id} follows {last}"
+            )));
+        }
+        last = Some(id);
+    }
+    Ok(MessageId::from_bytes(last.unwrap_or_default()))
+}
+
+/// Most ids differ within their first word, which spares a call to `memcmp` for each record.
+fn is_after(id: &[u8], last: &[u8]) -> bool {
+    let word = |id: &[u8]| id.first_chunk().copied().map(u64::from_be_bytes);
+    matches!((word(id), word(last)), (Some(id), Some(last)) if id > last) || id > last
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_ordered_as_their_bytes_whatever_their_lengths() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut id = || {
+            let mut id = vec![7; random.usize(6..11)];
+            let place = random.usize(..id.len());
+            id[place] = random.u8(6..9);
+            id
+        };
+        for _ in 0..2000 {
+            let (id, last) = (id(), id());
+            assert_eq!(is_after(&id, &last), id > last, "{id:?} {last:?}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Sizes and durations as people write them.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+/// Longer periods would overflow the clock, and mean "never" as well as this does.
+const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// A number of bytes above zero: `1024` or `"8MiB"`.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+
+/// A time: `"250ms"` or `"7days"`.
+#[derive(Clone, Copy, Debug)]
+pub struct Period(pub Duration);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let bytes = value
+            .as_u64()
+            .or_else(|| Some(value.as_str()?.parse::<bytesize::ByteSize>().ok()?.as_u64()));
+        let refusal = || {
+            de::Error::custom(format!(
+                "{value} is not a size above zero; write one such as 1024 or \"8MiB\""
+            ))
+        };
+        bytes
+            .filter(|&bytes| bytes > 0)
+            .map(Self)
+            .ok_or_else(refusal)
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let time = value
+            .as_str()
+            .and_then(|text| humantime::parse_duration(text).ok());
+        let refusal = || {
+            de::Error::custom(format!(
+                "{value} is not a duration; write one with its unit, such as \"250ms\" or \"5s\""
+            ))
+        };
+        time.map(|time| Self(time.min(LONGEST_PERIOD)))
+            .ok_or_else(refusal)
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["integer", "string"], "examples": [1024, "8MiB"] })
+    }
+}
+
+impl JsonSchema for Period {
+    fn schema_name() -> Cow<'static, str> {
+        "Period".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "examples": ["250ms", "5s"] })
+    }
+}

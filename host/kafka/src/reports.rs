@@ -1,0 +1,126 @@
+//! What the producer's client says of the records that it was given.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use penstock_core::{Cause, Error, code};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+
+use super::commits::Written;
+use super::errors::{Watch, explain};
+use super::id::Partition;
+use super::mark::Mark;
+use super::pace::weight;
+
+pub(super) struct Reports {
+    pub watch: Watch,
+    pub arrivals: Mutex<Arrivals>,
+    /// The most telling of the failures since the last flush.
+    pub failure: Mutex<Option<Error>>,
+    /// The weight of all records that have arrived or failed.
+    pub answered: AtomicUsize,
+}
+
+#[derive(Default)]
+pub(super) struct Arrivals {
+    /// The partition and offset of each record, by its number.
+    pub places: Vec<(i32, i64)>,
+    /// Records that arrived one after another in one partition: its first offset, and the last.
+    runs: Vec<(Partition, i64, Mark)>,
+}
+
+impl Arrivals {
+    fn add(&mut self, number: usize, message: &BorrowedMessage) {
+        let (topic, index, offset) = (message.topic(), message.partition(), message.offset());
+        if self.places.len() <= number {
+            self.places.resize(number + 1, (0, -1));
+        }
+        self.places[number] = (index, offset);
+        let mark = Mark {
+            offset,
+            epoch: -1,
+            time: message.timestamp().to_millis(),
+        };
+        match self.runs.last_mut() {
+            // A broker may not know where it put a batch that was sent twice.
+            _ if offset < 0 => {}
+            Some((one, _, last)) if one.index == index && one.topic == topic => *last = mark,
+            _ => self.runs.push((Partition::new(topic, index), offset, mark)),
+        }
+    }
+
+    pub fn written(&self) -> Written {
+        let mut written = Written::new();
+        for (partition, first, last) in &self.runs {
+            let span = written.entry(partition.clone()).or_insert((*first, *last));
+            span.1 = *last;
+        }
+        written
+    }
+}
+
+impl Reports {
+    pub fn new(watch: Watch) -> Self {
+        Self {
+            watch,
+            arrivals: Mutex::default(),
+            failure: Mutex::default(),
+            answered: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn fail(&self, error: Error) {
+        // One failure brings down the whole transaction, and its victims may be reported first.
+        let rank = |error: &Error| {
+            (
+                error.cause != Cause::Transient,
+                error.code != code::UNAVAILABLE,
+                !error.asks_for_resend(),
+            )
+        };
+        let mut failure = self.failure.lock();
+        if failure
+            .as_ref()
+            .is_none_or(|first| rank(&error) > rank(first))
+        {
+            *failure = Some(error);
+        }
+    }
+}
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.watch.log(level, facility, message);
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.watch.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        let (Ok(message) | Err((_, message))) = result;
+        (self.answered).fetch_add(weight(message.key(), message.payload()), Relaxed);
+        match result {
+            Ok(message) => self.arrivals.lock().add(number, message),
+            Err((error, message)) => {
+                let error = explain(&format!("write to the topic {:?}", message.topic()), error);
+                // It may be back by now. If not, `write` will refuse its records alone.
+                self.fail(match error.code == code::UNKNOWN_TOPIC {
+                    true => error.asking_for_resend(),
+                    false => error,
+                });
+            }
+        }
+    }
+}

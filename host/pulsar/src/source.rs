@@ -1,0 +1,298 @@
+//! The source, as the engine sees it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
+use penstock_core::{
+    Abilities, Context, Error, MessageId, Plugin, Position, Progress, Purpose, Queue, Source,
+    TopicState, code,
+};
+use tokio::time::{Instant, timeout};
+
+use super::client::Client;
+use super::connection::silence;
+use super::errors::unavailable;
+use super::id::Id;
+use super::origin::Company;
+use super::partition::{Partition, Role, Session};
+use super::settings::SourceSettings;
+use super::subscription::Terms;
+use super::{HANDOVER, NAME, RECOUNT};
+
+/// A turn waits this long for its first entry. Acknowledgements wait for the turn.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+
+/// A turn ends at this many bytes, so that batches move on steadily.
+const TURN_BYTES: usize = 1 << 20;
+
+/// Last ids that nobody waits for are not worth holding up records for longer.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
+
+pub fn plugin(settings: SourceSettings, folder: &Path) -> Plugin<dyn Source> {
+    let source = PulsarSource {
+        settings,
+        folder: folder.to_owned(),
+        last_ids_wanted: false,
+        company: Arc::default(),
+        session: None,
+        partitions: BTreeMap::new(),
+        next_mending: Instant::now(),
+        next_recount: Instant::now(),
+        turns: 0,
+    };
+    Plugin::source(NAME, source)
+}
+
+struct PulsarSource {
+    settings: SourceSettings,
+    folder: PathBuf,
+    last_ids_wanted: bool,
+    company: Arc<Company>,
+    session: Option<Arc<Session>>,
+    partitions: BTreeMap<String, Partition>,
+    next_mending: Instant,
+    next_recount: Instant,
+    turns: usize,
+}
+
+impl PulsarSource {
+    /// Subscribes to each partition that it does not know yet.
+    async fn add_partitions(
+        &mut self,
+        session: &Arc<Session>,
+        resume: &BTreeMap<String, MessageId>,
+    ) -> Result<(), Error> {
+        self.next_recount = Instant::now() + RECOUNT;
+        for topic in self.settings.topics() {
+            let mut found = session.client.partitions(&topic, false).await?;
+            found.retain(|partition| !self.partitions.contains_key(partition.name()));
+            let opened = found.into_iter().map(|partition| {
+                let resume = resume.get(partition.name());
+                Partition::open(session.clone(), partition, resume)
+            });
+            for partition in join_all(opened).await {
+                let partition = partition?;
+                (self.partitions).insert(partition.topic.to_string(), partition);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets back the partitions that the broker has let go of, and looks for new ones.
+    async fn mend(&mut self, session: &Arc<Session>) -> Result<(), Error> {
+        let loose = self.partitions.values_mut().filter(|it| !it.is_attached());
+        let attached = join_all(loose.map(Partition::attach)).await;
+        self.require_history()?;
+        attached.into_iter().collect::<Result<(), _>>()?;
+        if self.next_recount <= Instant::now() {
+            self.add_partitions(session, &BTreeMap::new()).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives one error for all the partitions that have to be sought.
+    fn require_history(&self) -> Result<(), Error> {
+        let mut lost = (self.partitions.iter()).filter_map(|(name, it)| Some((name, it.loss()?)));
+        let Some(mut error) = lost.next().map(|(_, error)| error.clone()) else {
+            return Ok(());
+        };
+        let others = Vec::from_iter(lost.map(|(name, _)| name.as_str()));
+        if !others.is_empty() {
+            error.message += &format!(". These need a seek too: {}", others.join(", "));
+        }
+        Err(error)
+    }
+
+    /// Gives the bytes that were read.
+    async fn read(&mut self, room: usize) -> Result<usize, Error> {
+        // Each partition gets to be first, so that a busy one starves no other.
+        self.turns += 1;
+        let mut partitions: Vec<_> = self.partitions.values_mut().collect();
+        let first = self.turns % partitions.len().max(1);
+        partitions.rotate_left(first);
+        let mut bytes = 0;
+        for partition in partitions {
+            bytes += partition.read(room.saturating_sub(bytes)).await?;
+        }
+        Ok(bytes)
+    }
+
+    fn find(&mut self, name: &str) -> Result<&mut Partition, Error> {
+        if !self.partitions.contains_key(name) {
+            let example = self.partitions.keys().next().map_or("", String::as_str);
+            let message =
+                format!("this source does not read {name:?}; it names topics as in {example:?}");
+            return Err(Error::fatal(code::NOT_OWNED, message));
+        }
+        Ok(self.partitions.get_mut(name).expect("it was just found"))
+    }
+
+    /// Gives the partitions whose broker could not be told.
+    async fn send_acknowledgements(&mut self) -> BTreeMap<String, Error> {
+        let sent = (self.partitions.iter_mut()).map(|(name, partition)| async move {
+            let error = partition.send_acknowledgements().await.err()?;
+            Some((name.clone(), error))
+        });
+        join_all(sent).await.into_iter().flatten().collect()
+    }
+
+    async fn settle(
+        &mut self,
+        ids: &[(String, MessageId)],
+        cumulative: bool,
+    ) -> Vec<Result<(), Error>> {
+        let (mut outcomes, mut failures) = (Vec::new(), BTreeMap::<String, Error>::new());
+        for (name, id) in ids {
+            let outcome = match (failures.get(name), self.find(name)) {
+                (Some(error), _) => Err(error.clone()),
+                (_, Ok(partition)) => partition.settle(id, cumulative).await,
+                (_, Err(error)) => Err(error),
+            };
+            // A broker that is down is not waited for again, for each id.
+            if let Some(error) = (outcome.as_ref().err()).filter(|it| it.code != code::INVALID_ID) {
+                failures.insert(name.clone(), error.clone());
+            }
+            outcomes.push(outcome);
+        }
+        let unsent = self.send_acknowledgements().await;
+        let told = |name| unsent.get(name).cloned().map_or(Ok(()), Err);
+        let outcomes = outcomes.into_iter().zip(ids);
+        (outcomes.map(|(outcome, (name, _))| outcome.and(told(name)))).collect()
+    }
+}
+
+#[async_trait]
+impl Source for PulsarSource {
+    async fn open(
+        &mut self,
+        context: &Context,
+        queue: Queue,
+        resume: &BTreeMap<String, MessageId>,
+    ) -> Result<Abilities, Error> {
+        let role = match context.purpose {
+            Purpose::Pipeline => Role::Pipeline,
+            Purpose::Inspect | Purpose::Check => Role::Visitor,
+            _ => Role::Consumer,
+        };
+        let kind = self.settings.subscription_type;
+        let session = Arc::new(Session {
+            client: Client::new(&self.settings.access, &self.folder).await?,
+            terms: Terms {
+                subscription: self.settings.subscription(&context.pipeline),
+                kind,
+                consumer: format!("penstock.{}.{}", context.pipeline, context.instance),
+                durable: true,
+                start: None,
+                arrived: Arc::default(),
+            },
+            role,
+            queue,
+            company: self.company.clone(),
+            pipeline: context.pipeline.clone(),
+        });
+        self.partitions.clear();
+        if let Err(error) = self.add_partitions(&session, resume).await {
+            self.close().await;
+            return Err(error);
+        }
+        (self.session, self.next_mending) = (Some(session), Instant::now());
+        let mut abilities = Abilities::default();
+        (abilities.resume, abilities.cumulative_ack) = (kind.is_ordered(), kind.is_ordered());
+        // To read a record again, a pipeline on a Shared subscription has to leave and rejoin.
+        abilities.seek = kind.is_ordered() || role != Role::Pipeline;
+        abilities.unordered = !kind.is_ordered();
+        Ok(abilities)
+    }
+
+    async fn find_last_ids(&mut self) -> Result<(), Error> {
+        self.last_ids_wanted = true;
+        Ok(())
+    }
+
+    async fn pump(&mut self, room: u64) -> Result<Progress, Error> {
+        let Some(session) = (self.session.clone()).filter(|it| it.role != Role::Visitor) else {
+            return Ok(Progress::Idle(RECOUNT));
+        };
+        if self.next_mending <= Instant::now()
+            && let Err(error) = self.mend(&session).await
+        {
+            // The other partitions are read meanwhile, if the handlers let the source go on.
+            self.next_mending = Instant::now() + HANDOVER;
+            session.queue.notify_error(error, None)?;
+        }
+        let room = TURN_BYTES.min(room as usize);
+        let mut bytes = self.read(room).await?;
+        let deadline = Instant::now() + FIRST_WAIT;
+        while bytes == 0 && room > 0 {
+            let arrived = session.terms.arrived.notified();
+            if tokio::time::timeout_at(deadline, arrived).await.is_err() {
+                break;
+            }
+            bytes = self.read(room).await?;
+        }
+        // A connection that fails here is mended in the next turn, and they are sent then.
+        self.send_acknowledgements().await;
+        Ok(match bytes {
+            0 => Progress::Idle(Duration::ZERO),
+            _ => Progress::More,
+        })
+    }
+
+    async fn topics(&mut self) -> Result<Vec<TopicState>, Error> {
+        let is_wanted = std::mem::take(&mut self.last_ids_wanted);
+        if is_wanted {
+            for attached in join_all(self.partitions.values_mut().map(Partition::attach)).await {
+                attached?;
+            }
+        }
+        let states = try_join_all(self.partitions.values_mut().map(|partition| async move {
+            let bounds = partition.bounds().await?;
+            partition.note_bounds(&bounds);
+            Ok(TopicState {
+                name: partition.topic.to_string(),
+                last_id: bounds.last.map(Id::encode),
+                // A broker counts entries, which may be a thousandth of the records.
+                backlog: None,
+            })
+        }));
+        match is_wanted {
+            true => states.await,
+            false => (timeout(SURVEY_PATIENCE, states).await)
+                .unwrap_or_else(|_| Err(unavailable(silence(SURVEY_PATIENCE)))),
+        }
+    }
+
+    async fn seek(&mut self, positions: &[(String, Position)]) -> Vec<Result<(), Error>> {
+        let mut outcomes = Vec::new();
+        for (name, position) in positions {
+            outcomes.push(async { self.find(name)?.seek(position).await }.await);
+        }
+        outcomes
+    }
+
+    async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Vec<Result<(), Error>> {
+        self.settle(ids, false).await
+    }
+
+    async fn acknowledge_cumulative(
+        &mut self,
+        ids: &[(String, MessageId)],
+    ) -> Vec<Result<(), Error>> {
+        self.settle(ids, true).await
+    }
+
+    async fn close(&mut self) {
+        let closed = join_all(self.partitions.values_mut().map(Partition::close));
+        let _ = timeout(HANDOVER, closed).await;
+        self.partitions.clear();
+        self.session = None;
+    }
+
+    fn display_id(id: &MessageId) -> String {
+        Id::decode(id).map_or_else(|_| id.to_string(), |id| id.to_string())
+    }
+}

@@ -1,0 +1,347 @@
+//! What a plugin is set up with, and which folders it may be given.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use penstock_core::{Context, Grants, Limits};
+use tempfile::TempDir;
+use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
+
+use super::wire;
+
+/// As many as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone)]
+pub struct Setup {
+    pub config: serde_json::Value,
+    pub grants: Grants,
+    pub limits: Limits,
+    /// Relative grants start here.
+    pub base: PathBuf,
+    /// What no write grant may cover or lie within, and what to call it. It need not exist yet.
+    pub protected: Vec<(&'static str, PathBuf)>,
+    /// Those of them that no guest may read either.
+    pub private: Vec<(&'static str, PathBuf)>,
+}
+
+struct Folder<'a> {
+    setting: &'static str,
+    typed: &'a str,
+    real: PathBuf,
+    write: bool,
+}
+
+impl std::fmt::Display for Folder<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} in `{}`", self.typed, self.setting)
+    }
+}
+
+impl Setup {
+    /// For an instance that only answers questions.
+    pub(super) fn grantless(limits: Limits) -> Self {
+        Self {
+            config: serde_json::Value::Null,
+            grants: Grants::default(),
+            limits,
+            base: PathBuf::new(),
+            protected: Vec::new(),
+            private: Vec::new(),
+        }
+    }
+
+    /// Says what is wrong with the grants, if anything. It changes nothing.
+    pub fn check(&self) -> Result<(), String> {
+        self.folders().map(drop)
+    }
+
+    /// Where a path that a guest writes is on this machine, if that is within its write grants.
+    pub(super) fn writable(&self, path: &str) -> Option<PathBuf> {
+        let real = resolve(&self.base.join(path)).ok()?;
+        let covers = |folder: &Folder| folder.write && real.starts_with(&folder.real);
+        self.folders().ok()?.iter().any(covers).then_some(real)
+    }
+
+    /// Opens the granted folders, and passes on the granted variables. With `check`, an empty
+    /// folder stands in for each one that is missing, and must be kept while the guest runs.
+    pub(super) fn grant(
+        &self,
+        wasi: &mut WasiCtxBuilder,
+        check: bool,
+    ) -> Result<Option<TempDir>, String> {
+        let folders = self.folders()?;
+        let mut scratch = None;
+        for (index, folder) in folders.iter().enumerate() {
+            let mut path = folder.real.clone();
+            if check && !path.exists() {
+                let made = scratch.take().map_or_else(tempfile::tempdir, Ok);
+                let made = made.map_err(|why| format!("cannot make a temporary folder: {why}"))?;
+                path = scratch.insert(made).path().join(index.to_string());
+            }
+            fs::create_dir_all(&path).map_err(|why| format!("cannot create {folder}: {why}"))?;
+            // The guest picks the longest name that fits, which must not cost it a right.
+            let covers = |other: &Folder| other.write && folder.real.starts_with(&other.real);
+            let rights = match folders.iter().any(covers) {
+                true => FsPerms::ReadWrite,
+                false => FsPerms::ReadOnly,
+            };
+            let name = match folder.typed.trim_end_matches('/') {
+                "" => "/",
+                name => name,
+            };
+            wasi.preopened_dir(&path, name, rights)
+                .map_err(|why| format!("cannot open {folder}: {why}"))?;
+        }
+        for name in &self.grants.env {
+            if let Some(value) = std::env::var_os(name) {
+                let value = value.to_str();
+                wasi.env(
+                    name,
+                    value.ok_or(format!("${name} in `allow.env` is not UTF-8"))?,
+                );
+            }
+        }
+        Ok(scratch)
+    }
+
+    pub(super) fn context(&self, context: &Context) -> wire::Context {
+        let grants = &self.grants;
+        let mut details = Vec::new();
+        let mut add = |name: &str, value: &dyn ToString| {
+            details.push((name.to_owned(), value.to_string()));
+        };
+        grants
+            .read
+            .iter()
+            .for_each(|folder| add("allow.read", folder));
+        grants
+            .write
+            .iter()
+            .for_each(|folder| add("allow.write", folder));
+        grants
+            .net
+            .iter()
+            .for_each(|endpoint| add("allow.net", endpoint));
+        grants.env.iter().for_each(|name| add("allow.env", name));
+        // Lets a plugin that reads files tell that two spellings of a path are one.
+        if let (Ok(base), false) = (resolve(&self.base), grants.read.is_empty()) {
+            add("folder", &base.display());
+        }
+        if grants.stdout {
+            add("allow.stdout", &true);
+        }
+        add("purpose", &format!("{:?}", context.purpose).to_lowercase());
+        if context.check {
+            add("check", &true);
+        }
+        wire::Context {
+            config: self.config.to_string(),
+            pipeline: context.pipeline.clone(),
+            step: context.step.clone(),
+            instance: context.instance.clone(),
+            details,
+        }
+    }
+
+    fn folders(&self) -> Result<Vec<Folder<'_>>, String> {
+        let read = self
+            .grants
+            .read
+            .iter()
+            .map(|typed| ("allow.read", typed, false));
+        let write = self
+            .grants
+            .write
+            .iter()
+            .map(|typed| ("allow.write", typed, true));
+        let mut folders = Vec::new();
+        for (setting, typed, write) in read.chain(write) {
+            if typed.is_empty() {
+                return Err(format!(
+                    "`{setting}` has an empty name; \".\" is this folder"
+                ));
+            }
+            let real = resolve(&self.base.join(typed))?;
+            folders.push(Folder {
+                setting,
+                typed,
+                real,
+                write,
+            });
+        }
+        for folder in &folders {
+            check_exists(folder, &folders)?;
+            self.check_protected(folder)?;
+            self.check_private(folder)?;
+            folders
+                .iter()
+                .try_for_each(|other| check_clash(folder, other))?;
+        }
+        Ok(folders)
+    }
+
+    /// A guest that could write to a plugin, the compile cache, the state or a pipeline file could
+    /// run what it likes, or grant itself the rest.
+    fn check_protected(&self, folder: &Folder) -> Result<(), String> {
+        for (what, path) in self.protected.iter().filter(|_| folder.write) {
+            // Where it is a link, the link could be replaced as well as its target.
+            let entry = match (path.parent(), path.file_name()) {
+                (Some(parent), Some(name)) => resolve(parent)?.join(name),
+                _ => resolve(path)?,
+            };
+            let target = resolve(path)?;
+            let relation = if target.starts_with(&folder.real) || entry.starts_with(&folder.real) {
+                "covers"
+            } else if folder.real.starts_with(&target) {
+                "lies within"
+            } else {
+                continue;
+            };
+            return Err(format!(
+                "{folder} {relation} {what} ({}), which no plugin may change; grant a folder of \
+                 its own, such as \"out\"",
+                path.display()
+            ));
+        }
+        Ok(())
+    }
+
+    /// A grant that merely covers such a folder is good for all else in it.
+    fn check_private(&self, folder: &Folder) -> Result<(), String> {
+        for (what, path) in &self.private {
+            if resolve(path)? == folder.real {
+                return Err(format!(
+                    "{folder} is {what}, which no plugin may read; grant a folder of its own, such \
+                     as read = [\"in\"]"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_exists(folder: &Folder, all: &[Folder]) -> Result<(), String> {
+    let will_be_made = || {
+        all.iter()
+            .any(|other| other.write && other.real == folder.real)
+    };
+    let path = folder.real.display();
+    match fs::metadata(&folder.real) {
+        Ok(found) if found.is_dir() => Ok(()),
+        Ok(_) => Err(format!(
+            "{folder} is a file; grant the folder that holds it"
+        )),
+        Err(why) if why.kind() != ErrorKind::NotFound => {
+            Err(format!("cannot open {folder}: {why}"))
+        }
+        Err(_) if will_be_made() => Ok(()),
+        Err(_) => Err(format!(
+            "the folder {folder} does not exist; create {path}, or fix the name"
+        )),
+    }
+}
+
+/// A guest cannot tell `data` from `/data`, and would silently use the wrong one.
+fn check_clash(outer: &Folder, inner: &Folder) -> Result<(), String> {
+    let Ok(rest) = guest_name(inner.typed).strip_prefix(guest_name(outer.typed)) else {
+        return Ok(());
+    };
+    let hidden = resolve(&outer.real.join(rest))?;
+    if hidden != inner.real && (rest.as_os_str().is_empty() || hidden.exists()) {
+        return Err(format!(
+            "{outer} and {inner} clash, as a plugin cannot tell an absolute path from a relative \
+             one; write both as absolute paths"
+        ));
+    }
+    Ok(())
+}
+
+/// A path as a guest's C library compares it.
+pub(super) fn guest_name(path: &str) -> &Path {
+    let path = Path::new(path);
+    let bare = path.strip_prefix("/").or_else(|_| path.strip_prefix("."));
+    bare.unwrap_or(path)
+}
+
+/// Like `canonicalize`, for a path whose end, or whose link's target, may not exist yet.
+fn resolve(path: &Path) -> Result<PathBuf, String> {
+    let fail = |why: &dyn std::fmt::Display| format!("cannot resolve {}: {why}", path.display());
+    let mut rest = std::path::absolute(Path::new(".").join(path)).map_err(|why| fail(&why))?;
+    'links: for _ in 0..MAX_LINKS {
+        let mut real = PathBuf::new();
+        let mut parts = rest.components();
+        while let Some(part) = parts.next() {
+            if part == Component::ParentDir {
+                real.pop();
+            } else if let Ok(target) = fs::read_link(real.join(part)) {
+                rest = real.join(target).join(parts.as_path());
+                continue 'links;
+            } else {
+                real.push(part);
+            }
+        }
+        return Ok(real);
+    }
+    Err(fail(&"too many symbolic links"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn grants_are_held_against_the_folders_that_they_really_name() {
+        let root = tempfile::tempdir().unwrap();
+        let base = root.path().join("base");
+        for folder in ["base/in/sub", "base/conf", "data"] {
+            fs::create_dir_all(root.path().join(folder)).unwrap();
+        }
+        fs::write(base.join("file"), "").unwrap();
+        symlink("state", base.join("dangling")).unwrap();
+        symlink("circle", base.join("circle")).unwrap();
+        symlink("../file", base.join("conf/linked.toml")).unwrap();
+        let absolute = root.path().join("data").display().to_string();
+        let lookalike = &absolute[1..];
+
+        let cases: [(&[&str], &[&str], Option<&str>); 14] = [
+            (
+                &["in", "in/sub/", ".", "../data", &absolute],
+                &["out/new"],
+                None,
+            ),
+            (&["out"], &["out"], None),
+            (&[], &["state-2"], None),
+            (&["missing"], &[], Some("does not exist")),
+            (&["file"], &[], Some("is a file")),
+            (&[""], &[], Some("empty name")),
+            (&["circle"], &[], Some("too many symbolic links")),
+            (&[&absolute], &[lookalike], Some("clash")),
+            (&[], &["."], Some("covers the state folder")),
+            (&[], &["/"], Some("covers the state folder")),
+            (&[], &["new/../state"], Some("covers the state folder")),
+            (&[], &["dangling"], Some("covers the state folder")),
+            (&[], &["state/inner"], Some("lies within the state folder")),
+            (&[], &["conf"], Some("covers a pipeline file")),
+        ];
+        for (read, write, expected) in cases {
+            let mut setup = Setup::grantless(Limits::default());
+            setup.grants.read = read.iter().map(|&folder| folder.into()).collect();
+            setup.grants.write = write.iter().map(|&folder| folder.into()).collect();
+            setup.protected = vec![
+                ("the state folder", base.join("state")),
+                ("a pipeline file", base.join("conf/linked.toml")),
+            ];
+            setup.base = base.clone();
+            match (setup.check(), expected) {
+                (Ok(()), None) => {}
+                (Err(why), Some(words)) if why.contains(words) => {}
+                (outcome, _) => panic!("read {read:?}, write {write:?}: {outcome:?}"),
+            }
+        }
+        assert!(!base.join("out").exists());
+    }
+}

@@ -1,0 +1,78 @@
+//! Brings a database of schema version 1 to version 2, in one transaction.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use penstock_core::{Error, code};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use super::checksum::{LARGE, PIPELINES, SMALL};
+use super::{explain, letters, open, reserve};
+
+/// Long enough for a command that has the database open to end, or to step aside for us.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// An older Penstock looks at the version only when it opens the database, and would go on
+/// writing rows with no checksum. So this waits until no other connection is open.
+pub(super) fn run(folder: &Path) -> Result<(), Error> {
+    let (path, started) = (open::database_path(folder), Instant::now());
+    loop {
+        match attempt(&path) {
+            Ok(None) => return Ok(()),
+            Ok(Some(letter_bytes)) => {
+                let _ = reserve::keep(folder, letter_bytes);
+                tracing::info!("upgraded {} to format 2", path.display());
+                return Ok(());
+            }
+            Err(error) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => {
+                return Err(explain(folder, &error));
+            }
+            // At random, or two that upgrade at once could block each other at every attempt.
+            Err(_) if started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(10..100)));
+            }
+            Err(_) => {
+                let message = format!(
+                    "the state database {} has to be upgraded to format 2, but another process \
+                     has it open, probably an older Penstock. Stop all of those first. The file \
+                     was not changed",
+                    path.display()
+                );
+                return Err(Error::transient(code::IN_USE, message));
+            }
+        }
+    }
+}
+
+/// Gives the size of all letters, or `None` if another process has come first.
+fn attempt(path: &Path) -> rusqlite::Result<Option<u64>> {
+    let mut connection = open::connection(path)?;
+    if open::version(&connection)? != 1 {
+        return Ok(None);
+    }
+    // Each connection to a database in WAL mode holds a shared lock for as long as it is open.
+    connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    connection.busy_timeout(Duration::ZERO)?;
+    let db = connection.transaction_with_behavior(TransactionBehavior::Exclusive)?;
+    if open::version(&db)? != 1 {
+        return Ok(None);
+    }
+    apply(&db)?;
+    let letter_bytes = letters::all_bytes(&db)?;
+    db.commit().map(|()| Some(letter_bytes))
+}
+
+pub(super) fn apply(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch(include_str!("migration-2.sql"))?;
+    for table in SMALL.iter().chain(&LARGE) {
+        table.seal_all(db)?;
+    }
+    db.execute_batch(
+        "UPDATE pipelines SET
+         digest = (SELECT ifnull(sum(sum), 0) FROM positions WHERE pipeline = pipelines.id),
+         (letter_count, letter_bytes) =
+             (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = pipelines.id);
+         PRAGMA user_version = 2;",
+    )?;
+    PIPELINES.seal_all(db)
+}

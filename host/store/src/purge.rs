@@ -1,0 +1,149 @@
+//! Deletes dead letters and gives their space back, even on a full disk.
+
+use std::path::Path;
+use std::time::Duration;
+
+use penstock_core::Error;
+use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior, params, params_from_iter};
+
+use super::checksum::{LETTERS, PIPELINES};
+use super::journal::pipeline_id;
+use super::open::{self, PAGE_BYTES};
+use super::{Filter, Store, blocking, disk, explain, letters, reserve};
+
+/// About how many pages one transaction changes, unless the disk has no room for that.
+const STEP_PAGES: u64 = 512;
+
+/// Letters that lie apart cost a page each, and neighbours far less.
+const LETTERS_PER_PAGE: u64 = 8;
+
+/// The size at which SQLite itself would move the log into the database.
+const LOG_BYTES: u64 = 16 << 20;
+
+/// Pipelines cannot commit while we wait for readers to leave the log.
+const READER_TIME: Duration = Duration::from_secs(2);
+
+impl Store {
+    /// Gives how many were deleted.
+    pub async fn purge_letters(&self, pipeline: &str, filter: &Filter) -> Result<usize, Error> {
+        let (store, pipeline, filter) = (self.clone(), pipeline.to_owned(), filter.clone());
+        blocking(move || {
+            store.check_present()?;
+            let folder = store.folder();
+            purge(folder, &pipeline, &filter).map_err(|error| explain(folder, &error))
+        })
+        .await
+    }
+}
+
+fn purge(folder: &Path, pipeline: &str, filter: &Filter) -> Result<usize> {
+    let mut db = open::connection(&open::database_path(folder))?;
+    // Pages that a commit cuts off the end of the file then never reach the log.
+    db.execute_batch("PRAGMA cache_spill = OFF; PRAGMA wal_autocheckpoint = 0;")?;
+    let Some(pipeline) = pipeline_id(&db, pipeline)? else {
+        return Ok(0);
+    };
+    let released = reserve::release(folder);
+    let deleted = delete(&mut db, folder, pipeline, filter);
+    let _ = empty_log(&db);
+    drop(released);
+    let _ = reserve::keep(folder, letters::all_bytes(&db)?);
+    deleted
+}
+
+fn delete(db: &mut Connection, folder: &Path, pipeline: i64, filter: &Filter) -> Result<usize> {
+    let (mut deleted, mut before, mut pages) = (0, i64::MAX, STEP_PAGES);
+    loop {
+        match step(db, pipeline, filter, before, pages) {
+            Ok((numbers, freed)) if numbers.is_empty() && freed < pages => return Ok(deleted),
+            Ok((numbers, _)) => {
+                deleted += numbers.len();
+                before = numbers.last().copied().unwrap_or(0);
+                // An attempt that fails for want of space would leave us none.
+                let log = open::log_path(folder).metadata().map_or(0, |log| log.len());
+                if (LOG_BYTES..disk::free_bytes(folder)).contains(&log) {
+                    empty_log(db)?;
+                }
+            }
+            Err(error) if pages > 1 && is_full(&error) => {
+                let _ = empty_log(db);
+                pages /= 2;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Deletes the newest letters below `before`, since they lie at the end of the file, which can be
+/// cut off with no page to move. Gives their numbers, and how many pages were given back.
+fn step(
+    db: &mut Connection,
+    pipeline: i64,
+    filter: &Filter,
+    before: i64,
+    pages: u64,
+) -> Result<(Vec<i64>, u64)> {
+    let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let (numbers, bytes) = choose(&db, pipeline, filter, before, pages)?;
+    PIPELINES.amend(&db, params![pipeline], || {
+        for number in &numbers {
+            db.prepare_cached("DELETE FROM letters WHERE pipeline = ? AND letter = ?")?
+                .execute([pipeline, *number])?;
+        }
+        match numbers.is_empty() && *filter == Filter::default() {
+            true => letters::recount(&db, pipeline),
+            false => letters::tally(&db, pipeline, -(numbers.len() as i64), -(bytes as i64)),
+        }
+    })?;
+    // Each step of this statement gives one page back to the file system.
+    let freed = db
+        .prepare(&format!("PRAGMA incremental_vacuum({pages})"))?
+        .query_map([], |_| Ok(1))?
+        .sum::<Result<u64>>()?;
+    db.commit().map(|()| (numbers, freed))
+}
+
+fn choose(
+    db: &Connection,
+    pipeline: i64,
+    filter: &Filter,
+    before: i64,
+    pages: u64,
+) -> Result<(Vec<i64>, u64)> {
+    let (condition, values) = filter.condition(Some(pipeline));
+    let limit = pages * LETTERS_PER_PAGE;
+    let mut select = db.prepare(&format!(
+        "SELECT * FROM letters WHERE letter < {before} AND {condition}
+         ORDER BY letter DESC LIMIT {limit}"
+    ))?;
+    let by_number = Filter {
+        letters: filter.letters.clone(),
+        ..Filter::default()
+    };
+    let mut rows = select.query(params_from_iter(values))?;
+    let (mut numbers, mut bytes) = (Vec::new(), 0);
+    while bytes < pages * PAGE_BYTES / 2 {
+        let Some(row) = rows.next()? else { break };
+        // A damaged letter may match by mistake, but deleting it by its number is how to go on.
+        if *filter != by_number {
+            LETTERS.check(db, row)?;
+        }
+        numbers.push(row.get("letter")?);
+        bytes += u64::from(row.get::<_, u32>("bytes").unwrap_or(0));
+    }
+    Ok((numbers, bytes))
+}
+
+/// Moves the log into the database, and cuts both files to size.
+fn empty_log(db: &Connection) -> Result<()> {
+    db.busy_timeout(READER_TIME)?;
+    let emptied = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    db.busy_timeout(open::BUSY_TIMEOUT).and(emptied)
+}
+
+fn is_full(error: &rusqlite::Error) -> bool {
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure)
+    )
+}
