@@ -28,13 +28,13 @@ lint: toolchain
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test plugins --test servers -- -D warnings
-	rustfmt --edition 2024 --check templates/rust/*.rs
+	rustfmt --edition 2024 --check guest-sdk/templates/rust/*.rs
 	cd plugins && cargo fmt --all --check
 	cd plugins && cargo clippy --locked --workspace --all-targets -- -D warnings
 	cd plugins && cargo clippy --locked --workspace --target $(GUEST) -- -D warnings
 
 include guest-sdk/sdks.mk
-include dist.mk
+include host/dist.mk
 include bench/bench.mk
 
 # rustup may have no toolchain yet, or one that is too old, and may be told not to install any.

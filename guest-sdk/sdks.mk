@@ -4,8 +4,8 @@
 .PHONY: test-plugins lint-sdks lint-python lint-js python-tools
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/penstock/python-tools
-PYTHON_CODE := guest-sdk/python $(wildcard templates/python/*/) tests/plugins/probes
-JS_CODE := guest-sdk/js templates/js tests/plugins/probes
+PYTHON_CODE := guest-sdk/python $(wildcard guest-sdk/templates/python/*/) tests/plugins/probes
+JS_CODE := guest-sdk/js guest-sdk/templates/js tests/plugins/probes
 JS_TOOLS := guest-sdk/js/node_modules
 WORLDS := source transform declared-transactional-sink handler
 

@@ -60,7 +60,7 @@ fn embed() -> Result<()> {
     fs::write(out.join("standard.rs"), table + "]\n")?;
 
     // Relative, so that checkouts which share a target folder each watch their own files.
-    ["wit", "guest-sdk/rust", "patches/zstd", "plugins"]
+    ["wit", "guest-sdk/rust", "plugins"]
         .iter()
         .try_for_each(|folder| watch(&Path::new("..").join(folder)))
 }

@@ -48,7 +48,13 @@
 //! TCP connections with timeouts and TLS.
 
 mod bindings;
+#[cfg(feature = "cdc")]
+pub mod cdc;
+#[cfg(feature = "codecs")]
+pub mod codecs;
 mod columns;
+#[cfg(feature = "connection")]
+pub mod connection;
 mod context;
 mod declaration;
 mod error;
@@ -63,11 +69,11 @@ pub mod testing;
 mod transform;
 
 pub use context::Context;
+pub use declaration::{Declaration, Location};
 pub use error::{Cause, Error, Result, code};
 pub use handler::{Failure, Handler, Response, Stage, Verdict};
 pub use record::{Headers, Message, Record};
 pub use settings::{NoSettings, Period, Size};
-pub use declaration::{Declaration, Location};
 pub use sink::{Batch, Sink, TransactionalSink};
 pub use source::{
     Abilities, Backlog, BatchPushSource, Next, Position, Progress, PushSource, Queue, Resume,

@@ -28,10 +28,10 @@ pub(crate) struct Project<'a> {
 macro_rules! of_kind {
     ($kind:expr, $before:literal, $after:literal) => {
         match $kind {
-            Kind::Source => embed!("templates/", $before, "source", $after),
-            Kind::Transform => embed!("templates/", $before, "transform", $after),
-            Kind::Sink => embed!("templates/", $before, "sink", $after),
-            Kind::Handler => embed!("templates/", $before, "handler", $after),
+            Kind::Source => embed!("guest-sdk/templates/", $before, "source", $after),
+            Kind::Transform => embed!("guest-sdk/templates/", $before, "transform", $after),
+            Kind::Sink => embed!("guest-sdk/templates/", $before, "sink", $after),
+            Kind::Handler => embed!("guest-sdk/templates/", $before, "handler", $after),
         }
     };
 }
@@ -73,14 +73,14 @@ impl<'a> Project<'a> {
         let (sdk, test, steps) = match self.language {
             Language::Rust => {
                 self.add_rust(&mut tree);
-                ("sdk", "cargo test", embed!("templates/rust/steps.sh"))
+                ("sdk", "cargo test", embed!("guest-sdk/templates/rust/steps.sh"))
             }
             Language::Python => {
                 self.add_python(&mut tree);
                 (
                     "penstock_sdk",
                     "python3 -m unittest",
-                    embed!("templates/python/steps.sh"),
+                    embed!("guest-sdk/templates/python/steps.sh"),
                 )
             }
             Language::Js => {
@@ -88,24 +88,24 @@ impl<'a> Project<'a> {
                 (
                     "penstock-sdk",
                     "node --test",
-                    embed!("templates/js/steps.sh"),
+                    embed!("guest-sdk/templates/js/steps.sh"),
                 )
             }
         };
-        let readme = embed!("templates/README.md.in")
+        let readme = embed!("guest-sdk/templates/README.md.in")
             .replace("{{sdk}}", sdk)
             .replace("{{test}}", test);
         tree.add("README.md", self.fill(&readme));
         tree.add(
             "build",
-            self.fill(&embed!("templates/build.sh.in").replace("{{steps}}", steps)),
+            self.fill(&embed!("guest-sdk/templates/build.sh.in").replace("{{steps}}", steps)),
         );
         tree.add(
             "pipeline.toml",
             self.fill(of_kind!(self.kind, "pipelines/", ".toml")),
         );
         if self.kind != Kind::Source {
-            tree.add("in/people.jsonl", embed!("templates/people.jsonl"));
+            tree.add("in/people.jsonl", embed!("guest-sdk/templates/people.jsonl"));
         }
         tree.add_all("wit", embedded::WIT);
         tree
@@ -113,10 +113,10 @@ impl<'a> Project<'a> {
 
     fn add_rust(&self, tree: &mut Tree) {
         tree.add(self.code(), of_kind!(self.kind, "rust/", ".rs"));
-        tree.add(".gitignore", embed!("templates/rust/gitignore"));
+        tree.add(".gitignore", embed!("guest-sdk/templates/rust/gitignore"));
         tree.add(
             "Cargo.toml",
-            self.fill(embed!("templates/rust/manifest.toml")),
+            self.fill(embed!("guest-sdk/templates/rust/manifest.toml")),
         );
         // Pins the versions that the SDK is tested with. The first build drops the other entries.
         tree.add("Cargo.lock", embed!("plugins/Cargo.lock"));
@@ -134,10 +134,10 @@ impl<'a> Project<'a> {
             "test_plugin.py",
             of_kind!(self.kind, "python/", "/test_plugin.py"),
         );
-        tree.add(".gitignore", embed!("templates/python/gitignore"));
+        tree.add(".gitignore", embed!("guest-sdk/templates/python/gitignore"));
         tree.add(
             "requirements.txt",
-            embed!("templates/python/requirements.txt"),
+            embed!("guest-sdk/templates/python/requirements.txt"),
         );
         tree.add_all("penstock_sdk", embedded::PYTHON_SDK);
     }
@@ -148,11 +148,11 @@ impl<'a> Project<'a> {
             "plugin.test.js",
             of_kind!(self.kind, "js/", "/plugin.test.js"),
         );
-        tree.add(".gitignore", embed!("templates/js/gitignore"));
-        tree.add("package.json", embed!("templates/js/package.json"));
+        tree.add(".gitignore", embed!("guest-sdk/templates/js/gitignore"));
+        tree.add("package.json", embed!("guest-sdk/templates/js/package.json"));
         tree.add(
             "package-lock.json",
-            embed!("templates/js/package-lock.json"),
+            embed!("guest-sdk/templates/js/package-lock.json"),
         );
         tree.add_all("penstock-sdk", embedded::JS_SDK);
     }

@@ -18,9 +18,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use line_format::{Encoder, Format};
-use penstock_sdk::{Location, 
-    Context, Declaration, Error, Record, Result, Sink, Size, TransactionalSink, code,
+use penstock_sdk::codecs::lines::{Encoder, Format};
+use penstock_sdk::{
+    Context, Declaration, Error, Location, Record, Result, Sink, Size, TransactionalSink, code,
 };
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,6 +1,6 @@
 //! Turns a batch into the body of a request.
 
-use line_format::Encoder;
+use penstock_sdk::codecs::lines::Encoder;
 use penstock_sdk::{Batch, Error, Record, Result, code};
 use serde::de::IgnoredAny;
 
@@ -42,7 +42,7 @@ impl Body {
             (Format::Single, _) => 1,
             (_, most) => most.map_or(usize::MAX, |most| most.get() as usize),
         };
-        let envelope = || Encoder::new(line_format::Format::Envelope, None);
+        let envelope = || Encoder::new(penstock_sdk::codecs::lines::Format::Envelope, None);
         Ok(Self {
             format: settings.format,
             envelope: settings.envelope.then(envelope),

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Write as _};
 use std::time::Duration;
 
-use connection::Server;
+use penstock_sdk::connection::Server;
 use penstock_sdk::net::Stream;
 use penstock_sdk::{Error, Result};
 

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use connection::Url;
+use penstock_sdk::connection::Url;
 use penstock_sdk::{Batch, Context, Declaration, Error, Period, Record, Result, Sink, Size};
 
 use body::{Body, Format};
@@ -58,7 +58,7 @@ struct Settings {
     #[serde(default = "default_retry_after")]
     max_retry_after: Period,
     #[serde(flatten)]
-    connection: connection::Settings,
+    connection: penstock_sdk::connection::Settings,
 }
 
 fn describe_tls(schema: &mut schemars::Schema) {

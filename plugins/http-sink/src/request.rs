@@ -5,8 +5,8 @@ use std::fmt::Write as _;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use connection::Url;
 use penstock_sdk::Result;
+use penstock_sdk::connection::Url;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::invalid;

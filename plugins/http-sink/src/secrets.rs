@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use connection::Url;
+use penstock_sdk::connection::Url;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 /// Hiding anything shorter would garble a reply, and protect little.

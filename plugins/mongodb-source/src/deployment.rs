@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
-use connection::{Server, Url};
+use penstock_sdk::connection::{Server, Url};
 use penstock_sdk::{Cause, Context, Error, Period, Result, code};
 
 use crate::login::{Login, Mechanism};
@@ -37,7 +37,7 @@ pub struct Deployment {
     login: Option<Login>,
     replica_set: Option<String>,
     app_name: String,
-    connection: connection::Settings,
+    connection: penstock_sdk::connection::Settings,
     context: Context,
 }
 

@@ -7,7 +7,7 @@
 use std::fmt;
 
 use bson::Timestamp;
-use change_event::Value;
+use penstock_sdk::cdc::Value;
 
 const VERSION: u8 = 1;
 

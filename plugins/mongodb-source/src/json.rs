@@ -6,7 +6,7 @@ use bson::spec::BinarySubtype;
 use bson::{
     RawArray, RawBinaryRef, RawBsonRef, RawDbPointerRef, RawDocument, RawDocumentBuf, cstr,
 };
-use change_event::{Object, Value};
+use penstock_sdk::cdc::{Object, Value};
 
 use crate::settings::Values;
 

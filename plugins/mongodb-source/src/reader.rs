@@ -1,7 +1,7 @@
 //! Turns the events of a stream into records, and keeps the position.
 
 use bson::{RawDocument, Timestamp, rawdoc};
-use change_event::{Event, Keys, Object, Op, Value};
+use penstock_sdk::cdc::{Event, Keys, Object, Op, Value};
 use penstock_sdk::{Error, Queue, Record, Result, code};
 
 use crate::TOPIC;
@@ -136,7 +136,7 @@ impl Reader {
                 database,
                 collection,
             } = &change.namespace;
-            let headers = change_event::headers(database, collection);
+            let headers = penstock_sdk::cdc::headers(database, collection);
             let event = Event {
                 key: (change.key.as_deref()).map(|key| self.keys.of(key, database, collection)),
                 headers: &headers,
@@ -192,7 +192,7 @@ impl Reader {
             .filter_map(|(name, json)| Some((*name, Value::Json(json.as_deref()?))))
             .collect();
         let error = self.fault_in(op, at, change);
-        let headers = change_event::headers(&at.database, &at.collection);
+        let headers = penstock_sdk::cdc::headers(&at.database, &at.collection);
         let event = Event {
             key: (change.key.as_deref()).map(|key| self.keys.of(key, &at.database, &at.collection)),
             headers: &headers,

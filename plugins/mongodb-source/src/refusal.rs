@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use bson::{RawBsonRef, RawDocument};
-use connection::Server;
+use penstock_sdk::connection::Server;
 use penstock_sdk::{Error, Result, code};
 
 use crate::TOPIC;

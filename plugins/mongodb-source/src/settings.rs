@@ -37,7 +37,7 @@ pub struct Settings {
     #[serde(default = "default_max_record_bytes")]
     pub max_record_bytes: Size,
     #[serde(flatten)]
-    pub connection: connection::Settings,
+    pub connection: penstock_sdk::connection::Settings,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bson::Timestamp;
-use change_event::Keys;
+use penstock_sdk::cdc::Keys;
 use penstock_sdk::{
     Abilities, Context, Error, Position, Progress, PushSource, Queue, Result, Resume, SourceBase,
     Topic, code,

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::time::{Duration, Instant};
 
 use bson::{RawDocumentBuf, cstr};
-use connection::Server;
+use penstock_sdk::connection::Server;
 use penstock_sdk::net::Stream;
 use penstock_sdk::{Error, Result, code};
 

@@ -15,7 +15,7 @@ mod settings;
 
 use std::time::{Duration, Instant};
 
-use change_event::Keys;
+use penstock_sdk::cdc::Keys;
 use penstock_sdk::{
     Abilities, Context, Error, Position, Progress, PushSource, Queue, Result, Resume, SourceBase,
     State, Topic, code, export_push_source,

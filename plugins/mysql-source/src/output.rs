@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use change_event::{Event, Keys, Op, Value};
+use penstock_sdk::cdc::{Event, Keys, Op, Value};
 use penstock_sdk::{Error, Queue, Record, code};
 
 use crate::TOPIC;
@@ -245,7 +245,7 @@ impl Writer {
             ("row", Value::UInt(spot.row.into())),
         ];
         let (database, table) = (&name.database, &name.table);
-        let headers = change_event::headers(database, table);
+        let headers = penstock_sdk::cdc::headers(database, table);
         let event = Event {
             key: event.key.map(|key| self.keys.of(key, database, table)),
             headers: &headers,

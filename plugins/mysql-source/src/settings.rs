@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use connection::{Url, pem_setting};
+use penstock_sdk::connection::{Url, pem_setting};
 use penstock_sdk::{Context, Error, Result, Size};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,7 +57,7 @@ pub struct Settings {
     #[serde(default = "default_max_event_bytes")]
     max_event_bytes: Size,
     #[serde(flatten)]
-    connection: connection::Settings,
+    connection: penstock_sdk::connection::Settings,
 }
 
 fn default_start() -> String {

@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 
 use bytes::BytesMut;
-use connection::{Server, Url};
 use fallible_iterator::FallibleIterator;
+use penstock_sdk::connection::{Server, Url};
 use penstock_sdk::net::Stream;
 use penstock_sdk::{Context, Error, Result, code};
 use postgres_protocol::authentication::md5_hash;
@@ -32,7 +32,7 @@ impl Login {
     pub fn new(
         url: &str,
         password: Option<String>,
-        mut settings: connection::Settings,
+        mut settings: penstock_sdk::connection::Settings,
         context: &Context,
     ) -> Result<Self> {
         let url = Url::parse(url, &[("postgres", 5432), ("postgresql", 5432)])?;
@@ -188,7 +188,7 @@ mod tests {
     use super::*;
 
     fn login(url: &str, password: Option<&str>, tls: Option<bool>) -> Result<Login> {
-        let settings = connection::Settings {
+        let settings = penstock_sdk::connection::Settings {
             tls,
             ..Default::default()
         };

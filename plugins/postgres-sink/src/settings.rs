@@ -56,7 +56,7 @@ pub struct Settings {
     #[serde(default = "commit_table")]
     pub commit_table: String,
     #[serde(flatten)]
-    pub connection: connection::Settings,
+    pub connection: penstock_sdk::connection::Settings,
 }
 
 fn commit_table() -> String {

@@ -40,7 +40,7 @@ pub struct Settings {
     #[serde(default = "max_record_bytes")]
     max_record_bytes: Size,
     #[serde(flatten)]
-    pub connection: connection::Settings,
+    pub connection: penstock_sdk::connection::Settings,
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use line_format::{Encoder, Format};
+use penstock_sdk::codecs::lines::{Encoder, Format};
 use penstock_sdk::{Batch, Context, Declaration, Error, Record, Result, Sink, Size, code};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use super::{destination, handler, source};
 use crate::bindings::types;
 use crate::{
-    Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Location, Message, Position, Progress,
-    Response, Result, Stage, State, Topic, Verdict, settings,
+    Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Location, Message, Position,
+    Progress, Response, Result, Stage, State, Topic, Verdict, settings,
 };
 
 /// Splits the settings from the rest.

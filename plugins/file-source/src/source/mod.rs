@@ -11,7 +11,9 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::{Location, Abilities, Context, Error, Position, Queue, Result, Resume, SourceBase, code};
+use penstock_sdk::{
+    Abilities, Context, Error, Location, Position, Queue, Result, Resume, SourceBase, code,
+};
 
 use self::reading::Reading;
 use crate::budget::{self, Budget};

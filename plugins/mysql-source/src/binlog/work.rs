@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use change_event::Op;
+use penstock_sdk::cdc::Op;
 use penstock_sdk::{Error, code};
 
 use super::event::{Event, inflate};

@@ -8,7 +8,7 @@ mod packet;
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::time::{Duration, Instant};
 
-use connection::Server;
+use penstock_sdk::connection::Server;
 use penstock_sdk::net::Stream;
 use penstock_sdk::{Error, Period, Result, code};
 

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use change_event::{Object, Value};
 use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectKey};
 use mysql_common::io::ParseBuf;
+use penstock_sdk::cdc::{Object, Value};
 
 use crate::cursor::invalid;
 

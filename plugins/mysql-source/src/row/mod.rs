@@ -14,7 +14,7 @@ mod wide;
 use std::io;
 use std::ops::Range;
 
-use change_event::{Object, Value};
+use penstock_sdk::cdc::{Object, Value};
 
 pub use self::charset::Charsets;
 pub use self::table::{Layout, Table};

@@ -1,7 +1,7 @@
 //! MariaDB's system-versioned tables. They keep a row's past as further rows, whose period has
 //! ended, and log those like any other. The log does not mark such a table or its period's columns.
 
-use change_event::Value;
+use penstock_sdk::cdc::Value;
 
 use super::Image;
 use super::table::Column;

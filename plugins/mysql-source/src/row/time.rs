@@ -2,9 +2,9 @@
 
 use std::io;
 
-use change_event::{Date, Time, Value};
 use mysql_common::binlog::misc::my_datetime_packed_from_binary;
 use mysql_common::binlog::time::MysqlTime;
+use penstock_sdk::cdc::{Date, Time, Value};
 
 use crate::cursor::Cursor;
 

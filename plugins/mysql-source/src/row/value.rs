@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io;
 
-use change_event::{Object, Value};
 use mysql_common::binlog::decimal::{Decimal, decimal_bin_size};
+use penstock_sdk::cdc::{Object, Value};
 
 use super::charset::Charset;
 use super::{json, time};

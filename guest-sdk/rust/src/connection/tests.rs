@@ -1,11 +1,11 @@
 use std::io::Read;
 use std::net::TcpListener;
 
-use penstock_sdk::testing::context;
-use penstock_sdk::{Cause, Result};
+use crate::testing::context;
+use crate::{Cause, Result};
 use serde_json::{Value, json};
 
-use crate::{Server, Settings, Url};
+use super::{Server, Settings, Url};
 
 fn server(host: &str, port: u16, settings: Value) -> Result<Server> {
     let settings: Settings = serde_json::from_value(settings).unwrap();

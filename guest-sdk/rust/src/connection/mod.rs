@@ -2,6 +2,7 @@
 //!
 //! ```no_run
 //! use std::io::Write;
+//! use penstock_sdk::connection;
 //!
 //! #[derive(serde::Deserialize, schemars::JsonSchema)]
 //! #[serde(deny_unknown_fields)]

@@ -1,8 +1,8 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use penstock_sdk::net::{Stream, Tls, TlsError, TlsErrorKind};
-use penstock_sdk::{Error, Result, code};
+use crate::net::{Stream, Tls, TlsError, TlsErrorKind};
+use crate::{Error, Result, code};
 
 /// The code of a failure of TLS that needs a person.
 const TLS_FAILED: &str = "tls-failed";

@@ -6,7 +6,7 @@ use std::io::Write;
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::time::{self, Date, Time};
+use super::time::{self, Date, Time};
 
 /// A value from a database.
 #[derive(Clone, Copy, Debug, PartialEq)]

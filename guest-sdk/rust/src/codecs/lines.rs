@@ -1,8 +1,8 @@
-//! Turns records into lines, for `file-sink` and `stdout-sink`. This is a library, not a plugin.
+//! Turns records into lines, for `file-sink` and `stdout-sink`.
 
+use crate::{Error, Record, Result, Size, code};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use penstock_sdk::{Error, Record, Result, Size, code};
 use wide::u8x16;
 
 /// How a record becomes a line.

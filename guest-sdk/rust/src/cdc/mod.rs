@@ -1,8 +1,8 @@
 //! The record that a source makes of a change in a database, as `docs/plugins/change-events.md`
-//! describes it. This is a library, not a plugin.
+//! describes it.
 //!
 //! ```
-//! use change_event::{Event, Object, Op, Value};
+//! use penstock_sdk::cdc::{Event, Object, Op, Value};
 //!
 //! let mut row = Vec::new();
 //! Object::new(&mut row).with("id", Value::Int(17)).end();
@@ -23,7 +23,7 @@ mod value;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use penstock_sdk::Record;
+use crate::Record;
 
 pub use self::table::{Keys, headers};
 pub use self::time::{Date, Time};

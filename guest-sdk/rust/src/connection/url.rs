@@ -1,9 +1,9 @@
 use std::net::Ipv6Addr;
 
-use penstock_sdk::Result;
+use crate::Result;
 use percent_encoding::percent_decode_str;
 
-use crate::settings::invalid;
+use super::settings::invalid;
 
 /// The setting `url`: `scheme://user:password@host:port/path?query`.
 ///

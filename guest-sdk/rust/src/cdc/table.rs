@@ -1,8 +1,8 @@
 //! How a record says which table it is of.
 
-use penstock_sdk::{Error, Queue, Result, State};
+use crate::{Error, Queue, Result, State};
 
-use crate::{Object, Value};
+use super::{Object, Value};
 
 const DATABASE: &str = "__db";
 const TABLE: &str = "__table";

@@ -3,12 +3,12 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use penstock_sdk::net::{Tls, TlsErrorKind};
-use penstock_sdk::{Context, Error, Period, Result};
+use crate::net::{Tls, TlsErrorKind};
+use crate::{Context, Error, Period, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::Server;
+use super::Server;
 
 /// Half of the default `limits.call`, so that the plugin can say what it waited for.
 const DEFAULT_TIMEOUT: Period = Period(Duration::from_secs(30));

@@ -1,0 +1,3 @@
+//! Compression, framing and formats, for any source or sink.
+
+pub mod lines;
