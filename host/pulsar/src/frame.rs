@@ -17,6 +17,7 @@ const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 pub(super) static CRC32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 
 /// An entry, as a producer sends it and a consumer gets it.
+#[derive(Clone)]
 pub(super) struct Payload {
     pub metadata: MessageMetadata,
     pub data: Vec<u8>,
