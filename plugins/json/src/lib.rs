@@ -1,6 +1,7 @@
 //! The `json` transform: checks that values are JSON, and can take keys from them.
 
 mod fields;
+mod precision;
 mod runs;
 mod scan;
 mod schema;
@@ -74,7 +75,7 @@ impl Transform for Json {
             return Err(missing(field, text));
         }
         if let Some(schema) = &self.schema {
-            schema.check(text)?;
+            schema.check(&String::from_utf8_lossy(text))?;
         }
 
         let record = record.with_value(Some(text));

@@ -189,6 +189,52 @@ fn multiples_are_decimal() {
 }
 
 #[test]
+fn no_number_meets_a_schema_by_being_rounded() {
+    let cents = json!({ "multipleOf": 0.01 });
+    let (limit, long) = (1_u64 << 53, "0.1000000000000000055511");
+    for (schema, number, passes) in [
+        (json!({ "maximum": limit }), "9007199254740992", true),
+        (json!({ "maximum": limit }), "9007199254740993", false),
+        (json!({ "maximum": i64::MAX }), "9223372036854775807", true),
+        (json!({ "maximum": i64::MAX }), "9223372036854775808", false),
+        (json!({ "multipleOf": 2 }), "100000000000000001", false),
+        (
+            json!({ "multipleOf": 10 }),
+            "1000000000000000000000000000001",
+            false,
+        ),
+        (
+            json!({ "minimum": 0 }),
+            "1000000000000000000000000000001",
+            true,
+        ),
+        (json!({ "not": cents }), "19.99", false),
+        (json!({ "not": cents }), "19.995", true),
+        (json!({ "if": cents, "else": false }), "19.99", true),
+        (cents.clone(), "12.340000000000000000", true),
+        (cents, long, false),
+        (json!({ "maximum": 0.1 }), long, false),
+        (json!({ "const": 0.1 }), long, false),
+        (json!({ "maximum": 1 }), long, true),
+        (json!({ "maximum": 0 }), "1e-400", false),
+        (
+            json!({ "type": "integer" }),
+            "1.00000000000000000001",
+            false,
+        ),
+        (
+            json!({ "type": "integer" }),
+            "100000000000000000000.5",
+            false,
+        ),
+    ] {
+        let config = json!({ "schema": { "properties": { "n": schema } } });
+        let value = format!(r#"{{"é \" {long}":"\\","t":true,"n":{number}}}"#);
+        assert_eq!(run(config, value).is_ok(), passes, "{number} {schema}");
+    }
+}
+
+#[test]
 fn the_framing_of_a_schema_registry_is_named() {
     let expected = "schema registry's five-byte framing";
     let error = rejects(json!({}), b"\0\0\0\x01\x2c{}", "malformed-record", expected);
@@ -210,6 +256,10 @@ fn bad_settings_are_explained() {
         ),
         (json!({ "schema": { "type": "text" } }), "/type"),
         (json!({ "schema": "order.json" }), "the schema itself"),
+        (
+            json!({ "schema": r#"{"maximum":0.10000000000000000001}"# }),
+            "round it",
+        ),
         (json!({ "key": "/a~b" }), "not a JSON Pointer"),
     ] {
         let error = testing::open_transform::<Json>(config).err().unwrap();
