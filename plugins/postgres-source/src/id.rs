@@ -132,6 +132,6 @@ fn show(kind: Kind, value: &[u8]) -> String {
     shown.unwrap_or_else(|| if number < 0 { "-infinity" } else { "infinity" }.to_owned())
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -9,9 +9,11 @@ mod lineage;
 mod numeric;
 mod probe;
 mod query;
+mod reconcile;
 mod round;
 mod scan;
 mod settings;
+mod state;
 #[cfg(test)]
 mod tests;
 mod writers;
@@ -131,7 +133,7 @@ impl SourceBase for PostgresSource {
             queue,
             scan: &scan,
         };
-        audit.check(&history, &place, &mut Instant::now())?;
+        audit.check(&history, &place, true)?;
         self.fences.remove(topic);
         if let Place::After(id) = &place {
             queue.advance(topic, id);

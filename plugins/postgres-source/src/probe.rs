@@ -4,8 +4,8 @@ use penstock_sdk::Result;
 use postgres_client::{Client, Request};
 
 use crate::audit::Version;
-use crate::query::{Filter, request};
-use crate::scan::Scan;
+use crate::query::{Filter, hash, request};
+use crate::scan::{Scan, Tally};
 
 impl Scan {
     /// The id of the last row up to `bound`, or of the one that lies `offset` rows before that.
@@ -18,11 +18,19 @@ impl Scan {
         self.last(client, &self.up_to(bound), offset)
     }
 
-    pub fn count(&self, client: &mut Client, after: &[u8], through: &[u8]) -> Result<u64> {
+    pub fn tally(&self, client: &mut Client, after: &[u8], through: &[u8]) -> Result<Tally> {
         let mut filter = self.up_to(through);
         filter.compare_id(&self.keys.cursor, ">", after);
-        let count = self.select(client, "count(*)::text", &filter)?;
-        Ok(count.and_then(|text| text.parse().ok()).unwrap_or_default())
+        let output = format!(
+            "count(*) || ' ' || coalesce(sum({}), 0)",
+            hash(&self.keys.cursor)
+        );
+        let text = self.select(client, &output, &filter)?.unwrap_or_default();
+        let (rows, checksum) = text.split_once(' ').unwrap_or_default();
+        Ok(Tally {
+            rows: rows.parse().unwrap_or_default(),
+            checksum: checksum.parse().unwrap_or_default(),
+        })
     }
 
     pub fn version(&self, client: &mut Client, id: &[u8]) -> Result<Option<Version>> {

@@ -70,6 +70,13 @@ pub fn output(column: &Column) -> String {
     }
 }
 
+/// A row's share of a checksum, as an `int8`. The hash of an array goes by its type's equality, so
+/// it stays the same if an integer is widened or a decimal gets another scale.
+pub fn hash(cursor: &[Column]) -> String {
+    let hash = |column| format!("hash_array(ARRAY[{}])::int8", order(column));
+    cursor.iter().map(hash).collect::<Vec<_>>().join(" + ")
+}
+
 pub fn list(columns: &[Column], item: impl Fn(&Column) -> String) -> String {
     columns.iter().map(item).collect::<Vec<_>>().join(", ")
 }

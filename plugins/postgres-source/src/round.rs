@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use penstock_sdk::{Error, Progress, Queue, Result, code};
 
 use crate::audit::{self, Audit};
-use crate::scan::{Place, Scan};
+use crate::reconcile::{self, Sweep};
+use crate::scan::{Place, Scan, Tally};
 use crate::writers::Fence;
 use crate::{PostgresSource, Task, catalog};
 
@@ -16,10 +17,21 @@ const BRIEF_WAIT: Duration = Duration::from_millis(200);
 /// How often to look at the writers meanwhile.
 const WRITERS_POLL: Duration = Duration::from_millis(40);
 
+/// Counting the rows of all tables takes about one part in this many of the time.
+const COUNTING_SHARE: u32 = 20;
+
+/// A table is counted at least this often, however long that takes.
+const MAX_REST: Duration = Duration::from_secs(30);
+
+/// The longest that one round counts older rows: tens of millions of them, given an index.
+const MAX_SWEEP: Duration = Duration::from_secs(10);
+
 pub enum Round {
     /// The table no longer exists.
     Gone,
     Due,
+    /// With the time and the session in which it began.
+    Counting(Scan, Sweep, Instant, u64),
     Waiting(Scan),
     /// With the session in which the position was audited.
     Reading(Scan, u64),
@@ -52,6 +64,9 @@ impl PostgresSource {
             Round::Waiting(scan) if self.fences.contains_key(topic) => {
                 self.wait(scan, queue, &mut task.trouble)?
             }
+            Round::Counting(scan, sweep, began, session) if session == self.session => {
+                self.count(scan, sweep, began, queue, &mut task.trouble)?
+            }
             Round::Reading(scan, session) => self.read(scan, session, queue, &mut task.trouble)?,
             _ => self.start(topic, queue, &mut task.trouble)?,
         };
@@ -74,7 +89,51 @@ impl PostgresSource {
         if let Some(conflict) = self.conflicts.as_ref().and_then(|all| all.get(topic)) {
             return Err(conflict.clone());
         }
-        let is_standby = self.audit(&scan, queue)?;
+        let began = Instant::now();
+        if !self.audit(&scan, queue)? {
+            return self.fence(scan, queue, trouble);
+        }
+        let budget = (self.choice.interval).map_or(MAX_SWEEP, |interval| interval / self.share());
+        let sweep = Sweep::new(queue, topic, budget.min(MAX_SWEEP));
+        self.count(scan, sweep, began, queue, trouble)
+    }
+
+    fn count(
+        &mut self,
+        scan: Scan,
+        mut sweep: Sweep,
+        began: Instant,
+        queue: &mut Queue,
+        trouble: &mut Option<Error>,
+    ) -> Result<(Round, Progress)> {
+        if sweep.step(&mut self.client, queue, &scan)? {
+            let round = Round::Counting(scan, sweep, began, self.session);
+            return Ok((round, Progress::More));
+        }
+        if sweep.laps > 0 && self.choice.interval.is_none() {
+            eprintln!(
+                "warning: {} is too large to check for late rows in one run; the next run goes on \
+                 with that",
+                scan.topic
+            );
+        }
+        let rest = MAX_REST.min(began.elapsed() * self.share());
+        (self.audits).insert(scan.topic.clone(), Instant::now() + rest);
+        self.fence(scan, queue, trouble)
+    }
+
+    fn share(&self) -> u32 {
+        COUNTING_SHARE * self.tables.len() as u32
+    }
+
+    fn fence(
+        &mut self,
+        scan: Scan,
+        queue: &mut Queue,
+        trouble: &mut Option<Error>,
+    ) -> Result<(Round, Progress)> {
+        let topic = &*scan.topic;
+        let last = self.last_ids.get(topic).cloned();
         *trouble = scan.find_strays(&mut self.client)?;
         let earlier = self.fences.remove(topic);
         let fence = match (
@@ -83,7 +142,10 @@ impl PostgresSource {
         ) {
             (_, None) => return Ok((Round::Over, Progress::Finished)),
             (Some(fence), _) if scan.accept(&fence.end).is_ok() => fence,
-            (_, Some(last)) => Fence::new(&mut self.client, &scan, last, is_standby)?,
+            (_, Some(last)) => {
+                let is_standby = self.client.history()?.is_standby;
+                Fence::new(&mut self.client, &scan, last, is_standby)?
+            }
         };
         self.fences.insert(topic.to_owned(), fence);
         match trouble {
@@ -98,7 +160,6 @@ impl PostgresSource {
         queue: &mut Queue,
         trouble: &mut Option<Error>,
     ) -> Result<(Round, Progress)> {
-        let place = self.place(&scan.topic);
         let fence = self
             .fences
             .get_mut(&scan.topic)
@@ -111,7 +172,7 @@ impl PostgresSource {
                 queue,
                 scan: &scan,
             };
-            audit.begin_round(&place, &scan.end)?;
+            audit.mark(&scan.end)?;
             return Ok((Round::Reading(scan, self.session), Progress::More));
         }
         let is_overdue = fence.age() >= self.client.patience();
@@ -154,30 +215,26 @@ impl PostgresSource {
             scan.storage = catalog::storage(&mut self.client, &table.name)?;
             self.audit(&scan, queue)?;
         }
-        let (from, mut added) = (self.place(&topic), 0);
+        let (from, mut added) = (self.place(&topic), Tally::default());
         let place = self
             .places
             .entry(topic.clone())
             .or_insert_with(Place::start);
         let progress = scan.page(&mut self.client, place, &mut added, queue);
-        audit::count_page(queue, &topic, &from, place, added);
+        reconcile::add_page(queue, &topic, &from, place, added);
         Ok((Round::Reading(scan, self.session), progress?))
     }
 
-    /// Says whether the server is a standby.
+    /// Says whether it counted rows.
     fn audit(&mut self, scan: &Scan, queue: &mut Queue) -> Result<bool> {
         let (history, place) = (self.client.history()?, self.place(&scan.topic));
-        let due = self
-            .audits
-            .entry(scan.topic.clone())
-            .or_insert_with(Instant::now);
+        let is_due = (self.audits.get(&scan.topic)).is_none_or(|due| *due <= Instant::now());
         let mut audit = Audit {
             client: &mut self.client,
             queue,
             scan,
         };
-        audit.check(&history, &place, due)?;
-        Ok(history.is_standby)
+        audit.check(&history, &place, is_due)
     }
 
     fn place(&self, topic: &str) -> Place {

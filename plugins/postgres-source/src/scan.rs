@@ -1,5 +1,6 @@
 //! Reads one table, a page at a time, up to the row that was last when the round began.
 
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use penstock_sdk::{Error, Position, Progress, Queue, Record, Result, Size, code};
@@ -7,7 +8,7 @@ use postgres_client::{Answer, Client, Row};
 
 use crate::catalog::{self, Column, Keys, Listed, Storage};
 use crate::id::{self, Kind, Value};
-use crate::query::{Filter, list, order, output, request};
+use crate::query::{Filter, hash, list, order, output, request};
 use crate::settings::Choice;
 
 /// The size of rows is not known before the first page.
@@ -30,6 +31,13 @@ const FUTURE: &str = "now() + interval '1 day'";
 pub enum Place {
     At(Vec<u8>),
     After(Vec<u8>),
+}
+
+/// A number of rows, and the sum of the hashes of their cursors.
+#[derive(Clone, Copy, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+pub struct Tally {
+    pub rows: u64,
+    pub checksum: i64,
 }
 
 pub struct Scan {
@@ -72,6 +80,13 @@ impl Place {
             Self::At(next) => **next <= *id,
             Self::After(last) => **last < *id,
         }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.checksum += other.checksum;
     }
 }
 
@@ -211,7 +226,7 @@ impl Scan {
         &mut self,
         client: &mut Client,
         place: &mut Place,
-        added: &mut u64,
+        added: &mut Tally,
         queue: &mut Queue,
     ) -> Result<Progress> {
         // Aims a little low, since a row with no room is read in vain.
@@ -242,7 +257,10 @@ impl Scan {
                 while let Answer::Row(_) = client.answer()? {}
                 return Err(error);
             } else {
-                *added += 1;
+                let hash = row.bytes(self.keys.cursor.len() + 3);
+                let hash = hash.and_then(|bytes| bytes.try_into().ok());
+                added.rows += 1;
+                added.checksum += hash.map_or(0, i64::from_be_bytes);
             }
         };
         self.row_bytes = (bytes / count.max(1)).max(1);
@@ -295,8 +313,8 @@ impl Scan {
         Ok(())
     }
 
-    /// Each row has its cursor, its key, its size if that is too large, and its JSON. The server
-    /// cuts a large row, so that it never reaches the plugin's memory.
+    /// Each row has its cursor, its key, its size if that is too large, its JSON and its hash. The
+    /// server cuts a large row, so that it never reaches the plugin's memory.
     fn page_query(&self, place: &Place, limit: usize) -> (String, Vec<Value>) {
         let mut filter = self.filter();
         let operator = match place {
@@ -316,11 +334,13 @@ impl Scan {
             list(&self.keys.cursor, order),
         );
         let (most, excerpt) = (self.max_record_bytes.0, EXCERPT_CHARACTERS);
+        let hash = hash(&self.keys.cursor);
         // OFFSET keeps the planner from making the JSON anew for each use.
         let sql = format!(
             "SELECT {cursor}, {key}::text, \
                  CASE WHEN octet_length(j.json) > {most} THEN octet_length(j.json)::text END, \
-                 CASE WHEN octet_length(j.json) > {most} THEN left(j.json, {excerpt}) ELSE j.json END \
+                 CASE WHEN octet_length(j.json) > {most} THEN left(j.json, {excerpt}) ELSE j.json END, \
+                 {hash} \
              FROM (SELECT * FROM {from} WHERE {conditions} ORDER BY {order} LIMIT {limit}) t, \
                  LATERAL (SELECT row_to_json(t.*)::text AS json OFFSET 0) j \
              ORDER BY {order}"
@@ -360,6 +380,15 @@ impl Scan {
             return Err(Error::fatal(code::UNSUPPORTED, message));
         }
         Ok(id)
+    }
+
+    pub fn history_lost(&self, why: &str) -> Error {
+        let message = format!(
+            "cannot go on with {}: {why}. With `penstock seek`, `earliest` reads it all again, and \
+             `latest` or `after:ID` accepts the loss",
+            self.topic
+        );
+        Error::fatal(code::HISTORY_LOST, message)
     }
 
     pub fn first(&self) -> &Column {

@@ -130,11 +130,50 @@ fn a_row_that_turns_up_behind_the_position_stops_it() {
     project.run("seek p.toml public.t=latest").exits(0);
     database.sql("INSERT INTO t SELECT generate_series(100, 250000)");
     assert_eq!(run(&project).lines().count(), 249_901);
-    // Now that only the newest rows are watched.
     database.sql("DELETE FROM t WHERE id = 200000");
     assert_eq!(run(&project), "");
     database.sql("INSERT INTO t VALUES (200000)");
     assert_lost(&project, "never read");
+}
+
+/// Even ids, enough for several counted ranges.
+const LARGE: &str = "CREATE TABLE t (id int PRIMARY KEY);
+                     INSERT INTO t SELECT generate_series(2, 400000, 2)";
+
+#[test]
+fn a_row_that_turns_up_far_behind_the_position_stops_it() {
+    let database = Database::new(LARGE);
+    let once = reading(&database, "tables = ['t']");
+    assert_eq!(run(&once).lines().count(), 200_000);
+    // This one has read none of them, and accepts those that it finds.
+    let sought = reading(&database, "tables = ['t']");
+    sought.run("seek p.toml public.t=latest").exits(0);
+    assert_eq!(run(&sought), "");
+    edit(&sought, "['t']", "['t'], interval = '20ms'");
+    let running = sought.start("run p.toml");
+
+    // The deletes outnumber it, but lie in another range.
+    database.sql("INSERT INTO t VALUES (3); DELETE FROM t WHERE id BETWEEN 200000 AND 200100");
+    assert_lost(&once, "at least 1 between the start and row ");
+    running.finish().exits(1).says("never read");
+    assert_lost(&sought, "never read");
+}
+
+#[test]
+fn a_late_row_is_noticed_among_deleted_ones() {
+    let database = Database::new(LARGE);
+    let project = reading(&database, "tables = ['t']");
+    run(&project);
+    // The ranges shrink, and are then merged.
+    database.sql("DELETE FROM t WHERE id % 1000 <> 0");
+    for _ in 0..3 {
+        assert_eq!(run(&project), "");
+    }
+    // The count stays as it was.
+    database.sql("DELETE FROM t WHERE id = 1000; INSERT INTO t VALUES (1001)");
+    assert_lost(&project, "never read");
+    database.sql("DELETE FROM t WHERE id = 1001");
+    assert_eq!(run(&project), "");
 }
 
 #[test]
