@@ -1,22 +1,24 @@
 //! Sends requests and reads their replies.
 
-use std::io::{self, BufRead, ErrorKind, Write};
+use std::io::{self, Write};
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
-use penstock_sdk::net::Stream;
-use penstock_sdk::{Error, Result, code};
-use postgres_protocol::message::backend::{DataRowBody, Header, Message};
+use penstock_sdk::{Context, Error, Result, code, connection};
+use postgres_protocol::message::backend::{DataRowBody, Message};
 use postgres_protocol::message::frontend;
+use postgres_protocol::types::int8_from_sql;
 
-use crate::{Login, Refusal, Request};
+use crate::login::Login;
+use crate::wire::Wire;
+use crate::{Request, ServerError};
 
-/// A session that can be renewed. After an `Err` from `send` or `answer` it is disconnected.
+/// A session that can reconnect. After an `Err` from `send` or `answer` it is disconnected.
 pub struct Client {
     login: Login,
-    stream: Option<Stream>,
-    inbox: BytesMut,
+    wire: Option<Wire>,
     /// The replies that are still to come, and the first of them so far.
     awaited: usize,
     reply: Reply,
@@ -43,17 +45,24 @@ pub struct Reply {
     /// What the last of those reported, such as `UPDATE 1`.
     pub tag: String,
     /// Why the next one failed. None after it ran.
-    pub refusal: Option<Box<Refusal>>,
+    pub refusal: Option<Box<ServerError>>,
 }
 
+/// A field that it lacks reads as NULL.
+#[derive(Default)]
 pub struct Row(Vec<Option<Bytes>>);
 
 impl Client {
-    pub fn connect(login: Login) -> Result<Self> {
+    pub fn connect(
+        url: &str,
+        password: Option<&str>,
+        settings: &connection::Settings,
+        context: &Context,
+    ) -> Result<Self> {
+        let login = Login::new(url, password, settings.clone(), context)?;
         Ok(Self {
-            stream: Some(login.connect()?),
+            wire: Some(login.connect()?),
             login,
-            inbox: BytesMut::new(),
             awaited: 0,
             reply: Reply::default(),
             session: 0,
@@ -67,82 +76,72 @@ impl Client {
     }
 
     /// How long to wait for another transaction: a little less than for the server itself.
-    pub fn patience(&self) -> Duration {
+    pub fn lock_timeout(&self) -> Duration {
         self.login.server.timeout().mul_f64(0.8)
     }
 
     /// Whether it is connected, as far as is known, and awaits no reply.
     pub fn is_ready(&self) -> bool {
-        self.stream.is_some() && self.awaited == 0
+        self.wire.is_some() && self.awaited == 0
     }
 
-    /// Connects again if the session was lost or ended by the server, and says whether it did.
-    /// Only for use between transactions.
-    pub fn renew(&mut self) -> Result<bool> {
+    /// Says whether it had to. Only for use between transactions.
+    pub fn reconnect_if_lost(&mut self) -> Result<bool> {
         // All that a server says unasked is goodbye.
-        let is_quiet =
-            |stream: &mut Stream| matches!(stream.wait_readable(Duration::ZERO), Ok(false));
-        if self.is_ready() && self.inbox.is_empty() && self.stream.as_mut().is_some_and(is_quiet) {
+        let is_quiet = |wire: &mut Wire| {
+            wire.inbox.is_empty() && matches!(wire.stream.wait_readable(Duration::ZERO), Ok(false))
+        };
+        if self.is_ready() && self.wire.as_mut().is_some_and(is_quiet) {
             return Ok(false);
         }
         self.disconnect();
-        self.stream = Some(self.login.connect()?);
+        self.wire = Some(self.login.connect()?);
         (self.session, self.hides_wal) = (self.session + 1, false);
         Ok(true)
     }
 
     /// The server then rolls back any open transaction.
     pub fn disconnect(&mut self) {
-        if let Some(mut stream) = self.stream.take().filter(|_| self.awaited == 0) {
+        if let Some(mut wire) = self.wire.take().filter(|_| self.awaited == 0) {
             let mut goodbye = BytesMut::new();
             frontend::terminate(&mut goodbye);
-            stream.set_write_timeout(Duration::ZERO);
-            let _ = stream.write(&goodbye);
+            wire.stream.set_write_timeout(Duration::ZERO);
+            let _ = wire.stream.write(&goodbye);
         }
-        (self.inbox, self.awaited, self.reply) = Default::default();
+        (self.awaited, self.reply) = Default::default();
     }
 
     /// A request in which the server gives up on a lock just before we would give up on the server,
-    /// so that the error names the cause. That holds until the end of the transaction.
-    pub fn patient_request(&self, begin: Option<&str>) -> Request {
-        let limit = self.patience().as_millis();
-        let limit = limit.clamp(1, i32::MAX as u128).to_string();
-        let mut request = Request::default();
-        if let Some(begin) = begin {
-            request.run(begin, &[]);
-        }
-        request.set_local("lock_timeout", &limit);
-        request
+    /// so that the error names the cause.
+    pub fn request(&self) -> Request {
+        self.with_lock_timeout(Request::default())
+    }
+
+    /// The same for the whole of the transaction that `sql` begins.
+    pub fn begin(&self, sql: &str) -> Request {
+        self.with_lock_timeout(Request::new(sql, &[]))
+    }
+
+    /// Runs one statement, whose parameters and results are text.
+    pub fn query(&mut self, sql: &str, parameters: &[&str]) -> Result<Reply> {
+        self.execute(&mut Request::new(sql, parameters))
     }
 
     /// Runs `request` as one group, and gives the server's refusal as an error.
-    pub fn ask(&mut self, request: &mut Request) -> Result<Reply> {
-        let reply = self.attempt(request)?;
-        match &reply.refusal {
-            Some(refusal) => Err(refusal.error()),
-            None => Ok(reply),
-        }
+    pub fn execute(&mut self, request: &mut Request) -> Result<Reply> {
+        self.try_execute(request)?.into_result()
     }
 
     /// Runs `request` as one group, which the server may refuse.
-    pub fn attempt(&mut self, request: &mut Request) -> Result<Reply> {
+    pub fn try_execute(&mut self, request: &mut Request) -> Result<Reply> {
         self.send(request.sync())?;
         self.reply()
     }
 
-    /// Takes in answers meanwhile, since a server that cannot write stops reading.
     pub fn send(&mut self, request: &Request) -> Result<()> {
-        let mut rest = request.bytes()?;
-        self.awaited += request.groups();
-        self.with_stream(|stream, inbox| {
-            while !rest.is_empty() {
-                rest = &rest[stream.write_until_readable(rest)?..];
-                if !rest.is_empty() {
-                    take_in(stream, inbox)?;
-                }
-            }
-            Ok(())
-        })
+        let bytes = request.bytes()?;
+        self.awaited += request.groups;
+        self.with_wire(|wire| wire.send(bytes))
     }
 
     /// The next group's reply, with its rows.
@@ -159,9 +158,9 @@ impl Client {
     /// The next row, or the end of its group.
     pub fn answer(&mut self) -> Result<Answer> {
         loop {
-            match self.with_stream(|stream, inbox| receive(stream, inbox, usize::MAX))? {
+            match self.with_wire(|wire| wire.receive(usize::MAX))? {
                 Message::DataRow(body) => {
-                    return self.with_stream(|_, _| Row::new(&body)).map(Answer::Row);
+                    return self.with_wire(|_| Row::new(&body)).map(Answer::Row);
                 }
                 Message::BindComplete => self.reply.bound += 1,
                 Message::CommandComplete(body) => {
@@ -171,8 +170,8 @@ impl Client {
                     tag.clone_into(&mut self.reply.tag);
                 }
                 Message::ErrorResponse(body) => {
-                    let refusal = Refusal::new(&body);
-                    if refusal.ends_session() {
+                    let refusal = ServerError::new(&body);
+                    if refusal.ends_session {
                         self.disconnect();
                         return Err(refusal.error());
                     }
@@ -187,15 +186,18 @@ impl Client {
         }
     }
 
-    fn with_stream<T>(
-        &mut self,
-        work: impl FnOnce(&mut Stream, &mut BytesMut) -> io::Result<T>,
-    ) -> Result<T> {
-        let Some(stream) = &mut self.stream else {
+    fn with_lock_timeout(&self, mut request: Request) -> Request {
+        let limit = self.lock_timeout().as_millis().clamp(1, i32::MAX as u128);
+        request.set_local("lock_timeout", &limit.to_string());
+        request
+    }
+
+    fn with_wire<T>(&mut self, work: impl FnOnce(&mut Wire) -> io::Result<T>) -> Result<T> {
+        let Some(wire) = &mut self.wire else {
             let message = format!("lost the connection to {}", self.login.server);
             return Err(Error::transient(code::UNAVAILABLE, message));
         };
-        work(stream, &mut self.inbox).map_err(|error| {
+        work(wire).map_err(|error| {
             self.disconnect();
             self.login.server.error(error)
         })
@@ -205,6 +207,20 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.disconnect();
+    }
+}
+
+impl Reply {
+    pub fn into_result(self) -> Result<Self> {
+        match self.refusal {
+            Some(refusal) => Err(refusal.error()),
+            None => Ok(self),
+        }
+    }
+
+    /// Its last row, or else one of NULLs.
+    pub fn row(mut self) -> Row {
+        self.rows.pop().unwrap_or_default()
     }
 }
 
@@ -225,37 +241,17 @@ impl Row {
         str::from_utf8(self.bytes(index).unwrap_or_default()).unwrap_or_default()
     }
 
+    /// Zero for NULL.
+    pub fn number<T: FromStr + Default>(&self, index: usize) -> T {
+        self.text(index).parse().unwrap_or_default()
+    }
+
+    /// The same in the binary format.
+    pub fn int8(&self, index: usize) -> i64 {
+        (self.bytes(index)).map_or(0, |bytes| int8_from_sql(bytes).unwrap_or_default())
+    }
+
     pub fn is_true(&self, index: usize) -> bool {
         self.text(index) == "t"
-    }
-}
-
-pub(crate) fn receive(
-    stream: &mut Stream,
-    inbox: &mut BytesMut,
-    max_bytes: usize,
-) -> io::Result<Message> {
-    let foreign = |_| io::Error::other("its answer is not PostgreSQL's; check the port in `url`");
-    loop {
-        // Parsing makes room for the whole message.
-        let header = Header::parse(inbox).map_err(foreign)?;
-        if header.is_some_and(|header| header.len() as usize > max_bytes) {
-            return Err(foreign(ErrorKind::InvalidData.into()));
-        }
-        match Message::parse(inbox).map_err(foreign)? {
-            Some(message) => return Ok(message),
-            None => take_in(stream, inbox)?,
-        }
-    }
-}
-
-fn take_in(stream: &mut Stream, inbox: &mut BytesMut) -> io::Result<()> {
-    let arrived = stream.fill_buf()?;
-    let count = arrived.len();
-    inbox.extend_from_slice(arrived);
-    stream.consume(count);
-    match count {
-        0 => Err(ErrorKind::UnexpectedEof.into()),
-        _ => Ok(()),
     }
 }

@@ -21,18 +21,21 @@ SELECT CASE WHEN standby
     extract(epoch FROM stats_reset)
 FROM pg_is_in_recovery() standby, pg_stat_archiver";
 
-/// All of it can be read with no privilege.
-#[derive(Clone, Debug, Default)]
+/// All of it can be read with no privilege. What it serializes is part of the sink's tokens.
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
 pub struct History {
     /// The same at any address, on a standby and in a physical backup. It is a stored format.
     pub database: String,
+    #[serde(skip)]
     pub is_standby: bool,
     /// Changes whenever the server starts.
+    #[serde(skip)]
     pub started: String,
     /// Zero where a service hides its WAL, which leaves the rest empty too.
     pub timeline: u32,
     pub lsn: u64,
     /// Where this timeline left the one before. A promoted standby knows that until it restarts.
+    #[serde(skip)]
     pub promoted_at: Option<u64>,
     /// Changes with a crash, a failover or a start from a backup, but not with a clean restart.
     /// It is the time at which the server's statistics began, since recovery discards them.
@@ -42,12 +45,11 @@ pub struct History {
 impl Client {
     /// Only for use between transactions.
     pub fn history(&mut self) -> Result<History> {
-        let mut request = Request::default();
-        request.run(IDENTITY, &[]);
+        let mut request = Request::new(IDENTITY, &[]);
         if !self.hides_wal {
             request.run(WAL, &[]);
         }
-        let reply = self.attempt(&mut request)?;
+        let reply = self.try_execute(&mut request)?;
         match reply.refusal.map(|refusal| refusal.error()) {
             Some(error) if reply.rows.is_empty() || error.cause == Cause::Transient => {
                 return Err(error);
@@ -55,15 +57,16 @@ impl Client {
             Some(_) => self.hides_wal = true,
             None => {}
         }
-        let text = |row: usize, at| reply.rows.get(row).map_or("", |row| row.text(at));
+        let mut rows = reply.rows.into_iter();
+        let [server, wal] = [rows.next(), rows.next()].map(Option::unwrap_or_default);
         Ok(History {
-            database: format!("system {}, database {}", text(0, 0), text(0, 1)),
-            is_standby: text(0, 2) == "t",
-            started: text(0, 3).to_owned(),
-            timeline: text(1, 0).parse().unwrap_or_default(),
-            lsn: text(1, 1).parse().unwrap_or_default(),
-            promoted_at: text(1, 2).parse().ok(),
-            recovered: text(1, 3).to_owned(),
+            database: format!("system {}, database {}", server.text(0), server.text(1)),
+            is_standby: server.is_true(2),
+            started: server.text(3).to_owned(),
+            timeline: wal.number(0),
+            lsn: wal.number(1),
+            promoted_at: wal.text(2).parse().ok(),
+            recovered: wal.text(3).to_owned(),
         })
     }
 }

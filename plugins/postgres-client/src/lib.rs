@@ -1,4 +1,4 @@
-//! The connection that `postgres-sink` and `postgres-source` share.
+//! A synchronous, pipelining PostgreSQL client for plugins.
 //!
 //! A [`Request`] holds any number of statements and goes out in one piece. Each of its `sync`s ends
 //! a group of statements, which stops at its first error and gets one [`Reply`].
@@ -7,13 +7,13 @@ mod client;
 mod history;
 mod login;
 mod name;
-mod refusal;
 mod request;
+mod server_error;
+mod wire;
 
 pub use client::{Answer, Client, Reply, Row};
 pub use history::History;
-pub use login::Login;
-pub use name::{Name, quote};
-pub use postgres_protocol::escape::escape_literal as literal;
-pub use refusal::Refusal;
+pub use name::{Name, invalid_setting};
+pub use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};
 pub use request::Request;
+pub use server_error::ServerError;

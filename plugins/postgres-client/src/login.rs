@@ -1,26 +1,28 @@
 //! From the settings to a session that is ready for queries.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
-use penstock_sdk::connection::{Server, Url};
-use penstock_sdk::net::Stream;
+use penstock_sdk::connection::{Server, Settings, Url};
 use penstock_sdk::{Context, Error, Result, code};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
-use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
 use postgres_protocol::message::frontend;
 
-use crate::Refusal;
-use crate::client::receive;
+use crate::wire::Wire;
+use crate::{ServerError, invalid_setting};
 
 /// Far more than any message of a login. Another protocol's greeting reads as a greater length.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
+const OTHER_PARAMETER: &str = "after `?` it takes only `sslmode`, `application_name` and `options`";
+const OTHER_SSLMODE: &str = "`sslmode` must be `disable`, `require`, `verify-ca` or `verify-full`";
+
 /// Where to connect, and as whom.
 pub struct Login {
-    pub(crate) server: Server,
+    pub server: Server,
     user: String,
     password: Option<String>,
     /// The rest of the startup message.
@@ -31,28 +33,22 @@ impl Login {
     /// Checks the settings and the grants, and connects to nothing.
     pub fn new(
         url: &str,
-        password: Option<String>,
-        mut settings: penstock_sdk::connection::Settings,
+        password: Option<&str>,
+        mut settings: Settings,
         context: &Context,
     ) -> Result<Self> {
         let url = Url::parse(url, &[("postgres", 5432), ("postgresql", 5432)])?;
+        let application = format!("penstock {}", context.pipeline);
         let mut parameters = vec![
             ("client_encoding".to_owned(), "UTF8".to_owned()),
-            (
-                "application_name".to_owned(),
-                format!("penstock {}", context.pipeline),
-            ),
+            ("application_name".to_owned(), application),
         ];
         parameters.extend(url.database()?.map(|name| ("database".to_owned(), name)));
         for (name, value) in url.parameters()? {
             match name.as_str() {
                 "application_name" | "options" => parameters.push((name, value)),
                 "sslmode" => settings.tls = Some(uses_tls(&value, settings.tls)?),
-                _ => {
-                    return Err(invalid_url(
-                        "after `?` it takes only `sslmode`, `application_name` and `options`",
-                    ));
-                }
+                _ => return Err(invalid_url(OTHER_PARAMETER)),
             }
         }
         if password.is_some() && url.password.is_some() {
@@ -62,15 +58,15 @@ impl Login {
         Ok(Self {
             user: url.user.ok_or_else(no_user)?,
             server: settings.server(&url.host, url.port, context)?,
-            password: password.or(url.password),
+            password: password.map(str::to_owned).or(url.password),
             parameters,
         })
     }
 
-    pub(crate) fn connect(&self) -> Result<Stream> {
+    pub fn connect(&self) -> Result<Wire> {
         let lost = |error| self.server.error(error);
         let mut stream = self.server.connect()?;
-        let (mut inbox, mut outbox) = (BytesMut::new(), BytesMut::new());
+        let (inbox, mut outbox) = (BytesMut::new(), BytesMut::new());
         if self.server.uses_tls() {
             frontend::ssl_request(&mut outbox);
             stream.write_all(&outbox.split()).map_err(lost)?;
@@ -79,11 +75,7 @@ impl Login {
             match &answer {
                 b"S" => self.server.start_tls(&mut stream)?,
                 b"N" => return Err(self.server.offers_no_tls()),
-                _ => {
-                    return Err(lost(std::io::Error::other(
-                        "it is not a working PostgreSQL",
-                    )));
-                }
+                _ => return Err(lost(io::Error::other("it is not a working PostgreSQL"))),
             }
         }
         let parameters = self.parameters.iter();
@@ -91,15 +83,15 @@ impl Login {
         frontend::startup_message(parameters.chain([("user", &*self.user)]), &mut outbox)
             .map_err(lost)?;
 
-        let mut scram = None;
+        let (mut wire, mut scram) = (Wire { stream, inbox }, None);
         loop {
-            stream.write_all(&outbox.split()).map_err(lost)?;
-            match receive(&mut stream, &mut inbox, MAX_MESSAGE_BYTES).map_err(lost)? {
-                Message::ErrorResponse(body) => return Err(Refusal::new(&body).login_error()),
+            wire.stream.write_all(&outbox.split()).map_err(lost)?;
+            match wire.receive(MAX_MESSAGE_BYTES).map_err(lost)? {
+                Message::ErrorResponse(body) => return Err(ServerError::new(&body).login_error()),
                 Message::ReadyForQuery(_) if scram.is_some() => {
                     return Err(self.unauthorized("did not prove that it knows the password"));
                 }
-                Message::ReadyForQuery(_) => return Ok(stream),
+                Message::ReadyForQuery(_) => return Ok(wire),
                 message => self.authenticate(message, &mut scram, &mut outbox)?,
             }
         }
@@ -116,6 +108,9 @@ impl Login {
             let password = self.password.as_deref().map(str::as_bytes);
             password.ok_or_else(|| self.unauthorized("asks for a password; set `password`"))
         };
+        let offers_scram = |body: &AuthenticationSaslBody| {
+            (body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256))).unwrap_or(false)
+        };
         let answered = match (message, scram.as_mut()) {
             (Message::AuthenticationCleartextPassword, None) => {
                 frontend::password_message(password()?, outbox)
@@ -124,12 +119,7 @@ impl Login {
                 let hash = md5_hash(self.user.as_bytes(), password()?, body.salt());
                 frontend::password_message(hash.as_bytes(), outbox)
             }
-            (Message::AuthenticationSasl(body), None)
-                if matches!(
-                    body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256)),
-                    Ok(true)
-                ) =>
-            {
+            (Message::AuthenticationSasl(body), None) if offers_scram(&body) => {
                 let first = ScramSha256::new(password()?, ChannelBinding::unsupported());
                 let first = scram.insert(first).message();
                 frontend::sasl_initial_response(SCRAM_SHA_256, first, outbox)
@@ -167,11 +157,7 @@ fn uses_tls(sslmode: &str, setting: Option<bool>) -> Result<bool> {
     let wanted = match sslmode {
         "disable" => false,
         "require" | "verify-ca" | "verify-full" => true,
-        _ => {
-            return Err(invalid_url(
-                "`sslmode` must be `disable`, `require`, `verify-ca` or `verify-full`",
-            ));
-        }
+        _ => return Err(invalid_url(OTHER_SSLMODE)),
     };
     if setting == Some(!wanted) {
         return Err(invalid_url("its `sslmode` contradicts the setting `tls`"));
@@ -180,7 +166,7 @@ fn uses_tls(sslmode: &str, setting: Option<bool>) -> Result<bool> {
 }
 
 fn invalid_url(why: &str) -> Error {
-    Error::invalid_config(format!("setting `url`: {why}"))
+    invalid_setting("url", why)
 }
 
 #[cfg(test)]
@@ -188,13 +174,13 @@ mod tests {
     use super::*;
 
     fn login(url: &str, password: Option<&str>, tls: Option<bool>) -> Result<Login> {
-        let settings = penstock_sdk::connection::Settings {
+        let settings = Settings {
             tls,
             ..Default::default()
         };
         let grants = [("allow.net", "db:5432"), ("allow.net", "localhost:5432")];
         let context = penstock_sdk::testing::context(&grants);
-        Login::new(url, password.map(str::to_owned), settings, &context)
+        Login::new(url, password, settings, &context)
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use penstock_sdk::{Error, Result};
-pub use postgres_protocol::escape::escape_identifier as quote;
+use postgres_protocol::escape::escape_identifier as quote;
 
 /// The server would cut a longer name, which could then be another table's.
 const MAX_BYTES: usize = 63;
@@ -25,22 +25,19 @@ impl Name {
 
     /// Reads `table` or `schema.table`. A part is in lower case unless it is in double quotes.
     pub fn parse(setting: &str, text: &str) -> Result<Self> {
-        let parsed = match part(text.trim()) {
-            Some((table, "")) => Some(Self {
-                schema: None,
-                table,
-            }),
-            Some((schema, rest)) => match rest.strip_prefix('.').and_then(part) {
-                Some((table, "")) => Some(Self::qualified(&schema, &table)),
-                _ => None,
-            },
-            None => None,
-        };
-        parsed.ok_or_else(|| {
-            Error::invalid_config(format!(
-                "setting `{setting}`: {text:?} is not a table's name; write it as in SQL, such as \
-                 `orders` or `sales.\"Order Lines\"`, with at most {MAX_BYTES} bytes in each part"
-            ))
+        let name = part(text.trim()).and_then(|(first, rest)| {
+            let (schema, (table, rest)) = match rest.strip_prefix('.') {
+                Some(rest) => (Some(first), part(rest)?),
+                None => (None, (first, rest)),
+            };
+            rest.is_empty().then_some(Self { schema, table })
+        });
+        name.ok_or_else(|| {
+            let why = format!(
+                "{text:?} is not a table's name; write it as in SQL, such as `orders` or \
+                 `sales.\"Order Lines\"`, with at most {MAX_BYTES} bytes in each part"
+            );
+            invalid_setting(setting, &why)
         })
     }
 
@@ -67,6 +64,10 @@ impl fmt::Display for Name {
             }
         }))
     }
+}
+
+pub fn invalid_setting(setting: &str, why: &str) -> Error {
+    Error::invalid_config(format!("setting `{setting}`: {why}"))
 }
 
 /// The first part of a name, and what follows it.

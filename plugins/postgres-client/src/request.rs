@@ -10,40 +10,49 @@ use postgres_protocol::message::frontend::{self, CopyData};
 const TEXT: i16 = 0;
 const BINARY: i16 = 1;
 
+/// The server works on one piece of a COPY while the next is under way.
+const COPY_PIECE_BYTES: usize = 64 << 10;
+
 /// The statement with no name lasts until the next one.
 const UNNAMED: &str = "";
 
 #[derive(Default)]
 pub struct Request {
     bytes: BytesMut,
-    groups: usize,
+    pub(crate) groups: usize,
     /// The first thing that the protocol cannot carry, such as a NUL in a name.
     flaw: Option<io::Error>,
 }
 
 impl Request {
+    /// Begins with one statement.
+    pub fn new(sql: &str, parameters: &[&str]) -> Self {
+        let mut request = Self::default();
+        request.run(sql, parameters);
+        request
+    }
+
     /// Runs one statement. Its parameters and results are text.
     pub fn run(&mut self, sql: &str, parameters: &[&str]) -> &mut Self {
-        let parameters = parameters.iter().map(Some);
-        self.prepare(UNNAMED, sql)
-            .bind(UNNAMED, parameters)
-            .execute()
+        self.prepare(UNNAMED, sql);
+        self.bind(UNNAMED, parameters.iter().map(Some)).execute()
     }
 
     /// The same, in the binary format.
     pub fn run_binary(&mut self, sql: &str, parameters: &[Vec<u8>]) -> &mut Self {
-        let parameters = parameters.iter().map(Some);
-        self.prepare(UNNAMED, sql)
-            .bind_as(BINARY, UNNAMED, parameters)
-            .execute()
+        self.prepare(UNNAMED, sql);
+        (self.bind_as(BINARY, UNNAMED, parameters.iter().map(Some))).execute()
     }
 
     /// Holds until the end of the transaction, or outside of one until the end of the group.
     pub fn set_local(&mut self, name: &str, value: &str) -> &mut Self {
-        self.run(
-            "SELECT WHERE set_config($1, $2, true) IS NULL",
-            &[name, value],
-        )
+        let sql = "SELECT WHERE set_config($1, $2, true) IS NULL";
+        self.run(sql, &[name, value])
+    }
+
+    /// For a recursive query of the catalog, which the planner takes for a large one and compiles.
+    pub fn without_jit(&mut self) -> &mut Self {
+        self.set_local("jit", "off")
     }
 
     /// Replaces any statement of that name. The server infers the types of its parameters.
@@ -71,8 +80,7 @@ impl Request {
     /// Runs a `COPY ... FROM STDIN` on `data`.
     pub fn copy(&mut self, sql: &str, data: &[u8]) -> &mut Self {
         self.run(sql, &[]).add(|bytes| {
-            // The server works on one piece while the next is under way.
-            for piece in data.chunks(64 << 10) {
+            for piece in data.chunks(COPY_PIECE_BYTES) {
                 CopyData::new(piece)?.write(bytes);
             }
             frontend::copy_done(bytes);
@@ -91,10 +99,6 @@ impl Request {
         self.bytes.len()
     }
 
-    pub(crate) fn groups(&self) -> usize {
-        self.groups
-    }
-
     pub(crate) fn bytes(&self) -> Result<&[u8]> {
         match &self.flaw {
             None => Ok(&self.bytes),
@@ -105,28 +109,21 @@ impl Request {
         }
     }
 
-    fn bind_as(
+    fn bind_as<T: AsRef<[u8]>>(
         &mut self,
         format: i16,
         name: &str,
-        parameters: impl IntoIterator<Item = Option<impl AsRef<[u8]>>>,
+        parameters: impl IntoIterator<Item = Option<T>>,
     ) -> &mut Self {
+        let write = |parameter: Option<T>, bytes: &mut BytesMut| {
+            Ok(parameter.map_or(IsNull::Yes, |value| {
+                bytes.extend_from_slice(value.as_ref());
+                IsNull::No
+            }))
+        };
         self.add(|bytes| {
-            let bound = frontend::bind(
-                UNNAMED,
-                name,
-                [format],
-                parameters,
-                |parameter, bytes| {
-                    Ok(parameter.map_or(IsNull::Yes, |value| {
-                        bytes.extend_from_slice(value.as_ref());
-                        IsNull::No
-                    }))
-                },
-                [format],
-                bytes,
-            );
-            bound.map_err(|_| io::Error::other("its parameters are too large"))
+            frontend::bind(UNNAMED, name, [format], parameters, write, [format], bytes)
+                .map_err(|_| io::Error::other("its parameters are too large"))
         })
     }
 

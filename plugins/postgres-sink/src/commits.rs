@@ -7,18 +7,18 @@
 //! The table and the lock's key are stored formats.
 
 use penstock_sdk::{Context, Error, Result, code};
-use postgres_client::{Client, History, Name, Request, literal};
+use postgres_client::{Client, History, Name, Reply, Request, literal};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::table::Table;
-use crate::token::{CommitId, FORMAT, Origin, Token, random_id};
+use crate::token::{CommitId, FORMAT, Token, random_id};
 
 const COLUMNS: &str = "(writer text PRIMARY KEY, owner text NOT NULL, last_commit text NOT NULL, \
                        committed_at timestamptz NOT NULL DEFAULT now())";
 
 const LOCK: &str = "SELECT WHERE pg_advisory_xact_lock($1::bigint)::text IS NULL";
 
-const EVICT: &str = "
+const END_SESSIONS: &str = "
 SELECT pg_terminate_backend(pid) FROM pg_locks
 WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = $1::bigint
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
@@ -39,7 +39,7 @@ pub struct Commits {
     /// Known once this instance is the owner.
     last: Option<CommitId>,
     prepared: Option<CommitId>,
-    origin: Option<Origin>,
+    origin: Option<History>,
 }
 
 impl Commits {
@@ -57,22 +57,22 @@ impl Commits {
     }
 
     /// Creates the table if it is missing, and tries the privileges on it. A check keeps nothing.
-    pub fn provide(&self, client: &mut Client, is_check: bool) -> Result<()> {
+    pub fn create_table(&self, client: &mut Client, is_check: bool) -> Result<()> {
         let table = self.name.sql();
         let create = format!("CREATE TABLE IF NOT EXISTS {table} {COLUMNS}");
-        let provided = (|| {
-            let mut request = client.patient_request(Some("BEGIN"));
+        let created = (|| {
+            let mut request = client.begin("BEGIN");
             request.run("SELECT WHERE to_regclass($1) IS NULL", &[&table]);
-            let is_missing = !client.ask(&mut request)?.rows.is_empty();
+            let is_missing = !client.execute(&mut request)?.rows.is_empty();
             let mut request = Request::default();
             if is_missing {
                 // Two at once would collide, even with IF NOT EXISTS.
                 request.run(LOCK, &[&self.lock_key("")]).run(&create, &[]);
             }
             request.run(&format!("EXPLAIN {}", self.claim_sql()), &["", "", ""]);
-            client.ask(request.run(if is_check { "ROLLBACK" } else { "COMMIT" }, &[]))
+            client.execute(request.run(if is_check { "ROLLBACK" } else { "COMMIT" }, &[]))
         })();
-        provided.map(drop).map_err(|mut error| {
+        created.map(drop).map_err(|mut error| {
             error.message = format!("cannot keep commits in {}: {}", self.name, error.message);
             if error.code == code::UNAUTHORIZED {
                 error.message += &format!(
@@ -87,32 +87,23 @@ impl Commits {
     pub fn begin(&mut self, client: &mut Client) -> Result<()> {
         self.prepared = None;
         // Behind a pooler, any transaction may be the first on another server.
-        self.look_around(client)?;
+        self.check_server(client)?;
         if self.last.is_none() {
             let mut request = self.take_over(client, &self.writer)?;
-            request.run(
-                &self.claim_sql(),
-                &[&self.writer, &self.owner, &random_id()],
-            );
-            let reply = client.ask(request.run("COMMIT", &[]))?;
-            let last = reply
-                .rows
-                .first()
-                .map(|row| CommitId(row.text(0).to_owned()));
-            self.last = self.found.take().or(last);
+            let claim = [&*self.writer, &self.owner, &random_id()];
+            let reply =
+                client.execute(request.run(&self.claim_sql(), &claim).run("COMMIT", &[]))?;
+            self.last = self.found.take().or(last_commit(&reply));
         }
-        let mut request = client.patient_request(Some("BEGIN"));
-        request.run(DURABLE, &[]);
-        request.run(LOCK, &[&self.lock_key(&self.writer)]);
-        self.confirm(client, &mut request)
+        self.confirm(client, &mut self.locked(client, "BEGIN", &self.writer))
     }
 
     /// On a new connection. The server may not know yet that the old one is gone.
     pub fn resume(&mut self, client: &mut Client) -> Result<()> {
         if self.last.is_some() {
-            self.look_around(client)?;
-            self.confirm(client, &mut client.patient_request(None))?;
-            self.evict(client, &self.writer)?;
+            self.check_server(client)?;
+            self.confirm(client, &mut client.request())?;
+            self.end_sessions(client, &self.writer)?;
         }
         Ok(())
     }
@@ -125,9 +116,8 @@ impl Commits {
              WHERE writer = $2 AND owner = $3 AND last_commit = $4",
             self.name.sql()
         );
-        let mut request = Request::default();
-        request.run(&sql, &[&id.0, &self.writer, &self.owner, &follows.0]);
-        if client.ask(&mut request)?.tag != "UPDATE 1" {
+        let parameters = [&*id.0, &self.writer, &self.owner, &follows.0];
+        if client.query(&sql, &parameters)?.tag != "UPDATE 1" {
             return Err(self.fenced());
         }
         self.prepared = Some(id.clone());
@@ -147,7 +137,7 @@ impl Commits {
         let unprepared = || Error::fatal(code::UNSUPPORTED, "a commit must follow a prepare");
         let id = self.prepared.take().ok_or_else(unprepared)?;
         // The server answers COMMIT with ROLLBACK, and no error, if the transaction is spoilt.
-        if client.ask(Request::default().run("COMMIT", &[]))?.tag != "COMMIT" {
+        if client.query("COMMIT", &[])?.tag != "COMMIT" {
             let message = "the server rolled the transaction back";
             return Err(Error::transient(code::UNAVAILABLE, message));
         }
@@ -159,17 +149,13 @@ impl Commits {
     pub fn recover(&mut self, client: &mut Client, token: &[u8]) -> Result<bool> {
         let token = self.parse(token)?;
         self.origin.clone_from(&token.origin);
-        let history = self.look_around(client)?;
+        let history = self.check_server(client)?;
         let sql = format!(
             "UPDATE {} SET owner = $2 WHERE writer = $1 RETURNING last_commit",
             self.name.sql()
         );
         let mut request = self.take_over(client, &token.writer)?;
-        let reply = client.ask(request.run(&sql, &[&token.writer, &self.owner]))?;
-        let found = reply
-            .rows
-            .first()
-            .map(|row| CommitId(row.text(0).to_owned()));
+        let found = last_commit(&client.execute(request.run(&sql, &[&token.writer, &self.owner]))?);
         let outcome = match &found {
             Some(id) if *id == token.id => Ok(true),
             Some(id) if *id == token.follows => Ok(false),
@@ -178,12 +164,8 @@ impl Commits {
         };
         self.found = found.filter(|_| token.writer == self.writer);
         // An instance that cannot go on leaves the row to one that can.
-        let end = if outcome.is_ok() {
-            "COMMIT"
-        } else {
-            "ROLLBACK"
-        };
-        client.ask(Request::default().run(end, &[]))?;
+        let end = outcome.as_ref().map_or("ROLLBACK", |_| "COMMIT");
+        client.query(end, &[])?;
         outcome
     }
 
@@ -195,9 +177,8 @@ impl Commits {
         if token.table == self.destination.to_string() {
             self.origin.clone_from(&token.origin);
         }
-        let history = self.look_around(client)?;
-        let found = self.row(client, &mut client.patient_request(None), &token.writer)?;
-        let found = found.map(|(_, id)| id);
+        let history = self.check_server(client)?;
+        let (found, _) = self.row(client, &mut client.request(), &token.writer)?;
         let is_sound = match (&found, token.origin_in(&history)) {
             (Some(id), Some(_)) => *id == token.id,
             (Some(id), None) => *id == token.id || id.series() != token.id.series(),
@@ -213,13 +194,12 @@ impl Commits {
     }
 
     /// Fails unless the server can be judged and written to, and its unlogged rows are still there.
-    fn look_around(&mut self, client: &mut Client) -> Result<History> {
+    fn check_server(&mut self, client: &mut Client) -> Result<History> {
         let history = client.history()?;
         if history.is_standby {
             let message = "the server is a standby; promote it, or set `url` to the primary";
-            return Err(
-                Error::transient(code::UNAVAILABLE, message).with_detail("sqlstate", "25006")
-            );
+            let error = Error::transient(code::UNAVAILABLE, message);
+            return Err(error.with_detail("sqlstate", "25006"));
         }
         if let Some(then) = &self.origin
             && then.database == history.database
@@ -233,21 +213,24 @@ impl Commits {
             );
             return Err(Error::fatal(code::HISTORY_LOST, message));
         }
-        self.origin = Some(history.clone().into());
+        self.origin = Some(history.clone());
         Ok(history)
     }
 
     /// Ends the writer's open transaction, and begins a request that waits until it is over.
     fn take_over(&self, client: &mut Client, writer: &str) -> Result<Request> {
-        self.evict(client, writer)?;
-        let mut request = client.patient_request(Some("BEGIN ISOLATION LEVEL READ COMMITTED"));
-        request.run(DURABLE, &[]);
-        request.run(LOCK, &[&self.lock_key(writer)]);
-        Ok(request)
+        self.end_sessions(client, writer)?;
+        Ok(self.locked(client, "BEGIN ISOLATION LEVEL READ COMMITTED", writer))
     }
 
-    fn evict(&self, client: &mut Client, writer: &str) -> Result<()> {
-        match client.ask(Request::default().run(EVICT, &[&self.lock_key(writer)])) {
+    fn locked(&self, client: &Client, begin: &str, writer: &str) -> Request {
+        let (mut request, key) = (client.begin(begin), self.lock_key(writer));
+        request.run(DURABLE, &[]).run(LOCK, &[&key]);
+        request
+    }
+
+    fn end_sessions(&self, client: &mut Client, writer: &str) -> Result<()> {
+        match client.query(END_SESSIONS, &[&self.lock_key(writer)]) {
             Err(error) if error.code == code::UNAUTHORIZED => {
                 eprintln!(
                     "warning: cannot end any earlier session of this sink, so waiting for it: {}",
@@ -262,26 +245,27 @@ impl Commits {
     /// Runs `request`, and fails unless the row is as this instance left it.
     fn confirm(&self, client: &mut Client, request: &mut Request) -> Result<()> {
         let last = self.last.clone().unwrap_or_default();
-        match self.row(client, request, &self.writer)? {
-            Some((owner, id)) if id == last && owner == self.owner => Ok(()),
-            Some((owner, id)) if owner != self.owner && (id == last || last.precedes(&id)) => {
+        let (found, owner) = self.row(client, request, &self.writer)?;
+        match found {
+            Some(id) if id == last && owner == self.owner => Ok(()),
+            Some(id) if owner != self.owner && (id == last || last.precedes(&id)) => {
                 Err(self.fenced())
             }
-            row => Err(self.diverged(row.map(|(_, id)| id).as_ref(), &last)),
+            _ => Err(self.diverged(found.as_ref(), &last)),
         }
     }
 
-    /// Runs `request`, and gives the writer's owner and last commit.
+    /// Runs `request`, and gives the writer's last commit and its owner.
     fn row(
         &self,
         client: &mut Client,
         request: &mut Request,
         writer: &str,
-    ) -> Result<Option<(String, CommitId)>> {
+    ) -> Result<(Option<CommitId>, String)> {
         let table = self.name.sql();
-        let sql = format!("SELECT owner, last_commit FROM {table} WHERE writer = $1");
-        let row = client.ask(request.run(&sql, &[writer]))?.rows.pop();
-        Ok(row.map(|row| (row.text(0).to_owned(), CommitId(row.text(1).to_owned()))))
+        let sql = format!("SELECT last_commit, owner FROM {table} WHERE writer = $1");
+        let reply = client.execute(request.run(&sql, &[writer]))?;
+        Ok((last_commit(&reply), reply.row().text(1).to_owned()))
     }
 
     fn claim_sql(&self) -> String {
@@ -351,4 +335,8 @@ impl Commits {
              ({writer}, '', {follows})"
         ))
     }
+}
+
+fn last_commit(reply: &Reply) -> Option<CommitId> {
+    Some(CommitId(reply.rows.first()?.text(0).to_owned()))
 }

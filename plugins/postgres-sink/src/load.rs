@@ -10,13 +10,12 @@
 
 use std::slice;
 
-use penstock_sdk::{Cause, Error, Result, code};
-use postgres_client::{Client, Refusal, Reply, Request};
+use penstock_sdk::{Cause, Error, Result};
+use postgres_client::{Client, Request};
 
-use crate::rejection::{invalid, null_advice, without_values};
-use crate::row::{Encoder, Row};
+use crate::rejection::{blame, without_values};
+use crate::row::{Encoder, Row, invalid};
 use crate::statements::Statements;
-use crate::table::Table;
 
 /// The size at which a request is sent, which bounds the replies that wait in memory.
 const REQUEST_BYTES: usize = 256 << 10;
@@ -27,21 +26,8 @@ const CAUTIOUS_BYTES: usize = 4 << 10;
 /// How fast requests grow while they succeed, and stretches of single rows while they fail.
 const GROWTH: usize = 8;
 
-/// The functions that report a row or an index entry as too large. Their SQLSTATE also stands for
-/// limits that are no row's fault, such as running out of transaction ids.
-const SIZE_CHECKS: [&str; 8] = [
-    "_bt_check_third_page",
-    "GinFormTuple",
-    "gistSplit",
-    "index_form_tuple",
-    "index_form_tuple_context",
-    "make_tsvector",
-    "RelationGetBufferForTuple",
-    "spgdoinsert",
-];
-
-const MARK: &str = "SAVEPOINT kept";
-const UNDO: &str = "ROLLBACK TO kept";
+const SAVEPOINT: &str = "SAVEPOINT kept";
+const ROLLBACK: &str = "ROLLBACK TO kept";
 const IMMEDIATE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 const DEFERRED: &str = "SET CONSTRAINTS ALL DEFERRED";
 
@@ -55,15 +41,11 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn start(
-        client: &mut Client,
-        table: Table,
-        encoder: &Encoder,
-        trusts_triggers: bool,
-    ) -> Result<Self> {
+    pub fn start(client: &mut Client, encoder: &Encoder, trusts_triggers: bool) -> Result<Self> {
+        let table = encoder.table.clone();
         // A deferred constraint would fail the commit, where no row can be blamed.
         let constraints = if table.is_plain { IMMEDIATE } else { DEFERRED };
-        client.ask(Request::default().run(constraints, &[]).run(MARK, &[]))?;
+        client.execute(Request::new(constraints, &[]).run(SAVEPOINT, &[]))?;
         Ok(Self {
             checks_effect: !table.is_plain && !trusts_triggers,
             statements: Statements::new(table, encoder.key_columns()),
@@ -77,17 +59,17 @@ impl Loader {
             return Ok(Vec::new());
         }
         if let Some(mut request) = self.statements.prepare(&rows) {
-            client.ask(&mut request)?;
+            client.execute(&mut request)?;
         }
-        if copied.is_none() && self.together(client, &rows, REQUEST_BYTES)?.is_none() {
+        if copied.is_none() && self.write_all(client, &rows, REQUEST_BYTES)?.is_none() {
             return Ok(Vec::new());
         }
 
-        let mut rejections = self.screen(client, &rows)?;
+        let mut rejections = self.validate(client, &rows)?;
         let mut rejected = rejections.iter().map(|(index, _)| *index).peekable();
         rows.retain(|row| rejected.next_if_eq(&row.index).is_none());
         if rejections.is_empty() || self.copy(client, &rows)? != Some(true) {
-            rejections.extend(self.sift(client, &rows)?);
+            rejections.extend(self.isolate(client, &rows)?);
         }
         Ok(rejections)
     }
@@ -97,7 +79,7 @@ impl Loader {
         let Some(mut request) = self.statements.copy(rows) else {
             return Ok(None);
         };
-        let Some(refusal) = client.attempt(keep(&mut request))?.refusal else {
+        let Some(refusal) = client.try_execute(keep(&mut request))?.refusal else {
             return Ok(Some(true));
         };
         // Any other error comes again from a statement, which shows better whose fault it is.
@@ -108,7 +90,7 @@ impl Loader {
     }
 
     /// Keeps all of the rows, or else none, and then says how many came before the failure.
-    fn together(
+    fn write_all(
         &self,
         client: &mut Client,
         rows: &[Row<'_>],
@@ -122,10 +104,10 @@ impl Loader {
             } else if request.byte_size() < request_bytes {
                 continue;
             }
-            let reply = client.attempt(&mut std::mem::take(&mut request))?;
-            let failed =
-                (first + self.finished(&rows[first..count], &reply.counts)?).min(count - 1);
-            if self.verdict(&rows[failed], reply)?.is_some() {
+            let reply = client.try_execute(&mut std::mem::take(&mut request))?;
+            let finished = self.finished(&rows[first..count], &reply.counts)?;
+            let failed = (first + finished).min(count - 1);
+            if blame(&self.statements.table, &rows[failed], reply)?.is_some() {
                 return undo(client).map(|()| Some(failed));
             }
             first = count;
@@ -136,7 +118,7 @@ impl Loader {
 
     /// Finds the rows that would fail wherever they stood, and keeps nothing. Binding a row checks
     /// its types. A suspect is also run, and fails before it is written.
-    fn screen(&self, client: &mut Client, rows: &[Row<'_>]) -> Result<Vec<Rejection>> {
+    fn validate(&self, client: &mut Client, rows: &[Row<'_>]) -> Result<Vec<Rejection>> {
         let is_tried = |row: &Row<'_>| row.is_suspect && self.statements.table.is_plain;
         let add = |row: &Row<'_>, request: &mut Request| {
             self.statements.bind(row, request);
@@ -144,7 +126,7 @@ impl Loader {
                 request.execute();
             }
         };
-        let mut rejections = self.each(client, rows, add)?;
+        let mut rejections = self.one_by_one(client, rows, add)?;
         // Any other failure of a suspect may be due to its running out of turn.
         rejections.retain(|(index, error)| {
             !is_tried(&rows[rows.partition_point(|row| row.index < *index)])
@@ -153,11 +135,11 @@ impl Loader {
         Ok(rejections)
     }
 
-    fn sift(&self, client: &mut Client, mut rows: &[Row<'_>]) -> Result<Vec<Rejection>> {
+    fn isolate(&self, client: &mut Client, mut rows: &[Row<'_>]) -> Result<Vec<Rejection>> {
         let mut rejections = Vec::new();
         while !rows.is_empty() {
             let mut good = rows.len();
-            while let Some(fewer) = self.together(client, &rows[..good], CAUTIOUS_BYTES)? {
+            while let Some(fewer) = self.write_all(client, &rows[..good], CAUTIOUS_BYTES)? {
                 good = fewer;
             }
             rows = &rows[good..];
@@ -165,7 +147,7 @@ impl Loader {
             let mut length = 1;
             while !rows.is_empty() {
                 let (stretch, rest) = rows.split_at(length.min(rows.len()));
-                let refused = self.each(client, stretch, |row, request| {
+                let refused = self.one_by_one(client, stretch, |row, request| {
                     self.write(row, request);
                     keep(request);
                 })?;
@@ -180,7 +162,7 @@ impl Loader {
     }
 
     /// Gives each row a group of its own, and undoes whatever `add` does not keep.
-    fn each(
+    fn one_by_one(
         &self,
         client: &mut Client,
         rows: &[Row<'_>],
@@ -188,24 +170,20 @@ impl Loader {
     ) -> Result<Vec<Rejection>> {
         let (mut request, mut first, mut rejections) = (Request::default(), 0, Vec::new());
         for (count, row) in (1..).zip(rows) {
-            add(row, request.run(UNDO, &[]));
+            add(row, request.run(ROLLBACK, &[]));
             request.sync();
             if count < rows.len() && request.byte_size() < REQUEST_BYTES {
                 continue;
             }
-            client.send(std::mem::take(&mut request).run(UNDO, &[]).sync())?;
+            client.send(std::mem::take(&mut request).run(ROLLBACK, &[]).sync())?;
             for row in &rows[first..count] {
                 let reply = client.reply()?;
-                self.finished(
-                    slice::from_ref(row),
-                    reply.counts.get(1..).unwrap_or_default(),
-                )?;
-                let verdict = self.verdict(row, reply)?;
+                let counts = reply.counts.get(1..).unwrap_or_default();
+                self.finished(slice::from_ref(row), counts)?;
+                let verdict = blame(&self.statements.table, row, reply)?;
                 rejections.extend(verdict.map(|error| (row.index, error)));
             }
-            if let Some(refusal) = client.reply()?.refusal {
-                return Err(refusal.error());
-            }
+            client.reply()?.into_result()?;
             first = count;
         }
         Ok(rejections)
@@ -250,66 +228,12 @@ impl Loader {
         }
         Ok(rows.len())
     }
-
-    fn uses_a_default(&self, row: &Row<'_>) -> bool {
-        let mut columns = self.statements.table.columns.iter().enumerate();
-        columns.any(|(index, column)| {
-            column.has_default && !column.is_generated && !row.shape.columns.contains(&index)
-        })
-    }
-
-    /// Why the row was refused, if it was. A refusal that is not the row's fault is an `Err`.
-    fn verdict(&self, row: &Row<'_>, reply: Reply) -> Result<Option<Error>> {
-        let Some(mut refusal) = reply.refusal else {
-            return Ok(None);
-        };
-        let unread = parameter(&refusal)
-            .filter(|index| reply.bound == reply.counts.len() && *index < row.values.len());
-        let column = |index: usize| &self.statements.table.columns[row.shape.columns[index]];
-        let blameless =
-            |refusal: &Refusal| without_values(refusal.error(), refusal, unread.map(column));
-        let is_narrowing = matches!(&*refusal.routine, "int84" | "int82");
-        let code = match (refusal.class(), &*refusal.sqlstate) {
-            // A sequence has run out, for every row.
-            (_, "2200H") => return Err(blameless(&refusal)),
-            // Or it has outgrown the column whose default it is.
-            (_, "22003") if unread.is_none() && is_narrowing && self.uses_a_default(row) => {
-                return Err(blameless(&refusal));
-            }
-            // A value, a constraint, a view's check option, or a trigger's RAISE.
-            ("22" | "23" | "44", _) | (_, "P0001") => code::INVALID_RECORD,
-            ("54", _) if unread.is_some() || SIZE_CHECKS.contains(&&*refusal.routine) => {
-                code::RECORD_TOO_LARGE
-            }
-            // Some types report bad input under these.
-            (_, "0A000" | "42601" | "XX000") if unread.is_some() => code::INVALID_RECORD,
-            _ => return Err(blameless(&refusal)),
-        };
-        if let Some(index) = unread {
-            refusal.column = Some(column(index).name.clone());
-        }
-        let error = refusal.error_of(Cause::BadRecord, code);
-        let mut error = without_values(error, &refusal, unread.map(column));
-        // A constraint does not say which of the values it minds.
-        let suspects = unread.map_or(&row.values[..], |index| &row.values[index..=index]);
-        if let Some(advice) = suspects.iter().flatten().find_map(|text| null_advice(text)) {
-            error.message += &format!("; {advice}");
-        }
-        Ok(Some(error))
-    }
-}
-
-/// The index of the parameter that the context names, as in `unnamed portal parameter $2`.
-fn parameter(refusal: &Refusal) -> Option<usize> {
-    let (_, rest) = refusal.outermost_context.split_once('$')?;
-    let digits = rest.split(|sign: char| !sign.is_ascii_digit()).next()?;
-    digits.parse::<usize>().ok()?.checked_sub(1)
 }
 
 fn keep(request: &mut Request) -> &mut Request {
-    request.run("RELEASE kept", &[]).run(MARK, &[])
+    request.run("RELEASE kept", &[]).run(SAVEPOINT, &[])
 }
 
 fn undo(client: &mut Client) -> Result<()> {
-    client.ask(Request::default().run(UNDO, &[])).map(drop)
+    client.query(ROLLBACK, &[]).map(drop)
 }

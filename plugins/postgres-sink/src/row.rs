@@ -1,16 +1,18 @@
-//! From records to rows.
+//! From records to rows. Messages are logged, so they hold no value of a record.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use penstock_sdk::{Error, Record, Result};
-use postgres_client::Name;
+use penstock_sdk::{Error, Record, Result, code};
+use postgres_client::invalid_setting;
 use serde_json::value::RawValue;
 
-use crate::rejection::{invalid, malformed, null_advice};
-use crate::settings::{self, Mapping, Rules};
+use crate::settings::Mapping;
 use crate::table::{Column, Table};
-use crate::value::{BROKEN_STRING, Flaw, Text};
+use crate::value::{BROKEN_STRING, Flaw, Rules, Text};
+
+/// What exports write for NULL.
+const NULL_MARKERS: [&str; 6] = [r"\N", "NULL", "NA", "N/A", "None", "nil"];
 
 /// As in the `json` transform, the last of a repeated name counts.
 type Object<'a> = BTreeMap<Text<'a>, &'a RawValue>;
@@ -34,8 +36,7 @@ pub struct Shape {
 }
 
 pub struct Encoder {
-    table: Name,
-    columns: Vec<Column>,
+    pub table: Table,
     /// One for each column.
     rules: Vec<Rules>,
     /// For each field, its column.
@@ -51,50 +52,49 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(table: &Table, mapping: &Mapping) -> Result<Self> {
+    pub fn new(table: Table, mapping: &Mapping) -> Result<Self> {
+        let settings = &mapping.settings;
         let find = |setting: &str, name: &str| {
             let mut columns = table.columns.iter();
             let index = columns.position(|column| column.name == name && !column.is_generated);
             index.ok_or_else(|| {
                 let why = format!("{} has no column {name:?} that can be written", table.name);
-                settings::invalid(setting, &why)
+                invalid_setting(setting, &why)
             })
         };
         let mut targets: HashMap<_, _> = (table.columns.iter().enumerate())
-            .filter(|(_, column)| !mapping.fields.contains_key(&column.name))
+            .filter(|(_, column)| !settings.rename.values().any(|name| *name == column.name))
             .map(|(index, column)| (column.name.clone(), index))
             .collect();
-        for (column, field) in &mapping.fields {
+        for (field, column) in &settings.rename {
             targets.insert(field.clone(), find("rename", column)?);
         }
-        targets.retain(|field, _| !mapping.ignore.contains(field));
-        let key = mapping.key.iter().map(|name| {
+        targets.retain(|field, _| !settings.ignore.contains(field));
+        let key = settings.key.iter().map(|name| {
             let column = find("key", name)?;
             match targets.iter().find(|(_, target)| **target == column) {
                 Some((field, _)) => Ok((column, field.clone())),
                 None => {
                     let why = format!("`ignore` or `rename` leaves no field for {name:?}");
-                    Err(settings::invalid("key", &why))
+                    Err(invalid_setting("key", &why))
                 }
             }
         });
-        let mut rules = vec![mapping.common_rules.clone(); table.columns.len()];
-        for (column, (setting, own)) in &mapping.own_rules {
-            rules[find(setting, column)?] = own.clone();
+        for (setting, columns) in settings.named_columns() {
+            (columns.iter()).try_for_each(|column| find(setting, column).map(drop))?;
         }
         let lookalikes = (targets.iter())
             .filter(|(_, column)| !table.columns[**column].is_generated)
             .map(|(field, column)| (outline(field), *column));
         Ok(Self {
-            rules,
+            rules: (table.columns.iter().map(|c| mapping.rules(&c.name))).collect(),
             lookalikes: lookalikes.collect(),
             key: key.collect::<Result<_>>()?,
-            table: table.name.clone(),
-            columns: table.columns.clone(),
             required: table.columns.iter().filter(|c| is_required(c)).count(),
+            table,
             targets,
-            ignore: mapping.ignore.clone(),
-            ignore_unknown: mapping.ignore_unknown,
+            ignore: settings.ignore.clone(),
+            ignore_unknown: settings.ignore_unknown,
         })
     }
 
@@ -110,7 +110,7 @@ impl Encoder {
         };
         let cells = cells.ok().filter(|cells| cells.len() == self.key.len())?;
         let parts = cells.into_iter().map(|(index, text)| {
-            let column = &self.columns[index];
+            let column = &self.table.columns[index];
             Some((&column.name, column.of.canonical(&text?)?))
         });
         let parts: BTreeMap<_, _> = parts.collect::<Option<_>>()?;
@@ -174,7 +174,7 @@ impl Encoder {
         for field in unknown {
             let column = self.lookalikes.get(&outline(field));
             if let Some(&column) = column.filter(|column| !filled.contains(column)) {
-                renames.push(format!("{field:?} = {:?}", self.columns[column].name));
+                renames.push(format!("{field:?} = {:?}", self.table.columns[column].name));
                 first.get_or_insert(field);
                 filled.push(column);
             }
@@ -191,11 +191,8 @@ impl Encoder {
         } else {
             "; add one, or use `rename`, `ignore` or `ignore_unknown`".to_owned()
         };
-        let field = first.unwrap_or(&unknown[0]);
-        let message = format!(
-            "{} has no column for the field {field:?}{advice}",
-            self.table
-        );
+        let (table, field) = (&self.table.name, first.unwrap_or(&unknown[0]));
+        let message = format!("{table} has no column for the field {field:?}{advice}");
         Err(invalid("42703", message).with_detail("field", field))
     }
 
@@ -217,15 +214,14 @@ impl Encoder {
         };
         match (object(key), &*self.key) {
             (Ok(object), _) => self.key_fields(&object),
-            (Err(_), [(index, field)]) => match str::from_utf8(key) {
-                Ok(text) => {
-                    let read =
-                        (self.columns[*index].of).read_text(text.into(), &self.rules[*index]);
-                    let read = read.map_err(|flaw| self.flawed(*index, field, text, &flaw))?;
-                    Ok(vec![(*index, Some(read))])
-                }
-                Err(_) => Err(refuse("22021", "and the key is not UTF-8")),
-            },
+            (Err(_), &[(index, ref field)]) => {
+                let not_text = |_| refuse("22021", "and the key is not UTF-8");
+                let text = str::from_utf8(key).map_err(not_text)?;
+                let read =
+                    (self.table.columns[index].of).read_text(text.into(), &self.rules[index]);
+                let read = read.map_err(|flaw| self.flawed(index, field, text, &flaw))?;
+                Ok(vec![(index, Some(read))])
+            }
             (Err(_), _) => Err(refuse(
                 "22P02",
                 "and the key is not a JSON object with a field for each column of `key`",
@@ -234,7 +230,7 @@ impl Encoder {
     }
 
     fn cell<'a>(&self, index: usize, field: &str, value: &'a RawValue) -> Result<Cell<'a>> {
-        let column = &self.columns[index];
+        let column = &self.table.columns[index];
         // An upsert can insert an identity, but not update one.
         let is_fixed = column.is_always_identity
             && !self.key.is_empty()
@@ -257,7 +253,7 @@ impl Encoder {
     }
 
     fn flawed(&self, index: usize, field: &str, text: &str, flaw: &Flaw) -> Error {
-        let column = &self.columns[index];
+        let column = &self.table.columns[index];
         let message = match null_advice(text) {
             Some(advice) => format!("the field {field:?} is no {}; {advice}", column.type_name),
             None => format!("the field {field:?} {}", flaw.why),
@@ -272,7 +268,7 @@ impl Encoder {
     fn is_suspect(&self, cells: &[Cell<'_>]) -> bool {
         let mut required = 0;
         for (index, value) in cells {
-            let column = &self.columns[*index];
+            let column = &self.table.columns[*index];
             required += usize::from(is_required(column));
             let fits = match (value, column.max_characters) {
                 (None, _) => !column.is_not_null,
@@ -312,4 +308,23 @@ fn object(bytes: &[u8]) -> Result<Object<'_>> {
 fn outline(name: &str) -> String {
     let letters = name.chars().filter(|sign| sign.is_alphanumeric());
     letters.flat_map(char::to_lowercase).collect()
+}
+
+/// A rejection of the sink's own, with the SQLSTATE that the server uses for such a fault.
+pub fn invalid(sqlstate: &str, message: String) -> Error {
+    Error::bad_record(code::INVALID_RECORD, message).with_detail("sqlstate", sqlstate)
+}
+
+fn malformed(message: String) -> Error {
+    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("sqlstate", "22032")
+}
+
+/// What to say about a rejected value that is plainly meant as NULL.
+pub fn null_advice(text: &str) -> Option<String> {
+    let text = text.trim();
+    let is_it = |marker: &&str| marker.eq_ignore_ascii_case(text);
+    NULL_MARKERS
+        .iter()
+        .any(is_it)
+        .then(|| format!("if {text} stands for NULL, set `nulls = ['{text}']` on file-source"))
 }

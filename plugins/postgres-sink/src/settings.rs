@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_sdk::{Error, Result};
-use postgres_client::{Client, Request};
+use postgres_client::{Client, Request, invalid_setting};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
 use serde_json::Value;
 
-use crate::value::Zone;
+use crate::value::{Binary, DateOrder, EpochUnit, JsonStrings, Rules, Zone};
 
 /// What `options` in `url` has chosen, and whether the session is in UTC.
 const SESSION: &str = "
@@ -24,16 +24,16 @@ pub struct Settings {
     pub table: String,
     /// The columns of a unique index. With these, rows are upserted and a tombstone deletes.
     #[serde(default)]
-    key: Vec<String>,
+    pub key: Vec<String>,
     /// The column for each field that goes to a column of another name.
     #[serde(default)]
-    rename: BTreeMap<String, String>,
+    pub rename: BTreeMap<String, String>,
     /// Fields to leave out.
     #[serde(default)]
-    ignore: BTreeSet<String>,
+    pub ignore: BTreeSet<String>,
     /// Leaves out any field that has no column, instead of rejecting its record.
     #[serde(default)]
-    ignore_unknown: bool,
+    pub ignore_unknown: bool,
     /// The order of a date such as 03/04/2024. This and the next six settings take one value, or
     /// one for each column: { born = "dmy" }.
     date_order: Option<PerColumn<DateOrder>>,
@@ -51,7 +51,7 @@ pub struct Settings {
     round: Option<PerColumn<bool>>,
     /// Counts a record as written even if a trigger, rule or policy leaves the table as it was.
     #[serde(default)]
-    trust_triggers: bool,
+    pub trust_triggers: bool,
     /// Where the sink notes its commits. A name with no schema is in that of `table`.
     #[serde(default = "commit_table")]
     pub commit_table: String,
@@ -70,131 +70,82 @@ enum PerColumn<T> {
     Each(BTreeMap<String, T>),
 }
 
-#[derive(Clone, Copy, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DateOrder {
-    Dmy,
-    Mdy,
-    Ymd,
-}
-
-#[derive(Clone, Copy, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum EpochUnit {
-    S,
-    Ms,
-    Us,
-    Ns,
-    Days,
-}
-
-#[derive(Clone, Copy, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Binary {
-    Base64,
-    Hex,
-    Text,
-}
-
-#[derive(Clone, Copy, PartialEq, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum JsonStrings {
-    Parse,
-    Keep,
-}
-
-/// What settles the values of one column.
-#[derive(Clone, Default)]
-pub struct Rules {
-    pub date_order: Option<DateOrder>,
-    pub two_digit_years_from: Option<u16>,
-    pub epoch_unit: Option<EpochUnit>,
-    pub time_zone: Option<Zone>,
-    /// The session's zone, if that leaves no doubt: it is UTC, or was asked for.
-    pub server_zone: Option<Zone>,
-    pub binary: Option<Binary>,
-    pub json_strings: Option<JsonStrings>,
-    pub round: bool,
-}
-
 /// How records become rows.
 pub struct Mapping {
-    pub key: Vec<String>,
-    /// For each column that was renamed to, its field.
-    pub fields: BTreeMap<String, String>,
-    pub ignore: BTreeSet<String>,
-    pub ignore_unknown: bool,
-    pub trust_triggers: bool,
-    /// For each column that a setting names, that setting and the column's rules.
-    pub own_rules: BTreeMap<String, (&'static str, Rules)>,
-    pub common_rules: Rules,
+    pub settings: Settings,
+    /// What the session settles.
+    pub session: Rules,
 }
 
 impl Mapping {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let mut fields = BTreeMap::new();
-        for (field, column) in &settings.rename {
-            if settings.ignore.contains(field) {
-                let why = format!("the field {field:?} is in `ignore` too");
-                return Err(invalid("rename", &why));
-            }
-            if let Some(other) = fields.insert(column.clone(), field.clone()) {
-                let why = format!("both {other:?} and {field:?} go to the column {column:?}");
-                return Err(invalid("rename", &why));
-            }
-        }
-        if settings.key.iter().collect::<BTreeSet<_>>().len() < settings.key.len() {
-            return Err(invalid("key", "it names a column twice"));
-        }
-        Ok(Self {
-            key: settings.key.clone(),
-            fields,
-            ignore: settings.ignore.clone(),
-            ignore_unknown: settings.ignore_unknown,
-            trust_triggers: settings.trust_triggers,
-            own_rules: (settings.named_columns())
-                .map(|(setting, name)| Ok((name.clone(), (setting, settings.rules(Some(name))?))))
-                .collect::<Result<_>>()?,
-            common_rules: settings.rules(None)?,
-        })
-    }
-
-    /// Adds what the session settles, and has the server look up each zone.
-    pub fn consult(&mut self, client: &mut Client) -> Result<()> {
-        let session = client.ask(Request::default().run(SESSION, &[]))?.rows;
-        let own = self.own_rules.values_mut().map(|(_, rules)| rules);
-        for rules in own.chain([&mut self.common_rules]) {
-            if let Some(session) = session.first() {
-                rules.date_order = rules
-                    .date_order
-                    .or(match session.text(0).rsplit(' ').next() {
-                        Some("DMY") => Some(DateOrder::Dmy),
-                        Some("MDY") => Some(DateOrder::Mdy),
-                        Some("YMD") => Some(DateOrder::Ymd),
-                        _ => None,
-                    });
-                rules.server_zone = match (session.is_true(1), session.is_true(2)) {
-                    (_, true) => Some(Zone::Offset(0)),
-                    (is_chosen, _) => is_chosen.then(|| Zone::Named(String::new())),
-                };
-            }
-            if let Some(Zone::Named(name)) = &rules.time_zone {
-                let mut request = Request::default();
-                request.run("SELECT now() AT TIME ZONE $1::text", &[name]);
-                match client.attempt(&mut request)?.refusal {
+    /// Has the server look up each zone.
+    pub fn new(client: &mut Client, settings: Settings) -> Result<Self> {
+        for name in values(&settings.time_zone) {
+            if let Some(Zone::Named(_)) = Zone::parse(name) {
+                let mut request = Request::new("SELECT now() AT TIME ZONE $1::text", &[name]);
+                match client.try_execute(&mut request)?.refusal {
                     Some(refusal) if refusal.class() == "22" => return Err(unknown_zone(name)),
                     Some(refusal) => return Err(refusal.error()),
                     None => {}
                 }
             }
         }
-        Ok(())
+        let row = client.query(SESSION, &[])?.row();
+        let order = row.text(0).rsplit(' ').next().unwrap_or_default();
+        let session = Rules {
+            date_order: serde_json::from_value(order.to_lowercase().into()).ok(),
+            server_zone: match (row.is_true(1), row.is_true(2)) {
+                (_, true) => Some(Zone::Offset(0)),
+                (is_chosen, _) => is_chosen.then(|| Zone::Named(String::new())),
+            },
+            ..Rules::default()
+        };
+        Ok(Self { settings, session })
+    }
+
+    pub fn rules(&self, column: &str) -> Rules {
+        let Self { settings, session } = self;
+        Rules {
+            date_order: pick(&settings.date_order, column).or(session.date_order),
+            two_digit_years_from: pick(&settings.two_digit_years_from, column),
+            epoch_unit: pick(&settings.epoch_unit, column),
+            time_zone: pick(&settings.time_zone, column).and_then(|name| Zone::parse(&name)),
+            server_zone: session.server_zone.clone(),
+            binary: pick(&settings.binary, column),
+            json_strings: pick(&settings.json_strings, column),
+            round: pick(&settings.round, column).unwrap_or(false),
+        }
     }
 }
 
 impl Settings {
-    fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let names = [
+    /// What needs no server.
+    pub fn check(&self) -> Result<()> {
+        let mut fields = BTreeMap::new();
+        for (field, column) in &self.rename {
+            if self.ignore.contains(field) {
+                let why = format!("the field {field:?} is in `ignore` too");
+                return Err(invalid_setting("rename", &why));
+            }
+            if let Some(other) = fields.insert(column, field) {
+                let why = format!("both {other:?} and {field:?} go to the column {column:?}");
+                return Err(invalid_setting("rename", &why));
+            }
+        }
+        if self.key.iter().collect::<BTreeSet<_>>().len() < self.key.len() {
+            return Err(invalid_setting("key", "it names a column twice"));
+        }
+        if values(&self.two_digit_years_from).any(|year| *year < 100) {
+            let why = "it must be a year with its century, such as 1970";
+            return Err(invalid_setting("two_digit_years_from", why));
+        }
+        let unknown = values(&self.time_zone).find(|name| Zone::parse(name).is_none());
+        unknown.map_or(Ok(()), |name| Err(unknown_zone(name)))
+    }
+
+    /// Each setting for values, with the columns that it names.
+    pub fn named_columns(&self) -> Vec<(&'static str, Vec<&String>)> {
+        vec![
             ("date_order", columns(&self.date_order)),
             ("two_digit_years_from", columns(&self.two_digit_years_from)),
             ("epoch_unit", columns(&self.epoch_unit)),
@@ -202,28 +153,7 @@ impl Settings {
             ("binary", columns(&self.binary)),
             ("json_strings", columns(&self.json_strings)),
             ("round", columns(&self.round)),
-        ];
-        (names.into_iter())
-            .flat_map(|(setting, names)| names.into_iter().map(move |name| (setting, name)))
-    }
-
-    fn rules(&self, column: Option<&str>) -> Result<Rules> {
-        let two_digit_years_from = pick(&self.two_digit_years_from, column);
-        if two_digit_years_from.is_some_and(|year| year < 100) {
-            let why = "it must be a year with its century, such as 1970";
-            return Err(invalid("two_digit_years_from", why));
-        }
-        let zone = |name: String| Zone::parse(&name).ok_or_else(|| unknown_zone(&name));
-        Ok(Rules {
-            date_order: pick(&self.date_order, column),
-            two_digit_years_from,
-            epoch_unit: pick(&self.epoch_unit, column),
-            time_zone: pick(&self.time_zone, column).map(zone).transpose()?,
-            server_zone: None,
-            binary: pick(&self.binary, column),
-            json_strings: pick(&self.json_strings, column),
-            round: pick(&self.round, column).unwrap_or(false),
-        })
+        ]
     }
 }
 
@@ -245,18 +175,21 @@ fn columns<T>(setting: &Option<PerColumn<T>>) -> Vec<&String> {
     }
 }
 
-fn pick<T: Clone>(setting: &Option<PerColumn<T>>, column: Option<&str>) -> Option<T> {
+fn values<T>(setting: &Option<PerColumn<T>>) -> impl Iterator<Item = &T> {
+    setting.iter().flat_map(|setting| match setting {
+        PerColumn::All(value) => vec![value],
+        PerColumn::Each(values) => values.values().collect(),
+    })
+}
+
+fn pick<T: Clone>(setting: &Option<PerColumn<T>>, column: &str) -> Option<T> {
     match setting.as_ref()? {
         PerColumn::All(value) => Some(value.clone()),
-        PerColumn::Each(values) => values.get(column?).cloned(),
+        PerColumn::Each(values) => values.get(column).cloned(),
     }
 }
 
 fn unknown_zone(name: &str) -> Error {
     let why = format!("{name:?} is no zone; write one as \"UTC\", \"Europe/Rome\" or \"+02:00\"");
-    invalid("time_zone", &why)
-}
-
-pub fn invalid(setting: &str, why: &str) -> Error {
-    Error::invalid_config(format!("setting `{setting}`: {why}"))
+    invalid_setting("time_zone", &why)
 }

@@ -4,9 +4,8 @@ use std::iter::Peekable;
 use std::slice;
 
 use penstock_sdk::{Error, Result, code};
-use postgres_client::{Client, Name, Request, Row, quote};
+use postgres_client::{Client, Name, Request, Row, invalid_setting, quote};
 
-use crate::settings::invalid;
 use crate::value::{Clock, Kind, Type};
 
 const TABLE: &str = "
@@ -81,6 +80,7 @@ const INTERVAL_FIELDS: [(u32, &str); 6] = [
     (2, "year"),
 ];
 
+#[derive(Clone)]
 pub struct Table {
     /// With its schema.
     pub name: Name,
@@ -108,7 +108,7 @@ impl Table {
     }
 
     /// The same, and keeps others from altering it until the transaction ends.
-    pub fn hold(client: &mut Client, name: &Name) -> Result<Self> {
+    pub fn lock(client: &mut Client, name: &Name) -> Result<Self> {
         // Preparing takes the lock, and unlike LOCK TABLE works with grants on single columns.
         let mut request = Request::default();
         request.prepare("", &format!("INSERT INTO {} DEFAULT VALUES", name.sql()));
@@ -122,14 +122,11 @@ impl Table {
             let key: Vec<_> = key.iter().map(|column| quote(column)).collect();
             sql += &format!(" ON CONFLICT ({}) DO NOTHING", key.join(", "));
         }
-        let mut request = client.patient_request(None);
-        match client.attempt(request.run(&sql, &[]))?.refusal {
+        match client.try_execute(client.request().run(&sql, &[]))?.refusal {
             Some(refusal) if refusal.sqlstate == "42P10" => {
-                let why = format!(
-                    "{} has no primary key or unique index on exactly {key:?}",
-                    self.name
-                );
-                Err(invalid("key", &why))
+                let name = &self.name;
+                let why = format!("{name} has no primary key or unique index on exactly {key:?}");
+                Err(invalid_setting("key", &why))
             }
             Some(refusal) => Err(refusal.error()),
             None => Ok(()),
@@ -138,23 +135,21 @@ impl Table {
 
     /// One of the tables behind `name` that a crash empties, if there is any.
     pub fn unlogged(client: &mut Client, name: &Name) -> Result<Option<String>> {
-        let reply = client.ask(Request::default().run(UNLOGGED, &[&name.sql()]))?;
+        let reply = client.query(UNLOGGED, &[&name.sql()])?;
         Ok(reply.rows.first().map(|row| row.text(0).to_owned()))
     }
 
     fn read(client: &mut Client, name: &Name, request: &mut Request) -> Result<Self> {
         let sql = name.sql();
-        // The planner takes a recursive query for a large one, and would compile it.
-        request.set_local("jit", "off");
-        let reply = client.ask(request.run(TABLE, &[&sql]).run(COLUMNS, &[&sql]))?;
+        request.without_jit();
+        let reply = client.execute(request.run(TABLE, &[&sql]).run(COLUMNS, &[&sql]))?;
         let Some((table, types)) = reply.rows.split_first() else {
             let message = format!(
                 "the table {name} does not exist; create it, or correct `table`, where a name with \
                  capitals needs double quotes"
             );
-            return Err(
-                Error::transient(code::UNKNOWN_TOPIC, message).with_detail("sqlstate", "42P01")
-            );
+            let error = Error::transient(code::UNKNOWN_TOPIC, message);
+            return Err(error.with_detail("sqlstate", "42P01"));
         };
         let (mut types, mut columns) = (types.iter().peekable(), Vec::new());
         while let Some(row) = types.next() {
@@ -171,7 +166,7 @@ impl Table {
 impl Column {
     fn new(row: &Row, of: Type) -> Self {
         let has_length = ["varchar", "bpchar"].contains(&row.text(1));
-        let length = usize::try_from(number(row, 4) - HEADER).ok();
+        let length = usize::try_from(row.number::<i64>(4) - HEADER).ok();
         Self {
             name: row.text(7).to_owned(),
             of,
@@ -188,7 +183,7 @@ impl Column {
 /// Takes the rows of its parts from `rest`.
 fn type_of(row: &Row, rest: &mut Peekable<slice::Iter<'_, Row>>) -> Type {
     let (mut parts, mut delimiter) = (Vec::new(), ',');
-    while let Some(part) = rest.next_if(|next| number(next, 0) > number(row, 0)) {
+    while let Some(part) = rest.next_if(|next| next.number::<u32>(0) > row.number(0)) {
         delimiter = part.text(3).chars().next().unwrap_or(delimiter);
         parts.push(type_of(part, rest));
     }
@@ -201,7 +196,7 @@ fn type_of(row: &Row, rest: &mut Peekable<slice::Iter<'_, Row>>) -> Type {
 }
 
 fn kind_of(row: &Row) -> Kind {
-    let modifier = number(row, 4);
+    let modifier: i64 = row.number(4);
     // An interval has its fields in the upper half.
     let time = |clock| Kind::Time(clock, (modifier & 0xffff).min(SECOND_PLACES) as u32);
     match (row.text(1), row.text(2)) {
@@ -244,8 +239,4 @@ fn kind_of(row: &Row) -> Kind {
         (_, "G" | "I" | "N") => Kind::NeverEmpty,
         _ => Kind::Text,
     }
-}
-
-fn number(row: &Row, index: usize) -> i64 {
-    row.text(index).parse().unwrap_or(-1)
 }

@@ -6,7 +6,7 @@ use postgres_client::Name;
 use serde_json::Value;
 
 use crate::row::Encoder;
-use crate::settings::Mapping;
+use crate::settings::{Mapping, Settings};
 use crate::table::{Column, Table};
 
 /// For a table with the text columns `a`, `b` and `c`.
@@ -21,10 +21,10 @@ fn encoder(mut settings: Value) -> Result<Encoder> {
         columns: ["a", "b", "c"].map(column).into(),
         is_plain: true,
     };
-    Encoder::new(
-        &table,
-        &Mapping::new(&serde_json::from_value(settings).unwrap())?,
-    )
+    let settings: Settings = serde_json::from_value(settings).unwrap();
+    settings.check()?;
+    let session = Default::default();
+    Encoder::new(table, &Mapping { settings, session })
 }
 
 /// The row as `column=value` pairs, or the SQLSTATE of its rejection.

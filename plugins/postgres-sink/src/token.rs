@@ -15,17 +15,8 @@ pub struct Token {
     pub id: CommitId,
     /// The commit before it.
     pub follows: CommitId,
-    /// A token may have none.
-    pub origin: Option<Origin>,
-}
-
-/// The database as it was when a transaction began. See [`History`].
-#[derive(Clone, serde::Deserialize, serde::Serialize)]
-pub struct Origin {
-    pub database: String,
-    pub timeline: u32,
-    pub lsn: u64,
-    pub recovered: String,
+    /// The database as it was when the transaction began. A token may have none.
+    pub origin: Option<History>,
 }
 
 /// `SERIES-NUMBER-RANDOM`, or just `SERIES` for number zero. A writer's row keeps its series, also
@@ -40,19 +31,8 @@ impl Token {
     }
 
     /// Its origin, if that is this very database.
-    pub fn origin_in(&self, history: &History) -> Option<&Origin> {
+    pub fn origin_in(&self, history: &History) -> Option<&History> {
         (self.origin.as_ref()).filter(|origin| origin.database == history.database)
-    }
-}
-
-impl From<History> for Origin {
-    fn from(history: History) -> Self {
-        Self {
-            database: history.database,
-            timeline: history.timeline,
-            lsn: history.lsn,
-            recovered: history.recovered,
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use penstock_sdk::{Error, Result, code};
-use postgres_client::{Client, Name, Row, quote};
+use postgres_client::{Client, Name, Reply, Row, quote};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::id::Kind;
@@ -62,7 +62,7 @@ WHERE typtype <> 'd'
 ORDER BY 5";
 
 #[derive(Clone)]
-pub struct Listed {
+pub struct Table {
     /// With its schema.
     pub name: Name,
     /// The search path finds it with no schema.
@@ -116,18 +116,16 @@ pub struct Keys {
     pub primary: Vec<Column>,
 }
 
-pub fn tables(client: &mut Client) -> Result<Vec<Listed>> {
-    let mut request = client.patient_request(None);
-    let rows = client
-        .ask(request.run(&format!("WITH {LINKS} {TABLES}"), &[]))?
-        .rows;
-    let tables = rows.iter().map(|row| Listed {
+pub fn tables(client: &mut Client) -> Result<Vec<Table>> {
+    let sql = format!("WITH {LINKS} {TABLES}");
+    let rows = client.execute(client.request().run(&sql, &[]))?.rows;
+    let tables = rows.iter().map(|row| Table {
         name: Name::qualified(row.text(0), row.text(1)),
         is_visible: row.is_true(2),
         is_partition: row.is_true(3) && row.bytes(6).is_some(),
         is_partitioned: row.text(4) == "p",
         is_view: row.text(4) == "m",
-        oid: row.text(5).parse().unwrap_or_default(),
+        oid: row.number(5),
         parents: oids(row.text(6)).collect(),
         members: BTreeSet::new(),
         cursor: None,
@@ -137,21 +135,18 @@ pub fn tables(client: &mut Client) -> Result<Vec<Listed>> {
 }
 
 pub fn storage(client: &mut Client, table: &Name) -> Result<Storage> {
-    let mut request = client.patient_request(None);
-    request.set_local("jit", "off");
-    request.run(
-        &format!("WITH RECURSIVE {LINKS}, {STORAGE}"),
-        &[&table.sql()],
-    );
-    let row = client.ask(&mut request)?.rows.pop();
-    let text = |at| row.as_ref().map_or("", |row| row.text(at));
+    let row = describe(client, &format!("WITH RECURSIVE {LINKS}, {STORAGE}"), table)?.row();
     Ok(Storage {
-        oid: text(0).parse().unwrap_or_default(),
-        hides_rows: text(1) == "t",
-        members: oids(text(2)).collect(),
-        files: xxh3_64(text(3).as_bytes()),
-        columns: xxh3_64(text(4).as_bytes()),
+        oid: row.number(0),
+        hides_rows: row.is_true(1),
+        members: oids(row.text(2)).collect(),
+        files: xxh3_64(row.text(3).as_bytes()),
+        columns: xxh3_64(row.text(4).as_bytes()),
     })
+}
+
+fn describe(client: &mut Client, sql: &str, table: &Name) -> Result<Reply> {
+    client.execute(client.request().without_jit().run(sql, &[&table.sql()]))
 }
 
 fn oids(list: &str) -> impl Iterator<Item = u32> {
@@ -165,10 +160,7 @@ pub fn keys(client: &mut Client, table: &Name, chosen: Option<&str>) -> Result<K
                       it, or put the table in `exclude`";
         Error::invalid_config(format!("{table} {why}; {advice}"))
     };
-    let mut request = client.patient_request(None);
-    // The planner takes a recursive query for a large one, and would compile it.
-    request.set_local("jit", "off");
-    let rows = client.ask(request.run(COLUMNS, &[&table.sql()]))?.rows;
+    let rows = describe(client, COLUMNS, table)?.rows;
     if rows.is_empty() {
         let message = format!("{table} has no columns, or was just replaced");
         return Err(Error::transient(code::UNKNOWN_TOPIC, message));
@@ -182,9 +174,7 @@ pub fn keys(client: &mut Client, table: &Name, chosen: Option<&str>) -> Result<K
             .ok_or_else(|| refuse(format!("has no column {name:?}")))?,
         None => (primary.first()).ok_or_else(|| refuse("has no primary key".to_owned()))?,
     };
-    let Column {
-        name, type_name, ..
-    } = first;
+    let (name, type_name) = (&first.name, &first.type_name);
     if !first.keeps_order {
         return Err(refuse(format!(
             "cannot be read by {name:?}, since its type is {type_name}, and not a whole or decimal \
@@ -224,13 +214,17 @@ impl Keys {
     }
 }
 
-impl Listed {
+impl Table {
+    pub fn matches_any<'a>(&self, patterns: impl IntoIterator<Item = &'a Name>) -> bool {
+        patterns.into_iter().any(|pattern| self.matches(pattern))
+    }
+
     pub fn matches(&self, pattern: &Name) -> bool {
         let in_schema = match (&pattern.schema, &self.name.schema) {
-            (Some(pattern), Some(schema)) => fits(schema, pattern),
+            (Some(pattern), Some(schema)) => wildcard_matches(pattern, schema),
             _ => self.is_visible,
         };
-        in_schema && fits(&self.name.table, &pattern.table)
+        in_schema && wildcard_matches(&pattern.table, &self.name.table)
     }
 }
 
@@ -254,7 +248,7 @@ impl Column {
             is_primary: row.bytes(4).is_some(),
             is_unique: row.is_true(5),
             sequence: row.text(6).parse().ok(),
-            sequence_file: row.text(7).parse().unwrap_or_default(),
+            sequence_file: row.number(7),
             is_orderly: row.is_true(8),
             has_default: row.is_true(9),
         }
@@ -270,17 +264,15 @@ impl Column {
     }
 }
 
-/// In `pattern`, each `*` stands for any text.
-pub fn fits(text: &str, pattern: &str) -> bool {
+/// In `pattern`, each `*` stands for any run of characters.
+pub fn wildcard_matches(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else {
-        return text == pattern;
+        return name == pattern;
     };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(start);
-    let inner = inner.and_then(|text| text.strip_suffix(end));
+    let inner = (name.strip_prefix(start)).and_then(|name| name.strip_suffix(end));
     inner.is_some_and(|inner| {
         let mut pieces = middle.split('*');
-        let rest = pieces.try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1));
-        rest.is_some()
+        (pieces.try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
     })
 }

@@ -37,17 +37,43 @@ pub enum Kind {
 /// A value as it is sent and received: as text if it is numeric, and otherwise in binary.
 pub type Value = Vec<u8>;
 
+/// Where a topic goes on.
+#[derive(Clone)]
+pub enum Place {
+    At(Vec<u8>),
+    After(Vec<u8>),
+}
+
+impl Place {
+    pub fn start() -> Self {
+        Self::After(START.to_vec())
+    }
+
+    pub fn id(&self) -> &[u8] {
+        let (Self::At(id) | Self::After(id)) = self;
+        id
+    }
+
+    pub fn is_start(&self) -> bool {
+        self.id() == START
+    }
+
+    pub fn precedes(&self, id: &[u8]) -> bool {
+        match self {
+            Self::At(next) => **next <= *id,
+            Self::After(last) => **last < *id,
+        }
+    }
+}
+
 /// What the ids of a cursor with these columns begin with.
 pub fn prefix<'a>(columns: impl Iterator<Item = (&'a str, Kind)>) -> Vec<u8> {
     let mut text = Vec::new();
     for (name, kind) in columns {
         text.extend(name.bytes().chain([0, kind as u8]));
     }
-    [
-        &[VERSION],
-        &xxh3_64(&text).to_be_bytes()[..PREFIX_BYTES - 1],
-    ]
-    .concat()
+    let hash = xxh3_64(&text).to_be_bytes();
+    [START, &hash[..PREFIX_BYTES - 1]].concat()
 }
 
 pub fn push(id: &mut Vec<u8>, kind: Kind, value: &[u8]) {
@@ -93,14 +119,11 @@ pub fn parse(id: &[u8]) -> Option<Vec<(Kind, Value)>> {
 
 pub fn display(id: &[u8]) -> String {
     match parse(id).as_deref() {
-        None => hex(id),
+        None => hex::encode(id),
         Some([]) => "the start".to_owned(),
         Some(values) => {
-            let values: Vec<_> = values
-                .iter()
-                .map(|(kind, value)| show(*kind, value))
-                .collect();
-            format!("row {}", values.join(", "))
+            let shown = values.iter().map(|(kind, value)| show(*kind, value));
+            format!("row {}", shown.collect::<Vec<_>>().join(", "))
         }
     }
 }
@@ -123,15 +146,11 @@ fn show(kind: Kind, value: &[u8]) -> String {
         Kind::Text => Some(format!("{text:?}")),
         Kind::Uuid => {
             let groups = [0..4, 4..6, 6..8, 8..10, 10..16];
-            Some(groups.map(|group| hex(&value[group])).join("-"))
+            Some(groups.map(|group| hex::encode(&value[group])).join("-"))
         }
         Kind::Date => since_2000(TimeDelta::try_days(number)).map(|day| day.date().to_string()),
         Kind::Timestamp => time().map(|time| format!("{time:?}")),
         Kind::Instant => time().map(|time| format!("{time:?}Z")),
     };
     shown.unwrap_or_else(|| if number < 0 { "-infinity" } else { "infinity" }.to_owned())
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -12,8 +12,8 @@ use penstock_sdk::{Queue, Result};
 use postgres_client::Client;
 use serde::{Deserialize, Serialize};
 
-use crate::id::{self, START};
-use crate::scan::{Place, Scan, Tally};
+use crate::id::{self, Place, START};
+use crate::scan::{Scan, Tally};
 use crate::state::{load, save};
 
 /// Takes the server some milliseconds to count, and keeps the state of a huge table small.
@@ -29,7 +29,7 @@ struct Range {
 
 /// Goes through the full ranges from the newest to the oldest, from where the last sweep stopped.
 pub struct Sweep {
-    pub budget: Duration,
+    budget: Duration,
     /// How often it has yet to reach the oldest range before it has seen them all.
     pub laps: u8,
 }
@@ -188,7 +188,7 @@ fn newest_key(topic: &str) -> String {
 }
 
 fn full_key(topic: &str, through: &[u8]) -> String {
-    format!("tally/{topic}/{}", id::hex(through))
+    format!("tally/{topic}/{}", hex::encode(through))
 }
 
 fn sweep_key(topic: &str) -> String {

@@ -1,44 +1,19 @@
-//! Reads one table, a page at a time, up to the row that was last when the round began.
+//! One table and its cursor, and the queries that find and count its rows.
 
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use penstock_sdk::{Error, Position, Progress, Queue, Record, Result, Size, code};
-use postgres_client::{Answer, Client, Row};
+use penstock_sdk::{Error, Position, Result, code};
+use postgres_client::{Client, Row};
+use serde::{Deserialize, Serialize};
 
-use crate::catalog::{self, Column, Keys, Listed, Storage};
-use crate::id::{self, Kind, Value};
-use crate::query::{Filter, hash, list, order, output, request};
-use crate::settings::Choice;
-
-/// The size of rows is not known before the first page.
-const FIRST_PAGE_ROWS: usize = 32;
-
-/// Keeps a turn short.
-const MAX_PAGE_ROWS: usize = 10_000;
-
-/// Rows for which there is no room are read and dropped, up to this much. Beyond it, a new
-/// connection is cheaper.
-const MAX_WASTE_BYTES: usize = 4 << 20;
-
-/// How much of a row that is too large goes to the handlers.
-const EXCERPT_CHARACTERS: u64 = 16 << 10;
+use crate::catalog::{self, Column, Keys, Storage, Table};
+use crate::id::{self, Kind, Place, Value};
+use crate::settings::Settings;
+use crate::sql::{Filter, hash, list, order, output, request};
 
 /// Further ahead than the clock of any time zone.
 const FUTURE: &str = "now() + interval '1 day'";
-
-#[derive(Clone)]
-pub enum Place {
-    At(Vec<u8>),
-    After(Vec<u8>),
-}
-
-/// A number of rows, and the sum of the hashes of their cursors.
-#[derive(Clone, Copy, Default, PartialEq, serde::Deserialize, serde::Serialize)]
-pub struct Tally {
-    pub rows: u64,
-    pub checksum: i64,
-}
 
 pub struct Scan {
     pub topic: String,
@@ -49,38 +24,25 @@ pub struct Scan {
     /// A materialized view, whose rows are all written anew by each refresh.
     pub is_view: bool,
     pub settle: Option<Duration>,
-    /// The id at which the round ends.
-    pub end: Vec<u8>,
     /// A time that has yet to come would put the position ahead of the rows that follow.
     fears_future: bool,
     /// What all of its ids begin with.
     prefix: Vec<u8>,
-    page_rows: usize,
-    /// The average over the last page.
-    row_bytes: usize,
-    max_record_bytes: Size,
 }
 
-impl Place {
-    pub fn start() -> Self {
-        Self::After(id::START.to_vec())
-    }
+/// A number of rows, and the sum of the hashes of their cursors. It is a stored format.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+pub struct Tally {
+    pub rows: u64,
+    pub checksum: i64,
+}
 
-    pub fn id(&self) -> &[u8] {
-        let (Self::At(id) | Self::After(id)) = self;
-        id
-    }
-
-    pub fn is_start(&self) -> bool {
-        self.id() == id::START
-    }
-
-    pub fn precedes(&self, id: &[u8]) -> bool {
-        match self {
-            Self::At(next) => **next <= *id,
-            Self::After(last) => **last < *id,
-        }
-    }
+/// It is a stored format.
+#[derive(PartialEq, Deserialize, Serialize)]
+pub struct RowVersion {
+    pub id: Vec<u8>,
+    pub xmin: u32,
+    hash: i32,
 }
 
 impl AddAssign for Tally {
@@ -91,14 +53,14 @@ impl AddAssign for Tally {
 }
 
 impl Scan {
-    pub fn new(client: &mut Client, table: &Listed, choice: &Choice) -> Result<Self> {
+    pub fn new(client: &mut Client, table: &Table, settings: &Settings) -> Result<Self> {
         let keys = catalog::keys(client, &table.name, table.cursor.as_deref())?;
-        let must_prove_rise = choice.interval.is_some() && !table.is_rising;
+        let must_prove_rise = settings.interval.is_some() && !table.is_rising;
         if must_prove_rise {
             keys.require_rise(&table.name, table.cursor.is_some())?;
         }
         let storage = catalog::storage(client, &table.name)?;
-        if storage.hides_rows && !choice.row_security {
+        if storage.hides_rows && !settings.row_security {
             let message = format!(
                 "row security may hide rows of {} from this user; give it BYPASSRLS, or set \
                  `row_security = true` to read just those that it sees",
@@ -106,7 +68,7 @@ impl Scan {
             );
             return Err(Error::fatal(code::UNAUTHORIZED, message));
         }
-        if choice.settle.is_some() && keys.cursor[0].kind != Kind::Instant {
+        if settings.settle.is_some() && keys.cursor[0].kind != Kind::Instant {
             return Err(Error::invalid_config(format!(
                 "`settle` needs a cursor of the type timestamptz, and {:?} of {} is not one",
                 keys.cursor[0].name, table.name
@@ -114,20 +76,15 @@ impl Scan {
         }
         // A table that inherits has keys of its own, and is a topic of its own.
         let only = if table.is_partitioned { "" } else { "ONLY " };
-        let prefix = id::prefix(keys.cursor.iter().map(|key| (&*key.name, key.kind)));
         Ok(Self {
             topic: table.name.to_string(),
             from: format!("{only}{} t", table.name.sql()),
             fears_future: must_prove_rise && keys.cursor[0].is_time(),
+            prefix: id::prefix(keys.cursor.iter().map(|key| (&*key.name, key.kind))),
             keys,
             storage,
             is_view: table.is_view,
-            prefix,
-            end: Vec::new(),
-            page_rows: FIRST_PAGE_ROWS,
-            row_bytes: 1,
-            settle: choice.settle,
-            max_record_bytes: choice.max_record_bytes,
+            settle: settings.settle.map(|period| period.0),
         })
     }
 
@@ -148,20 +105,17 @@ impl Scan {
         Err(Error::fatal(code::INVALID_ID, message))
     }
 
-    /// Tries the privileges, and reads no row.
-    pub fn check(&self, client: &mut Client) -> Result<()> {
-        let sql = format!("SELECT * FROM {} LIMIT 0", self.from);
-        let mut request = request(client);
-        client.ask(request.run(&sql, &[])).map(drop)
+    /// Reads no row.
+    pub fn check_privileges(&self, client: &mut Client) -> Result<()> {
+        (self.select(client, "*", &self.rows().and("false"), "")).map(drop)
     }
 
     pub fn find(&self, client: &mut Client, position: &Position) -> Result<Place> {
-        let mut filter = self.filter();
-        match position {
+        let filter = match position {
             Position::Earliest => return Ok(Place::start()),
             Position::At(id) => return self.accept(id).map(|()| Place::At(id.clone())),
             Position::After(id) => return self.accept(id).map(|()| Place::After(id.clone())),
-            Position::Latest => {}
+            Position::Latest => self.rows(),
             Position::Time(_) if !matches!(self.first().kind, Kind::Timestamp | Kind::Instant) => {
                 let message = format!("the cursor of {} is not a timestamp", self.topic);
                 return Err(Error::fatal(code::UNSUPPORTED, message));
@@ -169,204 +123,92 @@ impl Scan {
             Position::Time(time) => {
                 let time = time.saturating_sub(id::EPOCH_MILLISECONDS);
                 let time = time.saturating_mul(1000).to_be_bytes();
-                filter.compare(&self.keys.cursor[..1], "<", [time.to_vec()]);
+                self.rows().and_values("<", [time.to_vec()])
             }
-        }
+        };
         let last = self.last(client, &filter, 0)?;
         Ok(last.map_or(Place::start(), Place::After))
     }
 
     /// Gives the error to report if there are rows that the cursor cannot reach.
-    pub fn find_strays(&self, client: &mut Client) -> Result<Option<Error>> {
-        let (first, topic) = (self.first(), &self.topic);
-        let nulls = Filter(format!("{} IS NULL", first.sql()), Vec::new());
-        let future = Filter(format!("{} > {FUTURE}", first.sql()), Vec::new());
-        let message = if first.is_nullable && self.select(client, "''", &nulls)?.is_some() {
+    pub fn find_unreachable(&self, client: &mut Client) -> Result<Option<Error>> {
+        let (name, topic) = (&self.first().name, &self.topic);
+        let nulls = Filter::new(&self.keys.cursor, "IS NULL");
+        let future = Filter::new(&self.keys.cursor, &format!("> {FUTURE}"));
+        let message = if self.first().is_nullable && self.exists(client, &nulls)? {
             format!(
-                "{topic} has rows in which the cursor {:?} is NULL, and these are never read; give \
-                 them a value, or choose another `cursor`",
-                first.name
+                "{topic} has rows in which the cursor {name:?} is NULL, and these are never read; \
+                 give them a value, or choose another `cursor`"
             )
         } else if self.fears_future
             && let Some(id) = self.last(client, &future, 0)?
         {
             format!(
-                "{} of {topic} lies in the future, so the cursor {:?} is not known to rise; correct \
-                 the row, choose another `cursor`, or put the table in `rising`",
+                "{} of {topic} lies in the future, so the cursor {name:?} is not known to rise; \
+                 correct the row, choose another `cursor`, or put the table in `rising`",
                 id::display(&id),
-                first.name
             )
         } else {
             return Ok(None);
         };
-        Ok(Some(
-            Error::invalid_config(message).with_detail("topic", topic),
-        ))
+        let error = Error::invalid_config(message);
+        Ok(Some(error.with_detail("topic", topic)))
     }
 
-    /// The last row that may be read now. A round ends there, so that a busy table cannot hold up
+    /// The last row that may be read now. A poll ends there, so that a busy table cannot hold up
     /// the others.
     pub fn find_end(&self, client: &mut Client) -> Result<Option<Vec<u8>>> {
-        let (mut filter, first) = (self.filter(), self.first().sql());
-        if let Some(settle) = self.settle {
-            let seconds = settle.as_secs_f64();
-            filter.0 += &format!(" AND {first} <= now() - make_interval(secs => {seconds})");
-        } else if self.fears_future {
-            let has_zone = self.first().kind == Kind::Instant;
-            filter.0 += &format!(
-                " AND {first} <= {}",
-                if has_zone { "now()" } else { FUTURE }
-            );
-        }
-        self.last(client, &filter, 0)
+        let test = match self.settle.map(|settle| settle.as_secs_f64()) {
+            Some(seconds) => &format!("<= now() - make_interval(secs => {seconds})"),
+            None if !self.fears_future => "IS NOT NULL",
+            None if self.first().kind == Kind::Instant => "<= now()",
+            None => &format!("<= {FUTURE}"),
+        };
+        self.last(client, &Filter::new(&self.keys.cursor, test), 0)
     }
 
-    /// Moves `place` and `added` along with what it adds, also if it then fails.
-    pub fn page(
-        &mut self,
-        client: &mut Client,
-        place: &mut Place,
-        added: &mut Tally,
-        queue: &mut Queue,
-    ) -> Result<Progress> {
-        // Aims a little low, since a row with no room is read in vain.
-        let limit = (queue.room() / 4 * 3 / self.row_bytes).clamp(1, self.page_rows);
-        let (sql, parameters) = self.page_query(place, limit);
-        let mut request = request(client);
-        client.send(request.run_binary(&sql, &parameters).sync())?;
+    /// The id of the last row up to `end`, or of the one that lies `rows` before that.
+    pub fn back_from(&self, client: &mut Client, end: &[u8], rows: u64) -> Result<Option<Vec<u8>>> {
+        self.last(client, &self.up_to(end), rows)
+    }
 
-        let (mut count, mut bytes, mut wasted) = (0, 0, 0);
-        let is_whole = loop {
-            let row = match client.answer()? {
-                Answer::Row(row) => row,
-                Answer::End(reply) => match reply.refusal {
-                    Some(refusal) => return Err(refusal.error()),
-                    None => break wasted == 0,
-                },
-            };
-            let size = (0..self.keys.cursor.len() + 3).filter_map(|at| row.bytes(at));
-            let size = size.map(<[u8]>::len).sum::<usize>();
-            (count, bytes) = (count + 1, bytes + size);
-            if !queue.has_room() {
-                wasted += size;
-                if wasted > MAX_WASTE_BYTES {
-                    client.disconnect();
-                    break false;
-                }
-            } else if let Err(error) = self.add(&row, place, queue) {
-                while let Answer::Row(_) = client.answer()? {}
-                return Err(error);
-            } else {
-                let hash = row.bytes(self.keys.cursor.len() + 3);
-                let hash = hash.and_then(|bytes| bytes.try_into().ok());
-                added.rows += 1;
-                added.checksum += hash.map_or(0, i64::from_be_bytes);
-            }
-        };
-        self.row_bytes = (bytes / count.max(1)).max(1);
-        self.page_rows = MAX_PAGE_ROWS.min(count.max(1) * 16);
-        let has_more = place.precedes(&self.end) && !(is_whole && count < limit);
-        Ok(if has_more {
-            Progress::More
-        } else {
-            Progress::Finished
+    pub fn tally(&self, client: &mut Client, after: &[u8], through: &[u8]) -> Result<Tally> {
+        let output = format!("count(*), sum({})::int8", hash(&self.keys.cursor));
+        let filter = self.up_to(through).and_id(">", after);
+        let row = (self.select(client, &output, &filter, "")?).unwrap_or_default();
+        Ok(Tally {
+            rows: row.int8(0) as u64,
+            checksum: row.int8(1),
         })
     }
 
-    fn add(&self, row: &Row, place: &mut Place, queue: &mut Queue) -> Result<()> {
-        let id = self.id(row)?;
-        if !place.precedes(&id) {
-            let message = format!(
-                "the server gave {} of {} after {}; a text cursor needs a database in UTF-8, and \
-                 any cursor must be unique",
-                id::display(&id),
-                self.topic,
-                id::display(place.id()),
-            );
-            return Err(Error::fatal(code::UNSUPPORTED, message));
-        }
-        let field = |offset| row.bytes(self.keys.cursor.len() + offset);
-        // A `json` column keeps its line breaks, which can only be between tokens.
-        let mut value = field(2).unwrap_or_default().to_vec();
-        for byte in &mut value {
-            *byte = if matches!(byte, b'\n' | b'\r') {
-                b' '
-            } else {
-                *byte
-            };
-        }
-        let record = Record::new(&self.topic, &id, &value).with_key(field(0));
-        match row.text(self.keys.cursor.len() + 1) {
-            "" => queue.consume(record),
-            size => {
-                let limit = self.max_record_bytes;
-                let message =
-                    format!("the row is {size} bytes as JSON, and `max_record_bytes` is {limit}");
-                let error = Error::bad_record(code::RECORD_TOO_LARGE, message)
-                    .with_detail("size", size)
-                    .with_detail("limit", limit.0)
-                    .with_detail("truncated", true);
-                queue.notify_error(error, Some(record));
-            }
-        }
-        *place = Place::After(id);
-        Ok(())
+    pub fn version(&self, client: &mut Client, id: &[u8]) -> Result<Option<RowVersion>> {
+        let output = "t.xmin::text, hashtext(ROW(t.*)::text)::text";
+        let row = self.select(client, output, &self.rows().and_id("=", id), "")?;
+        Ok(row.map(|row| RowVersion {
+            id: id.into(),
+            xmin: row.number(0),
+            hash: row.number(1),
+        }))
     }
 
-    /// Each row has its cursor, its key, its size if that is too large, its JSON and its hash. The
-    /// server cuts a large row, so that it never reaches the plugin's memory.
-    fn page_query(&self, place: &Place, limit: usize) -> (String, Vec<Value>) {
-        let mut filter = self.filter();
-        let operator = match place {
-            Place::At(_) => ">=",
-            Place::After(_) => ">",
-        };
-        filter.compare_id(&self.keys.cursor, operator, place.id());
-        filter.compare_id(&self.keys.cursor, "<=", &self.end);
-        let key = match &*list(&self.keys.primary, Column::sql) {
-            "" => "NULL".to_owned(),
-            columns => format!("(SELECT row_to_json(k.*) FROM (SELECT {columns}) k)"),
-        };
-        let Self { from, .. } = self;
-        let Filter(conditions, parameters) = filter;
-        let (cursor, order) = (
-            list(&self.keys.cursor, output),
-            list(&self.keys.cursor, order),
+    /// Whether a row up to `end` was written before the transaction `xid`. So was one that an
+    /// ALTER TABLE has copied, which leaves its own transaction's id on the row and on the column.
+    pub fn has_older(&self, client: &mut Client, end: &[u8], xid: u32) -> Result<bool> {
+        let is_older = format!(
+            "(age(t.xmin) NOT BETWEEN 0 AND age('{xid}'::xid) OR t.xmin IN \
+             (SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = {} AND a.attnum > 0))",
+            self.storage.oid
         );
-        let (most, excerpt) = (self.max_record_bytes.0, EXCERPT_CHARACTERS);
-        let hash = hash(&self.keys.cursor);
-        // OFFSET keeps the planner from making the JSON anew for each use.
-        let sql = format!(
-            "SELECT {cursor}, {key}::text, \
-                 CASE WHEN octet_length(j.json) > {most} THEN octet_length(j.json)::text END, \
-                 CASE WHEN octet_length(j.json) > {most} THEN left(j.json, {excerpt}) ELSE j.json END, \
-                 {hash} \
-             FROM (SELECT * FROM {from} WHERE {conditions} ORDER BY {order} LIMIT {limit}) t, \
-                 LATERAL (SELECT row_to_json(t.*)::text AS json OFFSET 0) j \
-             ORDER BY {order}"
-        );
-        (sql, parameters)
+        self.exists(client, &self.up_to(end).and(&is_older))
     }
 
-    pub fn last(
-        &self,
-        client: &mut Client,
-        filter: &Filter,
-        offset: u64,
-    ) -> Result<Option<Vec<u8>>> {
-        let sql = format!(
-            "SELECT {} FROM {} WHERE {} ORDER BY {} LIMIT 1 OFFSET {offset}",
-            list(&self.keys.cursor, output),
-            self.from,
-            filter.0,
-            list(&self.keys.cursor, |column| order(column) + " DESC"),
-        );
-        let mut request = request(client);
-        let rows = client.ask(request.run_binary(&sql, &filter.1))?.rows;
-        rows.first().map(|row| self.id(row)).transpose()
+    /// For a cursor that is an integer.
+    pub fn begins_at_one(&self, client: &mut Client) -> Result<bool> {
+        self.exists(client, &Filter::new(&self.keys.cursor, "= 1"))
     }
 
-    fn id(&self, row: &Row) -> Result<Vec<u8>> {
+    pub fn id(&self, row: &Row) -> Result<Vec<u8>> {
         let mut id = self.prefix.clone();
         for (index, column) in self.keys.cursor.iter().enumerate() {
             id::push(&mut id, column.kind, row.bytes(index).unwrap_or_default());
@@ -395,7 +237,40 @@ impl Scan {
         &self.keys.cursor[0]
     }
 
-    pub fn filter(&self) -> Filter {
-        Filter(format!("{} IS NOT NULL", self.first().sql()), Vec::new())
+    /// All that the cursor can reach.
+    pub fn rows(&self) -> Filter<'_> {
+        Filter::new(&self.keys.cursor, "IS NOT NULL")
+    }
+
+    fn up_to(&self, end: &[u8]) -> Filter<'_> {
+        match end {
+            id::START => self.rows().and("false"),
+            _ => self.rows().and_id("<=", end),
+        }
+    }
+
+    fn exists(&self, client: &mut Client, filter: &Filter) -> Result<bool> {
+        Ok(self.select(client, "", filter, "")?.is_some())
+    }
+
+    fn last(&self, client: &mut Client, filter: &Filter, offset: u64) -> Result<Option<Vec<u8>>> {
+        let order = list(&self.keys.cursor, |column| order(column) + " DESC");
+        let tail = format!("ORDER BY {order} OFFSET {offset}");
+        let row = self.select(client, &list(&self.keys.cursor, output), filter, &tail)?;
+        row.map(|row| self.id(&row)).transpose()
+    }
+
+    /// The first row of a query, in the binary format.
+    fn select(
+        &self,
+        client: &mut Client,
+        output: &str,
+        filter: &Filter,
+        tail: &str,
+    ) -> Result<Option<Row>> {
+        let (from, conditions) = (&self.from, &filter.sql);
+        let sql = format!("SELECT {output} FROM {from} WHERE {conditions} {tail} LIMIT 1");
+        let mut reply = client.execute(request(client).run_binary(&sql, &filter.parameters))?;
+        Ok(reply.rows.pop())
     }
 }

@@ -1,10 +1,11 @@
+//! The settings, and the tables that they select.
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use penstock_sdk::{Error, Period, Result, Size};
-use postgres_client::Name;
+use penstock_sdk::{Period, Result, Size};
+use postgres_client::{Name, invalid_setting};
 
-use crate::catalog::Listed;
+use crate::catalog::Table;
 
 /// Half of the most that PostgreSQL or the host takes in one piece.
 const MAX_RECORD_BYTES: Size = Size(512 << 20);
@@ -27,18 +28,18 @@ pub struct Settings {
     /// The rising column to read by, or one for each table. By default it is the primary key.
     cursor: Option<Cursor>,
     /// Looks for new rows and tables this often, such as "5s". Without it, reads once and ends.
-    interval: Option<Period>,
+    pub interval: Option<Period>,
     /// Tables whose cursor rises though it does not look so, as with time-ordered UUIDs.
     #[serde(default)]
     rising: Vec<String>,
     /// Reads the rows that row security shows the user, instead of refusing such a table.
     #[serde(default)]
-    row_security: bool,
+    pub row_security: bool,
     /// Reads a row only once its cursor, a `timestamptz`, is this old, such as "30s".
-    settle: Option<Period>,
+    pub settle: Option<Period>,
     /// A row whose JSON is longer than this fails.
     #[serde(default = "max_record_bytes")]
-    max_record_bytes: Size,
+    pub max_record_bytes: Size,
     #[serde(flatten)]
     pub connection: penstock_sdk::connection::Settings,
 }
@@ -55,34 +56,28 @@ fn max_record_bytes() -> Size {
     Size(8 << 20)
 }
 
-/// What to read, and how.
-pub struct Choice {
+/// Which tables to read, and by which cursors.
+pub struct Selection {
     tables: Vec<Name>,
     exclude: Vec<Name>,
     common_cursor: Option<String>,
     /// Full names come before patterns.
     cursors: Vec<(Name, String)>,
     rising: Vec<Name>,
-    pub interval: Option<Duration>,
-    pub row_security: bool,
-    pub settle: Option<Duration>,
-    pub max_record_bytes: Size,
 }
 
-impl Choice {
+impl Selection {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let refuse = |setting: &str, why: &str| {
-            Err(Error::invalid_config(format!("setting `{setting}`: {why}")))
-        };
         if settings.tables.is_empty() {
-            return refuse("tables", "name a table, or all of them with [\"*.*\"]");
+            let why = "name a table, or all of them with [\"*.*\"]";
+            return Err(invalid_setting("tables", why));
         }
         if settings.interval.is_some_and(|period| period.0.is_zero()) {
-            return refuse("interval", "it must be more than zero");
+            return Err(invalid_setting("interval", "it must be more than zero"));
         }
         if !(Size(1)..=MAX_RECORD_BYTES).contains(&settings.max_record_bytes) {
             let why = format!("it must be from 1 to {MAX_RECORD_BYTES}");
-            return refuse("max_record_bytes", &why);
+            return Err(invalid_setting("max_record_bytes", &why));
         }
         let (mut common_cursor, mut cursors) = (None, Vec::new());
         match &settings.cursor {
@@ -96,10 +91,7 @@ impl Choice {
         }
         cursors.sort_by_key(|(name, _)| is_pattern(name));
         let names = |setting, texts: &[String]| -> Result<Vec<_>> {
-            texts
-                .iter()
-                .map(|text| Name::parse(setting, text))
-                .collect()
+            (texts.iter().map(|text| Name::parse(setting, text))).collect()
         };
         Ok(Self {
             tables: names("tables", &settings.tables)?,
@@ -107,32 +99,25 @@ impl Choice {
             common_cursor,
             cursors,
             rising: names("rising", &settings.rising)?,
-            interval: settings.interval.map(|period| period.0),
-            row_security: settings.row_security,
-            settle: settings.settle.map(|period| period.0),
-            max_record_bytes: settings.max_record_bytes,
         })
     }
 
     /// The tables to read, by topic. One that inherits from any of them holds rows of that one, so
     /// it is read too, and by the same cursor unless it has its own.
-    pub fn choose(&self, all: Vec<Listed>) -> BTreeMap<String, Listed> {
-        let mut children = BTreeMap::<u32, Vec<&Listed>>::new();
+    pub fn choose(&self, all: Vec<Table>) -> BTreeMap<String, Table> {
+        let mut children = BTreeMap::<u32, Vec<&Table>>::new();
         for table in &all {
             for parent in &table.parents {
                 children.entry(*parent).or_default().push(table);
             }
         }
-        let below = |table: &Listed| children.get(&table.oid).into_iter().flatten().copied();
+        let below = |table: &Table| children.get(&table.oid).into_iter().flatten().copied();
         let mut chosen = BTreeMap::new();
-        let mut open: Vec<_> = all
-            .iter()
-            .filter(|table| self.reads(table))
-            .map(|table| (table, None, false))
-            .collect();
+        let selected = all.iter().filter(|table| self.reads(table));
+        let mut open: Vec<_> = selected.map(|table| (table, None, false)).collect();
         while let Some((table, cursor, is_rising)) = open.pop() {
             let cursor = self.own_cursor(table).or(cursor);
-            let is_rising = is_rising || self.rising.iter().any(|name| table.matches(name));
+            let is_rising = is_rising || table.matches_any(&self.rising);
             let (mut members, mut rest) = (BTreeSet::new(), vec![table]);
             while let Some(member) = rest.pop() {
                 members.insert(member.oid);
@@ -141,7 +126,7 @@ impl Choice {
             // One that is chosen by itself keeps the cursor that its position is of.
             let heirs = below(table).filter(|child| self.is_wanted(child) && !self.reads(child));
             open.extend(heirs.map(|child| (child, cursor, is_rising)));
-            let table = Listed {
+            let table = Table {
                 members,
                 cursor: cursor.or(self.common_cursor.as_ref()).cloned(),
                 is_rising,
@@ -153,16 +138,13 @@ impl Choice {
     }
 
     /// A partition's rows are read through its parent.
-    fn is_wanted(&self, table: &Listed) -> bool {
-        !table.is_partition
-            && table.name.table != COMMIT_TABLE
-            && !self.exclude.iter().any(|name| table.matches(name))
+    fn is_wanted(&self, table: &Table) -> bool {
+        !table.is_partition && table.name.table != COMMIT_TABLE && !table.matches_any(&self.exclude)
     }
 
     /// A table that is named in full is always read.
-    fn reads(&self, table: &Listed) -> bool {
-        let is_wanted = self.is_wanted(table);
-        (self.tables.iter()).any(|name| table.matches(name) && (is_wanted || !is_pattern(name)))
+    fn reads(&self, table: &Table) -> bool {
+        self.is_named(table) || self.is_wanted(table) && table.matches_any(&self.tables)
     }
 
     /// The entries of `tables` that are no patterns.
@@ -170,11 +152,15 @@ impl Choice {
         self.tables.iter().filter(|name| !is_pattern(name))
     }
 
+    pub fn is_named(&self, table: &Table) -> bool {
+        table.matches_any(self.named())
+    }
+
     pub fn with_cursors(&self) -> impl Iterator<Item = &Name> {
         self.cursors.iter().map(|(name, _)| name)
     }
 
-    fn own_cursor(&self, table: &Listed) -> Option<&String> {
+    fn own_cursor(&self, table: &Table) -> Option<&String> {
         let own = self.cursors.iter().find(|(name, _)| table.matches(name));
         own.map(|(_, column)| column)
     }

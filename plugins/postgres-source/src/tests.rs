@@ -1,6 +1,6 @@
 //! What needs no server. The rest is in tests/servers/postgres.
 
-use crate::catalog::fits;
+use crate::catalog::wildcard_matches;
 use crate::id::{self, Kind};
 
 fn id_of(values: &[(Kind, &[u8])]) -> Vec<u8> {
@@ -131,6 +131,10 @@ fn a_star_stands_for_any_text() {
         ("aba", "ab*ba", false),
         ("abba", "ab**ba", true),
     ] {
-        assert_eq!(fits(text, pattern), expected, "{text} {pattern}");
+        assert_eq!(
+            wildcard_matches(pattern, text),
+            expected,
+            "{text} {pattern}"
+        );
     }
 }

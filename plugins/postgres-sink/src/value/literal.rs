@@ -1,27 +1,37 @@
 //! Applies a column's rules to each part of an array, range or composite in PostgreSQL's own syntax.
 
+use std::borrow::Cow;
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::{Outcome, Type};
-use crate::settings::Rules;
+use super::flaw::Outcome;
 
-/// The punctuation is copied as it is, so that the server still refuses a malformed literal.
-pub fn rewrite(of: &Type, text: &str, rules: &Rules) -> Outcome<Option<String>> {
+pub enum Syntax {
+    /// With the delimiter of its elements.
+    Array(char),
+    Range,
+    Composite,
+}
+
+/// `read` gets each part that is not NULL, behind its index in a composite or else zero. The
+/// punctuation is copied as it is, so that the server still refuses a malformed literal.
+pub fn rewrite(
+    syntax: Syntax,
+    text: &str,
+    read: impl Fn(usize, &str) -> Outcome<Cow<'_, str>>,
+) -> Outcome<Option<String>> {
     let text = text.trim_ascii();
-    let (start, marks) = match (of, text.as_bytes()) {
+    let (start, marks) = match (&syntax, text.as_bytes()) {
         // Its bounds may come first, as in `[0:1]={a,b}`.
-        (Type::Array(_, delimiter), [b'{' | b'[', ..]) => {
-            (text.find('{'), vec!['{', '}', *delimiter])
-        }
-        (Type::Range(_), [b'[' | b'(' | b'{', ..]) => (Some(0), "{[(,)]}".chars().collect()),
-        (Type::Composite(_), [b'(', ..]) => (Some(1), vec![',', ')']),
+        (Syntax::Array(comma), [b'{' | b'[', ..]) => (text.find('{'), vec!['{', '}', *comma]),
+        (Syntax::Range, [b'[' | b'(' | b'{', ..]) => (Some(0), "{[(,)]}".chars().collect()),
+        (Syntax::Composite, [b'(', ..]) => (Some(1), vec![',', ')']),
         _ => (None, Vec::new()),
     };
     let Some(start) = start else {
         return Ok(None);
     };
-    let is_array = matches!(of, Type::Array(..));
+    let is_array = matches!(syntax, Syntax::Array(_));
     let (mut literal, mut rest) = (text[..start].to_owned(), text[start..].chars().peekable());
     for index in 0.. {
         let mut raw = String::new();
@@ -29,14 +39,12 @@ pub fn rewrite(of: &Type, text: &str, rules: &Rules) -> Outcome<Option<String>> 
             return Ok(None);
         };
         let is = |word: &str| raw.trim_ascii().eq_ignore_ascii_case(word);
-        let inner = match of {
-            Type::Array(inner, _) if !is("") && !is("null") => Some(&**inner),
-            Type::Range(inner) if !is("") && !is("empty") => Some(&**inner),
-            Type::Composite(members) if !raw.is_empty() => members.get(index),
-            _ => None,
+        let member = match syntax {
+            Syntax::Array(_) => (!is("") && !is("null")).then_some(0),
+            Syntax::Range => (!is("") && !is("empty")).then_some(0),
+            Syntax::Composite => (!raw.is_empty()).then_some(index),
         };
-        let read = inner.map(|inner| inner.read_text(part.as_str().into(), rules));
-        match read.transpose()? {
+        match member.map(|member| read(member, &part)).transpose()? {
             Some(text) if text != part => quote(&text, &mut literal),
             _ => literal += &raw,
         }

@@ -3,24 +3,30 @@
 //! Where the server would guess or round, the value is put in a form that has one reading, or is
 //! rejected with the setting that settles it.
 
+mod flaw;
 mod literal;
 mod number;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod time;
-mod written;
+mod time_parser;
 
 use std::borrow::Cow;
+use std::slice;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::flaw::{BROKEN_STRING, Flaw};
+use self::flaw::{DECIMAL_COMMA, JSON_IN_STRING, NO_ENCODING, NOT_BASE64, Outcome, ROUNDED};
+use self::literal::Syntax;
 use self::number::Decimal;
+pub use self::rules::{Binary, DateOrder, EpochUnit, JsonStrings, Rules};
 pub use self::time::Clock;
-pub use self::written::Zone;
-use crate::settings::{Binary, JsonStrings, Rules};
+pub use self::time_parser::Zone;
 
 /// PostgreSQL's own limit. What lies deeper is passed on as an element, for the server to judge.
 const MAX_DIMENSIONS: usize = 6;
@@ -65,34 +71,9 @@ pub enum Kind {
     NeverEmpty,
 }
 
-/// Why a value is rejected. It never quotes the value.
-#[derive(Debug)]
-pub struct Flaw {
-    pub sqlstate: &'static str,
-    /// Follows the field's name.
-    pub why: &'static str,
-}
-
 /// A JSON string, which is borrowed unless it has escapes.
 #[derive(serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-type Outcome<T> = Result<T, Flaw>;
-
-pub const BROKEN_STRING: Flaw = Flaw {
-    sqlstate: "22032",
-    why: "holds half of a surrogate pair",
-};
-
-const ROUNDED: Flaw = Flaw {
-    sqlstate: "22003",
-    why: "would be rounded or cut by its column; widen the column, or set `round = true`",
-};
-
-const DECIMAL_COMMA: Flaw = Flaw {
-    sqlstate: "22P02",
-    why: "has a comma that does not part thousands, which `money` would drop; write a decimal point",
-};
 
 impl Default for Type {
     fn default() -> Self {
@@ -134,10 +115,16 @@ impl Type {
 
     /// For text that is not wrapped in JSON, such as a part of a literal.
     pub fn read_text<'a>(&self, text: Cow<'a, str>, rules: &Rules) -> Outcome<Cow<'a, str>> {
-        let rewritten = match self {
-            Self::Single(kind) => kind.rewrite(&text, rules)?,
-            _ => literal::rewrite(self, &text, rules)?,
+        let (syntax, members) = match self {
+            Self::Single(kind) => return Ok(kind.rewrite(&text, rules)?.map_or(text, Cow::Owned)),
+            Self::Array(of, delimiter) => (Syntax::Array(*delimiter), slice::from_ref(&**of)),
+            Self::Range(of) => (Syntax::Range, slice::from_ref(&**of)),
+            Self::Composite(members) => (Syntax::Composite, &members[..]),
         };
+        let rewritten = literal::rewrite(syntax, &text, |index, part| match members.get(index) {
+            Some(of) => of.read_text(part.into(), rules),
+            None => Ok(part.into()),
+        })?;
         Ok(rewritten.map_or(text, Cow::Owned))
     }
 
@@ -238,21 +225,13 @@ fn document<'a>(json: &'a str, rules: &Rules) -> Outcome<Option<Cow<'a, str>>> {
     let text = string(json)?;
     match rules.json_strings {
         Some(_) => Ok(Some(text).filter(|text| !["", "null"].contains(&text.trim()))),
-        None if text.is_empty() || is_json(&text) => Err(Flaw {
-            sqlstate: "22032",
-            why: "is a string that holds JSON or nothing, as a CSV cell may; set `json_strings` to \
-                  \"parse\" to store what it holds, or to \"keep\" to store a JSON string",
-        }),
+        None if text.is_empty() || is_json(&text) => Err(JSON_IN_STRING),
         None => Ok(Some(json.into())),
     }
 }
 
 /// In PostgreSQL's hex format, whose `\x` cannot begin base64 or bare hex.
 fn bytes(text: &str, binary: Option<Binary>) -> Outcome<Option<String>> {
-    let flaw = |why| Flaw {
-        sqlstate: "22P03",
-        why,
-    };
     let bytes = match binary {
         Some(Binary::Text) => text.into(),
         _ if text.is_empty() || text.starts_with(r"\x") => return Ok(None),
@@ -265,18 +244,11 @@ fn bytes(text: &str, binary: Option<Binary>) -> Outcome<Option<String>> {
             let bare = bare.trim_end_matches('=');
             (STANDARD_NO_PAD.decode(bare))
                 .or_else(|_| URL_SAFE_NO_PAD.decode(bare))
-                .map_err(|_| flaw("is not base64, which `binary` says it is"))?
+                .map_err(|_| NOT_BASE64)?
         }
-        None => {
-            return Err(flaw(
-                "does not say how its bytes are written; set `binary` to \"base64\", as change \
-                 events have it, or to \"hex\" or \"text\"",
-            ));
-        }
+        None => return Err(NO_ENCODING),
     };
-    let digits = bytes.into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let digits = digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
-    Ok(Some(r"\x".chars().chain(digits).collect()))
+    Ok(Some(format!(r"\x{}", hex::encode(bytes))))
 }
 
 fn string(json: &str) -> Outcome<Cow<'_, str>> {

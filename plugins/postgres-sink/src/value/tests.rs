@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::settings::{DateOrder, EpochUnit};
 
 const DATE: Type = Type::Single(Kind::Time(Clock::Date, 6));
 const TIMESTAMP: Type = Type::Single(Kind::Time(Clock::Timestamp, 6));

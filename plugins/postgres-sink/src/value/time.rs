@@ -2,56 +2,16 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta, Timelike};
 
+use super::flaw::*;
 use super::number::Decimal;
-use super::written::{Part, TimeOfDay, Written, Zone};
-use super::{Flaw, Outcome, ROUNDED};
-use crate::settings::{DateOrder, EpochUnit, Rules};
+use super::rules::{DateOrder, EpochUnit, Rules};
+use super::time_parser::{Part, TimeOfDay, TimeParts, Zone};
 
 const DAY: i64 = 86_400;
 const BILLION: i128 = 1_000_000_000;
 
 /// In these years, `20240301` is a date. As an epoch it would be within 1970.
 const COMPACT_YEARS: std::ops::Range<i32> = 1000..3000;
-
-const UNREADABLE: Flaw = Flaw {
-    sqlstate: "22007",
-    why: "is not a date or time in a form that is known; write it as in ISO 8601",
-};
-const NO_SUCH_DAY: Flaw = Flaw {
-    sqlstate: "22008",
-    why: "names a day that does not exist",
-};
-const NO_ORDER: Flaw = unsettled(
-    "is a date that can be read in more than one way; set `date_order` to \"dmy\", \"mdy\" or \"ymd\"",
-);
-const OTHER_ORDER: Flaw = Flaw {
-    sqlstate: "22008",
-    why: "is no date in the order that `date_order` gives",
-};
-const NO_CENTURY: Flaw = unsettled(
-    "has a year with no century; set `two_digit_years_from` to the earliest, such as 1970",
-);
-const NO_UNIT: Flaw = unsettled(
-    "is a number with no unit; set `epoch_unit` to \"s\", \"ms\", \"us\", \"ns\" or \"days\"",
-);
-const OTHER_UNIT: Flaw = Flaw {
-    sqlstate: "22008",
-    why: "is out of range in the unit that `epoch_unit` gives",
-};
-const NO_ZONE: Flaw = unsettled(
-    "has no time zone, and the server's is not UTC; set `time_zone`, as in \"UTC\" or \"Europe/Rome\"",
-);
-const SHARED_ZONE: Flaw = unsettled(
-    "has an abbreviation that several time zones share; set `time_zone`, as in \"Asia/Kolkata\"",
-);
-const LOST_ZONE: Flaw = unsettled(
-    "names a time zone, which its column would drop; write an offset instead, or use a column with \
-     a time zone",
-);
-const LOST_PART: Flaw = unsettled(
-    "has a date and a time, and its column keeps only one; use a timestamp column, or set \
-     `round = true`",
-);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Clock {
@@ -78,7 +38,7 @@ impl Clock {
         }
         let moment = match (Decimal::parse(text), rules.epoch_unit) {
             (Some(number), _) if self == Self::Interval => return span(&number, places, rules),
-            (None, _) if self == Self::Interval => return written_span(text, places, rules),
+            (None, _) if self == Self::Interval => return worded_span(text, places, rules),
             (Some(number), Some(unit)) => self.epoch(&number, unit)?,
             (Some(_), None) => {
                 let is_compact = |date: NaiveDate| COMPACT_YEARS.contains(&date.year());
@@ -167,16 +127,16 @@ impl Clock {
 
 impl Moment {
     fn parse(text: &str, rules: &Rules) -> Outcome<Self> {
-        let written = Written::parse(text).ok_or(UNREADABLE)?;
-        let date = match *written.parts {
-            [] if written.time.is_some() => None,
-            [first, second, third] => Some(date([first, second, third], written.is_bc, rules)?),
+        let parsed = TimeParts::parse(text).ok_or(UNREADABLE)?;
+        let date = match *parsed.parts {
+            [] if parsed.time.is_some() => None,
+            [first, second, third] => Some(date([first, second, third], parsed.is_bc, rules)?),
             _ => return Err(UNREADABLE),
         };
         Ok(Self {
             date,
-            time: written.time.unwrap_or_default(),
-            zone: written.zone,
+            time: parsed.time.unwrap_or_default(),
+            zone: parsed.zone,
         })
     }
 }
@@ -224,14 +184,12 @@ fn span(number: &Decimal, places: u32, rules: &Rules) -> Outcome<Option<String>>
     let (total, is_finer) = nanoseconds(number, rules.epoch_unit.ok_or(NO_UNIT)?)?;
     let fraction = fraction((total.abs() % BILLION) as u32, is_finer, places, rules)?;
     let sign = if total < 0 { "-" } else { "" };
-    Ok(Some(format!(
-        "{sign}{}{fraction} seconds",
-        total.abs() / BILLION
-    )))
+    let seconds = total.abs() / BILLION;
+    Ok(Some(format!("{sign}{seconds}{fraction} seconds")))
 }
 
 /// The server reads an interval with units one way only, but may round its seconds.
-fn written_span(text: &str, places: u32, rules: &Rules) -> Outcome<Option<String>> {
+fn worded_span(text: &str, places: u32, rules: &Rules) -> Outcome<Option<String>> {
     let (_, end) = text.rsplit_once('.').unwrap_or_default();
     let unit = end.trim_start_matches(|sign: char| sign.is_ascii_digit());
     let digits = end[..end.len() - unit.len()].trim_end_matches('0');
@@ -251,10 +209,9 @@ fn nanoseconds(number: &Decimal, unit: EpochUnit) -> Outcome<(i128, bool)> {
         EpochUnit::Us => (3, 1),
         EpochUnit::Ns => (0, 1),
     };
-    let total = number
-        .shifted(places)
-        .and_then(|count| count.checked_mul(factor));
-    Ok((total.ok_or(OTHER_UNIT)?, !number.fits(places)))
+    let count = number.shifted(places).ok_or(OTHER_UNIT)?;
+    let total = count.checked_mul(factor).ok_or(OTHER_UNIT)?;
+    Ok((total, !number.fits(places)))
 }
 
 fn fraction(nanoseconds: u32, is_finer: bool, places: u32, rules: &Rules) -> Outcome<String> {
@@ -275,11 +232,4 @@ fn with_date(date: NaiveDate, time: &str) -> String {
     let (is_ad, year) = date.year_ce();
     let era = if is_ad { "" } else { " BC" };
     format!("{year:04}-{:02}-{:02}{time}{era}", date.month(), date.day())
-}
-
-const fn unsettled(why: &'static str) -> Flaw {
-    Flaw {
-        sqlstate: "22007",
-        why,
-    }
 }

@@ -1,12 +1,12 @@
-//! Holds a round back until no open transaction can still commit a row before its end.
+//! Holds a poll back until no open transaction can still commit a row before its end.
 //!
 //! A cursor's value is drawn before its row is committed. Whoever drew a lower value than the last
 //! visible row's was open when that row was seen, so it is enough to outwait those.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use penstock_sdk::Result;
-use postgres_client::{Client, Request};
+use postgres_client::{Client, Reply, Request};
 
 use crate::id::{self, Kind};
 use crate::scan::Scan;
@@ -31,26 +31,26 @@ const RUNNING: &str = "
 SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) + age((txid_snapshot_xmax(s) % 4294967296)::text::xid)
 FROM txid_current_snapshot() s";
 
-pub struct Fence {
-    /// The id of the row that was last when it was put up.
+pub struct OpenTransactions {
+    /// The id of the row that was last when they were listed.
     pub end: Vec<u8>,
     pub was_reported: bool,
-    since: Instant,
-    writers: Writers,
+    pub since: Instant,
+    open: Open,
 }
 
-enum Writers {
+enum Open {
     /// Each one's virtual transaction id and process.
     Listed(Vec<(String, String)>),
     /// A standby cannot see the primary's locks, so it waits for all transaction ids below this.
     Before(u64),
 }
 
-impl Fence {
+impl OpenTransactions {
     /// Must follow the query that found `end`.
-    pub fn new(client: &mut Client, scan: &Scan, end: Vec<u8>, is_standby: bool) -> Result<Self> {
-        let writers = if is_standby {
-            Writers::Before(running(client)?.1)
+    pub fn new(client: &mut Client, scan: &Scan, end: Vec<u8>) -> Result<Self> {
+        let open = if client.history()?.is_standby {
+            Open::Before(client.query(RUNNING, &[])?.row().number(1))
         } else {
             let first = scan.first();
             let locked = scan.storage.members.iter().chain(&first.sequence);
@@ -62,43 +62,36 @@ impl Fence {
             // `settle` promises that a transaction soon writes, and then it holds a lock.
             let counts_all = first.is_time() && scan.settle.is_none();
             let parameters = [locked.join(" ").into(), vec![counts_all.into()], began_by];
-            listed(client, Request::default().run_binary(OPEN, &parameters))?
+            listed(client.execute(Request::default().run_binary(OPEN, &parameters))?)
         };
         Ok(Self {
             end,
             was_reported: false,
             since: Instant::now(),
-            writers,
+            open,
         })
     }
 
-    pub fn is_clear(&mut self, client: &mut Client) -> Result<bool> {
-        if let Writers::Listed(open) = &self.writers
+    pub fn have_ended(&mut self, client: &mut Client) -> Result<bool> {
+        if let Open::Listed(open) = &self.open
             && !open.is_empty()
         {
             let ids: Vec<_> = open.iter().map(|(id, _)| &**id).collect();
-            self.writers = listed(
-                client,
-                Request::default().run(STILL_OPEN, &[&ids.join(" ")]),
-            )?;
+            self.open = listed(client.query(STILL_OPEN, &[&ids.join(" ")])?);
         }
-        Ok(match &self.writers {
-            Writers::Listed(open) => open.is_empty(),
-            Writers::Before(next) => running(client)?.0 >= *next,
+        Ok(match &self.open {
+            Open::Listed(open) => open.is_empty(),
+            Open::Before(next) => *next <= client.query(RUNNING, &[])?.row().number::<u64>(0),
         })
     }
 
-    pub fn age(&self) -> Duration {
-        self.since.elapsed()
-    }
-
     pub fn explain(&self, topic: &str) -> String {
-        let who = match &self.writers {
-            Writers::Listed(open) => match open.iter().find(|(_, pid)| !pid.is_empty()) {
+        let who = match &self.open {
+            Open::Listed(open) => match open.iter().find(|(_, pid)| !pid.is_empty()) {
                 Some((_, pid)) => format!("the open transaction of the server's process {pid}"),
                 None => "a prepared transaction".to_owned(),
             },
-            Writers::Before(_) => "an open transaction on the primary".to_owned(),
+            Open::Before(_) => "an open transaction on the primary".to_owned(),
         };
         format!(
             "new rows of {topic} wait for {who}, which may yet commit rows before them; end it, or \
@@ -107,14 +100,7 @@ impl Fence {
     }
 }
 
-fn listed(client: &mut Client, request: &mut Request) -> Result<Writers> {
-    let rows = client.ask(request)?.rows;
-    let open = (rows.iter()).map(|row| (row.text(0).to_owned(), row.text(1).to_owned()));
-    Ok(Writers::Listed(open.collect()))
-}
-
-fn running(client: &mut Client) -> Result<(u64, u64)> {
-    let row = client.ask(Request::default().run(RUNNING, &[]))?.rows.pop();
-    let number = |at| (row.as_ref()).map_or(0, |row| row.text(at).parse().unwrap_or_default());
-    Ok((number(0), number(1)))
+fn listed(reply: Reply) -> Open {
+    let open = (reply.rows.iter()).map(|row| (row.text(0).to_owned(), row.text(1).to_owned()));
+    Open::Listed(open.collect())
 }

@@ -35,7 +35,7 @@ pub struct TimeOfDay {
 }
 
 #[derive(Default)]
-pub struct Written {
+pub struct TimeParts {
     /// Of the date, in their order.
     pub parts: Vec<Part>,
     pub is_bc: bool,
@@ -43,28 +43,28 @@ pub struct Written {
     pub zone: Option<Zone>,
 }
 
-impl Written {
+impl TimeParts {
     pub fn parse(text: &str) -> Option<Self> {
         // ISO 8601 puts a plus before a long year.
-        let (mut written, mut rest) = (Self::default(), text.strip_prefix('+').unwrap_or(text));
+        let (mut parsed, mut rest) = (Self::default(), text.strip_prefix('+').unwrap_or(text));
         while let Some(sign) = rest.chars().next() {
-            let is_past_date = written.parts.len() == 3 || written.time.is_some();
+            let is_past_date = parsed.parts.len() == 3 || parsed.time.is_some();
             match sign {
-                '0'..='9' => written.number(&mut rest)?,
-                'a'..='z' | 'A'..='Z' => written.word(&mut rest)?,
+                '0'..='9' => parsed.number(&mut rest)?,
+                'a'..='z' | 'A'..='Z' => parsed.word(&mut rest)?,
                 '+' | '-' if is_past_date => {
                     // `GMT+2` means what it says, though the server would turn its sign over.
-                    let earlier = written.zone.replace(Zone::Offset(offset(&mut rest)?));
+                    let earlier = parsed.zone.replace(Zone::Offset(offset(&mut rest)?));
                     matches!(earlier, None | Some(Zone::Offset(0))).then_some(())?;
                 }
                 // The name of the zone whose offset came before.
-                '(' | '[' if written.has_offset() && rest.ends_with([')', ']']) => break,
-                '-' | '/' | '.' if !written.parts.is_empty() => rest = &rest[1..],
+                '(' | '[' if parsed.has_offset() && rest.ends_with([')', ']']) => break,
+                '-' | '/' | '.' if !parsed.parts.is_empty() => rest = &rest[1..],
                 _ if sign == ',' || sign.is_whitespace() => rest = &rest[sign.len_utf8()..],
                 _ => return None,
             }
         }
-        Some(written)
+        Some(parsed)
     }
 
     fn has_offset(&self) -> bool {
@@ -81,17 +81,13 @@ impl Written {
             *rest = before;
             self.time.replace(time(rest)?).is_none().then_some(())?;
         } else {
-            let part = if run.len() > 2 {
-                Part::Year
-            } else {
-                Part::Short
-            };
-            self.parts.push(part(run.parse().ok()?));
+            self.parts.push(match run.len() {
+                ..=2 => Part::Short(run.parse().ok()?),
+                _ => Part::Year(run.parse().ok()?),
+            });
             // An ordinal, or the colon that a web server's log has after the year.
-            let endings = ["st", "nd", "rd", "th", ":"].into_iter();
-            *rest = { endings }
-                .find_map(|end| rest.strip_prefix(end))
-                .unwrap_or(rest);
+            let mut endings = ["st", "nd", "rd", "th", ":"].into_iter();
+            *rest = (endings.find_map(|end| rest.strip_prefix(end))).unwrap_or(rest);
         }
         Some(())
     }
@@ -140,9 +136,8 @@ impl Zone {
         if text.eq_ignore_ascii_case("utc") {
             Some(Self::Offset(0))
         } else if text.starts_with(['+', '-']) {
-            offset(&mut text)
-                .filter(|_| text.is_empty())
-                .map(Self::Offset)
+            let east = offset(&mut text)?;
+            text.is_empty().then_some(Self::Offset(east))
         } else {
             text.contains('/').then(|| Self::Named(text.to_owned()))
         }

@@ -15,24 +15,37 @@ const OUTPUT: [(&str, &str); 5] = [
 ];
 
 /// The conditions of a query, with their parameters.
-pub struct Filter(pub String, pub Vec<Value>);
+pub struct Filter<'a> {
+    cursor: &'a [Column],
+    pub sql: String,
+    pub parameters: Vec<Value>,
+}
 
-impl Filter {
-    pub fn compare_id(&mut self, cursor: &[Column], operator: &str, id: &[u8]) {
-        let values = id::parse(id).into_iter().flatten().map(|(_, value)| value);
-        self.compare(cursor, operator, values);
+impl<'a> Filter<'a> {
+    /// `test` is of the cursor's first column, as in `IS NULL`.
+    pub fn new(cursor: &'a [Column], test: &str) -> Self {
+        Self {
+            cursor,
+            sql: format!("{} {test}", cursor[0].sql()),
+            parameters: Vec::new(),
+        }
     }
 
-    /// With no values, as at the start, it adds nothing.
-    pub fn compare(
-        &mut self,
-        columns: &[Column],
-        operator: &str,
-        values: impl IntoIterator<Item = Value>,
-    ) {
+    pub fn and(mut self, condition: &str) -> Self {
+        self.sql += &format!(" AND {condition}");
+        self
+    }
+
+    pub fn and_id(self, operator: &str, id: &[u8]) -> Self {
+        let values = id::parse(id).into_iter().flatten().map(|(_, value)| value);
+        self.and_values(operator, values)
+    }
+
+    /// Compares the cursor's first columns. With no values, as at the start, it adds nothing.
+    pub fn and_values(mut self, operator: &str, values: impl IntoIterator<Item = Value>) -> Self {
         let mut parameters = Vec::new();
-        for (column, value) in columns.iter().zip(values) {
-            self.1.push(value);
+        for (column, value) in self.cursor.iter().zip(values) {
+            self.parameters.push(value);
             let cast = match column.kind {
                 Kind::Integer => "int8",
                 Kind::Numeric => "text::numeric",
@@ -42,12 +55,16 @@ impl Filter {
                 Kind::Uuid => "uuid",
                 Kind::Text => "text",
             };
-            parameters.push(format!("${}::{cast}", self.1.len()));
+            parameters.push(format!("${}::{cast}", self.parameters.len()));
         }
-        if !parameters.is_empty() {
-            let (columns, parameters) = (list(columns, order), parameters.join(", "));
-            self.0 += &format!(" AND ({columns}) {operator} ({parameters})");
+        if parameters.is_empty() {
+            return self;
         }
+        let columns = list(&self.cursor[..parameters.len()], order);
+        self.and(&format!(
+            "({columns}) {operator} ({})",
+            parameters.join(", ")
+        ))
     }
 }
 
@@ -82,7 +99,7 @@ pub fn list(columns: &[Column], item: impl Fn(&Column) -> String) -> String {
 }
 
 pub fn request(client: &Client) -> Request {
-    let mut request = client.patient_request(None);
+    let mut request = client.request();
     for (name, value) in OUTPUT {
         request.set_local(name, value);
     }

@@ -7,25 +7,23 @@ use std::collections::BTreeMap;
 
 use penstock_sdk::{Error, Queue, code};
 
-use crate::catalog::Listed;
-use crate::scan::Place;
+use crate::catalog::Table;
+use crate::id::Place;
 
-pub struct Lineage<'a> {
+pub struct Renames<'a> {
     prefix: String,
-    tables: &'a BTreeMap<String, Listed>,
+    tables: &'a BTreeMap<String, Table>,
     saved: BTreeMap<u32, String>,
     /// A partition that is also read by itself counts as its parent's.
     current: BTreeMap<u32, &'a str>,
 }
 
-impl<'a> Lineage<'a> {
-    pub fn load(database: &str, tables: &'a BTreeMap<String, Listed>, queue: &Queue) -> Self {
+impl<'a> Renames<'a> {
+    pub fn load(database: &str, tables: &'a BTreeMap<String, Table>, queue: &Queue) -> Self {
         let prefix = format!("topic of/{database}, table ");
         let saved = (queue.state().scan(&prefix).into_iter()).filter_map(|(key, topic)| {
-            Some((
-                key[prefix.len()..].parse().ok()?,
-                String::from_utf8(topic).ok()?,
-            ))
+            let oid = key[prefix.len()..].parse().ok();
+            oid.zip(String::from_utf8(topic).ok())
         });
         let mut largest_last: Vec<_> = tables.iter().collect();
         largest_last.sort_by_key(|(_, table)| table.members.len());
@@ -74,24 +72,18 @@ impl<'a> Lineage<'a> {
             }
             self.claim(topic, queue);
         }
-        for oid in self
-            .saved
-            .keys()
-            .filter(|oid| !self.current.contains_key(oid))
-        {
-            self.save(*oid, None, queue);
+        for oid in self.saved.keys() {
+            if !self.current.contains_key(oid) {
+                self.save(*oid, None, queue);
+            }
         }
         conflicts
     }
 
     /// After an operator's seek, the topic's position is of its present tables and no others.
     pub fn reset(&self, topic: &str, queue: &mut Queue) {
-        for (oid, _) in self.saved.iter().filter(|(_, saved)| *saved == topic) {
-            if self
-                .current
-                .get(oid)
-                .is_none_or(|current| *current != topic)
-            {
+        for (oid, saved) in &self.saved {
+            if saved == topic && self.current.get(oid) != Some(&topic) {
                 self.save(*oid, None, queue);
             }
         }
@@ -103,8 +95,7 @@ impl<'a> Lineage<'a> {
         let table = &self.tables[topic];
         let partitions = table.members.iter().filter(|oid| **oid != table.oid);
         for oid in partitions.chain([&table.oid]) {
-            if self.current[oid] == topic && self.saved.get(oid).is_none_or(|saved| saved != topic)
-            {
+            if self.current[oid] == topic && self.saved.get(oid).is_none_or(|old| old != topic) {
                 self.save(*oid, Some(topic), queue);
             }
         }

@@ -21,7 +21,7 @@ const POOLER_DENIALS: [&str; 5] = [
 const POOLER_MISTAKES: [&str; 2] = ["no such database", "unsupported startup parameter"];
 
 #[derive(Debug, Default)]
-pub struct Refusal {
+pub struct ServerError {
     pub sqlstate: String,
     pub column: Option<String>,
     /// The server's function that raised it, which unlike the message is not translated.
@@ -31,10 +31,10 @@ pub struct Refusal {
     pub message: String,
     detail: Option<String>,
     constraint: Option<String>,
-    severity: String,
+    pub(crate) ends_session: bool,
 }
 
-impl Refusal {
+impl ServerError {
     pub(crate) fn new(body: &ErrorResponseBody) -> Self {
         let mut refusal = Self::default();
         let mut fields = body.fields();
@@ -48,7 +48,7 @@ impl Refusal {
                 b'M' => refusal.message = shorten(&text),
                 b'D' => refusal.detail = Some(shorten(&text)),
                 b'n' => refusal.constraint = Some(shorten(&text)),
-                b'V' => refusal.severity = shorten(&text),
+                b'V' => refusal.ends_session = ["FATAL", "PANIC"].contains(&&*text),
                 _ => {}
             }
         }
@@ -69,10 +69,6 @@ impl Refusal {
             "PLy_elog_impl",
         ];
         routines.contains(&&*self.routine) || ["P0", "38"].contains(&self.class())
-    }
-
-    pub(crate) fn ends_session(&self) -> bool {
-        ["FATAL", "PANIC"].contains(&&*self.severity)
     }
 
     /// As the end of a login. PgBouncer gives one SQLSTATE for everything, but never translates.
