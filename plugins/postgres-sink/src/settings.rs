@@ -5,13 +5,14 @@ use postgres_client::{Client, Request, invalid_setting};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
 use serde_json::Value;
 
-use crate::value::{Binary, DateOrder, EpochUnit, JsonStrings, Rules, Zone};
+use crate::value::{AmbiguousTime, Binary, DateOrder, EpochUnit, JsonStrings, Rules, Zone};
 
-/// What `options` in `url` has chosen, and whether the session is in UTC.
+/// What `options` in `url` has chosen, whether the session is in UTC, and its zone.
 const SESSION: &str = "
 SELECT (SELECT setting FROM pg_settings WHERE name = 'DateStyle' AND source = 'client'),
     (SELECT source = 'client' FROM pg_settings WHERE name = 'TimeZone'),
-    current_setting('TimeZone') ~* '^(Etc/)?(UTC|UCT|GMT|Universal|Zulu)$'";
+    current_setting('TimeZone') ~* '^(Etc/)?(UTC|UCT|GMT|Universal|Zulu)$',
+    current_setting('TimeZone')";
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +35,7 @@ pub struct Settings {
     /// Leaves out any field that has no column, instead of rejecting its record.
     #[serde(default)]
     pub ignore_unknown: bool,
-    /// The order of a date such as 03/04/2024. This and the next six settings take one value, or
+    /// The order of a date such as 03/04/2024. This and the next seven settings take one value, or
     /// one for each column: { born = "dmy" }.
     date_order: Option<PerColumn<DateOrder>>,
     /// The earliest year that two digits can stand for, such as 1970.
@@ -43,6 +44,8 @@ pub struct Settings {
     epoch_unit: Option<PerColumn<EpochUnit>>,
     /// The zone of a time that has none, for a column that has one: "Europe/Rome" or "+02:00".
     time_zone: Option<PerColumn<String>>,
+    /// Which moment a local time is, if a change of the clocks repeats or skips it.
+    ambiguous_time: Option<PerColumn<AmbiguousTime>>,
     /// How the values for `bytea` columns are written.
     binary: Option<PerColumn<Binary>>,
     /// Whether a string for a JSON column is parsed, as a CSV cell must be, or kept as a string.
@@ -96,7 +99,7 @@ impl Mapping {
             date_order: serde_json::from_value(order.to_lowercase().into()).ok(),
             server_zone: match (row.is_true(1), row.is_true(2)) {
                 (_, true) => Some(Zone::Offset(0)),
-                (is_chosen, _) => is_chosen.then(|| Zone::Named(String::new())),
+                (is_chosen, _) => is_chosen.then(|| Zone::Session(row.text(3).to_owned())),
             },
             ..Rules::default()
         };
@@ -111,6 +114,7 @@ impl Mapping {
             epoch_unit: pick(&settings.epoch_unit, column),
             time_zone: pick(&settings.time_zone, column).and_then(|name| Zone::parse(&name)),
             server_zone: session.server_zone.clone(),
+            ambiguous_time: pick(&settings.ambiguous_time, column),
             binary: pick(&settings.binary, column),
             json_strings: pick(&settings.json_strings, column),
             round: pick(&settings.round, column).unwrap_or(false),
@@ -150,6 +154,7 @@ impl Settings {
             ("two_digit_years_from", columns(&self.two_digit_years_from)),
             ("epoch_unit", columns(&self.epoch_unit)),
             ("time_zone", columns(&self.time_zone)),
+            ("ambiguous_time", columns(&self.ambiguous_time)),
             ("binary", columns(&self.binary)),
             ("json_strings", columns(&self.json_strings)),
             ("round", columns(&self.round)),

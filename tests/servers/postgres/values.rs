@@ -55,6 +55,12 @@ fn a_doubtful_value_names_the_setting_that_settles_it() {
             "time_zone",
             "2024-07-01 08:00:00+00",
         ),
+        (
+            "timestamptz",
+            "2024-10-27 02:30 Europe/Rome",
+            "ambiguous_time",
+            "2024-10-27 00:30:00+00",
+        ),
         ("bytea", "/wA=", "binary", r"\xff00"),
         ("bytea[]", r#"["/wA="]"#, "binary", r#"{"\\xff00"}"#),
         ("jsonb", r#"{"a":1}"#, "json_strings", r#"{"a": 1}"#),
@@ -96,7 +102,8 @@ fn a_doubtful_value_names_the_setting_that_settles_it() {
     let cells = cases.map(|(_, cell, ..)| format!("\"{}\"", cell.replace('"', "\"\"")));
     let csv = format!("{}\n{}\n", names.join(","), cells.join(","));
     let settings = "date_order = 'dmy', two_digit_years_from = 1930, epoch_unit = 's', \
-        time_zone = 'Europe/Rome', binary = 'base64', json_strings = 'parse', round = true";
+        time_zone = 'Europe/Rome', ambiguous_time = 'earlier', binary = 'base64', \
+        json_strings = 'parse', round = true";
     let expected = cases.map(|(.., meant)| meant).join("|");
     assert_eq!(load(&database, &csv, settings), (expected, vec![]));
 }

@@ -42,6 +42,10 @@ pub const NO_ZONE: Flaw = bad_time(
 pub const SHARED_ZONE: Flaw = bad_time(
     "has an abbreviation that several time zones share; set `time_zone`, as in \"Asia/Kolkata\"",
 );
+pub const CLOCK_CHANGE: Flaw = bad_time(
+    "is a local time that a change of the clocks repeats or skips; write its offset, or set \
+     `ambiguous_time` to \"earlier\" or \"later\"",
+);
 pub const LOST_ZONE: Flaw = bad_time(
     "names a time zone, which its column would drop; write an offset instead, or use a column with \
      a time zone",

@@ -24,7 +24,7 @@ pub use self::flaw::{BROKEN_STRING, Flaw};
 use self::flaw::{DECIMAL_COMMA, JSON_IN_STRING, NO_ENCODING, NOT_BASE64, Outcome, ROUNDED};
 use self::literal::Syntax;
 use self::number::Decimal;
-pub use self::rules::{Binary, DateOrder, EpochUnit, JsonStrings, Rules};
+pub use self::rules::{AmbiguousTime, Binary, DateOrder, EpochUnit, JsonStrings, Rules};
 pub use self::time::Clock;
 pub use self::time_parser::Zone;
 

@@ -14,6 +14,7 @@ pub struct Rules {
     pub time_zone: Option<Zone>,
     /// The session's zone, if that leaves no doubt: it is UTC, or was asked for.
     pub server_zone: Option<Zone>,
+    pub ambiguous_time: Option<AmbiguousTime>,
     pub binary: Option<Binary>,
     pub json_strings: Option<JsonStrings>,
     pub round: bool,
@@ -35,6 +36,13 @@ pub enum EpochUnit {
     Us,
     Ns,
     Days,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AmbiguousTime {
+    Earlier,
+    Later,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

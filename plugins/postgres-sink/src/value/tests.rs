@@ -186,6 +186,39 @@ fn an_offset_is_applied_and_never_dropped() {
 }
 
 #[test]
+fn a_time_that_the_clocks_repeat_or_skip_needs_a_setting() {
+    let (repeated, skipped) = ("2024-10-27 02:30", "2024-03-31 02:30");
+    let rome = |choice| {
+        rules(|rules| {
+            (rules.time_zone, rules.ambiguous_time) = (Zone::parse("Europe/Rome"), choice)
+        })
+    };
+    let cases = [
+        (repeated, "!ambiguous_time"),
+        (skipped, "!ambiguous_time"),
+        ("2024-11-03 01:30 america/new_york", "!ambiguous_time"),
+        ("2024-10-27 03:00", "2024-10-27 03:00:00 Europe/Rome"),
+        ("2024-10-27 02:30 CET", "2024-10-27 02:30:00 CET"),
+        ("2024-10-27 02:30+02", "2024-10-27 00:30:00+00"),
+    ];
+    assert_reads(&INSTANT, &rome(None), &cases);
+    assert_reads(&TIMESTAMP, &rome(None), &[(skipped, "2024-03-31 02:30:00")]);
+    let session = rules(|rules| rules.server_zone = Some(Zone::Session("CET".into())));
+    assert_reads(&INSTANT, &session, &cases[..2]);
+    for (choice, time) in [
+        (AmbiguousTime::Earlier, "00:30:00+00"),
+        (AmbiguousTime::Later, "01:30:00+00"),
+    ] {
+        let [autumn, spring] = ["2024-10-27", "2024-03-31"].map(|day| format!("{day} {time}"));
+        assert_reads(
+            &INSTANT,
+            &rome(Some(choice)),
+            &[(repeated, &autumn), (skipped, &spring)],
+        );
+    }
+}
+
+#[test]
 fn an_epoch_takes_its_unit_from_the_settings() {
     let span = Type::Single(Kind::Time(Clock::Interval, 6));
     for (of, unit, json, expected) in [

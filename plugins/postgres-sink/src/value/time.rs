@@ -1,10 +1,11 @@
 //! Gives a date or time one meaning, and writes it in ISO 8601, which no server setting changes.
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta, Timelike};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
 use super::flaw::*;
 use super::number::Decimal;
-use super::rules::{DateOrder, EpochUnit, Rules};
+use super::rules::{AmbiguousTime, DateOrder, EpochUnit, Rules};
 use super::time_parser::{Part, TimeOfDay, TimeParts, Zone};
 
 const DAY: i64 = 86_400;
@@ -98,6 +99,14 @@ impl Clock {
             Some(Zone::Shared) if is_zoned => rules.time_zone.clone().ok_or(SHARED_ZONE)?,
             Some(zone) => zone,
         };
+        let offsets = date.and_then(|date| two_offsets(&zone, date, time.seconds));
+        let zone = match offsets.filter(|_| is_zoned) {
+            None => zone,
+            Some([one, other]) => match rules.ambiguous_time.ok_or(CLOCK_CHANGE)? {
+                AmbiguousTime::Earlier => Zone::Offset(one.max(other)),
+                AmbiguousTime::Later => Zone::Offset(one.min(other)),
+            },
+        };
         let (shift, suffix) = match zone {
             // This type keeps the offset itself.
             Zone::Offset(east) if self == Self::ZonedTime => {
@@ -106,6 +115,7 @@ impl Clock {
             }
             Zone::Offset(east) => (east, if is_zoned { "+00" } else { "" }.to_owned()),
             Zone::Named(name) if is_zoned => (0, format!(" {name}")),
+            Zone::Session(_) => (0, " ".to_owned()),
             _ => return Err(LOST_ZONE),
         };
         let seconds = i64::from(time.seconds) - i64::from(shift);
@@ -173,6 +183,25 @@ fn date(parts: [Part; 3], is_bc: bool, rules: &Rules) -> Outcome<NaiveDate> {
         }
         ([Short(_), Short(_) | Month(_), Short(_)], None) => Err(NO_ORDER),
         _ => Err(UNREADABLE),
+    }
+}
+
+/// The offsets around a change of the clocks that repeats or skips this local time, where the
+/// server would just pick one.
+fn two_offsets(zone: &Zone, date: NaiveDate, seconds: u32) -> Option<[i32; 2]> {
+    let zone = match zone {
+        // In a value, the server takes an abbreviation such as CET for a fixed offset.
+        Zone::Named(name) if name.len() > 3 => TimeZone::get(name).ok()?,
+        Zone::Session(name) => TimeZone::get(name).ok()?,
+        _ => return None,
+    };
+    let local = i64::from(date.to_epoch_days()) * DAY + i64::from(seconds);
+    let local = Offset::UTC.to_datetime(jiff::Timestamp::from_second(local).ok()?);
+    match zone.to_ambiguous_timestamp(local).offset() {
+        AmbiguousOffset::Unambiguous { .. } => None,
+        AmbiguousOffset::Gap { before, after } | AmbiguousOffset::Fold { before, after } => {
+            Some([before.seconds(), after.seconds()])
+        }
     }
 }
 

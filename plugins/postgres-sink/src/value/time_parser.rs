@@ -11,8 +11,10 @@ const SHARED_ZONES: [&str; 8] = ["AMT", "AST", "BST", "CST", "ECT", "GST", "IST"
 pub enum Zone {
     /// In seconds east of Greenwich.
     Offset(i32),
-    /// For the server to look up. If it is empty, the session's zone applies.
+    /// For the server to look up.
     Named(String),
+    /// The session's, which the server applies to a time that has none.
+    Session(String),
     /// One of `SHARED_ZONES`.
     Shared,
 }
