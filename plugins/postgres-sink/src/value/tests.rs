@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::settings::{DateOrder, EpochUnit};
 
 const DATE: Type = Type::Single(Kind::Time(Clock::Date, 6));
 const TIMESTAMP: Type = Type::Single(Kind::Time(Clock::Timestamp, 6));
@@ -184,6 +183,39 @@ fn an_offset_is_applied_and_never_dropped() {
         ("1:02:03.5", "!round"),
     ];
     assert_reads(&time, &Rules::default(), &cases);
+}
+
+#[test]
+fn a_time_that_the_clocks_repeat_or_skip_needs_a_setting() {
+    let (repeated, skipped) = ("2024-10-27 02:30", "2024-03-31 02:30");
+    let rome = |choice| {
+        rules(|rules| {
+            (rules.time_zone, rules.ambiguous_time) = (Zone::parse("Europe/Rome"), choice)
+        })
+    };
+    let cases = [
+        (repeated, "!ambiguous_time"),
+        (skipped, "!ambiguous_time"),
+        ("2024-11-03 01:30 america/new_york", "!ambiguous_time"),
+        ("2024-10-27 03:00", "2024-10-27 03:00:00 Europe/Rome"),
+        ("2024-10-27 02:30 CET", "2024-10-27 02:30:00 CET"),
+        ("2024-10-27 02:30+02", "2024-10-27 00:30:00+00"),
+    ];
+    assert_reads(&INSTANT, &rome(None), &cases);
+    assert_reads(&TIMESTAMP, &rome(None), &[(skipped, "2024-03-31 02:30:00")]);
+    let session = rules(|rules| rules.server_zone = Some(Zone::Session("CET".into())));
+    assert_reads(&INSTANT, &session, &cases[..2]);
+    for (choice, time) in [
+        (AmbiguousTime::Earlier, "00:30:00+00"),
+        (AmbiguousTime::Later, "01:30:00+00"),
+    ] {
+        let [autumn, spring] = ["2024-10-27", "2024-03-31"].map(|day| format!("{day} {time}"));
+        assert_reads(
+            &INSTANT,
+            &rome(Some(choice)),
+            &[(repeated, &autumn), (skipped, &spring)],
+        );
+    }
 }
 
 #[test]
