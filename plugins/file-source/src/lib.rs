@@ -1,30 +1,23 @@
-//! A source that reads lines or CSV rows from files. Each name that `path` matches is a topic.
+//! A source that finds files and follows them. Each name that `path` matches is a topic.
 //!
-//! A position belongs to a file's content, not to its name, and the [`catalog`] keeps them all in
-//! the source's state. Work alternates between two steps. A [`survey`] finds where each content is
-//! now, and which files are new. Then a [`read::Reader`] takes one file at a time up to the size
-//! that the survey saw.
+//! A position belongs to a file's content, not to its name, and the [`registry`] keeps them all in
+//! the source's state. Work alternates between two steps. A [`scan`] finds where each content is
+//! now, and which files are new. Then the SDK's `codecs::decode` reads one file at a time, up to
+//! the size that the scan saw.
 
-mod budget;
-mod catalog;
-mod checksum;
-mod csv;
+mod deadline;
 mod disk;
-mod encoding;
-mod ending;
-mod gzip;
-mod hole;
-mod id;
+mod last_line;
 mod links;
-mod names;
+mod open_file;
 mod pattern;
-mod read;
+mod registry;
+mod rotation;
+mod scan;
 mod settings;
-mod sniff;
+mod shared;
 mod source;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod trouble;
 
 penstock_sdk::export_push_source!(source::FileSource);

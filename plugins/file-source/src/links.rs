@@ -7,8 +7,7 @@ use std::io::ErrorKind;
 
 use penstock_sdk::{Context, Error, Result, code};
 
-use crate::disk::{self, Entry};
-use crate::trouble::cannot_read;
+use crate::disk::{self, Entry, cannot_read};
 
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;

@@ -9,10 +9,9 @@ use std::rc::Rc;
 
 use penstock_sdk::{Error, Result};
 
-use crate::budget::Budget;
-use crate::disk::{self, Entry, Stat};
+use crate::deadline::Deadline;
+use crate::disk::{self, Entry, Stat, cannot_read};
 use crate::links::Links;
-use crate::trouble::cannot_read;
 
 /// Braces multiply, and no real pattern comes near this many choices in one name.
 const MAX_CHOICES: usize = 1024;
@@ -29,6 +28,18 @@ pub struct Found {
     /// The file's name, or where that leads if it is a symbolic link.
     pub path: Rc<str>,
     pub stat: Stat,
+}
+
+impl Found {
+    /// The file that a name leads to, or else what it does lead to.
+    pub fn at(name: &Rc<str>, links: &Links) -> Result<Result<Found, Entry>> {
+        let (entry, target) = links.look(name)?;
+        let path = target.map_or_else(|| name.clone(), Rc::from);
+        Ok(match entry {
+            Entry::File(stat) => Ok(Found { path, stat }),
+            other => Err(other),
+        })
+    }
 }
 
 impl Listing {
@@ -114,14 +125,14 @@ impl Pattern {
     }
 
     /// Finds the files, stopping once there are `most`.
-    pub async fn list(&self, most: usize, links: &Links, budget: &Budget) -> Listing {
+    pub async fn list(&self, most: usize, links: &Links, deadline: &Deadline) -> Listing {
         let mut listing = Listing::default();
         // A path, and the parts that remain to be matched below it.
         let mut pending = vec![(self.root.clone(), &self.parts[..])];
         while listing.files.len() < most
             && let Some((path, parts)) = pending.pop()
         {
-            budget.pause().await;
+            deadline.pause().await;
             let Some((part, rest)) = parts.split_first() else {
                 if let Err(error) = self.add(&path, links, &mut listing) {
                     listing.faults.insert(path, error);
@@ -134,7 +145,7 @@ impl Pattern {
                 pending.push((below(name), rest));
                 continue;
             }
-            let entries = match entries(&path, links, budget).await {
+            let entries = match entries(&path, links, deadline).await {
                 Ok(entries) => entries,
                 Err(error) => {
                     listing.faults.insert(path, error);
@@ -154,15 +165,14 @@ impl Pattern {
     }
 
     fn add(&self, name: &str, links: &Links, listing: &mut Listing) -> Result<()> {
-        match links.look(name)? {
-            (Entry::File(stat), target) => {
-                let name = Rc::<str>::from(name);
-                let path = target.map_or_else(|| name.clone(), Rc::from);
-                listing.files.insert(name, Found { path, stat });
+        let name = Rc::from(name);
+        match Found::at(&name, links)? {
+            Ok(found) => {
+                listing.files.insert(name, found);
                 Ok(())
             }
-            (Entry::Folder, _) if self.is_literal() => Err(is_a_folder(name)),
-            (Entry::Special, _) if self.is_literal() => Err(Error::invalid_config(format!(
+            Err(Entry::Folder) if self.is_literal() => Err(is_a_folder(&name)),
+            Err(Entry::Special) if self.is_literal() => Err(Error::invalid_config(format!(
                 "{name:?} is a pipe, a socket or a device; only regular files can be read"
             ))),
             _ => Ok(()),
@@ -238,7 +248,11 @@ fn matches(parts: &[Part], names: &[&str]) -> bool {
 }
 
 /// The names in a folder, each with whether it is a folder rather than a link to one.
-pub async fn entries(folder: &str, links: &Links, budget: &Budget) -> Result<Vec<(String, bool)>> {
+pub async fn entries(
+    folder: &str,
+    links: &Links,
+    deadline: &Deadline,
+) -> Result<Vec<(String, bool)>> {
     let folder = folder_path(folder);
     let failed = |error: io::Error| cannot_read(folder, &error);
     let mut found = Vec::new();
@@ -251,7 +265,7 @@ pub async fn entries(folder: &str, links: &Links, budget: &Budget) -> Result<Vec
         entries => entries.map_err(failed)?,
     };
     for entry in entries {
-        budget.pause().await;
+        deadline.pause().await;
         match entry {
             // It was deleted while the folder was being listed.
             Err(error) if disk::is_missing(&error) => {}

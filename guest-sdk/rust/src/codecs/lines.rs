@@ -1,11 +1,13 @@
-//! Turns records into lines, for `file-sink` and `stdout-sink`.
+//! Turns records into lines.
 
 use crate::{Error, Record, Result, Size, code};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use wide::u8x16;
 
-/// How a record becomes a line.
+/// How a record becomes a line: `Lines` is the value alone, and `Envelope` is a JSON object of the
+/// key, value, headers and timestamp.
+#[allow(missing_docs, reason = "docs on the cases would change the schema")]
 #[derive(Clone, Copy, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schemars(inline)]
@@ -15,12 +17,14 @@ pub enum Format {
     Envelope,
 }
 
+/// Writes records as lines.
 pub struct Encoder {
     format: Format,
     max_record_bytes: usize,
 }
 
 impl Encoder {
+    /// An encoder that rejects a value over `max_record_bytes`.
     pub fn new(format: Format, max_record_bytes: Option<Size>) -> Self {
         Self {
             format,

@@ -1,17 +1,17 @@
-//! Reads the contents that a survey found work for, one at a time.
+//! Reads the contents that a scan found work for, one at a time.
 
-use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::{Cause, Error, Queue, Record};
+use penstock_sdk::codecs::decode::{
+    Discard, Id, Input, QueueOutput, ReadError, ReadResult, Status,
+};
+use penstock_sdk::{Cause, Queue};
 
-use super::FileSource;
-use crate::budget;
-use crate::catalog::{Catalog, Checked, Content, Fate, Place, Serial, Work};
-use crate::ending::{self, Ending, PAUSE, UPLOAD_PAUSE};
-use crate::id::{Id, IdBuffer};
-use crate::read::{Discard, Opened, Output, Reader, Turn};
-use crate::trouble::Trouble;
+use super::state::{FileSource, Reading, Rows};
+use crate::deadline;
+use crate::last_line::{self, LastLine, PAUSE, UPLOAD_PAUSE};
+use crate::open_file::OpenFile;
+use crate::registry::{Checked, Content, Fate, Place, Registry, Serial, Work};
 
 /// A last line that is still growing after this many waits holds up neither the end of the run nor
 /// the next content of its topic.
@@ -20,34 +20,12 @@ const MOST_WAITS: u8 = 2;
 /// How often a file is asked again whether its writer is done.
 const RECHECK: Duration = Duration::from_secs(1);
 
-pub(super) enum Reading {
-    /// For an archive this takes many turns.
-    Opening {
-        serial: Serial,
-        work: Pin<Box<dyn Future<Output = Result<Opened, Trouble>>>>,
-    },
-    Rows(Box<Rows>),
-}
-
-pub(super) struct Rows {
-    serial: Serial,
-    reader: Reader,
-    began_at: Id,
-    ending: Ending,
-}
-
-impl Rows {
-    pub fn has_moved(&self) -> bool {
-        self.reader.position != self.began_at
-    }
-}
-
 impl FileSource {
     /// Takes one step in the present file, or else in the next. Says if it is to be waited for.
     pub(super) fn read(&mut self, queue: &mut Queue) -> Option<Duration> {
         let reading = self.reading.take().or_else(|| self.next())?;
         let (serial, outcome) = match reading {
-            Reading::Opening { serial, mut work } => match budget::run(work.as_mut()) {
+            Reading::Opening { serial, mut work } => match deadline::run(work.as_mut()) {
                 Some(opened) => (serial, opened.and_then(|it| self.begin(serial, it, queue))),
                 None => {
                     self.reading = Some(Reading::Opening { serial, work });
@@ -56,27 +34,28 @@ impl FileSource {
             },
             Reading::Rows(rows) => (rows.serial, self.go_on(rows, queue).map(|()| None)),
         };
-        outcome.unwrap_or_else(|trouble| {
-            self.stumble(serial, trouble);
+        outcome.unwrap_or_else(|error| {
+            self.on_error(serial, error);
             None
         })
     }
 
     fn next(&mut self) -> Option<Reading> {
-        let (serial, shared) = (self.ready.pop_front()?, &*self.shared);
-        let mut catalog = shared.catalog.borrow_mut();
-        let name = catalog[serial].name.clone();
+        let serial = self.ready.pop_front()?;
+        let mut registry = self.shared.registry();
+        let name = registry[serial].name.clone();
         let holds_up = |older: &Content| match older.work {
             Work::Later(_) if older.is_ready => older.waits < MOST_WAITS,
             work => work == Work::Due || !older.is_ready,
         };
-        let mut older = (catalog.topics[&name].contents.iter()).take_while(|&&it| it != serial);
-        if older.any(|&older| holds_up(&catalog[older])) {
+        let mut older = (registry.topics[&name].contents.iter()).take_while(|&&it| it != serial);
+        if older.any(|&older| holds_up(&registry[older])) {
             return None;
         }
-        catalog.topic(&name).last_turn = Some(Instant::now());
-        let content = &catalog[serial];
-        let work = content.open(&content.path, content.seen?, &shared.config, &shared.budget);
+        registry.topic(&name).last_turn = Some(Instant::now());
+        let (content, shared) = (registry[serial].clone(), self.shared.clone());
+        let found = content.found()?;
+        let work = async move { content.open(&found, &shared.config, &shared.deadline).await };
         let work = Box::pin(work);
         Some(Reading::Opening { serial, work })
     }
@@ -84,21 +63,21 @@ impl FileSource {
     fn begin(
         &mut self,
         serial: Serial,
-        opened: Opened,
+        opened: OpenFile,
         queue: &mut Queue,
-    ) -> Result<Option<Duration>, Trouble> {
+    ) -> ReadResult<Option<Duration>> {
         let shared = self.shared.clone();
-        let (config, catalog) = (&shared.config, &mut *shared.catalog.borrow_mut());
+        let (config, registry) = (&shared.config, &mut *shared.registry());
         let is_news =
-            catalog[serial].sample.is_none() && catalog[serial].rest_on(&opened, config)?;
+            registry[serial].sample.is_none() && registry[serial].rest_on(&opened, config)?;
         if is_news {
-            catalog.touch(serial);
+            registry.touch(serial);
         }
-        catalog.hold(serial, opened.clone());
-        let content = &catalog[serial];
-        let ending = ending::judge(content, &opened, is_superseded(catalog, serial), config);
+        registry.hold(serial, opened.clone());
+        let content = &registry[serial];
+        let last_line = last_line::judge(content, &opened, is_superseded(registry, serial), config);
         // The next file waits too, so that the order of names is kept.
-        if let Ending::Fresh(wait) = ending
+        if let LastLine::Fresh(wait) = last_line
             && !config.follow
             && content.waits < MOST_WAITS
         {
@@ -106,79 +85,83 @@ impl FileSource {
             return Ok(Some(wait + Duration::from_millis(1)));
         }
         let generation = content.position.generation;
-        catalog.switch_to(serial);
-        if catalog[serial].position.generation != generation {
-            catalog.touch(serial);
+        registry.switch_to(serial);
+        if registry[serial].position.generation != generation {
+            registry.touch(serial);
         }
-        let content = &catalog[serial];
+        let content = &registry[serial];
         let began_at = content.position;
-        let reader = content.reader(opened, config, matches!(ending, Ending::Whole))?;
-        catalog.save_notes(queue, usize::MAX);
+        let reader = content.reader(opened, config, matches!(last_line, LastLine::Whole))?;
+        registry.save_contents(queue, usize::MAX);
         match reader {
             Some(reader) => {
                 self.reading = Some(Reading::Rows(Box::new(Rows {
                     serial,
                     reader,
                     began_at,
-                    ending,
+                    last_line,
                 })));
             }
             None => {
-                self.announce(catalog, serial, queue);
-                self.end(catalog, serial, Turn::Done, &ending);
+                self.announce(registry, serial, queue);
+                self.end(registry, serial, false, &last_line);
             }
         }
         Ok(None)
     }
 
-    fn go_on(&mut self, mut rows: Box<Rows>, queue: &mut Queue) -> Result<(), Trouble> {
+    fn go_on(&mut self, mut rows: Box<Rows>, queue: &mut Queue) -> ReadResult<()> {
         let shared = self.shared.clone();
-        let (serial, catalog) = (rows.serial, &mut *shared.catalog.borrow_mut());
-        let turn = if catalog[serial].skip_to.is_some() {
-            rows.reader.read(&mut Discard, &shared.budget)
+        let (serial, registry) = (rows.serial, &mut *shared.registry());
+        let (reader, deadline) = (&mut rows.reader, shared.deadline.get());
+        let status = if registry[serial].skip_to.is_some() {
+            reader.read(&mut Discard, deadline)
         } else {
-            let topic = catalog.topic(&catalog[serial].name.clone());
-            let mut delivery = Delivery {
-                queue,
-                topic: &topic.label,
-                id: [0; _],
-            };
-            let turn = rows.reader.read(&mut delivery, &shared.budget);
+            let topic = registry.topic(&registry[serial].name.clone());
+            let status = reader.read(&mut QueueOutput::new(queue, &topic.label), deadline);
             // The host has the last record's id already.
-            if let Some(id) = rows.reader.last_record {
+            if let Some(id) = reader.last_record() {
                 topic.take_news(id);
             }
-            turn
+            status
         };
-        catalog[serial].follow(&rows.reader);
-        self.announce(catalog, serial, queue);
-        match turn? {
-            Turn::Paused => self.reading = Some(Reading::Rows(rows)),
-            turn => self.end(catalog, serial, turn, &rows.ending),
+        registry[serial].follow(reader);
+        self.announce(registry, serial, queue);
+        let has_grown = reader.input().has_grown() && reader.read_to() < reader.input().size();
+        match status? {
+            Status::Paused => self.reading = Some(Reading::Rows(rows)),
+            Status::AtEnd => self.end(registry, serial, has_grown, &rows.last_line),
         }
         Ok(())
     }
 
     /// Tells the host of a position that has moved without a record.
-    fn announce(&self, catalog: &mut Catalog, serial: Serial, queue: &mut Queue) {
-        let (name, position) = (catalog[serial].name.clone(), catalog[serial].position);
+    fn announce(&self, registry: &mut Registry, serial: Serial, queue: &mut Queue) {
+        let (name, position) = (registry[serial].name.clone(), registry[serial].position);
         let config = &self.shared.config;
         if (config.follow || config.start_at_latest || position != Id::start_of(0))
-            && let Some((label, id)) = catalog.topic(&name).take_news(position)
+            && let Some((label, id)) = registry.topic(&name).take_news(position)
         {
             queue.advance(label, id);
         }
     }
 
-    /// Notes that a content has been read as far as it can be for now.
-    fn end(&mut self, catalog: &mut Catalog, serial: Serial, turn: Turn, ending: &Ending) {
-        let (follows, is_superseded) = (self.shared.config.follow, is_superseded(catalog, serial));
-        let content = &mut catalog[serial];
+    /// Notes that a content has been read as far as it can be for now. `has_grown` says that the
+    /// file has grown since the scan, behind a last row that is still unread.
+    fn end(
+        &mut self,
+        registry: &mut Registry,
+        serial: Serial,
+        has_grown: bool,
+        last_line: &LastLine,
+    ) {
+        let (follows, is_superseded) = (self.shared.config.follow, is_superseded(registry, serial));
+        let content = &mut registry[serial];
         let mut is_news = content.fate == Fate::Refused;
         if is_news {
             content.fate = Fate::Usual;
         }
-        let is_whole = matches!(ending, Ending::Whole) && turn == Turn::Done;
+        let is_whole = matches!(last_line, LastLine::Whole) && !has_grown;
         if content.skip_to.take().is_some() {
             content.review();
             self.ready.push_front(serial);
@@ -197,16 +180,16 @@ impl FileSource {
             if is_superseded || !follows {
                 content.waits = content.waits.saturating_add(1);
             }
-            content.was_written |= matches!(ending, Ending::Written);
-            let wait = match ending {
-                Ending::Fresh(wait) if content.place == Place::Named => PAUSE.min(*wait),
-                Ending::Fresh(wait) => RECHECK.min(*wait),
+            content.was_written |= matches!(last_line, LastLine::Written);
+            let wait = match last_line {
+                LastLine::Fresh(wait) if content.place == Place::Named => PAUSE.min(*wait),
+                LastLine::Fresh(wait) => RECHECK.min(*wait),
                 _ => RECHECK,
             };
-            content.work = match turn {
-                _ if follows => Work::Later(Instant::now() + wait),
-                Turn::Grew if content.waits <= MOST_WAITS => Work::Due,
-                _ => Work::Done,
+            content.work = match follows {
+                true => Work::Later(Instant::now() + wait),
+                false if has_grown && content.waits <= MOST_WAITS => Work::Due,
+                false => Work::Done,
             };
             self.is_waiting |= content.work == Work::Due;
             let is_long = content.work == Work::Done || content.clock.quiet() >= UPLOAD_PAUSE;
@@ -218,68 +201,43 @@ impl FileSource {
             }
         }
         if is_news {
-            catalog.touch(serial);
+            registry.touch(serial);
         }
     }
 
-    fn stumble(&mut self, serial: Serial, trouble: Trouble) {
-        let mut catalog = self.shared.catalog.borrow_mut();
-        let content = &mut catalog[serial];
-        match trouble {
-            Trouble::Changed => {
+    fn on_error(&mut self, serial: Serial, error: ReadError) {
+        let mut registry = self.shared.registry();
+        let content = &mut registry[serial];
+        match error {
+            ReadError::Changed => {
                 content.checked = Checked::Doubtful;
                 self.is_waiting = true;
             }
-            Trouble::Unfinished(_)
-                if content.clock.quiet() < ending::patience(&self.shared.config) =>
+            ReadError::Unfinished(_)
+                if content.clock.quiet() < last_line::patience(&self.shared.config) =>
             {
                 content.work = Work::Later(Instant::now() + RECHECK);
                 self.is_waiting = true;
             }
-            Trouble::Unfinished(error) | Trouble::Failed(error) => {
+            ReadError::Unfinished(error) | ReadError::Failed(error) => {
                 // If a handler lets the pipeline go on, the file is left until it changes.
                 if error.cause == Cause::Fatal {
                     (content.work, content.fate, content.handle) =
                         (Work::Done, Fate::Refused, None);
-                    catalog.touch(serial);
+                    registry.touch(serial);
                 }
                 self.is_waiting |= error.cause != Cause::Fatal;
-                self.troubles.push_back((error, Vec::new()));
+                self.errors.push_back((error, Vec::new()));
             }
         }
     }
 }
 
-fn is_superseded(catalog: &Catalog, serial: Serial) -> bool {
-    let contents = catalog.topics[&catalog[serial].name].contents.iter().rev();
+fn is_superseded(registry: &Registry, serial: Serial) -> bool {
+    let contents = registry.topics[&registry[serial].name]
+        .contents
+        .iter()
+        .rev();
     (contents.take_while(|&&later| later != serial))
-        .any(|&later| catalog[later].seen.is_some_and(|seen| seen.size > 0))
-}
-
-struct Delivery<'a> {
-    queue: &'a mut Queue,
-    topic: &'a str,
-    id: IdBuffer,
-}
-
-impl Output for Delivery<'_> {
-    #[inline(always)]
-    fn has_room(&self) -> bool {
-        self.queue.has_room()
-    }
-
-    #[inline(always)]
-    fn record(&mut self, id: &Id, value: &[u8]) {
-        self.queue
-            .consume(Record::new(self.topic, id.write(&mut self.id), value));
-    }
-
-    fn failure(&mut self, id: &Id, error: Error, value: &[u8]) {
-        let record = Record::new(self.topic, id.write(&mut self.id), value);
-        self.queue.notify_error(error, Some(record));
-    }
-
-    fn warn(&mut self, message: &str) {
-        eprintln!("warning: {:?}: {message}", self.topic);
-    }
+        .any(|&later| registry[later].seen.is_some_and(|seen| seen.size > 0))
 }

@@ -1,35 +1,30 @@
 //! Moves a topic. What cannot be verified or passed over in the time of one call is left to later
 //! turns.
 
-use std::pin::pin;
 use std::rc::Rc;
 
+use penstock_sdk::codecs::decode::{Discard, Id, Input, Kind, ReadError, ReadResult, Status};
 use penstock_sdk::{Error, Position, code};
 
-use super::{FileSource, LONG_CALL};
-use crate::budget::{self, Budget};
-use crate::catalog::{Checked, Content, Fate, Place, Serial};
-use crate::disk::{self, Entry};
-use crate::id::{Id, Kind};
-use crate::names::Rotation;
+use super::state::{FileSource, LONG_CALL};
+use crate::deadline::{self, Deadline};
+use crate::disk;
+use crate::open_file::OpenFile;
 use crate::pattern::Found;
-use crate::read::{Discard, Opened, Turn};
-use crate::survey::view::View;
-use crate::trouble::Trouble;
+use crate::registry::{Checked, Content, Fate, Place, Serial, parse_id};
+use crate::rotation::Rotation;
+use crate::scan::FolderCache;
 
 impl FileSource {
     /// Gives the id before the new position.
-    pub(super) fn sought(&self, label: &str, position: &Position) -> Result<Vec<u8>, Trouble> {
+    pub(super) fn sought(&self, label: &str, position: &Position) -> ReadResult<Vec<u8>> {
         let (name, pattern) = (self.name_of(label), &self.shared.config.pattern);
-        let at_name = match self.shared.links.look(&name)? {
-            (Entry::File(stat), target) => {
-                let path = target.map_or_else(|| name.clone(), Rc::from);
-                Some(Found { path, stat })
-            }
-            _ => None,
-        };
+        let at_name = Found::at(&name, &self.shared.links)?.ok();
         let is_pattern = label == pattern.text && !pattern.is_literal();
-        let lost = self.lost(Some(&*name).filter(|_| !is_pattern));
+        let lost = self
+            .shared
+            .registry()
+            .lost(Some(&*name).filter(|_| !is_pattern));
         let serial = match (position, at_name) {
             (Position::Time(_), _) => {
                 let message =
@@ -37,20 +32,20 @@ impl FileSource {
                 return Err(Error::fatal(code::UNSUPPORTED, message).into());
             }
             (Position::At(id) | Position::After(id), at_name) => {
-                let (id, _) = Id::parse(id).ok_or(Trouble::Changed)?;
+                let (id, _) = parse_id(id).ok_or(ReadError::Changed)?;
                 self.seek_id(&name, at_name, id, matches!(position, Position::At(_)))?
             }
             // What is left of the topic is the oldest that there is.
             (Position::Earliest, _) | (_, None) if !lost.is_empty() => {
-                self.write_off(&lost);
-                let mut catalog = self.shared.catalog.borrow_mut();
-                let topic = catalog.topic(&name);
+                let mut registry = self.shared.registry();
+                registry.set_fate(&lost, Fate::WrittenOff);
+                let topic = registry.topic(&name);
                 if topic.sent.is_empty() {
                     let first = topic.contents.first().copied();
-                    let id = first.map_or(Id::start_of(0), |serial| catalog[serial].position);
-                    catalog.topic(&name).sent = id.to_bytes();
+                    let id = first.map_or(Id::start_of(0), |serial| registry[serial].position);
+                    registry.topic(&name).sent = id.to_bytes();
                 }
-                return Ok(catalog.topics[&name].sent.clone());
+                return Ok(registry.topics[&name].sent.clone());
             }
             (_, Some(found)) => self.seek_end(&name, &found, *position == Position::Latest)?,
             (_, None) => {
@@ -58,52 +53,49 @@ impl FileSource {
                 return Err(Error::fatal(code::UNKNOWN_TOPIC, message).into());
             }
         };
-        Ok(self.shared.catalog.borrow()[serial].position.to_bytes())
+        Ok(self.shared.registry.borrow()[serial].position.to_bytes())
     }
 
     /// To the start or the end of the file under the topic's name.
-    fn seek_end(&self, name: &Rc<str>, found: &Found, is_latest: bool) -> Result<Serial, Trouble> {
-        let (config, budget) = (&self.shared.config, &self.shared.budget);
-        let mut catalog = self.shared.catalog.borrow_mut();
+    fn seek_end(&self, name: &Rc<str>, found: &Found, is_latest: bool) -> ReadResult<Serial> {
+        let (config, deadline) = (&self.shared.config, &self.shared.deadline);
+        let mut registry = self.shared.registry();
         let is_current = |&serial: &Serial| {
-            let content = &catalog[serial];
+            let content = &registry[serial];
             content.is_ready && content.place == Place::Named && content.seen == Some(found.stat)
         };
-        let current = catalog.newest(name).filter(is_current);
+        let current = registry.newest(name).filter(is_current);
         let mut content = match current {
-            Some(serial) if is_latest => catalog[serial].clone(),
+            Some(serial) if is_latest => registry[serial].clone(),
             _ => Content::new(name, &found.path, found.stat),
         };
         content.skip_to = is_latest.then_some(found.stat.size);
-        if is_latest
-            && let Some(opened) =
-                budget::run(pin!(content.open(&found.path, found.stat, config, budget)))
-        {
+        if is_latest && let Some(opened) = deadline::run(content.open(found, config, deadline)) {
             let opened = opened?;
             content.rest_on(&opened, config)?;
             content.skip_to = Some(opened.stat.size);
             let is_whole = !config.follow || opened.is_archive();
-            let mut turn = Turn::Done;
+            let mut status = Status::AtEnd;
             if let Some(mut reader) = content.reader(opened, config, is_whole)? {
-                turn = reader.read(&mut Discard, budget)?;
+                status = reader.read(&mut Discard, deadline.get())?;
                 content.follow(&reader);
             }
-            content.skip_to.take_if(|_| turn != Turn::Paused);
+            content.skip_to.take_if(|_| status == Status::AtEnd);
         }
 
-        let generation = current.map(|serial| catalog[serial].position.generation);
-        for serial in catalog.topic(name).contents.clone() {
-            let other = &catalog[serial];
+        let generation = current.map(|serial| registry[serial].position.generation);
+        for serial in registry.topic(name).contents.clone() {
+            let other = &registry[serial];
             if other.place == Place::Named || !other.is_ready {
-                catalog.discard(serial);
+                registry.discard(serial);
             } else if is_latest || generation.is_some_and(|it| it < other.position.generation) {
-                catalog.leave(serial, false);
+                registry.leave(serial, false);
             }
         }
-        let serial = catalog.add(content);
-        let (mut position, guard) = (catalog[serial].position, catalog[serial].guard);
+        let serial = registry.add(content);
+        let (mut position, guard) = (registry[serial].position, registry[serial].guard);
         position.generation = generation.unwrap_or(position.generation);
-        catalog.seek(serial, position, guard);
+        registry.seek(serial, position, guard);
         Ok(serial)
     }
 
@@ -114,22 +106,22 @@ impl FileSource {
         at_name: Option<Found>,
         id: Id,
         is_before: bool,
-    ) -> Result<Serial, Trouble> {
-        let found = budget::run(pin!(self.find(name, at_name.clone(), id))).transpose()?;
-        let budget = Budget::new(LONG_CALL);
+    ) -> ReadResult<Serial> {
+        let found = deadline::run(self.find(name, at_name.clone(), id)).transpose()?;
+        let deadline = Deadline::new(LONG_CALL);
         let too_long = || {
             let message = format!(
                 "{id} is too far into {name:?} to seek back over; seek to after the line before it"
             );
-            Trouble::from(Error::fatal(code::UNSUPPORTED, message))
+            ReadError::from(Error::fatal(code::UNSUPPORTED, message))
         };
         let (known, mut content, opened) = match found {
             Some((known, content, opened)) => (known, content, Some(opened)),
             None => {
-                let Found { path, stat } = at_name.ok_or_else(|| not_in_file(name, id))?;
-                let content = Content::at(name, &path, id, None);
-                let opening = content.open(&path, stat, &self.shared.config, &budget);
-                let opened = budget::run(pin!(opening)).transpose()?;
+                let found = at_name.ok_or_else(|| not_in_file(name, id))?;
+                let content = Content::at(name, &found.path, id, None);
+                let opening = content.open(&found, &self.shared.config, &deadline);
+                let opened = deadline::run(opening).transpose()?;
                 if opened.as_ref().is_some_and(|it| it.stat.size < id.end) {
                     return Err(not_in_file(name, id).into());
                 }
@@ -138,9 +130,7 @@ impl FileSource {
         };
         let position = match &opened {
             _ if !is_before || id.kind != Kind::Record => id,
-            Some(opened) => {
-                budget::run(pin!(before(id, opened, &budget))).ok_or_else(too_long)??
-            }
+            Some(opened) => deadline::run(before(id, opened, &deadline)).ok_or_else(too_long)??,
             None => return Err(too_long()),
         };
         let mut guard = None;
@@ -150,25 +140,25 @@ impl FileSource {
         }
         (content.skip_to, content.fate) = (None, Fate::Usual);
 
-        let mut catalog = self.shared.catalog.borrow_mut();
-        for serial in catalog.topic(name).contents.clone() {
-            let other = &mut catalog[serial];
+        let mut registry = self.shared.registry();
+        for serial in registry.topic(name).contents.clone() {
+            let other = &mut registry[serial];
             if known.is_none()
                 || (known != Some(serial) && other.position.generation == id.generation)
             {
-                catalog.discard(serial);
+                registry.discard(serial);
             } else if other.position.generation > id.generation {
                 other.move_to(other.base, None);
                 other.checked = Checked::Doubtful;
-                catalog.touch(serial);
+                registry.touch(serial);
             }
         }
-        let serial = known.unwrap_or_else(|| catalog.add(content.clone()));
-        catalog[serial] = Content {
-            order: catalog[serial].order,
+        let serial = known.unwrap_or_else(|| registry.add(content.clone()));
+        registry[serial] = Content {
+            order: registry[serial].order,
             ..content
         };
-        catalog.seek(serial, position, guard);
+        registry.seek(serial, position, guard);
         Ok(serial)
     }
 
@@ -178,19 +168,22 @@ impl FileSource {
         name: &Rc<str>,
         at_name: Option<Found>,
         id: Id,
-    ) -> Result<(Option<Serial>, Content, Opened), Trouble> {
+    ) -> ReadResult<(Option<Serial>, Content, OpenFile)> {
         let shared = &self.shared;
-        let (config, budget) = (&shared.config, &shared.budget);
-        let mut view = View::new(shared, &Rc::default());
+        let (config, deadline) = (&shared.config, &shared.deadline);
+        let mut folders = FolderCache::new(shared, &Rc::default());
         let mut candidates = Vec::new();
         {
-            let catalog = shared.catalog.borrow();
-            for &serial in catalog.topics.get(name).iter().flat_map(|it| &it.contents) {
-                let content = &catalog[serial];
+            let registry = shared.registry.borrow();
+            for &serial in registry.topics.get(name).iter().flat_map(|it| &it.contents) {
+                let content = &registry[serial];
                 let through_handle = || disk::stat(&content.handle.as_ref()?.opened.file).ok();
-                let stat = view.stat(&content.path).filter(|stat| content.is_in(stat));
+                let stat = folders
+                    .stat(&content.path)
+                    .filter(|stat| content.is_in(stat));
                 if let Some(stat) = stat.or_else(through_handle) {
-                    candidates.push((Some(serial), content.clone(), stat));
+                    let path = content.path.clone();
+                    candidates.push((Some(serial), content.clone(), Found { path, stat }));
                 }
             }
         }
@@ -200,22 +193,15 @@ impl FileSource {
         // Rotated files are listed only once the others have been tried.
         let mut has_listed = false;
         loop {
-            for Found { path, stat } in others.drain(..) {
-                let mut content = Content::new(name, &home, stat);
-                content.place = if path == home {
-                    Place::Named
-                } else {
-                    Place::Moved
-                };
-                content.path = path;
-                candidates.push((None, content, stat));
+            for found in others.drain(..) {
+                candidates.push((None, Content::rotated(name, &home, &found), found));
             }
-            for (serial, content, stat) in candidates.drain(..) {
-                let opened = match content.open(&content.path, stat, config, budget).await {
+            for (serial, content, found) in candidates.drain(..) {
+                let opened = match content.open(&found, config, deadline).await {
                     Err(_) if content.place != Place::Named => continue,
                     opened => opened?,
                 };
-                if has_id(&content, &opened, id, budget).await? {
+                if has_id(&content, &opened, id, deadline).await? {
                     return Ok((serial, content, opened));
                 }
             }
@@ -224,17 +210,17 @@ impl FileSource {
             }
             let is_rotation =
                 |path: &str| Rotation::of(&home, path).is_some() && !config.pattern.matches(path);
-            others = view.family(&home, is_rotation).await?;
+            others = folders.family(&home, is_rotation).await?;
         }
     }
 }
 
 async fn has_id(
     content: &Content,
-    opened: &Opened,
+    opened: &OpenFile,
     id: Id,
-    budget: &Budget,
-) -> Result<bool, Trouble> {
+    deadline: &Deadline,
+) -> ReadResult<bool> {
     if opened.stat.size < id.end {
         return Ok(false);
     }
@@ -242,33 +228,31 @@ async fn has_id(
     let near = content.position;
     let is_near = content.guard.is_some()
         && near.end.abs_diff(id.end) < id.end
-        && content.verify(opened, budget).await?.is_some();
+        && content.verify(opened, deadline).await?.is_some();
     let checksum = match is_near {
-        false => opened.sum(0, id.end, budget).await?,
+        false => opened.sum(0, id.end, deadline).await?,
         true if near.end < id.end => {
-            (near.checksum).wrapping_add(opened.sum(near.end, id.end, budget).await?)
+            (near.checksum).wrapping_add(opened.sum(near.end, id.end, deadline).await?)
         }
-        true => (near.checksum).wrapping_sub(opened.sum(id.end, near.end, budget).await?),
+        true => (near.checksum).wrapping_sub(opened.sum(id.end, near.end, deadline).await?),
     };
     Ok(checksum == id.checksum)
 }
 
 /// The position just before a record.
-async fn before(id: Id, opened: &Opened, budget: &Budget) -> Result<Id, Trouble> {
+async fn before(id: Id, opened: &OpenFile, deadline: &Deadline) -> ReadResult<Id> {
     let start = id.row_start();
     Ok(Id {
         end: start,
         line: id.line - 1,
-        checksum: (id.checksum).wrapping_sub(opened.sum(start, id.end, budget).await?),
+        checksum: (id.checksum).wrapping_sub(opened.sum(start, id.end, deadline).await?),
         ..Id::start_of(id.generation)
     })
 }
 
 fn not_in_file(name: &str, id: Id) -> Error {
-    Error::fatal(
-        code::INVALID_ID,
-        format!(
-            "that id ({id}) is of another file, or {name:?} has changed up to there; seek to earliest to read it again"
-        ),
-    )
+    let message = format!(
+        "that id ({id}) is of another file, or {name:?} has changed up to there; seek to earliest to read it again"
+    );
+    Error::fatal(code::INVALID_ID, message)
 }

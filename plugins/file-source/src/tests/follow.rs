@@ -474,3 +474,15 @@ fn a_file_that_is_uploaded_again_is_judged_when_it_has_settled() {
     pipeline.age("a");
     pipeline.expect(&["3"]);
 }
+
+#[test]
+fn a_followed_file_with_no_header_keeps_its_first_row() {
+    let mut pipeline = Pipeline::new("a.csv", json!({"follow": true}));
+    pipeline.write("a.csv", "7,x\n");
+    assert_eq!(pipeline.run(), []);
+    pipeline.append("a.csv", "8,y\n");
+    assert!(pipeline.run()[0].text().contains("header_line = 0"));
+    pipeline.config["header_line"] = json!(0);
+    pipeline.config["columns"] = json!(["a", "b"]);
+    pipeline.expect(&[r#"{"a":"7","b":"x"}"#, r#"{"a":"8","b":"y"}"#]);
+}

@@ -1,12 +1,12 @@
 //! Runs the plugin on real files, through the calls that the host makes.
 
 mod follow;
-mod formats;
 mod gzip;
 mod identity;
 mod paths;
 mod positions;
 mod random;
+mod sparse;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -98,3 +98,22 @@ fn many_files_are_each_read_once() {
     pipeline.append("0700", "more\n");
     pipeline.expect(&["more"]);
 }
+
+#[test]
+fn a_file_that_is_not_text_can_be_left_out_by_its_path() {
+    let items = read("a", json!({}), b"PK\x03\x04");
+    assert!(items[0].text().ends_with("narrow `path` to leave it out"));
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    for (config, message) in [
+        (json!({"folow": true}), "unknown setting `folow`"),
+        (json!({"follow": 1}), "setting `follow`"),
+        (json!({"header_line": "1"}), "setting `header_line`"),
+        (json!({"encoding": "binary"}), "format = \"lines\""),
+    ] {
+        let error = Pipeline::new("a.csv", config).try_open().unwrap_err();
+        assert!(error.message.contains(message), "{error}");
+    }
+}

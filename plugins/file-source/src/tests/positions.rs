@@ -212,3 +212,52 @@ fn positions_of_version_0_1_0_resume_exactly() {
         }
     }
 }
+
+/// Each id is that of a record in the first release, which read these files.
+#[test]
+fn a_file_that_was_begun_goes_on() {
+    let cases: [(&str, &str, &[u8], &[&str]); 4] = [
+        (
+            "a.json",
+            "[\n1,\n2\n]\n",
+            b"\x01\x00\x05\x01\x01\x00\x8e\x0b\xdf\x88\xd5\x87\xc9\xb6",
+            &["1,", "2", "]"],
+        ),
+        (
+            "a",
+            "Obj\x01\nx\n",
+            b"\x01\x00\x11\x04\x01\x00\x88\x6a\x29\xad\x95\x7c\x01\x28",
+            &["x"],
+        ),
+        (
+            "a.csv",
+            "7,x\n8,y\n9,z\n",
+            b"\x01\x00\x1d\x03\x02\x00\xe5\x92\x31\x20\x93\x7f\xcd\x20",
+            &[r#"{"7":"9","x":"z"}"#],
+        ),
+        (
+            "a.log",
+            "\0\0\0\0\0\0a\nb\n",
+            b"\x01\x00\x1d\x07\x01\x00\x28\x1b\xb9\xfb\xcb\x1e\xa3\x54",
+            &["b"],
+        ),
+    ];
+    for (name, text, id, rest) in cases {
+        let mut pipeline = Pipeline::new(name, json!({}));
+        pipeline.write(name, text);
+        pipeline.saved.insert(pipeline.path(name), id.to_vec());
+        assert_eq!(texts(&pipeline.run()), rest);
+    }
+}
+
+#[test]
+fn a_position_of_the_first_release_may_carry_a_stamp() {
+    let id = b"\x01\x00\x05\x01\x01\x00\x8e\x0b\xdf\x88\xd5\x87\xc9\xb6";
+    let stamp = [7_u64, 8, 9].map(u64::to_be_bytes);
+    let stamped = [&id[..], stamp.as_flattened()].concat();
+    let (parsed, stat) = crate::registry::parse_id(&stamped).unwrap();
+    let stat = stat.unwrap();
+    assert_eq!(parsed.to_bytes(), id);
+    assert_eq!((stat.size, stat.modified, stat.identity), (7, 8, 9));
+    assert!(crate::registry::parse_id(&stamped[..stamped.len() - 1]).is_none());
+}

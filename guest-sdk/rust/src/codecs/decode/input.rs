@@ -1,0 +1,90 @@
+//! Bytes that can be read at any offset.
+
+use super::checksum::{self, Span, align};
+use crate::Error;
+
+/// Bytes that can be read at any offset, such as a file or an object in a store.
+pub trait Input {
+    /// Read at a time: few calls to the host, and still within the processor's cache.
+    const CHUNK: u64 = 256 << 10;
+
+    /// How much before a position stays in memory, and makes up its [`guard`](Input::guard). It
+    /// spans many log lines, and takes one read.
+    const LOOKBACK: u64 = 4 << 10;
+
+    /// What a user is told to do about an input that is not text.
+    const HOW_TO_SKIP: &str = "leave it out";
+
+    /// What messages call it.
+    fn name(&self) -> &str;
+
+    /// How many bytes can be read now.
+    fn size(&self) -> u64;
+
+    /// Whether more can follow those.
+    fn extent(&self) -> Extent;
+
+    /// Fills `buffer` from `offset`. No byte beyond [`size`](Input::size) is asked for.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> ReadResult<()>;
+
+    /// Called after each chunk that starts at `offset`, and before any row of it is delivered, with
+    /// the guard of `offset` as it was read. An input that can be rewritten checks here that it
+    /// was not. With no guard to go by, any change counts.
+    fn check_unchanged(&mut self, offset: u64, guard: Option<u64>) -> ReadResult<()> {
+        let _ = (offset, guard);
+        Ok(())
+    }
+
+    /// The bytes from `start` to `end`.
+    fn read(&self, start: u64, end: u64) -> ReadResult<Vec<u8>> {
+        let mut bytes = vec![0; (end - start) as usize];
+        self.read_at(start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// What the bytes from `start` to `end`, which are read at once, add to
+    /// [`Id::checksum`](super::Id::checksum) by wrapping addition.
+    fn checksum(&self, start: u64, end: u64) -> ReadResult<u64> {
+        let offset = align(start);
+        let bytes = &self.read(offset, end)?;
+        Ok(checksum::between(Span { offset, bytes }, start, end))
+    }
+
+    /// A digest of the bytes just before `end`. It tells an input that grew from one that was
+    /// truncated and has grown past `end` again, without reading all of it.
+    fn guard(&self, end: u64) -> ReadResult<u64> {
+        self.checksum(align(end.saturating_sub(Self::LOOKBACK)), end)
+    }
+}
+
+/// Whether more can follow the bytes at hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// Nothing follows, so a last row needs no line end.
+    Whole,
+    /// More is there, and has yet to be fetched.
+    #[default]
+    Part,
+    /// This is all so far, but more may be written.
+    Growing,
+}
+
+/// The result of reading an input.
+pub type ReadResult<T> = Result<T, ReadError>;
+
+/// What can go wrong with an input as a whole.
+#[derive(Clone, Debug)]
+pub enum ReadError {
+    /// It no longer has the bytes that were read from it.
+    Changed,
+    /// A compressed input ends too soon, which is a failure once nobody is writing it any more.
+    Unfinished(Error),
+    /// It cannot be read, or is refused.
+    Failed(Error),
+}
+
+impl From<Error> for ReadError {
+    fn from(error: Error) -> ReadError {
+        ReadError::Failed(error)
+    }
+}

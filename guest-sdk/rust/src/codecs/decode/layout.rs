@@ -1,0 +1,134 @@
+//! Works out from an input's first bytes how it is to be read.
+
+use super::csv::{self, Head, Table};
+use super::encoding::{Encoding, Unit};
+use super::framing::{Framing, LineEnds, nuls};
+use super::id::Id;
+use super::input::{Extent, Input, ReadResult};
+use super::settings::{self, Format, Options};
+use super::sniff::{self, Json};
+use crate::{Error, code};
+
+/// How much is looked at: first enough for nearly any input, then enough for a header with tens of
+/// thousands of columns.
+const HEAD_SIZES: [u64; 2] = [64 << 10, 1 << 20];
+
+/// How one input is read: its encoding and line ends, and for CSV its dialect and columns.
+pub struct Layout {
+    pub(super) framing: Framing,
+    /// The length of the byte-order mark.
+    pub(super) start: u64,
+    /// For CSV.
+    pub(super) table: Option<Table>,
+    /// The longest value.
+    pub(super) limit: usize,
+}
+
+impl Layout {
+    /// Looks at the start of `input`, which has been read up to `position`. The extension of `name`
+    /// gives the format, unless the options do.
+    ///
+    /// Gives `None` if there is too little to tell yet, and so no record either. Fails if the input
+    /// is ambiguous, or is not made of lines.
+    pub fn detect<I: Input>(
+        input: &I,
+        name: &str,
+        options: &Options,
+        position: &Id,
+    ) -> ReadResult<Option<Layout>> {
+        options.check_name(name)?;
+        let label = input.name();
+        let (format, usual_separator) = options.format(name);
+        let ambiguous = |message: &str| Error::invalid_config(format!("{label:?}: {message}"));
+        let refused = |fault: String| Error::fatal(code::UNSUPPORTED, format!("{label:?} {fault}"));
+        let not_text = |(what, advice): (&str, &str)| {
+            let skip = I::HOW_TO_SKIP;
+            refused(format!("is {what}, not lines of text; {advice}, or {skip}"))
+        };
+        // An input that was begun goes on as it began.
+        let may_refuse =
+            position.end == 0 && options.format != Some(Format::Lines) && !options.is_binary();
+        // Lines can do without a sample, and probing an archive is slow.
+        let offset = nuls::leading(input, format == Format::Csv)?;
+        for size in HEAD_SIZES {
+            let extent = match input.extent() {
+                _ if input.size() > offset + size => Extent::Part,
+                Extent::Part => return Ok(None),
+                extent => extent,
+            };
+            let head = input.read(offset, input.size().min(offset + size))?;
+            if may_refuse && let Some(signature) = sniff::signature(&head) {
+                return Err(not_text(signature).into());
+            }
+            let (encoding, mark) = Encoding::detect(&head, options.encoding).map_err(refused)?;
+            let text = encoding.decode_lossily(&head[mark..]);
+            let text = text.trim_start_matches('\0');
+            if may_refuse && options.format.is_none() {
+                if encoding.unit() == Unit::Byte && sniff::is_binary(&head) {
+                    let advice =
+                        "to read it anyway, set format = \"lines\" and encoding = \"binary\"";
+                    return Err(not_text(("binary data", advice)).into());
+                }
+                match sniff::json(text, &settings::extension(name), extent) {
+                    Json::Lines => {}
+                    Json::Undecided => return Ok(None),
+                    Json::Other(what, filter) => {
+                        return Err(refused(not_lines(what, filter)).into());
+                    }
+                }
+            }
+            let layout = |line_ends, table| Layout {
+                framing: Framing {
+                    encoding,
+                    line_ends,
+                },
+                start: if offset == 0 { mark as u64 } else { 0 },
+                table,
+                limit: options.max_record,
+            };
+            if format == Format::Lines {
+                return Ok(Some(layout(line_ends(text, encoding, offset > 0), None)));
+            }
+            let whole_lines = match extent {
+                Extent::Whole => text.len(),
+                _ => text.rfind(['\r', '\n']).map_or(0, |index| index + 1),
+            };
+            let head = Head {
+                text: &text[..whole_lines],
+                complete: extent != Extent::Growing,
+                usual_separator,
+                read: position.line,
+            };
+            let table = csv::detect(&head, &options.csv).map_err(|why| ambiguous(&why))?;
+            match (extent, options.csv.header_line) {
+                _ if table.is_some() => return Ok(Some(layout(LineEnds::Any, table))),
+                (Extent::Part, _) => {}
+                (Extent::Whole, Some(line @ 2..)) if !text.trim().is_empty() => {
+                    let why =
+                        format!("header_line = {line}, but the file's text ends before that line");
+                    return Err(ambiguous(&why).into());
+                }
+                _ => return Ok(None),
+            }
+        }
+        let why = "no header ends within its first 1 MiB; if it is not CSV, set format = \"lines\"";
+        Err(ambiguous(why).into())
+    }
+}
+
+/// A lone CR ends lines only if the first line ends that way.
+fn line_ends(text: &str, encoding: Encoding, is_behind_hole: bool) -> LineEnds {
+    let first = text.find(['\r', '\n']).map(|index| &text[index..]);
+    let has_lf = |end: &str| end.trim_start_matches('\r').starts_with('\n');
+    match encoding {
+        Encoding::Binary => LineEnds::Lf,
+        _ if first.map_or(is_behind_hole, has_lf) => LineEnds::LfOrCrLf,
+        _ => LineEnds::Any,
+    }
+}
+
+fn not_lines(what: &str, filter: &str) -> String {
+    format!(
+        "is {what}, and JSON can only be read as one value a line; convert it, as with `jq -c '{filter}'`, or set format = \"lines\" to take each line as it is"
+    )
+}

@@ -1,0 +1,70 @@
+//! Where rows go.
+
+use super::id::{Id, IdBuffer};
+use crate::{Error, Queue, Record};
+
+/// Takes the rows of a [`Reader`](super::Reader).
+pub trait Output {
+    /// Whether it takes another row.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// A good row.
+    fn record(&mut self, id: &Id, value: &[u8]);
+
+    /// A bad row, with its text or the beginning of that. By default it is taken like a good one.
+    fn failure(&mut self, id: &Id, error: Error, value: &[u8]) {
+        let _ = error;
+        self.record(id, value);
+    }
+
+    /// Something that the user should know of, such as a guess at the header.
+    fn warn(&mut self, message: &str) {
+        let _ = message;
+    }
+}
+
+/// Passes over every row.
+pub struct Discard;
+
+impl Output for Discard {
+    fn record(&mut self, _: &Id, _: &[u8]) {}
+}
+
+/// Adds rows to the queue, and logs warnings.
+pub struct QueueOutput<'a> {
+    queue: &'a mut Queue,
+    topic: &'a str,
+    id: IdBuffer,
+}
+
+impl<'a> QueueOutput<'a> {
+    /// For the rows of this topic.
+    pub fn new(queue: &'a mut Queue, topic: &'a str) -> Self {
+        let id = [0; _];
+        Self { queue, topic, id }
+    }
+}
+
+impl Output for QueueOutput<'_> {
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.queue.has_room()
+    }
+
+    #[inline(always)]
+    fn record(&mut self, id: &Id, value: &[u8]) {
+        self.queue
+            .consume(Record::new(self.topic, id.write(&mut self.id), value));
+    }
+
+    fn failure(&mut self, id: &Id, error: Error, value: &[u8]) {
+        let record = Record::new(self.topic, id.write(&mut self.id), value);
+        self.queue.notify_error(error, Some(record));
+    }
+
+    fn warn(&mut self, message: &str) {
+        eprintln!("warning: {:?}: {message}", self.topic);
+    }
+}

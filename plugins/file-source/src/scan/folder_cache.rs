@@ -1,0 +1,129 @@
+//! One scan's view of the files around the ones that match.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
+use std::rc::Rc;
+
+use penstock_sdk::codecs::decode::{ReadError, ReadResult, is_archive_name, plain_name};
+
+use crate::disk::{self, Entry, Stat};
+use crate::pattern::{self, Found, Listing};
+use crate::rotation::{JOINTS, folder, stem};
+use crate::shared::Shared;
+
+/// Folders are listed, and files looked at, only when needed and only once.
+pub struct FolderCache {
+    shared: Rc<Shared>,
+    listing: Rc<Listing>,
+    /// A listed name for each identity.
+    names: Option<HashMap<u64, Rc<str>>>,
+    folders: HashMap<String, Rc<BTreeSet<Rc<str>>>>,
+    /// For some folders, the files that are not listed, by their identities.
+    strangers: HashMap<String, HashMap<u64, Found>>,
+    stats: HashMap<Rc<str>, Option<Stat>>,
+}
+
+impl FolderCache {
+    pub fn new(shared: &Rc<Shared>, listing: &Rc<Listing>) -> FolderCache {
+        FolderCache {
+            shared: shared.clone(),
+            listing: listing.clone(),
+            names: None,
+            folders: HashMap::new(),
+            strangers: HashMap::new(),
+            stats: HashMap::new(),
+        }
+    }
+
+    /// The name under which a file is listed. Of several, one that is no symbolic link.
+    pub fn name_of(&mut self, identity: u64) -> Option<Rc<str>> {
+        let names = self.names.get_or_insert_with(|| {
+            let files = self.listing.files.iter().rev();
+            let links = files.clone().filter(|(name, found)| found.path != **name);
+            let plain = files.filter(|(name, found)| found.path == **name);
+            (links.chain(plain))
+                .map(|(name, found)| (found.stat.identity, name.clone()))
+                .collect()
+        });
+        names.get(&identity).cloned()
+    }
+
+    /// The files beside `name` that start as its rotations do, and that `wanted` accepts.
+    pub async fn family(
+        &mut self,
+        name: &str,
+        wanted: impl Fn(&str) -> bool,
+    ) -> ReadResult<Vec<Found>> {
+        let paths = self.folder(folder(name)).await?;
+        let mut family = Vec::new();
+        for prefix in JOINTS.map(|joint| format!("{}{joint}", stem(name))) {
+            let members = paths
+                .range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded))
+                .take_while(|path| path.starts_with(&prefix))
+                .filter(|path| ***path != *name && wanted(path));
+            for path in members.cloned() {
+                self.shared.deadline.pause().await;
+                match self.stat(&path) {
+                    Some(stat) => family.push(Found { path, stat }),
+                    // If it has just been renamed, its new name is not in the list.
+                    None if matches!(disk::look(&path), Ok(Entry::Missing)) => {
+                        return Err(ReadError::Changed);
+                    }
+                    None => {}
+                }
+            }
+        }
+        Ok(family)
+    }
+
+    /// The file with this identity, if it lies beside `name` and is not listed.
+    pub async fn stranger(&mut self, name: &str, identity: u64) -> ReadResult<Option<Found>> {
+        let folder = folder(name);
+        if !self.strangers.contains_key(folder) {
+            let mut strangers = HashMap::new();
+            for path in self.folder(folder).await?.iter() {
+                self.shared.deadline.pause().await;
+                if !self.listing.files.contains_key(path)
+                    && let Some(stat) = self.stat(path)
+                {
+                    let path = path.clone();
+                    strangers.insert(stat.identity, Found { path, stat });
+                }
+            }
+            self.strangers.insert(folder.to_owned(), strangers);
+        }
+        Ok(self.strangers[folder].get(&identity).cloned())
+    }
+
+    /// Files that were not asked for may well be out of reach.
+    pub fn stat(&mut self, path: &Rc<str>) -> Option<Stat> {
+        if let Some(found) = self.listing.files.get(path) {
+            return Some(found.stat);
+        }
+        *self
+            .stats
+            .entry(path.clone())
+            .or_insert_with(|| match disk::look(path) {
+                Ok(Entry::File(stat)) => Some(stat),
+                _ => None,
+            })
+    }
+
+    /// Whether this is an archive whose text is still there as a plain file.
+    pub fn has_original(&mut self, path: &str) -> bool {
+        is_archive_name(path) && self.stat(&plain_name(path).into()).is_some()
+    }
+
+    async fn folder(&mut self, folder: &str) -> Result<Rc<BTreeSet<Rc<str>>>, ReadError> {
+        if !self.folders.contains_key(folder) {
+            let entries =
+                pattern::entries(folder, &self.shared.links, &self.shared.deadline).await?;
+            let paths = entries
+                .iter()
+                .map(|(name, _)| format!("{folder}{name}").into());
+            self.folders
+                .insert(folder.to_owned(), Rc::new(paths.collect()));
+        }
+        Ok(self.folders[folder].clone())
+    }
+}
