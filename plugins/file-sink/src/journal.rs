@@ -21,11 +21,17 @@ const PAGE_BYTES: u64 = 4096;
 /// A write is not split so near its ends: someone else's line could match so short a piece.
 const SHORTEST_PIECE: u64 = 128;
 
-pub struct Header {
-    /// The id of the token that was committed last before this transaction.
-    pub follows: Option<u64>,
-    /// The id of a token that was prepared and aborted since.
+/// Where a transaction stands among the pipeline's tokens.
+#[derive(Clone, Copy, Default)]
+pub struct TokenIds {
+    /// Of the token that was committed last before it.
+    pub committed: Option<u64>,
+    /// Of a token that was prepared and aborted since.
     pub aborted: Option<u64>,
+}
+
+pub struct Header {
+    pub ids: TokenIds,
     /// The end of the file before this transaction.
     pub start: Mark,
 }
@@ -139,7 +145,7 @@ impl Journal {
 
 impl Header {
     fn to_bytes(&self) -> Vec<u8> {
-        let (follows, aborted) = (self.follows.unwrap_or(0), self.aborted.unwrap_or(0));
+        let [follows, aborted] = [self.ids.committed, self.ids.aborted].map(|id| id.unwrap_or(0));
         let words = [MAGIC, follows, aborted, self.start.length, self.start.hash];
         let mut bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
@@ -148,18 +154,12 @@ impl Header {
 }
 
 fn parse(bytes: &[u8]) -> Contents {
-    let words: Vec<u64> = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(u64::from_le_bytes)
-        .collect();
+    let words = bytes.as_chunks().0.iter().copied();
+    let words: Vec<u64> = words.map(u64::from_le_bytes).collect();
     let (&[_, follows, aborted, length, hash, _], pieces) = words.split_first_chunk()?;
-    let id = |word| (word != 0).then_some(word);
+    let [committed, aborted] = [follows, aborted].map(|id| (id != 0).then_some(id));
     let header = Header {
-        follows: id(follows),
-        aborted: id(aborted),
+        ids: TokenIds { committed, aborted },
         start: Mark { length, hash },
     };
     let pieces = pieces.as_chunks().0.iter();

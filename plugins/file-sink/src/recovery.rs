@@ -1,35 +1,36 @@
-//! Brings the file back to a token, unless that would cut what anyone has committed.
+//! Brings one file back to a checkpoint, unless that would cut what anyone has committed.
 
 use std::fs::File;
 use std::io;
 
 use penstock_sdk::{Error, Result, code};
 
-use crate::FileSink;
-use crate::tally::Commits;
-use crate::token::Token;
+use crate::last_commit::LastCommit;
+use crate::token::Checkpoint;
 use crate::undo;
+use crate::writer::FileWriter;
 
 /// The file no longer holds what the sink left in it.
 pub const FILE_CHANGED: &str = "file-changed";
 
-impl FileSink {
-    pub fn verify_last(&mut self, token: &Token) -> Result<()> {
-        self.commits = token.commits;
-        match self.last_commits()? {
-            Some(last) if self.is_ahead(&last, token) => Err(self.state_is_behind()),
+impl FileWriter {
+    pub fn verify(&mut self, saved: Checkpoint) -> Result<()> {
+        self.commits = saved.commits;
+        match self.read_last_commit()? {
+            Some(last) if self.is_ahead(&last, saved) => Err(self.state_is_behind()),
             _ => Ok(()),
         }
     }
 
-    pub fn recover_to(&mut self, token: &Token) -> Result<bool> {
+    /// Says whether the token with this id, which holds `saved`, stands.
+    pub fn recover(&mut self, id: u64, saved: Checkpoint) -> Result<bool> {
         let failed = |error| self.destination.error("recover", &error);
         let mut file = self.destination.open().map_err(failed)?;
         let journal = self.journal.read().map_err(failed)?;
         let has_journal = journal.is_some();
-        let (journal, last) = (journal.flatten(), self.last_commits()?);
+        let (journal, last) = (journal.flatten(), self.read_last_commit()?);
 
-        if let Some(last) = last.filter(|last| self.is_ahead(last, token)) {
+        if let Some(last) = last.filter(|last| self.is_ahead(last, saved)) {
             // What follows the newest commit is uncommitted all the same.
             if let Some((header, pieces)) = &journal
                 && header.start.length >= last.end.length
@@ -44,21 +45,21 @@ impl FileSink {
         // The token's lines were durable before it was made, so they stand unless it was aborted.
         let start = journal.as_ref().map(|(header, _)| header.start);
         let (end, pieces, stands) = match journal {
-            Some((header, pieces)) if header.aborted == Some(token.id) => {
+            Some((header, pieces)) if header.ids.aborted == Some(id) => {
                 (header.start, pieces, false)
             }
-            Some((header, pieces)) if header.follows == Some(token.id) => {
+            Some((header, pieces)) if header.ids.committed == Some(id) => {
                 (header.start, pieces, true)
             }
             // Its transaction began beyond the token, and follows another.
             Some((header, _))
-                if header.start.length > token.end.length
+                if header.start.length > saved.end.length
                     && header.start.is_in(&mut file).map_err(failed)?
                     && last.is_none() =>
             {
                 return Err(self.state_is_behind());
             }
-            _ => (token.end, Vec::new(), true),
+            _ => (saved.end, Vec::new(), true),
         };
         if !end.is_in(&mut file).map_err(failed)? {
             if has_journal {
@@ -80,26 +81,26 @@ impl FileSink {
         // The last run may have ended between the host's commit and the sink's.
         if let Some(start) = start
             && stands
-            && start.length < token.end.length
+            && start.length < saved.end.length
             && last.is_none_or(|last| last.end.length <= start.length)
         {
-            self.count_commit(token, start.length)?;
+            self.count_commit(saved, start.length)?;
         }
-        self.commits = token.commits - u64::from(!stands).min(token.commits);
+        self.commits = saved.commits - u64::from(!stands).min(saved.commits);
         Ok(stands)
     }
 
-    fn is_ahead(&self, last: &Commits, token: &Token) -> bool {
-        last.writer == self.writer && last.count > token.commits
+    fn is_ahead(&self, last: &LastCommit, saved: Checkpoint) -> bool {
+        last.writer == self.writer && last.count > saved.commits
     }
 
     /// The commits of another pipeline that end beyond `length`.
     fn others_beyond(
         &self,
-        last: Option<Commits>,
+        last: Option<LastCommit>,
         length: u64,
         file: &mut File,
-    ) -> io::Result<Option<Commits>> {
+    ) -> io::Result<Option<LastCommit>> {
         match last.filter(|last| last.writer != self.writer && last.end.length > length) {
             Some(other) => Ok(other.end.is_in(file)?.then_some(other)),
             None => Ok(None),

@@ -1,12 +1,14 @@
 //! Dropping a sink without `close` stands for a kill.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 
 use penstock_sdk::Cause;
 use penstock_sdk::testing::{self, json};
 
 use super::*;
 use crate::recovery::FILE_CHANGED;
+use crate::writer::WRITE_BYTES;
 
 struct Folder(tempfile::TempDir);
 
@@ -106,8 +108,9 @@ fn a_clean_run_leaves_only_committed_lines() {
     write(&mut sink, &["never committed"]);
     sink.close();
     assert_eq!(folder.read("out"), "a\nb\n");
-    let tally = folder.open().tally.path().file_name().unwrap().to_owned();
-    assert_eq!(folder.names(), [tally.to_str().unwrap(), "out"]);
+    let last_commit = folder.open().file.last_commit;
+    let hidden = last_commit.path().file_name().unwrap();
+    assert_eq!(folder.names(), [hidden.to_str().unwrap(), "out"]);
 }
 
 #[test]
@@ -211,7 +214,7 @@ fn without_a_sound_journal_the_whole_tail_is_set_aside() {
         let (mut sink, _) = folder.start();
         let token = commit(&mut sink, &["a"]);
         write(&mut sink, &["b"]);
-        fs::write(sink.journal.path(), damage).unwrap();
+        fs::write(sink.file.journal.path(), damage).unwrap();
         assert_eq!(folder.recover(&token), Ok(true));
         assert_eq!(folder.read("out"), "a\n");
         assert_eq!(folder.set_aside(), "earlier\nb\n");
@@ -268,7 +271,7 @@ fn without_a_journal_nothing_is_cut() {
     let (mut sink, _) = folder.start();
     let token = commit(&mut sink, &["a"]);
     write(&mut sink, &["b"]);
-    fs::remove_file(sink.journal.path()).unwrap();
+    fs::remove_file(sink.file.journal.path()).unwrap();
     assert_eq!(folder.recover(&token).unwrap_err().code, "history-lost");
     assert_eq!(folder.read("out"), "a\nb\n");
 }
@@ -326,10 +329,10 @@ fn a_changed_file_is_refused_until_the_advice_is_followed() {
             assert!(
                 error
                     .message
-                    .contains(&format!("delete {:?}", sink.journal.path()))
+                    .contains(&format!("delete {:?}", sink.file.journal.path()))
             );
         }
-        fs::remove_file(sink.journal.path()).unwrap();
+        fs::remove_file(sink.file.journal.path()).unwrap();
         assert_eq!(folder.recover(&token), Ok(true));
         assert_eq!(folder.read("out"), content);
     }
@@ -395,12 +398,12 @@ fn a_write_that_fails_midway_is_undone() {
     let (mut sink, _) = folder.start();
     commit(&mut sink, &["a"]);
     write(&mut sink, &["b"]);
-    let transaction = sink.transaction.as_mut().unwrap();
+    let transaction = sink.file.uncommitted.as_mut().unwrap();
     let writable = std::mem::replace(&mut transaction.file, File::open(folder.path()).unwrap());
     testing::write(&mut sink, &testing::messages(["half a line"])).unwrap();
     assert_ne!(sink.flush().unwrap_err().cause, Cause::BadRecord);
     folder.append("half a");
-    sink.transaction.as_mut().unwrap().file = writable;
+    sink.file.uncommitted.as_mut().unwrap().file = writable;
     sink.prepare().unwrap_err();
     sink.abort().unwrap();
     commit(&mut sink, &["c"]);
@@ -473,4 +476,13 @@ fn random_kills_leave_exactly_the_saved_transactions() {
             assert!(folder.read("out") == expected, "seed {seed}, round {round}");
         }
     }
+}
+
+#[test]
+fn a_token_keeps_its_layout() {
+    let json = r#"{"format":"file-sink/1","path":"out","id":18446744073709551615,"end":{"length":2,"hash":18446744073709551614},"commits":3}"#;
+    let parse = |json: &str| Token::parse(json.as_bytes(), "out".as_ref()).unwrap();
+    assert_eq!(parse(json).to_bytes(), json.as_bytes());
+    let first_release = json.replace(r#","commits":3"#, "");
+    assert_eq!(parse(&first_release).checkpoint.commits, 0);
 }

@@ -14,6 +14,13 @@ pub struct Token {
     path: PathBuf,
     /// Random, since a file can reach the same length with the same content twice.
     pub id: u64,
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+}
+
+/// Where one file stands after a commit.
+#[derive(Clone, Copy, serde::Deserialize, serde::Serialize)]
+pub struct Checkpoint {
     pub end: Mark,
     /// How many commits with lines the pipeline has made, with this one.
     #[serde(default)]
@@ -21,13 +28,12 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn new(path: &Path, id: u64, end: Mark, commits: u64) -> Self {
+    pub fn new(path: &Path, id: u64, checkpoint: Checkpoint) -> Self {
         Self {
             format: FORMAT.to_owned(),
             path: path.to_owned(),
             id,
-            end,
-            commits,
+            checkpoint,
         }
     }
 

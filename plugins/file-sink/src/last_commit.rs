@@ -14,7 +14,7 @@ use crate::destination::{Destination, Mark};
 const WIDTH: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, serde::Deserialize, serde::Serialize)]
-pub struct Commits {
+pub struct LastCommit {
     /// A hash of the pipeline's instance.
     pub writer: u64,
     /// How many commits with lines it has made.
@@ -25,11 +25,11 @@ pub struct Commits {
     pub since: u64,
 }
 
-pub struct Tally {
+pub struct LastCommitFile {
     path: PathBuf,
 }
 
-impl Tally {
+impl LastCommitFile {
     pub fn new(destination: &Destination) -> Self {
         Self {
             path: destination.hidden_file("", "commits"),
@@ -46,7 +46,7 @@ impl Tally {
         options.open(&self.path)
     }
 
-    pub fn read(&self) -> io::Result<Option<Commits>> {
+    pub fn read(&self) -> io::Result<Option<LastCommit>> {
         match fs::read(&self.path) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -54,8 +54,8 @@ impl Tally {
         }
     }
 
-    pub fn write(&self, commits: &Commits) -> io::Result<()> {
-        let json = serde_json::to_string(commits)?;
+    pub fn write(&self, last: &LastCommit) -> io::Result<()> {
+        let json = serde_json::to_string(last)?;
         (self.create()?).write_all(format!("{json:WIDTH$}\n").as_bytes())
     }
 }
