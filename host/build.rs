@@ -1,5 +1,6 @@
-//! Builds the standard plugins from source, and lists them for the registry to embed.
+//! Lists what the binary embeds: the standard plugins, which it builds from source, and the SDKs.
 
+use std::ffi::OsStr;
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -17,40 +18,44 @@ const HOST_ONLY: [&str; 6] = [
     "CARGO_BUILD_BUILD_DIR",
 ];
 
+/// What `penstock new` copies: the constant that holds it, its folder, and its files' extensions.
+const SDKS: [(&str, &str, &[&str]); 4] = [
+    ("WIT", "wit", &["wit"]),
+    ("RUST_SDK", "guest-sdk/rust/src", &["rs"]),
+    (
+        "PYTHON_SDK",
+        "guest-sdk/python/penstock_sdk",
+        &["py", "typed"],
+    ),
+    ("JS_SDK", "guest-sdk/js/penstock-sdk", &["js", "ts"]),
+];
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    match embed() {
+    match embed_plugins().and_then(|()| embed_sdks()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => {
-            eprintln!("cannot build the standard plugins: {why}");
+            eprintln!("cannot embed the standard plugins and the SDKs: {why}");
             ExitCode::FAILURE
         }
     }
 }
 
-fn embed() -> Result<()> {
-    let host = path_from("CARGO_MANIFEST_DIR")?;
-    let root = host.parent().ok_or("the crate is not in its repository")?;
+fn embed_plugins() -> Result<()> {
     let out = path_from("OUT_DIR")?;
     // OUT_DIR is target/PROFILE/build/PACKAGE/out. All profiles share one build of the guests.
-    let target = out
-        .ancestors()
-        .nth(4)
-        .unwrap_or(&out)
-        .join("standard-plugins");
+    let target = out.ancestors().nth(4).unwrap_or(&out);
+    let target = target.join("standard-plugins");
     check_target()?;
 
-    let mut build = cargo(root, "build")?;
+    let mut build = cargo("build")?;
     build.args(["--release", "--target-dir"]).arg(&target);
     run(build.args(["--config", &hide_paths()?]))?;
 
-    let members = run(cargo(root, "tree")?.args(["--depth=0", "--prefix=none"]))?;
+    let members = run(cargo("tree")?.args(["--depth=0", "--prefix=none"]))?;
     let mut table = String::from("&[\n");
-    for name in members
-        .lines()
-        .filter_map(|line| line.split_whitespace().next())
-    {
+    for (name, _) in members.lines().filter_map(|line| line.split_once(' ')) {
         let file = format!("{}.wasm", name.replace('-', "_"));
         // A copy, as a build for another profile may replace the original while rustc reads it.
         let copy = out.join(&file);
@@ -60,9 +65,34 @@ fn embed() -> Result<()> {
     fs::write(out.join("standard.rs"), table + "]\n")?;
 
     // Relative, so that checkouts which share a target folder each watch their own files.
-    ["wit", "guest-sdk/rust", "plugins"]
-        .iter()
-        .try_for_each(|folder| watch(&Path::new("..").join(folder)))
+    let folders = ["../wit", "../guest-sdk/rust", "../plugins"];
+    folders.into_iter().map(Path::new).try_for_each(watch)
+}
+
+/// Takes only source files, so that tests, caches and editors' leavings stay out.
+fn embed_sdks() -> Result<()> {
+    let is_stray = |part: &OsStr| {
+        let part = part.to_string_lossy();
+        part.starts_with('.') || ["tests", "tests.rs", "node_modules"].contains(&&*part)
+    };
+    let mut code = String::new();
+    for (constant, folder, extensions) in SDKS {
+        let folder = Path::new("..").join(folder);
+        writeln!(code, "const {constant}: &[(&str, &str)] = &[")?;
+        for extension in extensions {
+            for path in glob::glob(&format!("{}/**/*.{extension}", folder.display()))? {
+                let path = path?;
+                let name = path.strip_prefix(&folder)?;
+                if !name.iter().any(is_stray) {
+                    // A new file is noticed through the old one that comes to import it.
+                    println!("cargo::rerun-if-changed={}", path.display());
+                    writeln!(code, "    ({name:?}, {:?}),", fs::read_to_string(&path)?)?;
+                }
+            }
+        }
+        code += "];\n";
+    }
+    Ok(fs::write(path_from("OUT_DIR")?.join("sdks.rs"), code)?)
 }
 
 fn check_target() -> Result<()> {
@@ -100,10 +130,10 @@ fn watch(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn cargo(root: &Path, verb: &str) -> Result<Command> {
+fn cargo(verb: &str) -> Result<Command> {
     let mut command = Command::new(path_from("CARGO")?);
     // From there, cargo finds the guests' .cargo/config.toml.
-    command.current_dir(root.join("plugins"));
+    command.current_dir("../plugins");
     command.args([verb, "--locked", "--target", TARGET]);
     for name in HOST_ONLY {
         command.env_remove(name);
@@ -125,7 +155,6 @@ fn run(command: &mut Command) -> Result<String> {
 }
 
 fn path_from(variable: &str) -> Result<PathBuf> {
-    Ok(env::var_os(variable)
-        .ok_or(format!("{variable} is not set"))?
-        .into())
+    let value = env::var_os(variable).ok_or(format!("{variable} is not set"))?;
+    Ok(value.into())
 }

@@ -1,6 +1,6 @@
 //! The connectors that are part of the host, behind the same traits as any component.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use penstock_core::{Kind, Location, Plugin, Settings, Sink, Source};
 use penstock_store::StateFolder;
@@ -41,7 +41,7 @@ pub(crate) const ALL: &[Native] = &[
     },
 ];
 
-/// Each of these comes with the Cargo feature of its name.
+/// Each of these is in [`ALL`] only with the Cargo feature of its name.
 pub(crate) const OPTIONAL: [&str; 2] = ["kafka", "pulsar"];
 
 /// A name that serves as source or sink. The `make` functions get settings that passed the check,
@@ -63,11 +63,22 @@ pub(crate) struct Role {
     pub check: fn(&Value) -> Result<Vec<Location>, String>,
 }
 
-pub(crate) fn find(name: &str) -> Option<&'static Native> {
-    ALL.iter().find(|native| native.name == name)
+/// A native connector, with settings that passed its check.
+#[derive(Clone)]
+pub(crate) struct Configured {
+    pub native: &'static Native,
+    pub config: Value,
+    pub locations: Vec<Location>,
+    pub state: StateFolder,
+    pub base: PathBuf,
 }
 
 impl Native {
+    /// Whether its records are in the state folder.
+    pub fn is_embedded(&self) -> bool {
+        self.name == "topic"
+    }
+
     pub fn role(&self, kind: Kind) -> Option<&Role> {
         match kind {
             Kind::Source => Some(&self.source),

@@ -1,18 +1,22 @@
+//! The library's entry point, which turns a `Spec` into a checked plugin.
+
 use std::path::{Path, PathBuf};
 
-use penstock_core::text::printable;
 use penstock_core::{
-    Error, Grants, Handler, Identity, Kind, Limits, Location, Plugin, Purpose, Sink, Source,
-    Transform, code,
+    Error, Grants, Handler, Kind, Limits, Plugin, Purpose, Sink, Source, Transform, code,
 };
 use penstock_engine::{Consumer, Pipeline, Producer};
 use penstock_sandbox::{Component, Setup};
 use penstock_store::{Journal, MAX_LETTER_BYTES, StateFolder};
 use serde_json::Value;
 
-use crate::config::{Mismatch, Spec, check_settings, pipeline_files};
-use crate::connectors::{self, Native};
+use crate::config::{Spec, SpecError, check_settings, pipeline_files};
+use crate::connectors::{self, Configured, Native};
+use crate::loaded::Loaded;
 use crate::registry::Registry;
+
+/// How much of a hash a message shows.
+const SHORT_HASH: usize = 12;
 
 /// Loads plugins, and opens consumers, producers and pipelines on one state folder.
 ///
@@ -26,7 +30,7 @@ pub struct Host {
     pub(crate) state: StateFolder,
     /// Takes the place of each pipeline's saved instance.
     pub(crate) instance: Option<String>,
-    base: PathBuf,
+    pub(crate) base: PathBuf,
     cache: PathBuf,
 }
 
@@ -43,52 +47,40 @@ pub struct HostBuilder {
 
 impl HostBuilder {
     /// Where `NAME.wasm` is looked for. The default is `plugins` in the host's folder.
-    pub fn plugins(self, folder: impl Into<PathBuf>) -> Self {
-        Self {
-            plugins: folder.into(),
-            ..self
-        }
+    pub fn plugins(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.plugins = folder.into();
+        self
     }
 
     /// Where state is kept. The default is `.penstock` in the host's folder.
-    pub fn state(self, folder: impl Into<PathBuf>) -> Self {
-        Self {
-            state: folder.into(),
-            ..self
-        }
+    pub fn state(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state = folder.into();
+        self
     }
 
     /// Where compiled plugins are kept. The default is `$PENSTOCK_CACHE`, or else
     /// `penstock/compiled` in the user's cache folder. Whoever can write there can run native code.
-    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
-        Self {
-            cache: Some(folder.into()),
-            ..self
-        }
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache = Some(folder.into());
+        self
     }
 
     /// The most that the dead letters of one pipeline or producer may take in the state folder.
     /// It fails at the first that does not fit. The default is 1 GiB.
-    pub fn max_dead_letter_bytes(self, bytes: u64) -> Self {
-        Self {
-            max_dead_letter_bytes: bytes,
-            ..self
-        }
+    pub fn max_dead_letter_bytes(mut self, bytes: u64) -> Self {
+        self.max_dead_letter_bytes = bytes;
+        self
     }
 
     /// Makes the host. Folders are created when they are first needed.
     pub fn build(self) -> Result<Host, Error> {
-        let folder = |name| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
-        let of_user = || folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-        let cache = self
-            .cache
-            .or_else(|| folder("PENSTOCK_CACHE"))
-            .or_else(|| Some(of_user()?.join("penstock/compiled")));
-        let cache = cache.unwrap_or_else(|| self.state.join("compiled"));
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let below = |name, path| Some(Path::new(&variable(name)?).join(path));
+        let cache = (self.cache)
+            .or_else(|| variable("PENSTOCK_CACHE").map(PathBuf::from))
+            .or_else(|| below("XDG_CACHE_HOME", "penstock/compiled"))
+            .or_else(|| below("HOME", ".cache/penstock/compiled"))
+            .unwrap_or_else(|| self.state.join("compiled"));
         let registry = Registry::new(self.plugins, cache.clone())
             .map_err(|error| Error::fatal(code::UNSUPPORTED, format!("{error:#}")))?;
         let mut state = StateFolder::new(self.state);
@@ -114,13 +106,9 @@ impl Host {
     pub fn builder(folder: impl AsRef<Path>) -> HostBuilder {
         let folder = folder.as_ref();
         // An empty path joins like the current folder, but cannot be opened like it.
-        let base = if folder.as_os_str().is_empty() {
-            Path::new(".")
-        } else {
-            folder
-        };
+        let base = Some(folder).filter(|folder| !folder.as_os_str().is_empty());
         HostBuilder {
-            base: base.to_owned(),
+            base: base.unwrap_or(Path::new(".")).to_owned(),
             plugins: folder.join("plugins"),
             state: folder.join(".penstock"),
             cache: None,
@@ -193,8 +181,8 @@ impl Host {
 
     /// A file wins over a native connector, so that a connector added later breaks nobody's plugin.
     pub(crate) fn native(&self, name: &str) -> Option<&'static Native> {
-        connectors::find(name)
-            .filter(|_| !self.registry.folder().join(format!("{name}.wasm")).exists())
+        let native = connectors::ALL.iter().find(|native| native.name == name);
+        native.filter(|_| !self.registry.path(name).exists())
     }
 
     /// `file` is the pipeline file that asks for the plugin.
@@ -203,64 +191,52 @@ impl Host {
         spec: &Spec,
         kind: Kind,
         file: Option<&Path>,
-    ) -> Result<Loaded, Mismatch> {
-        let (name, config) = (spec.name.as_str(), Value::from(spec.config.clone()));
-        let wrong_kind = |is: &str| {
-            Mismatch::at(
-                "plugin",
-                format!("`{name}` is a {is}, but a {kind} is due here"),
-            )
-        };
-        if let Some(native) = self.native(name) {
-            let role = native
-                .role(kind)
-                .ok_or_else(|| wrong_kind("source or a sink"))?;
-            check_settings(name, &(role.schema)(), &config)?;
-            let locations = (role.check)(&config).map_err(|why| {
-                Mismatch::at("config", format!("the settings of `{name}`: {why}"))
-            })?;
-            for (key, is_set) in [
-                ("allow", spec.allow != Grants::default()),
-                ("limits", spec.limits != Limits::default()),
-            ] {
-                if is_set {
-                    return Err(Mismatch::at(
-                        key,
-                        format!(
-                            "`{name}` is native and has no sandbox, so `{key}` would do nothing; remove it"
-                        ),
-                    ));
-                }
-            }
-            return Ok(Loaded::Native {
-                native,
-                config,
-                locations,
-                state: self.state.clone(),
-                base: self.base.clone(),
-            });
+    ) -> Result<Loaded, SpecError> {
+        if let Some(native) = self.native(&spec.name) {
+            return self.set_up_native(native, spec, kind);
         }
-
-        let component = self.registry.load(name).await.map_err(|error| {
-            if error.hash().is_none()
-                && connectors::OPTIONAL.contains(&name)
-                && connectors::find(name).is_none()
-            {
-                let why = format!(
-                    "`{name}` is not in this build; install Penstock with `--features {name}`"
-                );
-                return Mismatch::at("plugin", why);
-            }
-            let hash = error
-                .hash()
-                .and_then(|hash| hash.get(..12))
-                .map(|hash| format!(" (hash {hash})"));
-            Mismatch::at("plugin", format!("{error}{}", hash.unwrap_or_default()))
+        let component = self.registry.load(&spec.name).await.map_err(|error| {
+            let why = match &error.hash {
+                Some(hash) => format!("{error} (hash {hash:.SHORT_HASH$})"),
+                None => error.message,
+            };
+            SpecError::at("plugin", why)
         })?;
         if component.kind() != kind {
-            return Err(wrong_kind(&component.kind().to_string()));
+            return Err(wrong_kind(&spec.name, component.kind().name(), kind));
         }
         self.set_up(component, spec, file)
+    }
+
+    fn set_up_native(
+        &self,
+        native: &'static Native,
+        spec: &Spec,
+        kind: Kind,
+    ) -> Result<Loaded, SpecError> {
+        let (name, config) = (native.name, Value::from(spec.config.clone()));
+        let role = (native.role(kind)).ok_or_else(|| wrong_kind(name, "source or a sink", kind))?;
+        check_settings(name, &(role.schema)(), &config)?;
+        let locations = (role.check)(&config)
+            .map_err(|why| SpecError::at("config", format!("the settings of `{name}`: {why}")))?;
+        for (key, is_set) in [
+            ("allow", spec.allow != Grants::default()),
+            ("limits", spec.limits != Limits::default()),
+        ] {
+            if is_set {
+                let why = format!(
+                    "`{name}` is native and has no sandbox, so `{key}` would do nothing; remove it"
+                );
+                return Err(SpecError::at(key, why));
+            }
+        }
+        Ok(Loaded::Native(Configured {
+            native,
+            config,
+            locations,
+            state: self.state.clone(),
+            base: self.base.clone(),
+        }))
     }
 
     /// Checks a component's settings and grants.
@@ -269,22 +245,19 @@ impl Host {
         component: Component,
         spec: &Spec,
         file: Option<&Path>,
-    ) -> Result<Loaded, Mismatch> {
+    ) -> Result<Loaded, SpecError> {
         let config = Value::from(spec.config.clone());
         check_settings(&spec.name, component.schema(), &config)?;
         let private = vec![
             ("the state folder", self.state.path.clone()),
             ("the cache of compiled plugins", self.cache.clone()),
         ];
-        let mut protected = vec![("the plugin folder", self.registry.folder().to_owned())];
+        let mut protected = vec![("the plugin folder", self.registry.folder.clone())];
         protected.extend(private.clone());
         protected.extend(file.map(|file| ("the pipeline file", file.to_owned())));
         // Its neighbours are safe along with it, unless they are links that lead elsewhere.
         let neighbours = file.and_then(|_| pipeline_files(&self.base).ok());
-        let links = neighbours
-            .into_iter()
-            .flatten()
-            .filter(|path| path.is_symlink());
+        let links = (neighbours.into_iter().flatten()).filter(|path| path.is_symlink());
         protected.extend(links.map(|path| ("another pipeline's file", path)));
         let setup = Setup {
             config,
@@ -294,7 +267,7 @@ impl Host {
             protected,
             private,
         };
-        setup.check().map_err(|why| Mismatch::at("allow", why))?;
+        setup.check().map_err(|why| SpecError::at("allow", why))?;
         Ok(Loaded::Component(component, Box::new(setup)))
     }
 }
@@ -307,77 +280,7 @@ impl std::fmt::Debug for Host {
     }
 }
 
-impl From<Mismatch> for Error {
-    fn from(mismatch: Mismatch) -> Self {
-        Self::fatal(code::INVALID_CONFIG, printable(&mismatch.message))
-    }
-}
-
-/// A plugin whose kind, settings and grants have been checked. It can be made any number of times.
-#[derive(Clone)]
-pub(crate) enum Loaded {
-    Component(Component, Box<Setup>),
-    Native {
-        native: &'static Native,
-        config: Value,
-        locations: Vec<Location>,
-        state: StateFolder,
-        base: PathBuf,
-    },
-}
-
-impl Loaded {
-    pub fn identity(&self) -> Identity {
-        match self {
-            Self::Component(component, _) => component.identity().clone(),
-            Self::Native { native, .. } => Identity::native(native.name),
-        }
-    }
-
-    pub fn component(&self) -> Option<&Component> {
-        match self {
-            Self::Component(component, _) => Some(component),
-            Self::Native { .. } => None,
-        }
-    }
-
-    pub fn source(&self) -> Plugin<dyn Source> {
-        match self {
-            Self::Component(component, setup) => component.source(Setup::clone(setup)),
-            Self::Native {
-                native,
-                config,
-                state,
-                base,
-                ..
-            } => (native.make_source)(config, state.clone(), base),
-        }
-    }
-
-    pub fn sink(&self) -> Plugin<dyn Sink> {
-        match self {
-            Self::Component(component, setup) => component.sink(Setup::clone(setup)),
-            Self::Native {
-                native,
-                config,
-                state,
-                base,
-                ..
-            } => (native.make_sink)(config, state.clone(), base),
-        }
-    }
-
-    pub fn transform(&self) -> Plugin<dyn Transform> {
-        let Self::Component(component, setup) = self else {
-            unreachable!("no transform is native")
-        };
-        component.transform(Setup::clone(setup))
-    }
-
-    pub fn handler(&self) -> Plugin<dyn Handler> {
-        let Self::Component(component, setup) = self else {
-            unreachable!("no handler is native")
-        };
-        component.handler(Setup::clone(setup))
-    }
+fn wrong_kind(name: &str, is: &str, due: Kind) -> SpecError {
+    let why = format!("`{name}` is a {is}, but a {due} is due here");
+    SpecError::at("plugin", why)
 }

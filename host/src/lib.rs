@@ -42,9 +42,11 @@ mod config;
 mod conformance;
 mod connectors;
 mod host;
+mod loaded;
 mod registry;
-mod runtime;
 mod scaffold;
+mod source_session;
+mod supervisor;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

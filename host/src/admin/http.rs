@@ -5,14 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use penstock_core::text::printable;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::runtime::{Board, Boards, State};
+use crate::supervisor::{ACCEPT_PAUSE, LiveStatus, LiveStatuses};
 
 /// Plenty for scrapers and probes, and too few to use up the pipelines' file descriptors.
 const MAX_CONNECTIONS: usize = 64;
@@ -20,16 +20,14 @@ const MAX_CONNECTIONS: usize = 64;
 /// A client that takes longer than this is holding a connection for nothing.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
-/// Accepting fails when descriptors run out, and trying again at once would spin.
-pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// That of the Prometheus format, which suits the other answers too.
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Serves in the background until the process ends.
-pub(crate) async fn listen(address: &str, boards: Boards) -> io::Result<()> {
+pub(crate) async fn listen(address: &str, pipelines: LiveStatuses) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?;
-    tracing::info!(
-        "serving /metrics, /healthz and /readyz on http://{}",
-        listener.local_addr()?
-    );
+    let address = listener.local_addr()?;
+    tracing::info!("serving /metrics, /healthz and /readyz on http://{address}");
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(slot) = slots.clone().acquire_owned().await {
@@ -37,10 +35,10 @@ pub(crate) async fn listen(address: &str, boards: Boards) -> io::Result<()> {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let boards = boards.clone();
+            let pipelines = pipelines.clone();
             let service = hyper::service::service_fn(move |request| {
-                let boards: Vec<_> = boards.lock().values().cloned().collect();
-                std::future::ready(Ok::<_, Infallible>(respond(&request, &boards)))
+                let pipelines: Vec<_> = pipelines.lock().values().cloned().collect();
+                std::future::ready(Ok::<_, Infallible>(respond(&request, &pipelines)))
             });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -55,43 +53,27 @@ pub(crate) async fn listen(address: &str, boards: Boards) -> io::Result<()> {
     Ok(())
 }
 
-fn respond<B>(request: &Request<B>, boards: &[Board]) -> Response<String> {
+fn respond<B>(request: &Request<B>, pipelines: &[LiveStatus]) -> Response<String> {
+    let is_read = [Method::GET, Method::HEAD].contains(request.method());
     let (status, body) = match request.uri().path() {
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => (
-            StatusCode::METHOD_NOT_ALLOWED,
-            "this port is read-only\n".into(),
-        ),
-        "/metrics" => (StatusCode::OK, super::metrics::render(boards)),
-        "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/readyz" => readiness(boards),
-        _ => (
-            StatusCode::NOT_FOUND,
-            "try /metrics, /healthz or /readyz\n".into(),
-        ),
+        _ if !is_read => (405, "this port is read-only\n".into()),
+        "/metrics" => (200, super::metrics::render(pipelines)),
+        "/healthz" => (200, "ok\n".into()),
+        "/readyz" => match pipelines.iter().filter_map(trouble).collect::<String>() {
+            troubles if troubles.is_empty() => (200, "ready\n".into()),
+            troubles => (503, troubles),
+        },
+        _ => (404, "try /metrics, /healthz or /readyz\n".into()),
     };
-    let response = Response::builder()
+    Response::builder()
         .status(status)
-        .header(header::ALLOW, "GET, HEAD");
-    response
-        .header(
-            header::CONTENT_TYPE,
-            "text/plain; version=0.0.4; charset=utf-8",
-        )
+        .header(header::ALLOW, "GET, HEAD")
+        .header(header::CONTENT_TYPE, CONTENT_TYPE)
         .body(body)
-        .expect("the headers are constants")
+        .expect("the status and the headers are constants")
 }
 
-fn readiness(boards: &[Board]) -> (StatusCode, String) {
-    let states = boards
-        .iter()
-        .map(|board| (board.monitor.pipeline(), board.report().state));
-    let troubled = states.filter(|(_, state)| matches!(state, State::Failed | State::Retrying));
-    let lines: String = troubled
-        .map(|(pipeline, state)| format!("{}: {}\n", printable(pipeline), state.name()))
-        .collect();
-    if lines.is_empty() {
-        (StatusCode::OK, "ready\n".into())
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, lines)
-    }
+fn trouble(pipeline: &LiveStatus) -> Option<String> {
+    let (name, state) = (pipeline.monitor.pipeline(), pipeline.report().state);
+    (state.is_troubled()).then(|| format!("{}: {state}\n", printable(name)))
 }

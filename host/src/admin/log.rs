@@ -25,13 +25,8 @@ pub(crate) fn start_log(format: LogFormat, level: Level) {
         format,
         terminal: std::io::stderr().is_terminal(),
     };
-    let subscriber = tracing_subscriber::registry()
-        .with(
-            Targets::new()
-                .with_target("penstock", level)
-                .with_target(SUMMARY, Level::INFO),
-        )
-        .with(layer);
+    let targets = Targets::new().with_targets([("penstock", level), (SUMMARY, Level::INFO)]);
+    let subscriber = tracing_subscriber::registry().with(targets).with(layer);
     // A program that embeds the command line may have a log of its own.
     let _ = tracing::subscriber::set_global_default(subscriber);
 }
@@ -43,27 +38,21 @@ struct Log {
 
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (time, level) = (
-            format!("{:.3}", jiff::Timestamp::now()),
-            event.metadata().level().as_str(),
-        );
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let level = event.metadata().level().as_str();
         let mut fields = Fields::default();
         event.record(&mut fields);
         let line = match self.format {
             LogFormat::Json => {
-                let head = [
-                    ("time".into(), time.into()),
-                    ("level".into(), level.to_lowercase().into()),
-                ];
-                json_line(&head.into_iter().chain(fields.0).collect::<Map<_, _>>())
+                fields.0.shift_insert(0, "time".into(), time.into());
+                (fields.0).shift_insert(1, "level".into(), level.to_lowercase().into());
+                json_line(&fields.0)
             }
             LogFormat::Text => {
                 // Clears the progress line.
                 let start = if self.terminal { "\r\x1b[K" } else { "" };
-                format!(
-                    "{start}{time} {level:<5} {}",
-                    printable(&fields.into_text())
-                )
+                let text = printable(&fields.into_text());
+                format!("{start}{time} {level:<5} {text}")
             }
         };
         let _ = std::io::stderr().write_all((line + "\n").as_bytes());
@@ -76,15 +65,11 @@ struct Fields(Map<String, Value>);
 impl Fields {
     fn into_text(mut self) -> String {
         let mut take = |name| Some(self.0.shift_remove(name)?.as_str()?.to_owned());
-        let mut line = take("pipeline")
-            .map(|pipeline| pipeline + ": ")
-            .unwrap_or_default()
-            + &take("message").unwrap_or_default();
+        let pipeline = take("pipeline").map(|pipeline| pipeline + ": ");
+        let mut line = pipeline.unwrap_or_default() + &take("message").unwrap_or_default();
+        let is_word = |text: &&str| !text.is_empty() && !text.contains([' ', '"']);
         for (name, value) in self.0 {
-            match value
-                .as_str()
-                .filter(|text| !text.is_empty() && !text.contains([' ', '"']))
-            {
+            match value.as_str().filter(is_word) {
                 Some(word) => line += &format!(" {name}={word}"),
                 None => line += &format!(" {name}={value}"),
             }
@@ -96,7 +81,7 @@ impl Fields {
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
         self.0
-            .insert(field.name().to_owned(), hide_secrets(value).into());
+            .insert(field.name().into(), hide_secrets(value).into());
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {

@@ -5,149 +5,118 @@ use std::fmt::{Display, Write};
 
 use penstock_core::text::printable;
 
-use crate::runtime::{Board, State};
+use crate::supervisor::{LiveStatus, State};
 
-/// Each family's name, type and help.
-const FAMILIES: &[(&str, &str, &str)] = &[
-    ("records_total", "counter", "Committed records, by outcome."),
-    (
-        "bytes_total",
-        "counter",
-        "Bytes of keys and values that were read, and written and committed.",
-    ),
-    (
-        "verdicts_total",
-        "counter",
-        "Decisions on failures, by stage, error code and response.",
-    ),
-    ("retries_total", "counter", "Decisions to retry."),
-    ("queue_bytes", "gauge", "The depth of the read queue."),
-    (
-        "backlog_records",
-        "gauge",
-        "Unread records, if the source counts those.",
-    ),
-    (
-        "backlog_bytes",
-        "gauge",
-        "Unread bytes, if the source counts those.",
-    ),
-    (
-        "commit_seconds",
-        "summary",
-        "The time from the flush to the confirmed commit.",
-    ),
-    (
-        "swaps_total",
-        "counter",
-        "Plugins and lists of handlers that were replaced.",
-    ),
-    ("restarts_total", "counter", "Restarts after a failure."),
-    ("state", "gauge", "1 for the state that the pipeline is in."),
-];
+/// Those that a pipeline can be in while a process holds it.
+const STATES: [State; 5] = {
+    use State::*;
+    [Starting, Running, Retrying, Failed, Finished]
+};
 
-pub(super) fn render(boards: &[Board]) -> String {
-    let mut samples = Samples::default();
-    for board in boards {
-        let (readings, report, (swaps, restarts)) =
-            (board.monitor.readings(), board.report(), board.changes());
-        samples.pipeline = label(board.monitor.pipeline());
-        let counts = readings.counts;
-        for (outcome, count) in [
-            ("read", counts.read),
-            ("written", counts.written),
-            ("filtered", counts.filtered),
-            ("skipped", counts.skipped),
-        ] {
-            samples.add("records_total", &[("outcome", outcome)], count);
-        }
-        samples.add("bytes_total", &[("direction", "read")], readings.bytes_read);
-        samples.add(
-            "bytes_total",
-            &[("direction", "written")],
-            readings.bytes_written,
-        );
-        for ((stage, code, response), count) in &readings.verdicts {
-            samples.add(
-                "verdicts_total",
-                &[
-                    ("stage", stage),
-                    ("code", code),
-                    ("response", &response.to_lowercase()),
-                ],
-                count,
-            );
-        }
-        samples.add("retries_total", &[], readings.retries);
-        samples.add("queue_bytes", &[], readings.queue_bytes);
-        for (name, backlog) in [
-            ("backlog_records", report.backlog_records),
-            ("backlog_bytes", report.backlog_bytes),
-        ] {
-            backlog
-                .into_iter()
-                .for_each(|backlog| samples.add(name, &[], backlog));
-        }
-        samples.add(
-            "commit_seconds_sum",
-            &[],
-            readings.commit_time.as_secs_f64(),
-        );
-        samples.add("commit_seconds_count", &[], readings.commits);
-        samples.add("swaps_total", &[], swaps);
-        samples.add("restarts_total", &[], restarts);
-        for state in [
-            State::Starting,
-            State::Running,
-            State::Retrying,
-            State::Failed,
-            State::Finished,
-        ] {
-            samples.add(
-                "state",
-                &[("state", state.name())],
-                u8::from(report.state == state),
-            );
-        }
+pub(super) fn render(pipelines: &[LiveStatus]) -> String {
+    let mut page = Page::default();
+    for status in pipelines {
+        page.pipeline = escape(status.monitor.pipeline());
+        add_pipeline(&mut page, status);
     }
-    let mut text = String::new();
-    for (name, kind, help) in FAMILIES {
-        let _ = writeln!(
-            text,
-            "# HELP penstock_{name} {help}\n# TYPE penstock_{name} {kind}"
-        );
-        text.extend(
-            samples
-                .lines
-                .iter()
-                .filter(|(sample, _)| sample.starts_with(name))
-                .map(|(_, lines)| lines.as_str()),
-        );
-    }
-    text
+    page.families.into_values().collect()
 }
 
+fn add_pipeline(page: &mut Page, status: &LiveStatus) {
+    let (readings, report) = (status.monitor.readings(), status.report());
+    let (swaps, restarts) = status.swaps_and_restarts();
+
+    page.counter("records_total", "Committed records, by outcome.");
+    page.add(&[("outcome", "read")], readings.counts.read);
+    page.add(&[("outcome", "written")], readings.counts.written);
+    page.add(&[("outcome", "filtered")], readings.counts.filtered);
+    page.add(&[("outcome", "skipped")], readings.counts.skipped);
+
+    let help = "Bytes of keys and values that were read, and written and committed.";
+    page.counter("bytes_total", help);
+    page.add(&[("direction", "read")], readings.bytes_read);
+    page.add(&[("direction", "written")], readings.bytes_written);
+
+    let help = "Decisions on failures, by stage, error code and response.";
+    page.counter("verdicts_total", help);
+    for ((stage, code, response), count) in &readings.verdicts {
+        let response = &*response.to_lowercase();
+        let labels = [("stage", *stage), ("code", code), ("response", response)];
+        page.add(&labels, count);
+    }
+
+    page.counter("retries_total", "Decisions to retry.");
+    page.add(&[], readings.retries);
+
+    page.gauge("queue_bytes", "The depth of the read queue.");
+    page.add(&[], readings.queue_bytes);
+
+    for (unit, name, backlog) in [
+        ("records", "backlog_records", report.backlog_records),
+        ("bytes", "backlog_bytes", report.backlog_bytes),
+    ] {
+        page.gauge(name, &format!("Unread {unit}, if the source counts those."));
+        backlog.into_iter().for_each(|it| page.add(&[], it));
+    }
+
+    let help = "The time from the flush to the confirmed commit.";
+    page.family("summary", "commit_seconds", help);
+    page.add_series("_sum", &[], readings.commit_time.as_secs_f64());
+    page.add_series("_count", &[], readings.commits);
+
+    let help = "Plugins and lists of handlers that were replaced.";
+    page.counter("swaps_total", help);
+    page.add(&[], swaps);
+
+    page.counter("restarts_total", "Restarts after a failure.");
+    page.add(&[], restarts);
+
+    page.gauge("state", "1 for the state that the pipeline is in.");
+    for state in STATES {
+        let is_present = u8::from(report.state == state);
+        page.add(&[("state", &state.to_string())], is_present);
+    }
+}
+
+/// Samples go to the pipeline and the family that were named last.
 #[derive(Default)]
-struct Samples {
+struct Page {
     pipeline: String,
-    /// By name, since the format wants each family's lines together.
-    lines: BTreeMap<&'static str, String>,
+    family: &'static str,
+    /// The format wants each family's lines together.
+    families: BTreeMap<&'static str, String>,
 }
 
-impl Samples {
-    fn add(&mut self, name: &'static str, labels: &[(&str, &str)], value: impl Display) {
-        let labels: String = labels
-            .iter()
-            .map(|(name, value)| format!(",{name}=\"{}\"", label(value)))
-            .collect();
-        let _ = writeln!(
-            self.lines.entry(name).or_default(),
-            "penstock_{name}{{pipeline=\"{}\"{labels}}} {value}",
-            self.pipeline
-        );
+impl Page {
+    fn counter(&mut self, name: &'static str, help: &str) {
+        self.family("counter", name, help);
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &str) {
+        self.family("gauge", name, help);
+    }
+
+    fn family(&mut self, kind: &str, name: &'static str, help: &str) {
+        let head = || format!("# HELP penstock_{name} {help}\n# TYPE penstock_{name} {kind}\n");
+        self.families.entry(name).or_insert_with(head);
+        self.family = name;
+    }
+
+    fn add(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.add_series("", labels, value);
+    }
+
+    fn add_series(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+        let (family, pipeline) = (self.family, &self.pipeline);
+        let lines = self.families.entry(family).or_default();
+        let _ = write!(lines, "penstock_{family}{suffix}{{pipeline=\"{pipeline}\"");
+        for (name, value) in labels {
+            let _ = write!(lines, ",{name}=\"{}\"", escape(value));
+        }
+        let _ = writeln!(lines, "}} {value}");
     }
 }
 
-fn label(value: &str) -> String {
-    printable(value).replace('\\', r"\\").replace('"', "\\\"")
+fn escape(label: &str) -> String {
+    printable(label).replace('\\', r"\\").replace('"', "\\\"")
 }

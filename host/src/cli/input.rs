@@ -2,12 +2,15 @@
 
 use std::io;
 
+use encoding_rs::{Encoding, UTF_8};
 use penstock_core::{Record, RecordJson};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// Read at a time.
 const BUFFER_BYTES: usize = 4 << 20;
+
+const UTF_16: &str = "is UTF-16; pipe it through `iconv -f UTF-16 -t UTF-8`";
 
 const LONE_CR: &str = r"holds a lone CR; if lines end so, pipe it through `tr '\r' '\n'`";
 
@@ -47,11 +50,6 @@ impl Lines {
         }
     }
 
-    /// Whether another line can be had without waiting.
-    fn has_line(&self) -> bool {
-        self.input.buffer().contains(&b'\n')
-    }
-
     pub fn refuse(&self, why: impl Into<String>) -> Unreadable {
         Unreadable::Line(self.number, why.into())
     }
@@ -66,13 +64,10 @@ impl Lines {
             return Ok(false);
         }
         self.number += 1;
-        if self.number == 1 {
-            if self.line.starts_with(b"\xff\xfe") || self.line.starts_with(b"\xfe\xff") {
-                return Err(self.refuse("is UTF-16; pipe it through `iconv -f UTF-16 -t UTF-8`"));
-            }
-            if self.line.starts_with("\u{feff}".as_bytes()) {
-                self.line.drain(..'\u{feff}'.len_utf8());
-            }
+        match Encoding::for_bom(&self.line).filter(|_| self.number == 1) {
+            Some((encoding, length)) if encoding == UTF_8 => _ = self.line.drain(..length),
+            Some(_) => return Err(self.refuse(UTF_16)),
+            None => {}
         }
         self.line.pop_if(|byte| *byte == b'\n');
         self.line.pop_if(|byte| *byte == b'\r');
@@ -129,7 +124,8 @@ impl Lines {
         let more = async {
             while self.advance().await? {
                 records.extend(self.record(json)?.map(|record| (self.number, record)));
-                if !records.is_empty() && !self.has_line() {
+                let would_wait = || !self.input.buffer().contains(&b'\n');
+                if !records.is_empty() && would_wait() {
                     return Ok(true);
                 }
             }

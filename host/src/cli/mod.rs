@@ -1,71 +1,131 @@
 //! The command line. Data goes to standard output, and all else to standard error.
 
-mod args;
 mod check;
+mod console;
 mod dead;
 mod explain;
 mod heap;
 mod input;
 mod operate;
+mod options;
 mod plugins;
 mod run;
 mod scaffold;
+mod settings_help;
 mod state;
 mod topics;
 mod trial;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use penstock_core::text::{json_line, printable, printable_lines};
+use clap::{CommandFactory, Parser, Subcommand};
+use penstock_core::text::{printable, printable_lines};
 use penstock_core::{Error, code};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use self::args::{Cli, Command, DeadCommand, Options};
+use self::console::{Exit, say_lines};
+use self::options::Options;
 use crate::admin::{LogFormat, start_log};
 use crate::config::ConfigError;
-use crate::host::Host;
 
-/// How a command that ran to its end went. It has said why.
-#[derive(Clone, Copy, PartialEq)]
-enum Exit {
-    Done = 0,
-    Failed = 1,
-    BadUsage = 2,
+/// Runs data connectors and error policy as sandboxed WebAssembly components
+#[derive(Parser)]
+#[command(
+    name = "penstock",
+    version,
+    after_help = "Exit status: 0 done or stopped cleanly, 1 failed, 2 bad usage or settings."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
 }
 
-impl Exit {
-    fn failed_if(failed: bool) -> Self {
-        if failed { Self::Failed } else { Self::Done }
-    }
+#[derive(Subcommand)]
+enum Command {
+    /// Write an example pipeline into an empty folder
+    Init {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Start a plugin project, in Rust, Python or JavaScript
+    New(scaffold::New),
+    /// Run a pipeline until its source ends, it fails, or it is told to stop
+    Run {
+        file: PathBuf,
+        #[command(flatten)]
+        listen: run::Listen,
+    },
+    /// Run every pipeline in a folder, restart failed ones, and follow edits
+    Serve {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[command(flatten)]
+        listen: run::Listen,
+    },
+    /// Validate settings, plugins and grants, and move no data
+    Check { file: PathBuf },
+    /// Show state, counts, backlog, plugin versions and the last failure
+    Status { file: PathBuf },
+    /// Show the saved position and the last id of each topic
+    Positions { file: PathBuf },
+    /// Move topics, and report on each
+    Seek {
+        file: PathBuf,
+        /// POSITION is earliest, latest, at:ID, after:ID or an RFC 3339 time
+        #[arg(required = true, value_name = "TOPIC=POSITION")]
+        positions: Vec<String>,
+    },
+    /// Keep the record at which a pipeline is stopped as a dead letter, and go on
+    Skip { file: PathBuf },
+    /// Let a renamed pipeline file go on from the state of its old name
+    Adopt(state::Adopt),
+    /// Copy the state folder as it is at one moment, also while pipelines run
+    Backup {
+        /// The copy, which is a state folder itself
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// List, replay or delete dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Append the lines of standard input to an embedded topic
+    Produce(topics::Produce),
+    /// Print the records of embedded topics
+    Consume(topics::Consume),
+    /// Run one plugin on sample input, or check it against the contract
+    Try(Box<trial::Try>),
+    /// Show what is installed, or one plugin's settings
+    Plugins { name: Option<String> },
+    /// Print a JSON Schema of pipeline files, with the installed plugins' settings, for an editor
+    Schema,
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `penstock` program.
 pub fn main() -> ExitCode {
-    let Cli {
-        command,
-        mut options,
-    } = Cli::parse();
+    let mut cli = Cli::parse();
     // These print no data of their own, so the flag can only mean their log.
-    if options.json && matches!(command, Command::Run { .. } | Command::Serve { .. }) {
-        options.log_format = LogFormat::Json;
+    if cli.options.json && matches!(cli.command, Command::Run { .. } | Command::Serve { .. }) {
+        cli.options.log_format = LogFormat::Json;
     }
-    if matches!(command, Command::Run { .. }) {
+    if matches!(cli.command, Command::Run { .. }) {
         heap::share_among_threads();
     }
-    start_log(options.log_format, options.log_level.into());
-    let result = tokio::runtime::Runtime::new()
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| {
-            let result = runtime.block_on(dispatch(command, &options));
-            // A guest that timed out may have left a thread blocked in the system for good.
-            runtime.shutdown_background();
-            result
-        });
-    ExitCode::from(result.unwrap_or_else(|error| report(&error, &options)) as u8)
+    start_log(cli.options.log_format, cli.options.log_level);
+    let result = execute(cli.command, &cli.options);
+    ExitCode::from(result.unwrap_or_else(|error| report(&error, &cli.options)) as u8)
+}
+
+fn execute(command: Command, options: &Options) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(dispatch(command, options));
+    // A guest that timed out may have left a thread blocked in the system for good.
+    runtime.shutdown_background();
+    result
 }
 
 async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
@@ -81,9 +141,7 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::Skip { file } => operate::skip(options, &file).await,
         Command::Adopt(args) => state::adopt(options, args).await,
         Command::Backup { folder } => state::backup(options, &folder).await,
-        Command::Dead(DeadCommand::List(args)) => dead::list(options, args).await,
-        Command::Dead(DeadCommand::Replay(args)) => dead::replay(options, args).await,
-        Command::Dead(DeadCommand::Purge(args)) => dead::purge(options, args).await,
+        Command::Dead(command) => dead::run(options, command).await,
         Command::Produce(args) => topics::produce(options, args).await,
         Command::Consume(args) => topics::consume(options, args).await,
         Command::Schema => plugins::schema(options).await,
@@ -103,97 +161,18 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 
 fn report(error: &anyhow::Error, options: &Options) -> Exit {
     // Whoever was reading, such as `head`, has all that it wants.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
         return Exit::Done;
     }
-    let (text, exit) = match (
-        error.downcast_ref::<ConfigError>(),
-        error.downcast_ref::<Error>(),
-    ) {
-        (Some(error), _) => (printable_lines(&error.0), Exit::BadUsage),
-        (_, Some(error)) if error.code == code::INVALID_CONFIG => {
-            (printable(&error.message), Exit::BadUsage)
-        }
-        (_, Some(error)) => (printable(&error.message), Exit::Failed),
-        _ => (printable(&format!("{error:#}")), Exit::Failed),
+    let (text, exit) = match error.downcast_ref::<Error>() {
+        Some(it) if it.code == code::INVALID_CONFIG => (printable(&it.message), Exit::BadUsage),
+        Some(it) => (printable(&it.message), Exit::Failed),
+        None if error.is::<ConfigError>() => (printable_lines(&error.to_string()), Exit::BadUsage),
+        None => (printable(&format!("{error:#}")), Exit::Failed),
     };
     match options.log_format {
         LogFormat::Json => tracing::error!("{text}"),
-        LogFormat::Text => say(&format!("error: {text}")),
+        LogFormat::Text => say_lines(format!("error: {text}")),
     }
     exit
-}
-
-impl Options {
-    fn host_in(&self, folder: &Path) -> Result<Host, Error> {
-        let mut builder = Host::builder(folder);
-        if let Some(plugins) = &self.plugins {
-            if !plugins.is_dir() {
-                tracing::warn!(
-                    "--plugins {} is not a folder, so only built-in plugins are found",
-                    plugins.display()
-                );
-            }
-            builder = builder.plugins(plugins);
-        }
-        if let Some(state) = &self.state {
-            builder = builder.state(state);
-        }
-        let mut host = builder.build()?;
-        host.instance.clone_from(&self.instance);
-        Ok(host)
-    }
-
-    /// A mistyped path must not look like a pipeline that has never run.
-    fn host_of(&self, file: &Path) -> anyhow::Result<Host> {
-        if !file.is_file() {
-            let advice = if file.is_dir() {
-                "is a folder; name a pipeline file, or use `penstock serve`"
-            } else if file.exists() {
-                "is not a regular file; save the pipeline in one, since its name and folder hold its state"
-            } else {
-                "does not exist; name a pipeline file"
-            };
-            return Err(ConfigError(printable(&format!("{} {advice}", file.display()))).into());
-        }
-        Ok(self.host_in(file.parent().unwrap_or(Path::new("")))?)
-    }
-
-    /// Prints one item of data: as JSON with `--json`, and otherwise as `text`, which is safe.
-    fn print(&self, item: &impl serde::Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
-        writeln!(
-            io::stdout(),
-            "{}",
-            if self.json { json_line(item) } else { text() }
-        )
-    }
-}
-
-/// Tells the person something. `text` is safe for a terminal.
-fn say(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
-}
-
-/// Cancelled by the first SIGINT or SIGTERM. The second ends the process, which loses nothing.
-fn stop_signal() -> io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    let stop = CancellationToken::new();
-    let token = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            if token.is_cancelled() {
-                std::process::exit(Exit::Failed as i32);
-            }
-            tracing::info!("stopping after a commit; a second signal stops at once");
-            token.cancel();
-        }
-    });
-    Ok(stop)
 }

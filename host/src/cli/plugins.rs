@@ -1,22 +1,21 @@
 //! `plugins` and `schema`.
 
-use std::collections::BTreeSet;
 use std::io::Write as _;
-use std::path::Path;
 
+use anyhow::bail;
+use futures::future::join_all;
 use penstock_core::Kind;
 use penstock_core::text::{json_line, printable};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::args::Options;
-use super::{Exit, say};
+use super::console::{Exit, say};
+use super::explain::fact;
+use super::options::Options;
+use super::settings_help;
 use crate::config::{ConfigError, Installed, pipeline_schema};
-use crate::connectors;
+use crate::connectors::Role;
 use crate::host::Host;
-
-/// Descriptions are wrapped to fit a terminal of the usual width.
-const LINE_CHARACTERS: usize = 80;
 
 /// A plugin in one role, or why it did not load.
 #[derive(Default, Serialize)]
@@ -35,53 +34,41 @@ struct Entry {
 }
 
 pub(super) async fn plugins(options: &Options, name: Option<&str>) -> anyhow::Result<Exit> {
-    let host = options.host_in(Path::new(""))?;
+    let host = options.host()?;
     if let Some(name) = name {
         for (index, entry) in entries(&host, name).await.into_iter().enumerate() {
             if let Some(error) = entry.error {
-                return Err(ConfigError(printable(&error)).into());
+                bail!(ConfigError::new(error));
             }
             let gap = if index > 0 { "\n" } else { "" };
             options.print(&entry, || format!("{gap}{}", describe(&entry)))?;
         }
         return Ok(Exit::Done);
     }
-    let mut entries = installed(&host).await;
+    let entries = installed(&host).await;
     let cells = |entry: &Entry| {
-        let name = Some(entry.name.clone());
-        [&name, &entry.kind, &entry.version, &entry.origin]
-            .map(|text| printable(text.as_deref().unwrap_or("")))
+        let cells = [&entry.kind, &entry.version, &entry.origin].map(Option::as_deref);
+        let cells = [Some(&*entry.name)].into_iter().chain(cells);
+        Vec::from_iter(cells.map(|text| printable(text.unwrap_or(""))))
     };
-    let mut widths = [0; 4];
-    for entry in &mut entries {
+    let rows: Vec<_> = entries.iter().map(cells).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    for (mut entry, row) in entries.into_iter().zip(&rows) {
+        let pad = |column: usize| format!("{:<1$}  ", row[column], width(column).unwrap_or(0));
+        let line = match &entry.error {
+            Some(error) => format!("{}failed to load: {error}", pad(0)),
+            None => String::from_iter((0..row.len()).map(pad).chain(entry.summary.clone())),
+        };
         entry.schema = Value::Null;
-        for (width, cell) in widths.iter_mut().zip(cells(entry)) {
-            *width = cell.chars().count().max(*width);
-        }
-    }
-    for entry in &entries {
-        options.print(entry, || {
-            let cells = cells(entry).into_iter().zip(widths);
-            let mut cells = cells.map(|(cell, width)| format!("{cell:<width$}  "));
-            match &entry.error {
-                Some(error) => {
-                    cells.next().unwrap_or_default() + "failed to load: " + &printable(error)
-                }
-                None => {
-                    cells.collect::<String>() + &printable(entry.summary.as_deref().unwrap_or(""))
-                }
-            }
-        })?;
+        options.print_line(&entry, line)?;
     }
     Ok(Exit::Done)
 }
 
 pub(super) async fn schema(options: &Options) -> anyhow::Result<Exit> {
-    let entries = installed(&options.host_in(Path::new(""))?).await;
+    let entries = installed(&options.host()?).await;
     for error in entries.iter().filter_map(|entry| entry.error.as_ref()) {
-        say(&printable(&format!(
-            "warning: the schema leaves out a plugin: {error}"
-        )));
+        say(format!("warning: the schema leaves out a plugin: {error}"));
     }
     let plugins = entries.iter().filter_map(|entry| {
         Some(Installed {
@@ -98,14 +85,9 @@ pub(super) async fn schema(options: &Options) -> anyhow::Result<Exit> {
 }
 
 async fn installed(host: &Host) -> Vec<Entry> {
-    let natives = connectors::ALL.iter().map(|native| native.name.to_owned());
-    let names: BTreeSet<_> = host.registry.names().into_iter().chain(natives).collect();
-    let loads = names.iter().map(|name| entries(host, name));
-    futures::future::join_all(loads)
-        .await
-        .into_iter()
-        .flatten()
-        .collect()
+    let names = host.registry.names();
+    let loaded = join_all(names.iter().map(|name| entries(host, name))).await;
+    loaded.into_iter().flatten().collect()
 }
 
 async fn entries(host: &Host, name: &str) -> Vec<Entry> {
@@ -114,7 +96,7 @@ async fn entries(host: &Host, name: &str) -> Vec<Entry> {
         ..Entry::default()
     };
     if let Some(native) = host.native(name) {
-        let entry = |(kind, role): (Kind, &connectors::Role)| Entry {
+        let entry = |kind: Kind, role: &Role| Entry {
             kind: Some(kind.to_string()),
             version: Some(env!("CARGO_PKG_VERSION").into()),
             origin: Some("native".into()),
@@ -123,9 +105,8 @@ async fn entries(host: &Host, name: &str) -> Vec<Entry> {
             schema: (role.schema)(),
             ..named()
         };
-        return [(Kind::Source, &native.source), (Kind::Sink, &native.sink)]
-            .map(entry)
-            .into();
+        let source = entry(Kind::Source, &native.source);
+        return vec![source, entry(Kind::Sink, &native.sink)];
     }
     vec![match host.registry.load(name).await {
         Ok(component) => Entry {
@@ -133,9 +114,7 @@ async fn entries(host: &Host, name: &str) -> Vec<Entry> {
             version: Some(component.identity().version.clone()),
             hash: Some(component.identity().hash.clone()),
             origin: Some(
-                component
-                    .file()
-                    .map_or("standard".into(), |file| file.display().to_string()),
+                (component.file()).map_or("standard".into(), |it| it.display().to_string()),
             ),
             transactional: component.is_transactional(),
             summary: Some(component.summary().to_owned()),
@@ -143,168 +122,31 @@ async fn entries(host: &Host, name: &str) -> Vec<Entry> {
             ..named()
         },
         Err(error) => Entry {
-            hash: error.hash().map(str::to_owned),
-            error: Some(error.to_string()),
+            hash: error.hash,
+            error: Some(error.message),
             ..named()
         },
     }]
 }
 
 fn describe(entry: &Entry) -> String {
-    let kind = entry.kind.as_ref().map(|kind| {
-        if entry.transactional {
-            format!("{kind}, transactional")
-        } else {
-            kind.clone()
-        }
+    let summary = entry.summary.as_deref().unwrap_or("");
+    let mut lines = vec![printable(&format!("{}: {summary}", entry.name))];
+    let kind = entry.kind.clone().map(|kind| match entry.transactional {
+        true => kind + ", transactional",
+        false => kind,
     });
-    let mut lines = vec![format!(
-        "{}: {}",
-        entry.name,
-        entry.summary.as_deref().unwrap_or("")
-    )];
     for (label, value) in [
         ("kind", &kind),
         ("version", &entry.version),
         ("hash", &entry.hash),
         ("origin", &entry.origin),
     ] {
-        lines.extend(value.as_ref().map(|value| format!("  {label:<8} {value}")));
+        lines.extend(value.as_ref().map(|value| fact(label, value)));
     }
-    let heading = lines.len();
-    lines.push("settings:".into());
-    Schema(&entry.schema).list_settings(&entry.schema, 1, &mut lines);
-    if lines.len() == heading + 1 {
-        lines[heading] = "settings: none".into();
-    }
-    lines
-        .iter()
-        .map(|line| printable(line))
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-/// A whole schema, within which `$ref`s are followed.
-struct Schema<'a>(&'a Value);
-
-impl<'a> Schema<'a> {
-    /// A stranger's schema may refer to itself, or fan out without end.
-    const MAX_DEPTH: usize = 3;
-    const MAX_ALTERNATIVES: usize = 64;
-    const MAX_LINES: usize = 2000;
-
-    /// Lists the required settings first.
-    fn list_settings(&self, node: &'a Value, depth: usize, lines: &mut Vec<String>) {
-        let indent = " ".repeat(4 * depth - 2);
-        let required = node["required"].as_array();
-        let is_required =
-            |name: &str| required.is_some_and(|keys| keys.iter().any(|key| key == name));
-        let mut settings = Vec::from_iter(node["properties"].as_object().into_iter().flatten());
-        settings.sort_by_key(|(name, _)| !is_required(name));
-        for (name, setting) in settings {
-            if lines.len() > Self::MAX_LINES {
-                lines.push(format!("{indent}and more, which --json shows"));
-                return;
-            }
-            let alternatives = self.alternatives(setting);
-            let note = match &setting["default"] {
-                _ if is_required(name) => ", required".to_owned(),
-                Value::Null => String::new(),
-                default => format!(", default {default}"),
-            };
-            lines.push(format!(
-                "{indent}{name}: {}{note}",
-                self.types(&alternatives)
-            ));
-            let description = setting["description"].as_str().unwrap_or("");
-            wrap(description, &format!("{indent}    "), lines);
-            let mut nested = alternatives
-                .iter()
-                .flat_map(|node| [vec![*node], self.alternatives(&node["items"])])
-                .flatten();
-            if depth < Self::MAX_DEPTH
-                && let Some(node) = nested.find(|node| node["properties"].is_object())
-            {
-                self.list_settings(node, depth + 1, lines);
-            }
-        }
-    }
-
-    /// In the words of TOML, in which settings are written.
-    fn types(&self, alternatives: &[&'a Value]) -> String {
-        let names = type_names(alternatives);
-        let items = alternatives.iter().find_map(|node| node.get("items"));
-        let items = items.map(|items| type_names(&self.alternatives(items)));
-        let list = match items.as_deref() {
-            Some([only]) => format!("list of {only}"),
-            Some(items) if !items.is_empty() && items.iter().all(|item| names.contains(item)) => {
-                "list of these".to_owned()
-            }
-            Some(items) if !items.is_empty() => format!("list of ({})", items.join(" | ")),
-            _ => "list".to_owned(),
-        };
-        let names = names
-            .iter()
-            .map(|name| if name == "list" { &list } else { name }.as_str());
-        names.collect::<Vec<_>>().join(" | ")
-    }
-
-    fn alternatives(&self, node: &'a Value) -> Vec<&'a Value> {
-        let (mut found, mut open) = (Vec::new(), vec![node]);
-        for _ in 0..Self::MAX_ALTERNATIVES {
-            let Some(node) = open.pop() else { break };
-            let target = node["$ref"]
-                .as_str()
-                .and_then(|pointer| self.0.pointer(pointer.strip_prefix('#')?));
-            match (
-                target,
-                node["anyOf"].as_array().or(node["oneOf"].as_array()),
-            ) {
-                (Some(target), _) => open.push(target),
-                (None, Some(alternatives)) => open.extend(alternatives.iter().rev()),
-                (None, None) => found.push(node),
-            }
-        }
-        found
-    }
-}
-
-fn wrap(text: &str, indent: &str, lines: &mut Vec<String>) {
-    let first = lines.len();
-    for word in text.split_whitespace() {
-        match lines[first..].last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < LINE_CHARACTERS => {
-                line.extend([" ", word])
-            }
-            _ => lines.push(format!("{indent}{word}")),
-        }
-    }
-}
-
-fn type_names(alternatives: &[&Value]) -> Vec<String> {
-    let mut names = Vec::new();
-    for node in alternatives {
-        let one_or_many = |value: &Value| {
-            value
-                .as_array()
-                .cloned()
-                .unwrap_or_else(|| vec![value.clone()])
-        };
-        match node.get("enum").or(node.get("const")) {
-            Some(values) => names.extend(one_or_many(values).iter().map(Value::to_string)),
-            None => names.extend(
-                one_or_many(&node["type"])
-                    .iter()
-                    .map(|name| match name.as_str() {
-                        Some("array") => "list",
-                        Some("object") => "table",
-                        name => name.unwrap_or("any"),
-                    })
-                    .map(str::to_owned),
-            ),
-        }
-    }
-    names.retain(|name| name != "null");
-    names.dedup();
-    names
+    let settings = settings_help::lines(&entry.schema);
+    let none = if settings.is_empty() { " none" } else { "" };
+    lines.push(format!("settings:{none}"));
+    lines.extend(settings.iter().map(|line| printable(line)));
+    lines.join("\n")
 }

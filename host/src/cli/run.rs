@@ -1,95 +1,87 @@
 //! `run` and `serve`.
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write, stderr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
 use bytesize::ByteSize;
-use penstock_core::text::printable;
+use clap::Args;
 use penstock_core::{Counts, Response, code};
 use penstock_engine::Halt;
-use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::args::{Listen, Options};
-use super::{Exit, explain, say, stop_signal};
+use super::console::{Exit, say, say_lines, stop_signal};
+use super::explain;
+use super::options::Options;
 use crate::admin::{self, LogFormat, SUMMARY};
-use crate::config::{ConfigError, pipeline_name};
-use crate::host::Host;
-use crate::registry::Watcher;
-use crate::runtime::{self, Assembly, Board, Boards, Mode, State, Supervisor};
+use crate::config::ConfigError;
+use crate::supervisor::renames::RENAMED;
+use crate::supervisor::{self, Job, LiveStatus, LiveStatuses, Mode, State, Supervisor, Topology};
 
 /// Often enough to look alive, and seldom enough to read.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
+#[derive(Args)]
+pub(super) struct Listen {
+    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9464
+    #[arg(long = "listen", value_name = "ADDR")]
+    address: Option<String>,
+}
+
 pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyhow::Result<Exit> {
-    let (host, name) = (options.host_of(file)?, pipeline_name(file));
+    let (host, name) = options.pipeline(file)?;
     // Watching begins first, so that no change can fall between the reading and it.
-    let changes = watch_folders(
-        &host,
-        file.parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new(".")),
-    );
-    let mut assembly = Assembly::read(&host, file).await?;
-    let board = Board::new(&name);
-    let supervisor = Supervisor::claim(
-        &host,
-        file,
-        Mode::Once,
-        board.clone(),
+    let changes = supervisor::watch_files(&host)?;
+    let mut topology = Topology::read(&host, file).await?;
+    let (status, statuses) = (LiveStatus::new(&name), LiveStatuses::default());
+    let job = Job {
+        host,
+        file: file.to_owned(),
+        mode: Mode::Once,
+        status: status.clone(),
         changes,
-        stop_signal()?,
-    )
-    .await?;
-    let boards = Boards::default();
-    boards.lock().insert(name.clone(), board.clone());
-    listen.start(boards).await?;
+        stop: stop_signal()?,
+    };
+    let supervisor = Supervisor::claim(job).await?;
+    statuses.lock().insert(name.clone(), status.clone());
+    listen.start(statuses).await?;
 
     let as_text = options.log_format == LogFormat::Text;
-    let progress = (as_text && std::io::stderr().is_terminal())
-        .then(|| AbortOnDropHandle::new(tokio::spawn(show_progress(board.clone()))));
-    let end = supervisor.run_once(&mut assembly).await;
+    let progress = (as_text && stderr().is_terminal())
+        .then(|| AbortOnDropHandle::new(tokio::spawn(show_progress(status.clone()))));
+    let end = supervisor.run_once(&mut topology).await;
     if let Some(progress) = progress {
         progress.abort();
         let _ = progress.await;
-        let _ = write!(std::io::stderr(), "\r\x1b[K");
+        let _ = write!(stderr(), "\r\x1b[K");
     }
 
     let mut exit = Exit::Done;
     if let Err(Halt::Failed(incident)) = &end {
-        let bad_settings =
-            incident.error.code == code::INVALID_CONFIG && incident.message.is_none();
-        exit = if bad_settings {
-            Exit::BadUsage
-        } else {
-            Exit::Failed
+        exit = match incident.error.code == code::INVALID_CONFIG && incident.message.is_none() {
+            true => Exit::BadUsage,
+            false => Exit::Failed,
         };
-        match assembly
-            .blame(&incident.step, &incident.error)
-            .filter(|_| bad_settings)
-        {
+        let step = (topology.steps.iter()).find(|step| step.name == incident.step);
+        match step.filter(|_| exit == Exit::BadUsage) {
             _ if !as_text => incident.log_failure(&name, ""),
-            Some(error) => say(&format!("error: {error}")),
-            None => say(&explain::failure(&name, file, options, incident)),
+            Some(step) => say_lines(format!("error: {}", step.blame(&incident.error))),
+            None => say_lines(explain::failure(&name, file, options, incident)),
         }
-        if as_text && incident.error.code == runtime::renames::RENAMED {
+        if as_text && incident.error.code == RENAMED {
             let command = explain::command("adopt", file, options);
-            say(&format!("\nTo take it over: {command}\n"));
+            say_lines(format!("\nTo take it over: {command}\n"));
         }
     }
-    let (state, counts) = (board.report().state.name(), board.monitor.readings().counts);
+    let (state, counts) = (status.report().state, status.counts());
     if as_text {
-        say(&format!("{} {state}: {counts}", printable(&name)));
-        let verdicts = board.monitor.readings().verdicts;
-        let kept = verdicts
-            .keys()
-            .any(|(.., response)| *response == Response::Continue.name());
-        if kept && assembly.keep_local && counts.skipped > 0 {
-            say(&format!(
-                "To see the dead letters: {}",
-                explain::command("dead list", file, options)
-            ));
+        say(format!("{name} {state}: {counts}"));
+        let mut verdicts = status.monitor.readings().verdicts.into_keys();
+        let kept = verdicts.any(|(.., response)| response == Response::Continue.name());
+        if kept && topology.policy.keep_local && counts.skipped > 0 {
+            let command = explain::command("dead list", file, options);
+            say(format!("To see the dead letters: {command}"));
         }
     } else {
         let Counts {
@@ -110,75 +102,48 @@ pub(super) async fn serve(
     listen: Listen,
 ) -> anyhow::Result<Exit> {
     if !folder.is_dir() {
-        return Err(ConfigError(printable(&format!(
+        bail!(ConfigError::new(format!(
             "{} is not a folder; to run one pipeline file, use `penstock run`",
             folder.display()
-        )))
-        .into());
+        )));
     }
-    let (host, boards, stop) = (options.host_in(folder)?, Boards::default(), stop_signal()?);
-    listen.start(boards.clone()).await?;
-    runtime::serve(&host, folder, &boards, watch_folders(&host, folder), &stop).await?;
+    let (host, stop) = (options.host_in(folder)?, stop_signal()?);
+    let statuses = LiveStatuses::default();
+    listen.start(statuses.clone()).await?;
+    supervisor::serve(&host, &statuses, &stop).await?;
     Ok(Exit::Done)
 }
 
 impl Listen {
-    async fn start(self, boards: Boards) -> anyhow::Result<()> {
-        let Some(address) = self.address else {
-            return Ok(());
-        };
-        admin::listen(&address, boards)
-            .await
-            .map_err(|error| match error.kind() {
-                std::io::ErrorKind::InvalidInput => ConfigError(printable(&format!(
-                    "--listen {address}: write a host and a port, as in 127.0.0.1:9464"
-                )))
-                .into(),
-                _ => anyhow::anyhow!(
-                    "cannot listen on {address}: {error}; choose another address with --listen"
-                ),
-            })
+    async fn start(self, statuses: LiveStatuses) -> anyhow::Result<()> {
+        if let Some(address) = self.address
+            && let Err(error) = admin::listen(&address, statuses).await
+        {
+            if error.kind() == ErrorKind::InvalidInput {
+                let advice = "write a host and a port, as in 127.0.0.1:9464";
+                bail!(ConfigError::new(format!("--listen {address}: {advice}")));
+            }
+            bail!("cannot listen on {address}: {error}; choose another address with --listen");
+        }
+        Ok(())
     }
 }
 
-fn watch_folders(host: &Host, pipelines: &Path) -> watch::Receiver<()> {
-    let mut watcher = Watcher::new(vec![
-        host.registry.folder().to_owned(),
-        pipelines.to_owned(),
-    ]);
-    let (sender, changes) = watch::channel(());
-    tokio::spawn(async move {
-        loop {
-            watcher.changed().await;
-            sender.send_replace(());
-        }
-    });
-    changes
-}
-
-async fn show_progress(board: Board) {
+async fn show_progress(status: LiveStatus) {
     let started = Instant::now();
     loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
-        let (counts, report) = (board.monitor.readings().counts, board.report());
-        let mut line = format!(
-            "{counts} ({:.0}/s)",
-            counts.read as f64 / started.elapsed().as_secs_f64()
-        );
-        line.extend(
-            report
-                .backlog_bytes
-                .filter(|&bytes| bytes > 0)
-                .map(|bytes| format!(", {} to go", ByteSize(bytes))),
-        );
-        line.extend(
-            report
-                .backlog_records
-                .filter(|&records| records > 0)
-                .map(|records| format!(", {records} to go")),
-        );
+        let (counts, report) = (status.counts(), status.report());
+        let rate = counts.read as f64 / started.elapsed().as_secs_f64();
+        let mut line = format!("{counts} ({rate:.0}/s)");
+        if let Some(bytes @ 1..) = report.backlog_bytes {
+            line += &format!(", {} to go", ByteSize(bytes));
+        }
+        if let Some(records @ 1..) = report.backlog_records {
+            line += &format!(", {records} to go");
+        }
         line.extend((report.state == State::Retrying).then_some(", retrying"));
         // Line wrapping is off meanwhile, since a wrapped line could not be overwritten.
-        let _ = write!(std::io::stderr(), "\r\x1b[K\x1b[?7l{line}\x1b[?7h");
+        let _ = write!(stderr(), "\r\x1b[K\x1b[?7l{line}\x1b[?7h");
     }
 }

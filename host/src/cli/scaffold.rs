@@ -3,19 +3,18 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
-use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+use anyhow::{Context as _, bail};
 use penstock_core::Kind;
-use penstock_core::text::printable;
 
+use super::console::{Exit, say_lines};
 use super::explain::shell_word;
-use super::{Exit, say};
+use super::options::one_of;
 use crate::config::ConfigError;
 use crate::scaffold::{Language, Project, Tree};
 
 #[derive(clap::Args)]
 pub(super) struct New {
-    #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).map(kind_named))]
+    #[arg(value_parser = one_of(&Kind::ALL, Kind::name))]
     kind: Kind,
     /// The folder to create, whose last part names the plugin
     #[arg(value_name = "NAME")]
@@ -25,22 +24,15 @@ pub(super) struct New {
     lang: Language,
 }
 
-fn kind_named(name: String) -> Kind {
-    let kind = Kind::ALL.into_iter().find(|kind| kind.name() == name);
-    kind.expect("clap admits only these names")
-}
-
 pub(super) fn new(New { kind, folder, lang }: New) -> anyhow::Result<Exit> {
-    let name = folder
-        .file_name()
-        .unwrap_or(folder.as_os_str())
-        .to_string_lossy();
+    let name = folder.file_name().unwrap_or(folder.as_os_str());
+    let name = name.to_string_lossy();
     let project = Project::new(&name, kind, lang)
-        .map_err(|why| ConfigError(printable(&format!("`{name}` cannot name a plugin: {why}"))))?;
+        .map_err(|why| ConfigError::new(format!("`{name}` cannot name a plugin: {why}")))?;
     write(&project.tree(), &folder, "choose another name")?;
     let [code, build, pipeline] =
         [project.code(), "build", "pipeline.toml"].map(|file| shell_word(&folder.join(file)));
-    say(&format!(
+    say_lines(format!(
         "Created the {kind} {name}, whose code is in {code}. To build and run it:\n\n  \
          {build}\n  penstock run {pipeline}\n"
     ));
@@ -48,14 +40,11 @@ pub(super) fn new(New { kind, folder, lang }: New) -> anyhow::Result<Exit> {
 }
 
 pub(super) fn init(folder: &Path) -> anyhow::Result<Exit> {
-    write(
-        &Tree::example(),
-        folder,
-        "name a new folder, as in `penstock init orders`",
-    )?;
+    let advice = "name a new folder, as in `penstock init orders`";
+    write(&Tree::example(), folder, advice)?;
     let file = folder.join("orders.toml");
     let file = shell_word(file.strip_prefix(".").unwrap_or(&file));
-    say(&format!(
+    say_lines(format!(
         "Wrote an example pipeline. To run it, and see the records that it set aside:\n\n  \
          penstock run {file}\n  penstock dead list {file}\n"
     ));
@@ -65,15 +54,13 @@ pub(super) fn init(folder: &Path) -> anyhow::Result<Exit> {
 /// Writes only into a folder that is missing, or holds no more than a fresh `git init`.
 fn write(tree: &Tree, folder: &Path, advice: &str) -> anyhow::Result<()> {
     let shown = shell_word(folder);
-    let refuse = |why| Err(ConfigError(format!("`{shown}` {why}; {advice}")).into());
-    match folder.read_dir() {
-        Ok(entries) => {
-            if entries.flatten().any(|entry| entry.file_name() != ".git") {
-                return refuse("is not empty");
-            }
-        }
+    let refusal = |why| ConfigError::new(format!("`{shown}` {why}; {advice}"));
+    let entries = folder.read_dir();
+    match entries.map(|entries| entries.flatten().all(|entry| entry.file_name() == ".git")) {
+        Ok(true) => {}
+        Ok(false) => bail!(refusal("is not empty")),
         Err(why) if why.kind() == ErrorKind::NotFound => {}
-        Err(why) if why.kind() == ErrorKind::NotADirectory => return refuse("is not a folder"),
+        Err(why) if why.kind() == ErrorKind::NotADirectory => bail!(refusal("is not a folder")),
         Err(why) => return Err(why).context(format!("cannot read {shown}")),
     }
     tree.write(folder)

@@ -1,49 +1,47 @@
 //! `backup` and `adopt`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::bail;
+use anyhow::ensure;
 use bytesize::ByteSize;
-use penstock_core::text::printable;
+use clap::Args;
 
-use super::args::{Adopt, Options};
-use super::{Exit, say};
-use crate::config::{PipelineFile, pipeline_name};
-use crate::runtime::renames;
+use super::console::{Exit, say};
+use super::options::{Options, no_state};
+use crate::config::PipelineFile;
+use crate::supervisor::renames;
+
+#[derive(Args)]
+pub(super) struct Adopt {
+    file: PathBuf,
+    /// The old name, if several pipelines with this source and sink have lost their files
+    #[arg(long, value_name = "NAME")]
+    from: Option<String>,
+    /// Take over nothing, and let the file run as a new pipeline
+    #[arg(long, conflicts_with = "from")]
+    afresh: bool,
+}
 
 pub(super) async fn backup(options: &Options, to: &Path) -> anyhow::Result<Exit> {
-    let state = options.host_in(Path::new(""))?.state;
-    let from = state.path.display();
-    if !state.exists() {
-        bail!("there is no state in {from}; name the state folder with --state");
-    }
-    let size = ByteSize(state.back_up(to).await?);
-    say(&printable(&format!(
-        "copied {from} to {} ({size})",
-        to.display()
-    )));
+    let state = options.host()?.state;
+    ensure!(state.exists(), no_state("is no state", &state));
+    let (from, size) = (state.path.display(), ByteSize(state.back_up(to).await?));
+    say(format!("copied {from} to {} ({size})", to.display()));
     Ok(Exit::Done)
 }
 
-pub(super) async fn adopt(
-    options: &Options,
-    Adopt { file, from, afresh }: Adopt,
-) -> anyhow::Result<Exit> {
-    let (host, name) = (options.host_of(&file)?, pipeline_name(&file));
-    let PipelineFile { source, sink, .. } = PipelineFile::read(&file)?;
-    let home = renames::home(&file, &source.spec, &sink.spec);
-    if !host.state.exists() {
-        let folder = host.state.path.display();
-        bail!("there is no state in {folder}; name the state folder with --state");
-    }
+pub(super) async fn adopt(options: &Options, args: Adopt) -> anyhow::Result<Exit> {
+    let (host, name) = options.pipeline(&args.file)?;
+    let PipelineFile { source, sink, .. } = PipelineFile::read(&args.file)?;
+    let home = renames::home(&args.file, &source.spec, &sink.spec);
+    ensure!(host.state.exists(), no_state("is no state", &host.state));
     let journal = host.journal(&name).await?;
-    let outcome = if afresh {
+    if args.afresh {
         journal.settle(&home).await?;
-        format!("{name} takes over no other pipeline's state")
+        say(format!("{name} takes over no other pipeline's state"));
     } else {
-        let old = renames::adopt(journal, &home, from.as_deref()).await?;
-        format!("{name} goes on where {old} left off")
-    };
-    say(&printable(&outcome));
+        let old = renames::adopt(journal, &home, args.from.as_deref()).await?;
+        say(format!("{name} goes on where {old} left off"));
+    }
     Ok(Exit::Done)
 }

@@ -1,21 +1,19 @@
 //! The grammar of a pipeline file.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use penstock_core::text::{add_secret, suggest};
+use penstock_core::text::read_text;
 use penstock_core::{Endpoint, Grants, Limits, Period, Size};
 use penstock_engine::CommitPolicy;
 use penstock_store::MAX_LETTER_BYTES;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 
-use super::credentials::hide_typed;
-use super::document::{ConfigError, Document};
-use super::{Mismatch, Spec};
+use super::document::{ConfigError, Document, Node, Offsets, Result};
+use super::{Spec, SpecError, keys};
 
 /// Room for a large inline schema. Anything larger is the wrong file.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,11 +24,17 @@ pub(crate) struct PipelineFile {
     pub sink: Table,
     pub handlers: Vec<Table>,
     pub dead_letters: Option<Table>,
+    pub policy: Policy,
+}
+
+/// All that a pipeline file says besides its plugins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Policy {
+    pub commit: CommitPolicy,
     /// Whether the state folder keeps dead letters.
     pub keep_local: bool,
     /// The most that they may take there.
     pub max_letter_bytes: u64,
-    pub commit: CommitPolicy,
 }
 
 /// A plugin's table, which remembers where its parts were written.
@@ -38,397 +42,173 @@ pub(crate) struct PipelineFile {
 pub(crate) struct Table {
     pub spec: Spec,
     document: Arc<Document>,
-    /// By path within the table, as in `["config", "path"]`.
     offsets: Offsets,
 }
 
-type Offsets = BTreeMap<Vec<String>, usize>;
-type Node<'a> = Spanned<DeValue<'a>>;
-type Result<T> = std::result::Result<T, ConfigError>;
-
 /// The file's stem.
 pub(crate) fn pipeline_name(path: &Path) -> String {
-    path.file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    let stem = path.file_stem().unwrap_or_default();
+    stem.to_string_lossy().into_owned()
+}
+
+/// Names that start with a dot are editors' drafts and Kubernetes' bookkeeping.
+pub(crate) fn pipeline_files(folder: &Path) -> std::io::Result<BTreeSet<PathBuf>> {
+    let mut files = BTreeSet::new();
+    for entry in folder.read_dir()? {
+        let path = entry?.path();
+        let is_toml = path.extension().is_some_and(|end| end == "toml");
+        if is_toml && !pipeline_name(&path).starts_with('.') && path.is_file() {
+            files.insert(path);
+        }
+    }
+    Ok(files)
 }
 
 impl PipelineFile {
-    pub fn text(path: &Path) -> Result<String> {
-        penstock_core::text::read_text(path, MAX_FILE_BYTES).map_err(ConfigError)
-    }
-
     pub fn read(path: &Path) -> Result<Self> {
-        let text = Self::text(path)?;
-        Parser {
-            document: Arc::new(Document {
-                path: path.to_owned(),
-                text,
-            }),
-            env: |name| std::env::var(name).ok(),
-        }
-        .file()
+        let text = read_text(path, MAX_FILE_BYTES).map_err(ConfigError::new)?;
+        Self::parse(&Arc::new(Document::new(path.to_owned(), text)))
     }
-}
 
-impl Table {
-    /// Points at the part that is to blame, or at the nearest around it that was written.
-    pub fn error(&self, mismatch: &Mismatch) -> ConfigError {
-        let offset = (0..=mismatch.path.len())
-            .rev()
-            .find_map(|len| self.offsets.get(&mismatch.path[..len]));
-        self.document
-            .error(offset.copied().unwrap_or(0), &mismatch.message)
-    }
-}
-
-struct Parser {
-    document: Arc<Document>,
-    env: fn(&str) -> Option<String>,
-}
-
-impl Parser {
-    fn file(&self) -> Result<PipelineFile> {
-        let root = DeTable::parse(&self.document.text).map_err(|error| {
-            self.document.error(
-                error.span().map_or(0, |span| span.start),
-                format!("this is not valid TOML: {}", error.message()),
-            )
-        })?;
-        let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
-        let [source, transform, sink, handler, dead_letters, commit] = self.keys(
-            &root,
-            "a pipeline file",
-            [
-                "source",
-                "transform",
-                "sink",
-                "handler",
-                "dead_letters",
-                "commit",
-            ],
-        )?;
+    fn parse(file: &Arc<Document>) -> Result<Self> {
+        let root = file.root()?;
+        let [source, transform, sink, handler, dead_letters, commit] =
+            file.keys(Some(&root), "a pipeline file", keys::FILE)?;
+        let table = |node: &Node, name: &str| {
+            Table::parse(file, node, name, file.keys(Some(node), name, keys::PLUGIN)?)
+        };
         let one = |node: Option<&Node>, name: &str| match node {
-            Some(node) if node.get_ref().is_array() => Err(self.error(
-                node,
-                format!("a pipeline has one {name}; write [{name}] with single brackets"),
-            )),
-            Some(node) => self.table(node, &format!("[{name}]")),
-            None => Err(self.document.error(
-                0,
-                format!("there is no [{name}] table; add one, with a `plugin`"),
-            )),
+            Some(node) if node.get_ref().is_array() => {
+                let why = format!("a pipeline has one {name}; write [{name}] with single brackets");
+                Err(file.error(node, why))
+            }
+            Some(node) => table(node, &format!("[{name}]")),
+            None => {
+                let why = format!("there is no [{name}] table; add one, with a `plugin`");
+                Err(file.error_at(0, why))
+            }
         };
-        let many = |node: Option<&Node>, name: &str| match node.map(|node| (node, node.get_ref())) {
-            Some((_, DeValue::Array(tables))) => tables
-                .iter()
-                .map(|table| self.table(table, &format!("[[{name}]]")))
-                .collect(),
-            Some((node, _)) => Err(self.error(
-                node,
-                format!("there can be several; write [[{name}]] with double brackets"),
-            )),
-            None => Ok(Vec::new()),
+        let many = |node: Option<&Node>, name: &str| match node {
+            Some(node) if !node.get_ref().is_array() => {
+                let why = format!("there can be several; write [[{name}]] with double brackets");
+                Err(file.error(node, why))
+            }
+            _ => file.list(node, |node| table(node, &format!("[[{name}]]"))),
         };
-        let (dead_letters, keep_local, max_letter_bytes) = match dead_letters {
-            Some(node) => self.dead_letters(node)?,
-            None => (None, true, MAX_LETTER_BYTES),
-        };
-        Ok(PipelineFile {
+
+        let [plugin @ .., keep_local, max_bytes] =
+            file.keys(dead_letters, "[dead_letters]", keys::DEAD_LETTERS)?;
+        let is_only_limit =
+            max_bytes.is_some() && keep_local.is_none() && plugin.iter().all(Option::is_none);
+        let dead_letters = (dead_letters.filter(|_| !is_only_limit))
+            .map(|node| Table::parse(file, node, "[dead_letters]", plugin))
+            .transpose()?;
+        Ok(Self {
             source: one(source, "source")?,
             transforms: many(transform, "transform")?,
             sink: one(sink, "sink")?,
             handlers: many(handler, "handler")?,
+            policy: Policy {
+                commit: commit_policy(file, commit)?,
+                keep_local: file.value_or(keep_local, dead_letters.is_none())?,
+                max_letter_bytes: file.value_or(max_bytes, Size(MAX_LETTER_BYTES))?.0,
+            },
             dead_letters,
-            keep_local,
-            max_letter_bytes,
-            commit: commit.map_or(Ok(CommitPolicy::default()), |node| self.commit(node))?,
         })
     }
+}
 
-    fn table(&self, node: &Node, name: &str) -> Result<Table> {
-        let keys = self.keys(node, name, ["plugin", "config", "allow", "limits"])?;
-        self.plugin(node, name, keys)
-    }
-
-    /// The sink, `keep_local` and `max_bytes`.
-    fn dead_letters(&self, node: &Node) -> Result<(Option<Table>, bool, u64)> {
-        let name = "[dead_letters]";
-        let [keys @ .., keep_local, max_bytes] = self.keys(
-            node,
-            name,
-            [
-                "plugin",
-                "config",
-                "allow",
-                "limits",
-                "keep_local",
-                "max_bytes",
-            ],
-        )?;
-        let limit = self.or(max_bytes, Size(MAX_LETTER_BYTES))?.0;
-        if max_bytes.is_some() && keep_local.is_none() && keys.iter().all(Option::is_none) {
-            return Ok((None, true, limit));
-        }
-        let sink = self.plugin(node, name, keys)?;
-        Ok((Some(sink), self.or(keep_local, false)?, limit))
-    }
-
-    fn plugin(
-        &self,
+impl Table {
+    fn parse(
+        file: &Arc<Document>,
         node: &Node,
         name: &str,
         [plugin, config, allow, limits]: [Option<&Node>; 4],
-    ) -> Result<Table> {
-        let plugin = plugin.ok_or_else(|| {
-            self.error(
-                node,
-                format!("{name} names no plugin; add plugin = \"...\""),
-            )
-        })?;
+    ) -> Result<Self> {
+        let unnamed = format!("{name} names no plugin; add plugin = \"...\"");
+        let plugin = plugin.ok_or_else(|| file.error(node, unnamed))?;
         let mut offsets = Offsets::from([(Vec::new(), node.span().start)]);
-        let mut whole = self.json(node, &mut Vec::new(), &mut offsets)?;
+        let mut whole = file.json(node, &[], &mut offsets)?;
         let spec = Spec {
-            name: self.value(plugin)?,
+            name: file.value(plugin)?,
             config: match (config, whole["config"].take()) {
                 (_, Value::Object(config)) => config,
                 (Some(node), _) => {
-                    return Err(self.error(
-                        node,
-                        "`config` must be a table, as in config = { path = \"...\" }",
-                    ));
+                    let why = "`config` must be a table, as in config = { path = \"...\" }";
+                    return Err(file.error(node, why));
                 }
                 (None, _) => serde_json::Map::new(),
             },
-            allow: allow.map_or(Ok(Grants::default()), |node| self.grants(node))?,
-            limits: limits.map_or(Ok(Limits::default()), |node| self.limits(node))?,
+            allow: parse_grants(file, allow)?,
+            limits: parse_limits(file, limits)?,
         };
-        Ok(Table {
+        Ok(Self {
             spec,
-            document: self.document.clone(),
+            document: file.clone(),
             offsets,
         })
     }
 
-    fn grants(&self, node: &Node) -> Result<Grants> {
-        let [read, write, net, env, stdout] =
-            self.keys(node, "`allow`", ["read", "write", "net", "env", "stdout"])?;
-        let texts = |node| {
-            self.list(node)?
-                .iter()
-                .map(|item| self.value(item))
-                .collect::<Result<Vec<String>>>()
-        };
-        let endpoint = |item: &Node| {
-            let refusal = || {
-                self.error(
-                    item,
-                    "write a host and a port, as in \"db.example.com:5432\" or \"[::1]:8080\"",
-                )
-            };
-            parse_endpoint(&self.value::<String>(item)?).ok_or_else(refusal)
-        };
-        Ok(Grants {
-            read: texts(read)?,
-            write: texts(write)?,
-            net: self
-                .list(net)?
-                .iter()
-                .map(endpoint)
-                .collect::<Result<_>>()?,
-            env: texts(env)?,
-            stdout: self.or(stdout, false)?,
-        })
-    }
-
-    fn limits(&self, node: &Node) -> Result<Limits> {
-        let [memory, cpu, call] = self.keys(node, "`limits`", ["memory", "cpu", "call"])?;
-        let default = Limits::default();
-        let time = |node: Option<&Node>, default| match (node, self.or(node, Period(default))?.0) {
-            (Some(node), std::time::Duration::ZERO) => Err(self.error(
-                node,
-                "no call could meet this limit; give a time above zero",
-            )),
-            (_, time) => Ok(time),
-        };
-        Ok(Limits {
-            memory: self.or(memory, Size(default.memory))?.0,
-            cpu: time(cpu, default.cpu)?,
-            call: time(call, default.call)?,
-        })
-    }
-
-    fn commit(&self, node: &Node) -> Result<CommitPolicy> {
-        let [interval, bytes, on_idle] =
-            self.keys(node, "[commit]", ["interval", "bytes", "on_idle"])?;
-        let default = CommitPolicy::default();
-        Ok(CommitPolicy {
-            interval: self.or(interval, Period(default.interval))?.0,
-            bytes: self.or(bytes, Size(default.bytes))?.0,
-            on_idle: self.or(on_idle, default.on_idle)?,
-        })
-    }
-
-    /// The values of a table that may have only these keys.
-    fn keys<'n, 't, const N: usize>(
-        &self,
-        node: &'n Node<'t>,
-        name: &str,
-        known: [&str; N],
-    ) -> Result<[Option<&'n Node<'t>>; N]> {
-        let table = node.get_ref().as_table().ok_or_else(|| {
-            self.error(
-                node,
-                format!(
-                    "{name} must be a table, with keys from: {}",
-                    known.join(", ")
-                ),
-            )
-        })?;
-        let mut values = [None; N];
-        for (key, value) in table {
-            let Some(index) = known.iter().position(|known| known == key.get_ref()) else {
-                let key_text = key.get_ref();
-                return Err(self.document.error(
-                    key.span().start,
-                    format!(
-                        "unknown key `{key_text}` in {name}; {}",
-                        suggest(key_text, known)
-                    ),
-                ));
-            };
-            values[index] = Some(value);
-        }
-        Ok(values)
-    }
-
-    fn list<'n, 't>(&self, node: Option<&'n Node<'t>>) -> Result<&'n [Node<'t>]> {
-        let Some(node) = node else { return Ok(&[]) };
-        let refusal = || {
-            self.error(
-                node,
-                "this must be a list; put it in brackets, as in [\"...\"]",
-            )
-        };
-        Ok(node.get_ref().as_array().ok_or_else(refusal)?)
-    }
-
-    fn or<T: DeserializeOwned>(&self, node: Option<&Node>, default: T) -> Result<T> {
-        node.map_or(Ok(default), |node| self.value(node))
-    }
-
-    fn value<T: DeserializeOwned>(&self, node: &Node) -> Result<T> {
-        let json = self.json(node, &mut Vec::new(), &mut Offsets::new())?;
-        serde_json::from_value(json).map_err(|error| self.error(node, error.to_string()))
-    }
-
-    fn json(&self, node: &Node, path: &mut Vec<String>, offsets: &mut Offsets) -> Result<Value> {
-        let mut child = |key: String, offset: usize, node: &Node| {
-            path.push(key);
-            offsets.insert(path.clone(), offset);
-            let value = self.json(node, path, offsets);
-            value.map(|value| (path.pop().unwrap_or_default(), value))
-        };
-        let number = |number: Option<Value>| {
-            number
-                .filter(Value::is_number)
-                .ok_or_else(|| self.error(node, "this number is out of range"))
-        };
-        match node.get_ref() {
-            DeValue::String(text) => {
-                hide_typed(path.last().map_or("", String::as_str), text);
-                let expanded = self.expand(text).map(Value::from);
-                expanded.map_err(|why| self.error(node, why))
-            }
-            DeValue::Integer(integer) => number(
-                i64::from_str_radix(integer.as_str(), integer.radix())
-                    .ok()
-                    .map(Value::from),
-            ),
-            DeValue::Float(float) => number(float.as_str().parse::<f64>().ok().map(Value::from)),
-            DeValue::Boolean(boolean) => Ok((*boolean).into()),
-            DeValue::Datetime(time) => Ok(time.to_string().into()),
-            DeValue::Array(items) => items
-                .iter()
-                .enumerate()
-                .map(|(index, item)| Ok(child(index.to_string(), item.span().start, item)?.1))
-                .collect(),
-            DeValue::Table(table) => table
-                .iter()
-                .map(|(key, value)| child(key.get_ref().to_string(), key.span().start, value))
-                .collect(),
-        }
-    }
-
-    /// Puts in each `${NAME}`. `$${` stands for `${` itself.
-    fn expand(&self, mut text: &str) -> std::result::Result<String, String> {
-        let mut expanded = String::new();
-        while let Some((before, after)) = text.split_once("${") {
-            if let Some(before) = before.strip_suffix('$') {
-                expanded.extend([before, "${"]);
-                text = after;
-                continue;
-            }
-            let variable = after.split_once('}');
-            let Some((name, rest)) = variable.filter(|(name, _)| is_variable_name(name)) else {
-                return Err("write ${NAME} to read an environment variable, or $${ for the characters themselves".into());
-            };
-            let value = (self.env)(name).ok_or_else(|| {
-                format!(
-                    "the environment variable {name} is not set; set it, or write the value here"
-                )
-            })?;
-            add_secret(name, &value);
-            expanded.extend([before, &value]);
-            text = rest;
-        }
-        Ok(expanded + text)
-    }
-
-    fn error(&self, node: &Node, message: impl AsRef<str>) -> ConfigError {
-        self.document.error(node.span().start, message)
+    /// Points at the part that is to blame, or at the nearest around it that was written.
+    pub fn error(&self, SpecError { path, message }: SpecError) -> ConfigError {
+        let offset = (0..=path.len()).rfind(|&len| self.offsets.contains_key(&path[..len]));
+        let offset = offset.map_or(0, |len| self.offsets[&path[..len]]);
+        self.document.error_at(offset, message)
     }
 }
 
-pub(super) fn is_variable_name(name: &str) -> bool {
-    !name.is_empty() && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
-/// A value that was given elsewhere, read as in a file. An error calls that place `name`.
-pub(crate) fn read_value(name: &str, value: &toml::Value) -> Result<Value> {
-    let parser = Parser {
-        document: Arc::new(Document {
-            path: name.into(),
-            text: value.to_string(),
-        }),
-        env: |name| std::env::var(name).ok(),
-    };
-    let node = DeValue::parse(&parser.document.text);
-    parser.value(&node.map_err(|error| parser.document.error(0, error.message()))?)
-}
-
-pub(crate) fn parse_endpoint(text: &str) -> Option<Endpoint> {
-    let (host, port) = text.rsplit_once(':')?;
-    let host = match host
-        .strip_prefix('[')
-        .and_then(|host| host.strip_suffix(']'))
-    {
-        Some(address) => address
-            .parse::<std::net::Ipv6Addr>()
-            .ok()
-            .and(Some(address))?,
-        None => Some(host).filter(|host| {
-            !host.is_empty()
-                && host
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-._".contains(c))
-        })?,
-    };
-    Some(Endpoint {
-        host: host.to_owned(),
-        port: port.parse().ok().filter(|&port| port > 0)?,
+fn parse_grants(file: &Document, node: Option<&Node>) -> Result<Grants> {
+    let [read, write, net, env, stdout] = file.keys(node, "`allow`", keys::ALLOW)?;
+    let text = |item: &Node| file.value::<String>(item);
+    let endpoint = |item: &Node| parse_endpoint(&text(item)?).map_err(|why| file.error(item, why));
+    Ok(Grants {
+        read: file.list(read, text)?,
+        write: file.list(write, text)?,
+        net: file.list(net, endpoint)?,
+        env: file.list(env, text)?,
+        stdout: file.value_or(stdout, false)?,
     })
+}
+
+fn parse_limits(file: &Document, node: Option<&Node>) -> Result<Limits> {
+    let [memory, cpu, call] = file.keys(node, "`limits`", keys::LIMITS)?;
+    let default = Limits::default();
+    let time = |node: &Node| time_limit(file.value(node)?).map_err(|why| file.error(node, why));
+    Ok(Limits {
+        memory: file.value_or(memory, Size(default.memory))?.0,
+        cpu: cpu.map_or(Ok(default.cpu), time)?,
+        call: call.map_or(Ok(default.call), time)?,
+    })
+}
+
+fn commit_policy(file: &Document, node: Option<&Node>) -> Result<CommitPolicy> {
+    let [interval, bytes, on_idle] = file.keys(node, "[commit]", keys::COMMIT)?;
+    let default = CommitPolicy::default();
+    Ok(CommitPolicy {
+        interval: file.value_or(interval, Period(default.interval))?.0,
+        bytes: file.value_or(bytes, Size(default.bytes))?.0,
+        on_idle: file.value_or(on_idle, default.on_idle)?,
+    })
+}
+
+pub(crate) fn time_limit(Period(time): Period) -> Result<Duration, &'static str> {
+    match time {
+        Duration::ZERO => Err("no call could meet this limit; give a time above zero"),
+        time => Ok(time),
+    }
+}
+
+pub(crate) fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    const ADVICE: &str = "write a host and a port, as in \"db.example.com:5432\" or \"[::1]:8080\"";
+    let (host, port) = text.rsplit_once(':').ok_or(ADVICE)?;
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-._".contains(letter);
+    let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        Some(address) if address.parse::<Ipv6Addr>().is_ok() => address.to_owned(),
+        None if !host.is_empty() && host.chars().all(is_plain) => host.to_owned(),
+        _ => return Err(ADVICE),
+    };
+    let port = port.parse().ok().filter(|&port| port > 0).ok_or(ADVICE)?;
+    Ok(Endpoint { host, port })
 }
 
 #[cfg(test)]
@@ -437,15 +217,9 @@ mod tests {
 
     fn parse(source: &str) -> Result<PipelineFile> {
         let text = format!("[sink]\nplugin = 'b'\n[source]\n{source}");
-        let env = |name: &str| (name == "PASSWORD").then(|| "s3cret-${X}".to_owned());
-        Parser {
-            document: Arc::new(Document {
-                path: "p.toml".into(),
-                text,
-            }),
-            env,
-        }
-        .file()
+        let mut document = Document::new("p.toml".into(), text);
+        document.env = |name| (name == "PASSWORD").then(|| "s3cret-${X}".to_owned());
+        PipelineFile::parse(&Arc::new(document))
     }
 
     #[test]
@@ -456,7 +230,7 @@ mod tests {
         );
         let PipelineFile {
             source: Table { spec, .. },
-            commit,
+            policy: Policy { commit, .. },
             ..
         } = file.unwrap();
         assert_eq!(
@@ -485,6 +259,21 @@ mod tests {
                 ..CommitPolicy::default()
             }
         );
+    }
+
+    #[test]
+    fn a_file_in_no_unicode_encoding_is_refused_with_its_line() {
+        for (bytes, expected) in [
+            (&b"[sink]\n# caf\xe9\n"[..], "line 2 is not UTF-8"),
+            (b"\xff\xfe#\0\n\0\0\xd8#\0", "line 2 is not UTF-16"),
+            (b"\xfe\xff\0#\0", "line 1 is not UTF-16"),
+        ] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let message = PipelineFile::read(file.path()).err().unwrap().to_string();
+            assert!(message.contains(expected), "{message}");
+            assert!(message.ends_with("as UTF-8"), "{message}");
+        }
     }
 
     #[test]
@@ -545,7 +334,7 @@ mod tests {
                 "5:10: `config` must be a table",
             ),
         ] {
-            let message = parse(source).err().expect(source).0;
+            let message = parse(source).err().expect(source).to_string();
             assert!(message.contains(expected), "{source}\n{message}");
         }
     }

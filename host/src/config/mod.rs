@@ -1,17 +1,18 @@
 //! Pipeline files, parsed once into checked types.
 
-mod credentials;
 mod document;
-mod editor;
 mod file;
-mod folder;
-mod mask;
-mod schema;
+mod json_schema;
+mod keys;
+mod redact;
+mod secrets;
 mod spec;
+mod validate;
 
-pub(crate) use document::ConfigError;
-pub(crate) use editor::{Installed, pipeline_schema};
-pub(crate) use file::{PipelineFile, Table, parse_endpoint, pipeline_name, read_value};
-pub(crate) use folder::pipeline_files;
-pub(crate) use schema::{Mismatch, check_settings};
+pub(crate) use document::{ConfigError, read_value};
+pub(crate) use file::{
+    PipelineFile, Policy, Table, parse_endpoint, pipeline_files, pipeline_name, time_limit,
+};
+pub(crate) use json_schema::{Installed, pipeline_schema};
 pub use spec::Spec;
+pub(crate) use validate::{SpecError, check_settings};

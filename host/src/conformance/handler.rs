@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use penstock_core::{
-    Cause, Error, Failure, Message, MessageId, Record, Response, Stage, Verdict, code,
-};
+use penstock_core::{Cause, Error, Failure, Message, MessageId, Record, Response, Stage, code};
 
-use super::{Check, Finding, Rule, Subject, failed, require, samples};
+use super::rule::{Check, Finding, Rule, Subject, failed, require};
+use super::samples;
 
 const ANY_FAILURE: Rule = Rule(
     "any-failure",
@@ -69,24 +68,14 @@ pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> 
 
 async fn ask(subject: &Subject<'_>, with: &str, failures: impl Iterator<Item = Failure>) -> Check {
     let mut handler = subject.loaded.handler().code;
-    handler
-        .open(subject.context)
-        .await
-        .map_err(failed("`open`"))?;
+    let opened = handler.open(subject.context).await;
+    opened.map_err(failed("`open`"))?;
     for failure in failures {
         let Failure { stage, error, .. } = &failure;
-        let call = format!(
-            "`handle` of {}, {} at the {stage} stage with {with}",
-            error.cause, error.code
-        );
+        let (cause, code) = (error.cause, &error.code);
+        let call = format!("`handle` of {cause}, {code} at the {stage} stage with {with}");
         let verdict = handler.handle(&failure).await.map_err(failed(&call))?;
-        let replaces = matches!(
-            verdict,
-            Some(Verdict {
-                response: Response::Replace(_),
-                ..
-            })
-        );
+        let replaces = verdict.is_some_and(|it| matches!(it.response, Response::Replace(_)));
         require(
             !replaces || failure.message.is_some(),
             format!("{call} gave replace, which the host turns into fail"),
@@ -96,17 +85,10 @@ async fn ask(subject: &Subject<'_>, with: &str, failures: impl Iterator<Item = F
 }
 
 fn failures(record: Option<&Record>) -> impl Iterator<Item = Failure> {
-    let steps = Stage::ALL
-        .into_iter()
-        .zip(["source", "transform-1", "sink"]);
-    let errors = || {
-        Cause::ALL
-            .into_iter()
-            .flat_map(|cause| CODES.map(|code| Error::new(cause, code, "a made-up failure")))
-    };
-    steps.flat_map(move |(stage, step)| {
-        errors().map(move |error| {
-            let mut failure = Failure::new(stage, step, "example", error);
+    let errors = |cause| CODES.map(|code| Error::new(cause, code, "a made-up failure"));
+    Stage::ALL.into_iter().flat_map(move |stage| {
+        Cause::ALL.into_iter().flat_map(errors).map(move |error| {
+            let mut failure = Failure::new(stage, example_step(stage), "example", error);
             failure.message = record.map(|record| Message {
                 topic: samples::TOPIC.to_owned(),
                 id: MessageId::from_bytes([1]),
@@ -116,4 +98,13 @@ fn failures(record: Option<&Record>) -> impl Iterator<Item = Failure> {
             failure
         })
     })
+}
+
+/// The step at which a made-up failure of this stage happens.
+pub(crate) fn example_step(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Read => "source",
+        Stage::Transform => "transform-1",
+        Stage::Write => "sink",
+    }
 }

@@ -3,8 +3,8 @@
 use penstock_core::{Batch, Error, Transform};
 use penstock_engine::Checked;
 
+use super::rule::{Check, Finding, Rule, Subject, assume, failed, is_refusal, require, unchecked};
 use super::samples::{self, Batches};
-use super::{Check, Finding, Rule, Subject, failed, is_refusal, require, unchecked};
 
 const SOUND_OUTCOME: Rule = Rule(
     "sound-outcome",
@@ -23,12 +23,7 @@ const ODD_RECORDS: Rule = Rule(
 const LEAST_RECORDS: usize = 3;
 
 pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> {
-    subject
-        .loaded
-        .transform()
-        .code
-        .open(subject.context)
-        .await?;
+    open(subject).await?;
     let given = samples::or_default(subject.samples);
     let records = given.iter().cycle().take(given.len().max(LEAST_RECORDS));
     let records: Vec<_> = records.map(|sample| samples::marked(sample).0).collect();
@@ -46,16 +41,17 @@ pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> 
 }
 
 async fn sound_outcome(subject: &Subject<'_>, batch: &Batch) -> Check {
-    match apply(&mut *open(subject).await?, batch, "the samples").await? {
-        Some(checked) if !checked.origins.is_empty() => Ok(()),
-        _ => Err(unchecked(
-            "no sample passed; give records that do with --input",
-        )),
-    }
+    let mut transform = open(subject).await.map_err(failed("`open`"))?;
+    let checked = apply(&mut *transform, batch, "the samples").await?;
+    let has_passed = checked.is_some_and(|checked| !checked.origins.is_empty());
+    assume(
+        has_passed,
+        "no sample passed; give records that do with --input",
+    )
 }
 
 async fn repeats(subject: &Subject<'_>, batch: &Batch) -> Check {
-    let mut transform = open(subject).await?;
+    let mut transform = open(subject).await.map_err(failed("`open`"))?;
     let first = apply(&mut *transform, batch, "the samples").await?;
     let second = apply(&mut *transform, batch, "the same samples again").await?;
     let refused = || unchecked("it refused the whole batch");
@@ -74,23 +70,19 @@ async fn repeats(subject: &Subject<'_>, batch: &Batch) -> Check {
 }
 
 async fn odd_records(subject: &Subject<'_>) -> Check {
-    let (mut transform, mut batches) = (open(subject).await?, Batches::default());
-    let odd = samples::odd();
+    let mut transform = open(subject).await.map_err(failed("`open`"))?;
+    let (odd, mut batches) = (samples::odd(), Batches::default());
     for (what, record) in &odd {
         apply(&mut *transform, &batches.of([record]), what).await?;
     }
     let all = batches.of(odd.iter().map(|(_, record)| record));
-    apply(&mut *transform, &all, "a batch of odd records")
-        .await
-        .map(drop)
+    apply(&mut *transform, &all, "a batch of odd records").await?;
+    Ok(())
 }
 
-async fn open(subject: &Subject<'_>) -> Check<Box<dyn Transform>> {
+async fn open(subject: &Subject<'_>) -> Result<Box<dyn Transform>, Error> {
     let mut transform = subject.loaded.transform().code;
-    transform
-        .open(subject.context)
-        .await
-        .map_err(failed("`open`"))?;
+    transform.open(subject.context).await?;
     Ok(transform)
 }
 
@@ -99,8 +91,7 @@ async fn apply(transform: &mut dyn Transform, batch: &Batch, what: &str) -> Chec
     let outcome = transform.apply(batch).await;
     match outcome.and_then(|outcome| Checked::new(outcome, batch.len())) {
         Err(error) if is_refusal(&error) => Ok(None),
-        checked => checked
-            .map(Some)
-            .map_err(failed(&format!("`apply` of {what}"))),
+        Err(error) => Err(failed(&format!("`apply` of {what}"))(error)),
+        Ok(checked) => Ok(Some(checked)),
     }
 }

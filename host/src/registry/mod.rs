@@ -1,11 +1,10 @@
-//! Finds plugins by name, in the plugin folder or among the standard ones, and notices changes.
+//! Finds plugins by name, in the plugin folder or among the standard ones.
 
-mod error;
-mod file;
-mod watcher;
+mod folder;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,9 +14,8 @@ use parking_lot::Mutex;
 use penstock_sandbox::{Cache, Component, Engine, Origin, Unfit};
 use sha2::{Digest as _, Sha256};
 
-pub(crate) use error::LoadError;
-use error::Problem;
-pub(crate) use watcher::{Stamp, Watcher};
+use self::folder::Problem;
+use crate::connectors;
 
 /// The name and bytes of each standard plugin, as the build script found them.
 static STANDARD: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
@@ -28,19 +26,43 @@ const MAX_LOADED: usize = 64;
 /// How alike a name must be to be offered in place of a missing one.
 const MIN_LIKENESS: f64 = 0.8;
 
-pub(crate) fn is_standard(name: &str) -> bool {
-    STANDARD.iter().any(|(standard, _)| *standard == name)
+/// Whether Penstock has a plugin of this name, in this build or in one with more features.
+pub(crate) fn is_built_in(name: &str) -> bool {
+    built_in().any(|known| known == name) || connectors::OPTIONAL.contains(&name)
+}
+
+fn built_in() -> impl Iterator<Item = &'static str> {
+    let native = connectors::ALL.iter().map(|native| native.name);
+    STANDARD.iter().map(|(name, _)| *name).chain(native)
+}
+
+/// Why a plugin did not load.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct LoadError {
+    pub message: String,
+    /// The SHA-256 of the content, if it could be read.
+    pub hash: Option<String>,
+}
+
+impl LoadError {
+    fn of(origin: &Origin, problem: impl Display) -> Self {
+        let message = match &origin.file {
+            Some(path) => format!("{} {problem}", path.display()),
+            None => format!("the standard plugin {:?} {problem}", origin.name),
+        };
+        let hash = Some(origin.hash.clone());
+        Self { message, hash }
+    }
 }
 
 #[derive(Clone)]
-pub(crate) struct Registry(Arc<Inner>);
-
-struct Inner {
-    folder: PathBuf,
+pub(crate) struct Registry {
+    pub folder: PathBuf,
     engine: Arc<Engine>,
     cache: Arc<Cache>,
     /// The latest content under each name, the last used first.
-    loaded: Mutex<VecDeque<(Origin, Loading)>>,
+    loaded: Arc<Mutex<VecDeque<(Origin, Loading)>>>,
 }
 
 type Loading = Shared<BoxFuture<'static, Result<Component, Unfit>>>;
@@ -50,55 +72,56 @@ type Wasm = Cow<'static, [u8]>;
 impl Registry {
     /// Neither folder need exist.
     pub fn new(folder: PathBuf, cache: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self(Arc::new(Inner {
+        Ok(Self {
             folder,
             engine: Engine::shared()?,
             cache: Arc::new(Cache::new(cache)),
-            loaded: Mutex::default(),
-        })))
+            loaded: Arc::default(),
+        })
     }
 
     /// The same, on another folder.
     pub fn in_folder(&self, folder: &Path) -> Self {
-        Self(Arc::new(Inner {
+        Self {
             folder: folder.to_owned(),
-            engine: self.0.engine.clone(),
-            cache: self.0.cache.clone(),
-            loaded: Mutex::default(),
-        }))
+            loaded: Arc::default(),
+            ..self.clone()
+        }
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.0.folder
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}.wasm"))
     }
 
-    /// The files and the standard plugins, sorted.
-    pub fn names(&self) -> Vec<String> {
-        let standard = STANDARD.iter().map(|(name, _)| (*name).to_owned());
-        let names: BTreeSet<_> = standard.chain(file::names(self.folder())).collect();
-        names.into_iter().collect()
+    /// The files, the standard plugins and the native connectors.
+    pub fn names(&self) -> BTreeSet<String> {
+        let files = folder::names(&self.folder);
+        built_in().map(str::to_owned).chain(files).collect()
     }
 
     /// `NAME.wasm` in the folder, or else the standard plugin. When the content is the same as last
-    /// time, this costs a read and a hash.
+    /// time, this costs a read and a hash. The caller has looked for a native connector.
     pub async fn load(&self, name: &str) -> Result<Component, LoadError> {
         let (registry, owned) = (self.clone(), name.to_owned());
-        let (origin, wasm) = tokio::task::spawn_blocking(move || registry.read(&owned))
-            .await
-            .map_err(|why| self.failed(name, Problem::Unreadable(why.to_string())))??;
-        let loading = self.loading(&origin, wasm);
-        loading
-            .await
-            .map_err(|why| LoadError::of(&origin, Problem::Unfit(why)))
+        let read = tokio::task::spawn_blocking(move || registry.read(&owned)).await;
+        let (origin, wasm) = read
+            .unwrap_or_else(|why| Err(self.unread(name, Problem::Unreadable(why.into()))))
+            .map_err(|message| LoadError {
+                message,
+                hash: None,
+            })?;
+        folder::check_shape(&wasm).map_err(|why| LoadError::of(&origin, why))?;
+        let loaded = self.loading(&origin, wasm).await;
+        loaded.map_err(|why| LoadError::of(&origin, why))
     }
 
-    fn read(&self, name: &str) -> Result<(Origin, Wasm), LoadError> {
+    fn read(&self, name: &str) -> Result<(Origin, Wasm), String> {
         let standard = STANDARD.iter().find(|(standard, _)| *standard == name);
-        let found = file::read(self.folder(), name).map_err(|why| self.failed(name, why))?;
+        let found = folder::read(&self.folder, name).map_err(|why| self.unread(name, why))?;
         let (file, wasm) = match (found, standard) {
             (Some(bytes), _) => (Some(self.path(name)), Wasm::Owned(bytes)),
             (None, Some((_, bytes))) => (None, Wasm::Borrowed(bytes)),
-            (None, None) => return Err(self.failed(name, Problem::Missing(self.nearest(name)))),
+            (None, None) => return Err(self.missing(name)),
         };
         let origin = Origin {
             name: name.to_owned(),
@@ -106,21 +129,18 @@ impl Registry {
             replaces_standard: file.is_some() && standard.is_some(),
             file,
         };
-        file::check_shape(&wasm).map_err(|why| LoadError::of(&origin, why))?;
         Ok((origin, wasm))
     }
 
     /// Joins or begins the one load of this content.
     fn loading(&self, origin: &Origin, wasm: Wasm) -> Loading {
-        let mut loaded = self.0.loaded.lock();
-        let index = loaded
-            .iter()
-            .position(|(known, _)| known.name == origin.name);
-        let earlier = index.and_then(|index| loaded.remove(index));
-        let loading = match earlier {
-            Some((known, loading)) if known == *origin && !is_worth_repeating(&loading) => loading,
+        let mut loaded = self.loaded.lock();
+        let index = loaded.iter().position(|(it, _)| it.name == origin.name);
+        let may_pass = |loading: &Loading| matches!(loading.peek(), Some(Err(it)) if it.may_pass());
+        let loading = match index.and_then(|index| loaded.remove(index)) {
+            Some((known, loading)) if known == *origin && !may_pass(&loading) => loading,
             _ => {
-                let (engine, cache) = (self.0.engine.clone(), self.0.cache.clone());
+                let (engine, cache) = (self.engine.clone(), self.cache.clone());
                 // A task of its own, so that a caller who gives up leaves no guest half run.
                 let task = tokio::spawn(Component::load(engine, cache, wasm, origin.clone()));
                 let joined =
@@ -133,32 +153,52 @@ impl Registry {
         loading
     }
 
+    fn unread(&self, name: &str, problem: Problem) -> String {
+        format!("{} {problem}", self.path(name).display())
+    }
+
+    fn missing(&self, name: &str) -> String {
+        if connectors::OPTIONAL.contains(&name) {
+            return format!(
+                "`{name}` is not in this build; install Penstock with `--features {name}`"
+            );
+        }
+        let advice = match self.nearest(name) {
+            Some(nearest) => format!("did you mean {nearest:?}?"),
+            None => "`penstock plugins` lists what there is".into(),
+        };
+        format!(
+            "there is no plugin {name:?}: {} is missing, and no standard plugin has that name; {advice}",
+            self.path(name).display()
+        )
+    }
+
     fn nearest(&self, name: &str) -> Option<String> {
         let stem = Path::new(name).file_stem()?.to_str()?.to_lowercase();
         let score = |known: String| (strsim::jaro_winkler(&stem, &known.to_lowercase()), known);
-        let scored = self
-            .names()
-            .into_iter()
-            .chain(
-                crate::connectors::ALL
-                    .iter()
-                    .map(|native| native.name.to_owned()),
-            )
-            .filter(|known| known != name)
-            .map(score);
-        let (likeness, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let others = self.names().into_iter().filter(|known| known != name);
+        let (likeness, nearest) = others.map(score).max_by(|a, b| a.0.total_cmp(&b.0))?;
         (likeness >= MIN_LIKENESS).then_some(nearest)
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder().join(format!("{name}.wasm"))
-    }
-
-    fn failed(&self, name: &str, problem: Problem) -> LoadError {
-        LoadError::unread(name, &self.path(name), problem)
     }
 }
 
-fn is_worth_repeating(loading: &Loading) -> bool {
-    matches!(loading.peek(), Some(Err(why)) if why.may_pass())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The host asks the registry for such a name only in a build that lacks the connector.
+    #[tokio::test]
+    async fn a_connector_that_was_left_out_gets_its_feature_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let registry = Registry::new(folder.path().into(), folder.path().join("cache")).unwrap();
+        for name in connectors::OPTIONAL {
+            let message = registry.load(name).await.err().unwrap().message;
+            assert!(
+                message.ends_with(&format!("`--features {name}`")),
+                "{message}"
+            );
+            assert!(is_built_in(name));
+            assert!(include_str!("../../Cargo.toml").contains(&format!("\n{name} = [")));
+        }
+    }
 }

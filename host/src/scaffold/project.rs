@@ -2,9 +2,11 @@
 
 use penstock_core::Kind;
 
-use super::Tree;
-use super::embedded::{self, embed};
-use crate::{connectors, registry};
+use super::tree::{Tree, embed};
+use crate::registry;
+
+// `WIT`, `RUST_SDK`, `PYTHON_SDK` and `JS_SDK`: the source files that the build script found.
+include!(concat!(env!("OUT_DIR"), "/sdks.rs"));
 
 /// Ample for a name, and far below any file system's limit.
 const MAX_NAME_BYTES: usize = 64;
@@ -24,15 +26,18 @@ pub(crate) struct Project<'a> {
     language: Language,
 }
 
-/// The template whose path has the kind's name between these two parts.
-macro_rules! of_kind {
-    ($kind:expr, $before:literal, $after:literal) => {
+/// A template, by its path. With a kind, the path has the kind's name between two parts.
+macro_rules! template {
+    ($before:literal, $kind:expr, $after:literal) => {
         match $kind {
-            Kind::Source => embed!("guest-sdk/templates/", $before, "source", $after),
-            Kind::Transform => embed!("guest-sdk/templates/", $before, "transform", $after),
-            Kind::Sink => embed!("guest-sdk/templates/", $before, "sink", $after),
-            Kind::Handler => embed!("guest-sdk/templates/", $before, "handler", $after),
+            Kind::Source => template!(concat!($before, "source", $after)),
+            Kind::Transform => template!(concat!($before, "transform", $after)),
+            Kind::Sink => template!(concat!($before, "sink", $after)),
+            Kind::Handler => template!(concat!($before, "handler", $after)),
         }
+    };
+    ($path:expr) => {
+        embed!("guest-sdk/templates/", $path)
     };
 }
 
@@ -48,8 +53,7 @@ impl<'a> Project<'a> {
                 "use up to {MAX_NAME_BYTES} lower-case letters, digits, `-` and `_`, starting with a letter"
             ));
         }
-        if name == "penstock-sdk" || registry::is_standard(name) || connectors::find(name).is_some()
-        {
+        if name == "penstock-sdk" || registry::is_built_in(name) {
             return Err("Penstock has a part of that name, so choose another".into());
         }
         Ok(Self {
@@ -70,58 +74,34 @@ impl<'a> Project<'a> {
 
     pub fn tree(&self) -> Tree {
         let mut tree = Tree::default();
-        let (sdk, test, steps) = match self.language {
-            Language::Rust => {
-                self.add_rust(&mut tree);
-                ("sdk", "cargo test", embed!("guest-sdk/templates/rust/steps.sh"))
-            }
-            Language::Python => {
-                self.add_python(&mut tree);
-                (
-                    "penstock_sdk",
-                    "python3 -m unittest",
-                    embed!("guest-sdk/templates/python/steps.sh"),
-                )
-            }
-            Language::Js => {
-                self.add_js(&mut tree);
-                (
-                    "penstock-sdk",
-                    "node --test",
-                    embed!("guest-sdk/templates/js/steps.sh"),
-                )
-            }
-        };
-        let readme = embed!("guest-sdk/templates/README.md.in")
-            .replace("{{sdk}}", sdk)
-            .replace("{{test}}", test);
-        tree.add("README.md", self.fill(&readme));
-        tree.add(
-            "build",
-            self.fill(&embed!("guest-sdk/templates/build.sh.in").replace("{{steps}}", steps)),
-        );
-        tree.add(
-            "pipeline.toml",
-            self.fill(of_kind!(self.kind, "pipelines/", ".toml")),
-        );
-        if self.kind != Kind::Source {
-            tree.add("in/people.jsonl", embed!("guest-sdk/templates/people.jsonl"));
+        match self.language {
+            Language::Rust => self.add_rust(&mut tree),
+            Language::Python => self.add_python(&mut tree),
+            Language::Js => self.add_js(&mut tree),
         }
-        tree.add_all("wit", embedded::WIT);
+        tree.add("README.md", self.fill(template!("README.md.in")));
+        tree.add("build", self.fill(template!("build.sh.in")));
+        let pipeline = template!("pipelines/", self.kind, ".toml");
+        tree.add("pipeline.toml", self.fill(pipeline));
+        if self.kind != Kind::Source {
+            tree.add("in/people.jsonl", template!("people.jsonl"));
+        }
+        tree.add_all("wit", WIT);
         tree
     }
 
     fn add_rust(&self, tree: &mut Tree) {
-        tree.add(self.code(), of_kind!(self.kind, "rust/", ".rs"));
-        tree.add(".gitignore", embed!("guest-sdk/templates/rust/gitignore"));
-        tree.add(
-            "Cargo.toml",
-            self.fill(embed!("guest-sdk/templates/rust/manifest.toml")),
-        );
+        tree.add(self.code(), template!("rust/", self.kind, ".rs"));
+        tree.add(".gitignore", template!("rust/gitignore"));
+        tree.add("Cargo.toml", self.fill(template!("rust/manifest.toml")));
         // Pins the versions that the SDK is tested with. The first build drops the other entries.
         tree.add("Cargo.lock", embed!("plugins/Cargo.lock"));
         // At this depth, the SDK finds `wit` by the same path as in the repository.
-        tree.add_all("sdk/rust/src", embedded::RUST_SDK);
+        for (path, text) in RUST_SDK {
+            // The files of its tests stay behind, and `cargo fmt` would miss them.
+            let text = text.replace("mod tests;", "mod tests {}");
+            tree.add(format!("sdk/rust/src/{path}"), text);
+        }
         let manifest = embed!("guest-sdk/rust/Cargo.toml")
             .split_inclusive('\n')
             .filter(|line| !line.starts_with('#') && !line.starts_with("workspace ="));
@@ -129,41 +109,93 @@ impl<'a> Project<'a> {
     }
 
     fn add_python(&self, tree: &mut Tree) {
-        tree.add(self.code(), of_kind!(self.kind, "python/", "/plugin.py"));
-        tree.add(
-            "test_plugin.py",
-            of_kind!(self.kind, "python/", "/test_plugin.py"),
-        );
-        tree.add(".gitignore", embed!("guest-sdk/templates/python/gitignore"));
-        tree.add(
-            "requirements.txt",
-            embed!("guest-sdk/templates/python/requirements.txt"),
-        );
-        tree.add_all("penstock_sdk", embedded::PYTHON_SDK);
+        tree.add(self.code(), template!("python/", self.kind, "/plugin.py"));
+        let test = template!("python/", self.kind, "/test_plugin.py");
+        tree.add("test_plugin.py", test);
+        tree.add(".gitignore", template!("python/gitignore"));
+        tree.add("requirements.txt", template!("python/requirements.txt"));
+        tree.add_all("penstock_sdk", PYTHON_SDK);
     }
 
     fn add_js(&self, tree: &mut Tree) {
-        tree.add(self.code(), of_kind!(self.kind, "js/", "/plugin.js"));
-        tree.add(
-            "plugin.test.js",
-            of_kind!(self.kind, "js/", "/plugin.test.js"),
-        );
-        tree.add(".gitignore", embed!("guest-sdk/templates/js/gitignore"));
-        tree.add("package.json", embed!("guest-sdk/templates/js/package.json"));
-        tree.add(
-            "package-lock.json",
-            embed!("guest-sdk/templates/js/package-lock.json"),
-        );
-        tree.add_all("penstock-sdk", embedded::JS_SDK);
+        tree.add(self.code(), template!("js/", self.kind, "/plugin.js"));
+        let test = template!("js/", self.kind, "/plugin.test.js");
+        tree.add("plugin.test.js", test);
+        tree.add(".gitignore", template!("js/gitignore"));
+        tree.add("package.json", template!("js/package.json"));
+        tree.add("package-lock.json", template!("js/package-lock.json"));
+        tree.add_all("penstock-sdk", JS_SDK);
     }
 
     fn fill(&self, template: &str) -> String {
+        let (sdk, test, steps) = match self.language {
+            Language::Rust => ("sdk", "cargo test", template!("rust/steps.sh")),
+            Language::Python => (
+                "penstock_sdk",
+                "python3 -m unittest",
+                template!("python/steps.sh"),
+            ),
+            Language::Js => ("penstock-sdk", "node --test", template!("js/steps.sh")),
+        };
         // The suffix keeps a name such as `match` or `core` from being the crate's.
         let library = format!("{}_plugin", self.name.replace('-', "_"));
         template
+            .replace("{{steps}}", steps)
+            .replace("{{sdk}}", sdk)
+            .replace("{{test}}", test)
             .replace("{{name}}", self.name)
             .replace("{{library}}", &library)
-            .replace("{{kind}}", &self.kind.to_string())
+            .replace("{{kind}}", self.kind.name())
             .replace("{{code}}", self.code())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_has_every_module_of_the_rust_sdk_and_no_file_of_its_tests() {
+        let Tree(files) = Project::new("a", Kind::Sink, Language::Rust)
+            .unwrap()
+            .tree();
+        let has = |wanted: std::path::PathBuf| files.iter().any(|(path, _)| *path == wanted);
+        assert!(has("sdk/rust/src/lib.rs".into()) && has("wit/types.wit".into()));
+        for (path, text) in files.iter().filter(|(path, _)| path.starts_with("sdk")) {
+            assert!(!path.with_extension("").iter().any(|part| part == "tests"));
+            let folder = match path.ends_with("lib.rs") || path.ends_with("mod.rs") {
+                true => path.parent().unwrap().to_owned(),
+                false => path.with_extension(""),
+            };
+            for line in text.lines().filter(|line| !line.starts_with([' ', '/'])) {
+                if let Some((_, name)) = line.strip_suffix(';').and_then(|it| it.split_once("mod "))
+                {
+                    let module = folder.join(name);
+                    assert!(
+                        has(module.with_extension("rs")) || has(module.join("mod.rs")),
+                        "{module:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_other_sdks_come_with_their_types_and_subfolders() {
+        for (files, wanted) in [
+            (PYTHON_SDK, ["__init__.py", "py.typed", "exports/sink.py"]),
+            (JS_SDK, ["index.js", "exports/wire.d.ts", "exports/sink.js"]),
+        ] {
+            for name in wanted {
+                assert!(files.iter().any(|(path, _)| *path == name), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_names_of_optional_connectors_are_taken_in_any_build() {
+        for name in crate::connectors::OPTIONAL {
+            assert!(Project::new(name, Kind::Sink, Language::Rust).is_err());
+        }
     }
 }

@@ -1,21 +1,23 @@
+//! The flags of `try`.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum, ValueHint};
-use penstock_core::{Cause, Endpoint, Period, Size, Stage};
+use clap::{Args, ValueHint};
+use penstock_core::{Cause, Endpoint, Kind, Period, Size, Stage};
 use serde::de::DeserializeOwned;
 
-use crate::config::parse_endpoint;
+use crate::cli::options::one_of;
+use crate::config::{parse_endpoint, time_limit};
 
 #[derive(Args)]
-pub(in crate::cli) struct Try {
+pub(crate) struct Try {
     /// A plugin's name, or the path of a .wasm file
     #[arg(value_hint = ValueHint::FilePath)]
     pub(super) plugin: String,
     /// The part that a native connector plays
-    #[arg(long = "as", value_name = "KIND")]
-    pub(super) role: Option<Role>,
+    #[arg(long = "as", value_name = "KIND", value_parser = one_of(&[Kind::Source, Kind::Sink], Kind::name))]
+    pub(super) role: Option<Kind>,
     /// Read the input from this file rather than from standard input
     #[arg(long, value_name = "FILE")]
     pub(super) input: Option<PathBuf>,
@@ -37,12 +39,6 @@ pub(in crate::cli) struct Try {
     pub(super) failure: FailureArgs,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Role {
-    Source,
-    Sink,
-}
-
 #[derive(Args)]
 #[command(next_help_heading = "Settings, grants and limits, as in a pipeline file")]
 pub(super) struct TableArgs {
@@ -56,7 +52,7 @@ pub(super) struct TableArgs {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub allow_write: Vec<String>,
     /// Let it connect here
-    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
     pub allow_net: Vec<Endpoint>,
     /// Let it read this environment variable
     #[arg(long, value_name = "NAME")]
@@ -68,10 +64,10 @@ pub(super) struct TableArgs {
     #[arg(long, value_name = "SIZE", value_parser = unit::<Size>)]
     pub memory_limit: Option<Size>,
     /// The processor time of one call [default: 5s]
-    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    #[arg(long, value_name = "TIME", value_parser = limit)]
     pub cpu_limit: Option<Duration>,
     /// The wall time of one call [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    #[arg(long, value_name = "TIME", value_parser = limit)]
     pub call_limit: Option<Duration>,
 }
 
@@ -82,18 +78,14 @@ pub(super) struct FailureArgs {
     #[arg(long, conflicts_with_all = ["input", "conformance"])]
     pub code: Option<String>,
     /// The failing record's value. Without one, the failure concerns no record
-    #[arg(
-        long,
-        value_name = "TEXT",
-        requires = "code",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "TEXT", requires = "code")]
+    #[arg(allow_hyphen_values = true)]
     pub value: Option<String>,
     /// [default: bad-record with --value, otherwise transient]
-    #[arg(long, requires = "code", value_parser = cause())]
+    #[arg(long, requires = "code", value_parser = one_of(&Cause::ALL, Cause::name))]
     pub cause: Option<Cause>,
     /// [default: write]
-    #[arg(long, requires = "code", value_parser = crate::cli::args::stage_parser())]
+    #[arg(long, requires = "code", value_parser = one_of(&Stage::ALL, Stage::name))]
     pub stage: Option<Stage>,
     /// The error's message
     #[arg(long, value_name = "TEXT", requires = "code")]
@@ -125,10 +117,6 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
-    parse_endpoint(text).ok_or("write a host and a port, as in db.example.com:5432 or [::1]:8080")
-}
-
 fn unit<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
     serde_json::from_value(text.into())
 }
@@ -137,13 +125,6 @@ fn time(text: &str) -> Result<Duration, serde_json::Error> {
     unit(text).map(|Period(time)| time)
 }
 
-fn time_limit(text: &str) -> Result<Duration, String> {
-    match time(text).map_err(|error| error.to_string())? {
-        Duration::ZERO => Err("no call could meet this limit; give a time above zero".into()),
-        time => Ok(time),
-    }
-}
-
-fn cause() -> impl TypedValueParser<Value = Cause> {
-    PossibleValuesParser::new(Cause::ALL.map(Cause::name)).try_map(|name| unit(&name))
+fn limit(text: &str) -> anyhow::Result<Duration> {
+    time_limit(unit(text)?).map_err(anyhow::Error::msg)
 }

@@ -2,17 +2,18 @@
 
 use penstock_core::text::printable;
 use penstock_core::{
-    Cause, Error, Failure, Handler, Incident, Message, MessageId, Record, RecordJson, Response,
-    Stage, Verdict,
+    Cause, Error, Failure, Handler, Incident, Record, RecordJson, Response, Stage, Verdict,
 };
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Trial;
 use super::args::FailureArgs;
-use super::show::{Tally, describe};
+use super::harness::{NotOpened, Trial, describe};
+use super::records;
+use crate::cli::console::Exit;
+use crate::cli::explain;
 use crate::cli::input::{Lines, Unreadable};
-use crate::cli::{Exit, explain};
+use crate::conformance::example_step;
 
 /// A failure, with what its line says besides.
 struct Case {
@@ -22,90 +23,75 @@ struct Case {
     counts: Option<(u64, u64)>,
 }
 
-/// What the verdicts so far add up to.
-struct Course {
-    tally: Tally,
+/// The records of the failures so far, and how many of those were skipped.
+#[derive(Default)]
+struct Totals {
     read: u64,
     skipped: u64,
-    exit: Exit,
-}
-
-impl Trial<'_> {
-    pub(super) async fn handler(&self) -> anyhow::Result<Exit> {
-        let mut handler = self.loaded.handler().code;
-        if let Err(error) = handler.open(&self.context).await {
-            return self.unopened(error);
-        }
-        let mut course = Course {
-            tally: Tally::new(&[]),
-            read: 0,
-            skipped: 0,
-            exit: Exit::Done,
-        };
-        if let Some(case) = Case::from_flags(&self.args.failure) {
-            self.decide(&mut *handler, case, &mut course).await?;
-            return Ok(course.exit);
-        }
-        let wanted = "lines of `dead list --json`, or describe a failure with --code and --value";
-        let mut lines = self.input(wanted).await?;
-        while let Some(advanced) = self.stop.run_until_cancelled(lines.advance()).await
-            && advanced?
-        {
-            if let Some(case) = Case::from_line(&lines)?
-                && !self.decide(&mut *handler, case, &mut course).await?
-                && let Err(error) = handler.open(&self.context).await
-            {
-                return self.unopened(error);
-            }
-        }
-        course.tally.say();
-        Ok(course.exit)
-    }
-
-    /// False if the handler crashed.
-    async fn decide(
-        &self,
-        handler: &mut dyn Handler,
-        case: Case,
-        course: &mut Course,
-    ) -> std::io::Result<bool> {
-        let (flags, incident) = (&self.args.failure, &case.incident);
-        let has_record = incident.message.is_some();
-        course.read += u64::from(has_record);
-        // A stopped pipeline has not counted the record that it is stopped at.
-        let (read, skipped) = case.counts.map_or((course.read, 0), |(read, skipped)| {
-            (read.saturating_add(has_record.into()), skipped)
-        });
-        let error = incident.error.clone();
-        let mut failure = Failure::new(incident.stage, &incident.step, &incident.plugin, error);
-        (failure.message, failure.part) = (incident.message.clone(), incident.part);
-        failure.attempt = flags.attempt.unwrap_or(incident.attempts);
-        failure.elapsed = flags.elapsed.unwrap_or_default();
-        failure.records_read = flags.records_read.unwrap_or(read);
-        failure.records_skipped =
-            (flags.records_skipped.unwrap_or(skipped)).saturating_add(course.skipped);
-        let answer = handler.handle(&failure).await;
-        let response = answer
-            .as_ref()
-            .map(|verdict| Some(&verdict.as_ref()?.response));
-        let name = match response {
-            Ok(response) => response.map_or("no verdict", Response::name),
-            Err(_) => "crashed",
-        };
-        course.tally.count(name);
-        if has_record && matches!(response, Ok(Some(Response::Continue | Response::Discard))) {
-            course.skipped += 1;
-        }
-        if answer.is_err() {
-            course.exit = Exit::Failed;
-        }
-        self.options
-            .print(&Line::new(&case, &answer), || text(&case, name, &answer))?;
-        Ok(answer.is_ok())
-    }
 }
 
 type Answer = Result<Option<Verdict>, Error>;
+
+pub(super) async fn run(trial: &mut Trial<'_>) -> anyhow::Result<()> {
+    let (mut handler, mut totals) = (trial.loaded.handler().code, Totals::default());
+    handler.open(&trial.context).await.map_err(NotOpened)?;
+    if let Some(case) = Case::from_flags(&trial.args.failure) {
+        decide(trial, &mut *handler, case, &mut totals).await?;
+        return Ok(());
+    }
+    let wanted = "lines of `dead list --json`, or describe a failure with --code and --value";
+    let mut lines = trial.input(wanted).await?;
+    while (trial.stop.run_until_cancelled(lines.advance()).await).unwrap_or(Ok(false))? {
+        if let Some(case) = Case::from_line(&lines)?
+            && !decide(trial, &mut *handler, case, &mut totals).await?
+        {
+            handler.open(&trial.context).await.map_err(NotOpened)?;
+        }
+    }
+    trial.say_counts();
+    Ok(())
+}
+
+/// False if the handler crashed.
+async fn decide(
+    trial: &mut Trial<'_>,
+    handler: &mut dyn Handler,
+    case: Case,
+    totals: &mut Totals,
+) -> std::io::Result<bool> {
+    let (flags, incident) = (&trial.args.failure, &case.incident);
+    let has_record = incident.message.is_some();
+    totals.read += u64::from(has_record);
+    // A stopped pipeline has not counted the record that it is stopped at.
+    let (read, skipped) = case.counts.map_or((totals.read, 0), |(read, skipped)| {
+        (read.saturating_add(has_record.into()), skipped)
+    });
+    let error = incident.error.clone();
+    let mut failure = Failure::new(incident.stage, &incident.step, &incident.plugin, error);
+    (failure.message, failure.part) = (incident.message.clone(), incident.part);
+    failure.attempt = flags.attempt.unwrap_or(incident.attempts);
+    failure.elapsed = flags.elapsed.unwrap_or_default();
+    failure.records_read = flags.records_read.unwrap_or(read);
+    failure.records_skipped =
+        (flags.records_skipped.unwrap_or(skipped)).saturating_add(totals.skipped);
+    let answer = handler.handle(&failure).await;
+    let name = match &answer {
+        Ok(Some(Verdict { response, .. })) => {
+            let skips = matches!(response, Response::Continue | Response::Discard);
+            totals.skipped += u64::from(has_record && skips);
+            response.name()
+        }
+        Ok(None) => "no verdict",
+        Err(_) => {
+            trial.exit = Exit::Failed;
+            "crashed"
+        }
+    };
+    trial.count(name);
+    let line = Line::new(&case, &answer);
+    trial.options.print(&line, || text(&case, name, &answer))?;
+    Ok(answer.is_ok())
+}
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -124,17 +110,13 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    fn new(
-        Case {
-            incident, letter, ..
-        }: &'a Case,
-        answer: &'a Answer,
-    ) -> Self {
+    fn new(case: &'a Case, answer: &'a Answer) -> Self {
+        let incident = &case.incident;
         let verdict = answer.as_ref().ok().and_then(Option::as_ref);
         let response = verdict.map(|verdict| &verdict.response);
         let message = incident.message.as_ref();
         Self {
-            letter: *letter,
+            letter: case.letter,
             topic: message.map(|message| message.topic.as_str()),
             position: message.map(|_| incident.position.as_str()),
             code: &incident.error.code,
@@ -149,20 +131,15 @@ impl<'a> Line<'a> {
                 _ => None,
             },
             crash: answer.as_ref().err().map(|error| {
-                serde_json::json!({ "code": error.code, "message": error.message, "details": error.details })
+                json!({ "code": error.code, "message": error.message, "details": error.details })
             }),
         }
     }
 }
 
-fn text(
-    Case {
-        incident, letter, ..
-    }: &Case,
-    name: &str,
-    answer: &Answer,
-) -> String {
-    let letter = letter.map(|number| format!("letter {number}"));
+fn text(case: &Case, name: &str, answer: &Answer) -> String {
+    let incident = &case.incident;
+    let letter = case.letter.map(|number| format!("letter {number}"));
     let subject = [letter, incident.place(), Some(incident.error.code.clone())];
     let subject = subject.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let mut text = printable(&format!("{subject}: {name}"));
@@ -195,20 +172,11 @@ impl Case {
         let error =
             Error::new(cause, flags.code.clone()?, message).with_details(flags.detail.clone());
         let stage = flags.stage.unwrap_or(Stage::Write);
-        let step = match stage {
-            Stage::Read => "source",
-            Stage::Transform => "transform-1",
-            Stage::Write => "sink",
-        };
         let plugin = flags.failed_plugin.as_deref().unwrap_or("example");
         let incident = Incident {
-            message: flags.value.as_deref().map(|value| Message {
-                topic: "input".to_owned(),
-                id: MessageId::from_bytes(1u64.to_be_bytes()),
-                record: Record::new(value),
-            }),
+            message: (flags.value.as_deref()).map(|it| records::message(1, Record::new(it))),
             position: "line 1".to_owned(),
-            ..Incident::new(stage, step, plugin, error)
+            ..Incident::new(stage, example_step(stage), plugin, error)
         };
         Some(Self {
             incident,

@@ -6,60 +6,47 @@ use penstock_core::{Grants, Kind, Limits};
 use penstock_sandbox::Component;
 use serde_json::{Map, Value};
 
-use super::args::{Role, TableArgs, Try};
-use super::usage;
+use super::args::{TableArgs, Try};
 use crate::config::{ConfigError, Spec, read_value};
-use crate::host::{Host, Loaded};
+use crate::host::Host;
+use crate::loaded::Loaded;
 
-pub(super) async fn load(host: &Host, args: &Try) -> anyhow::Result<(Kind, Loaded)> {
+pub(super) async fn load(host: &Host, args: &Try) -> Result<(Kind, Loaded), ConfigError> {
     let name = args.plugin.as_str();
-    let role = args.role.map(|role| match role {
-        Role::Source => Kind::Source,
-        Role::Sink => Kind::Sink,
-    });
     let (kind, loaded) = if let Some(native) = host.native(name) {
-        let either = || {
-            usage(format!(
-                "add `--as source` or `--as sink`: `{name}` is both"
-            ))
-        };
-        let kind = role.ok_or_else(either)?;
+        let advice = format!("add `--as source` or `--as sink`: `{name}` is both");
+        let kind = args.role.ok_or(ConfigError::new(advice))?;
         let schema = native.role(kind).map_or(Value::Null, |it| (it.schema)());
         let spec = spec(name, &args.table, &schema)?;
         (kind, host.load(&spec, kind, None).await)
     } else {
-        let component = component(host, name).await?;
+        let component = component(host, name).await.map_err(ConfigError::new)?;
         let (kind, name) = (component.kind(), &component.identity().name);
-        if role.is_some_and(|role| role != kind) {
-            return Err(usage(format!("`{name}` is a {kind}; remove --as")).into());
+        if args.role.is_some_and(|role| role != kind) {
+            let why = format!("`{name}` is a {kind}; remove --as");
+            return Err(ConfigError::new(why));
         }
         let spec = spec(name, &args.table, component.schema())?;
         (kind, host.set_up(component, &spec, None))
     };
-    Ok((kind, loaded.map_err(|mismatch| usage(mismatch.message))?))
+    Ok((kind, loaded.map_err(|it| ConfigError::new(it.message))?))
 }
 
-async fn component(host: &Host, name: &str) -> anyhow::Result<Component> {
-    let loaded = if name.contains('/') || name.ends_with(".wasm") {
-        let path = Path::new(name);
-        if let Err(error) = path.metadata() {
-            return Err(usage(format!("cannot read {name}: {error}")).into());
-        }
-        // The registry follows no link out of a folder, but the user has named this very file.
-        let path = match path.is_symlink() {
-            true => path.canonicalize()?,
-            false => path.to_owned(),
-        };
-        let file = path.file_name().and_then(|file| file.to_str());
-        let stem = file.and_then(|file| file.strip_suffix(".wasm"));
-        let (Some(folder), Some(stem)) = (path.parent(), stem) else {
-            return Err(usage(format!("{name} is not a .wasm file; name the built plugin")).into());
-        };
-        host.registry.in_folder(folder).load(stem).await
-    } else {
-        host.registry.load(name).await
+async fn component(host: &Host, name: &str) -> Result<Component, String> {
+    if !name.contains('/') && !name.ends_with(".wasm") {
+        return host.registry.load(name).await.map_err(|it| it.message);
+    }
+    let path = Path::new(name);
+    let target = (path.canonicalize()).map_err(|error| format!("cannot read {name}: {error}"))?;
+    // The registry follows no link out of a folder, but the user has named this very file.
+    let path = if path.is_symlink() { &target } else { path };
+    let file = path.file_name().and_then(|file| file.to_str());
+    let stem = file.and_then(|file| file.strip_suffix(".wasm"));
+    let (Some(folder), Some(stem)) = (path.parent(), stem) else {
+        return Err(format!("{name} is not a .wasm file; name the built plugin"));
     };
-    Ok(loaded.map_err(|error| usage(error.to_string()))?)
+    let registry = host.registry.in_folder(folder);
+    registry.load(stem).await.map_err(|it| it.message)
 }
 
 fn spec(name: &str, table: &TableArgs, schema: &Value) -> Result<Spec, ConfigError> {
@@ -68,7 +55,7 @@ fn spec(name: &str, table: &TableArgs, schema: &Value) -> Result<Spec, ConfigErr
         let value = setting(key, text, &schema["properties"][key])?;
         if config.insert(key.clone(), value).is_some() {
             let advice = "give a list in brackets, as in '[\"a\", \"b\"]'";
-            return Err(usage(format!("`{key}` is set twice; {advice}")));
+            return Err(ConfigError::new(format!("`{key}` is set twice; {advice}")));
         }
     }
     Ok(Spec {
@@ -99,7 +86,7 @@ fn setting(key: &str, text: &str, schema: &Value) -> Result<Value, ConfigError> 
     let value = match parsed.or_else(|| serde_json::from_str(text).ok()) {
         Some(value) if value.is_str() || !is_text => value,
         None if !is_text && text.trim_start().starts_with(['[', '{']) => {
-            return Err(usage(format!(
+            return Err(ConfigError::new(format!(
                 "the value of `{key}` is neither TOML nor JSON; keep the shell from its quotes, \
                  as in --set '{key}=[\"a\", \"b\"]'"
             )));

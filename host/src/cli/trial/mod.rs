@@ -3,60 +3,36 @@
 mod args;
 mod conformance;
 mod handler;
+mod harness;
 mod load;
 mod records;
-mod show;
 mod source;
 
-use std::io::{self, IsTerminal};
-
-use penstock_core::text::printable;
 use penstock_core::{Context, Kind, Purpose};
 use penstock_store::StateFolder;
-use tokio_util::sync::CancellationToken;
 
 use self::args::FailureArgs;
 pub(super) use self::args::Try;
-use super::args::Options;
-use super::input::{Flags, Lines};
-use super::{Exit, say, stop_signal};
+use self::harness::Trial;
+use super::console::{Exit, say, stop_signal};
+use super::options::{Options, no_state};
 use crate::config::ConfigError;
-use crate::host::{Host, Loaded};
-
-/// Holds a dead letter whose record is as large as the standard plugins take by default, escaped.
-const MAX_LINE_BYTES: u64 = 64 << 20;
-
-/// A plugin, and what it is tried with.
-struct Trial<'a> {
-    options: &'a Options,
-    args: &'a Try,
-    /// Its state folder is a temporary one.
-    host: Host,
-    kind: Kind,
-    loaded: Loaded,
-    context: Context,
-    stop: CancellationToken,
-}
+use crate::loaded::Loaded;
 
 pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
-    let mut host = options.host_in("".as_ref())?;
+    let mut host = options.host()?;
     let (kind, mut loaded) = load::load(&host, args).await?;
     check_flags(args, kind)?;
 
     let scratch = tempfile::tempdir()?;
     let real = std::mem::replace(&mut host.state, StateFolder::new(scratch.path().to_owned()));
-    if let Loaded::Native { native, state, .. } = &mut loaded {
-        *state = host.state.clone();
-        if native.name == "topic" && kind == Kind::Source {
-            let none = || {
-                let folder = real.path.display();
-                usage(format!(
-                    "there are no topics in {folder}; name the state folder with --state"
-                ))
-            };
+    if let Loaded::Native(connector) = &mut loaded {
+        connector.state = host.state.clone();
+        if connector.native.is_embedded() && kind == Kind::Source {
+            let none = || ConfigError::new(no_state("are no topics", &real));
             let store = real.existing().await?.ok_or_else(none)?;
             store.copy_to(scratch.path()).await?;
-        } else if native.name == "topic" {
+        } else if connector.native.is_embedded() {
             say("This writes to a temporary topic; `penstock produce` writes to a real one.");
         }
     }
@@ -68,7 +44,7 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
     };
     let pipeline = format!("try-{}", &instance[..8]);
     let context = Context::new(&pipeline, &step, &instance, Purpose::Trial);
-    let trial = Trial {
+    let mut trial = Trial {
         options,
         args,
         host,
@@ -76,18 +52,25 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
         loaded,
         context,
         stop: stop_signal()?,
+        counts: Vec::new(),
+        exit: Exit::Done,
     };
-    match kind {
-        _ if args.conformance => trial.conformance().await,
-        Kind::Source => trial.source().await,
-        Kind::Transform => trial.transform().await,
-        Kind::Sink => trial.sink().await,
-        Kind::Handler => trial.handler().await,
+    let tried = match kind {
+        _ if args.conformance => conformance::run(&mut trial).await,
+        Kind::Source => source::run(&mut trial).await,
+        Kind::Transform => records::transform(&mut trial).await,
+        Kind::Sink => records::sink(&mut trial).await,
+        Kind::Handler => handler::run(&mut trial).await,
+    };
+    match tried {
+        Ok(()) => Ok(trial.exit),
+        Err(error) => trial.report(error.downcast()?),
     }
 }
 
 /// A flag that did nothing would look as if it had been tried.
 fn check_flags(args: &Try, kind: Kind) -> Result<(), ConfigError> {
+    const FAILURE_FLAG: &str = "a flag that describes a failure";
     let takes_records = matches!(kind, Kind::Transform | Kind::Sink);
     let takes_input = takes_records || (kind == Kind::Handler && !args.conformance);
     let describes_failure = args.failure != FailureArgs::default();
@@ -96,42 +79,14 @@ fn check_flags(args: &Try, kind: Kind) -> Result<(), ConfigError> {
         ("--input", args.input.is_some(), takes_input),
         ("--records", args.records, takes_records),
         ("--read-back", args.read_back.is_some(), kind == Kind::Sink),
-        (
-            "a flag that describes a failure",
-            describes_failure,
-            kind == Kind::Handler,
-        ),
+        (FAILURE_FLAG, describes_failure, kind == Kind::Handler),
     ] {
         if is_given && !applies {
             let plugin = &args.plugin;
-            return Err(usage(format!(
+            return Err(ConfigError::new(format!(
                 "`{plugin}` is a {kind}, so {flag} would do nothing here; remove it"
             )));
         }
     }
     Ok(())
-}
-
-impl Trial<'_> {
-    /// `wanted` is what a person at a terminal is asked for.
-    async fn input(&self, wanted: &str) -> Result<Lines, ConfigError> {
-        let flags = Flags {
-            json: "--records",
-            limit: None,
-        };
-        let Some(path) = &self.args.input else {
-            if io::stdin().is_terminal() {
-                say(&format!("Type {wanted}. Ctrl-D ends the input."));
-            }
-            return Ok(Lines::new(tokio::io::stdin(), MAX_LINE_BYTES, flags));
-        };
-        match tokio::fs::File::open(path).await {
-            Ok(file) => Ok(Lines::new(file, MAX_LINE_BYTES, flags)),
-            Err(error) => Err(usage(format!("cannot read {}: {error}", path.display()))),
-        }
-    }
-}
-
-fn usage(message: impl AsRef<str>) -> ConfigError {
-    ConfigError(printable(message.as_ref()))
 }

@@ -1,15 +1,15 @@
 //! Gives lines of input to a transform or a sink.
 
+use std::io;
+
 use async_trait::async_trait;
 use penstock_core::{
-    Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Transform,
-    Verdict,
+    Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Verdict,
 };
 use penstock_engine::{Checked, Producer, Sent};
 
-use super::Trial;
-use super::show::Tally;
-use crate::cli::Exit;
+use super::harness::{NotOpened, Trial};
+use crate::cli::console::Exit;
 use crate::cli::input::{Chunk, Lines};
 
 const TOPIC: &str = "input";
@@ -17,163 +17,135 @@ const TOPIC: &str = "input";
 /// A transform is given about as much at a time as in a pipeline.
 const BATCH_BYTES: usize = 256 << 10;
 
-impl Trial<'_> {
-    pub(super) async fn transform(&self) -> anyhow::Result<Exit> {
-        let mut lines = self.input("one record on each line").await?;
-        let mut transform = self.loaded.transform().code;
-        if let Err(error) = transform.open(&self.context).await {
-            return self.unopened(error);
-        }
-        let (mut tally, mut exit) = (Tally::new(&["passed", "filtered", "failed"]), Exit::Done);
-        while let Some(Chunk { records, more }) = self.chunk(&mut lines).await {
-            let mut waiting = batches(&records);
-            waiting.reverse();
-            while let Some(batch) = waiting.pop() {
-                let Err(error) = self.apply(&mut *transform, &batch, &mut tally).await? else {
+pub(super) async fn transform(trial: &mut Trial<'_>) -> anyhow::Result<()> {
+    let mut lines = trial.input("one record on each line").await?;
+    let mut transform = trial.loaded.transform().code;
+    transform.open(&trial.context).await.map_err(NotOpened)?;
+    trial.counts = vec![("passed", 0), ("filtered", 0), ("failed", 0)];
+    while let Some(Chunk { records, more }) = next_chunk(trial, &mut lines).await {
+        let mut waiting = batches(&records);
+        waiting.reverse();
+        while let Some(batch) = waiting.pop() {
+            let outcome = transform.apply(&batch).await;
+            let error = match outcome.and_then(|outcome| Checked::new(outcome, batch.len())) {
+                Ok(checked) => {
+                    show_outcome(trial, &batch, checked)?;
                     continue;
-                };
-                let is_ruined = error.ruins_instance();
-                if !error.may_be_one_record() {
-                    self.show_failure(error, None)?;
-                    return Ok(Exit::Failed);
                 }
-                if is_ruined {
-                    exit = Exit::Failed;
-                }
-                if batch.len() > 1 {
-                    let half = batch.len() / 2;
-                    waiting.extend([batch.slice(half..batch.len()), batch.slice(0..half)]);
-                } else {
-                    // As in a pipeline, a crash on a single record is that record's fault.
-                    let cause = Cause::BadRecord;
-                    self.failed(
-                        error.with_cause(cause),
-                        batch.get(0).to_message(),
-                        &mut tally,
-                    )?;
-                }
-                if is_ruined && let Err(error) = transform.open(&self.context).await {
-                    return self.unopened(error);
-                }
-            }
-            if !more? {
-                break;
-            }
-        }
-        tally.say();
-        Ok(exit)
-    }
-
-    /// The inner error is that of the whole batch.
-    async fn apply(
-        &self,
-        transform: &mut dyn Transform,
-        batch: &Batch,
-        tally: &mut Tally,
-    ) -> std::io::Result<Result<(), Error>> {
-        let outcome = transform.apply(batch).await;
-        let checked = match outcome.and_then(|outcome| Checked::new(outcome, batch.len())) {
-            Ok(checked) => checked,
-            Err(error) => return Ok(Err(error)),
-        };
-        let mut outputs = checked.origins.into_iter().enumerate().peekable();
-        let mut rejections = checked.rejections.into_iter().peekable();
-        for (index, input) in (0..).zip(batch.iter()) {
-            let mut message = input.to_message();
-            let position = position(&message.id);
-            if let Some(rejection) = rejections.next_if(|rejection| rejection.index == index) {
-                self.failed(rejection.error, message, tally)?;
-            } else if outputs.peek().is_none_or(|&(_, origin)| origin != index) {
-                self.show(tally.count("filtered"), &message, &position)?;
+                Err(error) if error.may_be_one_record() => error,
+                Err(error) => return Ok(trial.show_failure(error, None)?),
+            };
+            let is_ruined = error.ruins_instance();
+            if batch.len() > 1 {
+                let half = batch.len() / 2;
+                waiting.extend([batch.slice(half..batch.len()), batch.slice(0..half)]);
             } else {
-                while let Some((output, _)) = outputs.next_if(|&(_, origin)| origin == index) {
-                    if let Some(records) = &checked.records {
-                        message.record = records.get(output).to_message().record;
-                    }
-                    self.show(tally.count("passed"), &message, &position)?;
-                }
+                // As in a pipeline, a crash on a single record is that record's fault.
+                let error = error.with_cause(Cause::BadRecord);
+                show_failed(trial, error, batch.get(0).to_message())?;
+            }
+            if is_ruined {
+                trial.exit = Exit::Failed;
+                transform.open(&trial.context).await.map_err(NotOpened)?;
             }
         }
-        Ok(Ok(()))
-    }
-
-    /// Through a producer, so that the sink meets the calls that it would in a pipeline.
-    pub(super) async fn sink(&self) -> anyhow::Result<Exit> {
-        let mut lines = self.input("one record on each line").await?;
-        let handlers = vec![Plugin::handler("try", PassOver)];
-        let opening = self
-            .host
-            .producer(&self.context.pipeline, self.loaded.sink(), handlers);
-        let mut producer = match opening.await {
-            Ok(producer) => producer,
-            Err(error) => return self.unopened(error),
-        };
-        let mut tally = Tally::new(&["written", "failed"]);
-        let exit = self.write(&mut producer, &mut lines, &mut tally).await;
-        let closed = producer.close().await;
-        let exit = exit?;
-        tally.say();
-        closed?;
-        Ok(exit)
-    }
-
-    async fn write(
-        &self,
-        producer: &mut Producer,
-        lines: &mut Lines,
-        tally: &mut Tally,
-    ) -> anyhow::Result<Exit> {
-        let mut exit = Exit::Done;
-        while let Some(Chunk { records, more }) = self.chunk(lines).await {
-            let mut receipts = Vec::new();
-            for (_, record) in &records {
-                // A failed transaction is reported again by its commit.
-                receipts.extend(producer.send(record).await);
-            }
-            if let Err(fault) = producer.commit().await {
-                self.show_failure(fault.error, None)?;
-                return Ok(Exit::Failed);
-            }
-            for ((number, record), receipt) in records.into_iter().zip(receipts) {
-                let message = Message {
-                    topic: TOPIC.to_owned(),
-                    id: MessageId::from_bytes(number.to_be_bytes()),
-                    record,
-                };
-                match receipt.await? {
-                    Sent::Skipped(error) => {
-                        if error.ruins_instance() {
-                            exit = Exit::Failed;
-                        }
-                        self.failed(error, message, tally)?;
-                    }
-                    // The sink's own output is the news, and ours would be mixed with it.
-                    _ if self.args.table.allow_stdout => _ = tally.count("written"),
-                    _ => self.show(tally.count("written"), &message, &position(&message.id))?,
-                }
-            }
-            if !more? {
-                break;
-            }
+        if !more? {
+            break;
         }
-        Ok(exit)
     }
+    trial.say_counts();
+    Ok(())
+}
 
-    /// `None` once the user has asked to stop.
-    async fn chunk(&self, lines: &mut Lines) -> Option<Chunk> {
-        self.stop
-            .run_until_cancelled(lines.chunk(self.args.records))
-            .await
-    }
-
-    fn failed(&self, error: Error, message: Message, tally: &mut Tally) -> std::io::Result<()> {
-        tally.count("failed");
+fn show_outcome(trial: &mut Trial, batch: &Batch, checked: Checked) -> io::Result<()> {
+    let mut outputs = checked.origins.into_iter().enumerate().peekable();
+    let mut rejections = checked.rejections.into_iter().peekable();
+    for (index, input) in (0..).zip(batch.iter()) {
+        let mut message = input.to_message();
         let position = position(&message.id);
-        self.show_failure(error, Some((message, position)))
+        if let Some(rejection) = rejections.next_if(|rejection| rejection.index == index) {
+            show_failed(trial, rejection.error, message)?;
+        } else if outputs.peek().is_none_or(|&(_, origin)| origin != index) {
+            trial.show("filtered", &message, &position)?;
+        } else {
+            while let Some((output, _)) = outputs.next_if(|&(_, origin)| origin == index) {
+                if let Some(records) = &checked.records {
+                    message.record = records.get(output).to_message().record;
+                }
+                trial.show("passed", &message, &position)?;
+            }
+        }
     }
+    Ok(())
+}
+
+/// Through a producer, so that the sink meets the calls that it would in a pipeline.
+pub(super) async fn sink(trial: &mut Trial<'_>) -> anyhow::Result<()> {
+    let mut lines = trial.input("one record on each line").await?;
+    let (sink, handlers) = (trial.loaded.sink(), vec![Plugin::handler("try", PassOver)]);
+    let opening = trial.host.producer(&trial.context.pipeline, sink, handlers);
+    let mut producer = opening.await.map_err(NotOpened)?;
+    trial.counts = vec![("written", 0), ("failed", 0)];
+    let written = write(trial, &mut producer, &mut lines).await;
+    let closed = producer.close().await;
+    written?;
+    trial.say_counts();
+    closed?;
+    Ok(())
+}
+
+async fn write(
+    trial: &mut Trial<'_>,
+    producer: &mut Producer,
+    lines: &mut Lines,
+) -> anyhow::Result<()> {
+    while let Some(Chunk { records, more }) = next_chunk(trial, lines).await {
+        let mut receipts = Vec::new();
+        for (_, record) in &records {
+            // A failed transaction is reported again by its commit.
+            receipts.extend(producer.send(record).await);
+        }
+        if let Err(fault) = producer.commit().await {
+            return Ok(trial.show_failure(fault.error, None)?);
+        }
+        for ((number, record), receipt) in records.into_iter().zip(receipts) {
+            let message = message(number, record);
+            match receipt.await? {
+                Sent::Skipped(error) => {
+                    if error.ruins_instance() {
+                        trial.exit = Exit::Failed;
+                    }
+                    show_failed(trial, error, message)?;
+                }
+                // The sink's own output is the news, and ours would be mixed with it.
+                _ if trial.args.table.allow_stdout => trial.count("written"),
+                _ => trial.show("written", &message, &position(&message.id))?,
+            }
+        }
+        if !more? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `None` once the user has asked to stop.
+async fn next_chunk(trial: &Trial<'_>, lines: &mut Lines) -> Option<Chunk> {
+    let chunk = lines.chunk(trial.args.records);
+    trial.stop.run_until_cancelled(chunk).await
+}
+
+fn show_failed(trial: &mut Trial, error: Error, message: Message) -> io::Result<()> {
+    let position = position(&message.id);
+    trial.show_failure(error, Some((message, position)))
 }
 
 /// A record's id is the number of its line.
+pub(super) fn message(number: u64, record: Record) -> Message {
+    let (topic, id) = (TOPIC.into(), MessageId::from_bytes(number.to_be_bytes()));
+    Message { topic, id, record }
+}
+
 fn batches(records: &[(u64, Record)]) -> Vec<Batch> {
     let mut batches: Vec<Batch> = Vec::new();
     for (number, record) in records {

@@ -1,15 +1,14 @@
 //! Prints what a source adds to its queue. Nothing is acknowledged, so its input stays as it is.
 
-use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
-use penstock_core::queue::{Item, Reader};
-use penstock_core::{Cause, Plugin, Progress, Source};
-use penstock_engine::guarded;
+use penstock_core::queue::Item;
+use penstock_core::{Cause, Progress};
+use tokio::time::sleep;
 
-use super::Trial;
-use super::show::Tally;
-use crate::cli::Exit;
+use super::harness::{NotOpened, Trial};
+use crate::source_session::SourceSession;
 
 /// Small, so that the first records show at once.
 const ROOM: u64 = 256 << 10;
@@ -20,74 +19,53 @@ const MAX_ERRORS: u32 = 3;
 /// Between those chances, and the longest that a source is left idle.
 const PAUSE: Duration = Duration::from_secs(1);
 
-impl Trial<'_> {
-    pub(super) async fn source(&self) -> anyhow::Result<Exit> {
-        let (mut plugin, queue) = (self.loaded.source(), Reader::default());
-        let resume = BTreeMap::new();
-        let opening = plugin
-            .code
-            .open(&self.context, queue.open(BTreeMap::new()), &resume);
-        if let Err(error) = guarded(opening).await {
-            return self.unopened(error);
-        }
-        let mut tally = Tally::new(&["read", "failed"]);
-        let exit = self.read(&mut plugin, &queue, &mut tally).await;
-        queue.close();
-        plugin.code.close().await;
-        exit.inspect(|_| tally.say())
-    }
+pub(super) async fn run(trial: &mut Trial<'_>) -> anyhow::Result<()> {
+    let opening = SourceSession::open(trial.loaded.source(), &trial.context);
+    let mut session = opening.await.map_err(NotOpened)?;
+    trial.counts = vec![("read", 0), ("failed", 0)];
+    let printed = read(trial, &mut session).await;
+    session.close().await;
+    Ok(printed.map(|()| trial.say_counts())?)
+}
 
-    async fn read(
-        &self,
-        plugin: &mut Plugin<dyn Source>,
-        queue: &Reader,
-        tally: &mut Tally,
-    ) -> anyhow::Result<Exit> {
-        let (mut left, mut errors) = (self.args.limit.unwrap_or(u64::MAX), 0);
-        let mut exit = Exit::Done;
-        while left > 0 && !self.stop.is_cancelled() {
-            let mut pause = Duration::ZERO;
-            match guarded(plugin.code.pump(ROOM)).await {
-                Ok(Progress::More) => {}
-                Ok(Progress::Idle(time)) => pause = time.min(PAUSE),
-                Ok(Progress::Finished) => queue.finish(),
-                Err(error) => queue.report(error),
-            }
-            while let Some(entry) = queue.try_next().filter(|_| left > 0) {
-                match entry.item {
-                    Item::Records(batch) => {
-                        for record in batch.iter().take(left.try_into().unwrap_or(usize::MAX)) {
-                            let message = record.to_message();
-                            let position = plugin.names.name(&message.id).await;
-                            self.show(tally.count("read"), &message, &position)?;
-                            (left, errors) = (left - 1, 0);
-                        }
-                    }
-                    Item::Error(error, Some(failed)) => {
-                        let position = plugin.names.name(&failed.id).await;
-                        tally.count("failed");
-                        self.show_failure(*error, Some((*failed, position)))?;
+async fn read(trial: &mut Trial<'_>, session: &mut SourceSession) -> io::Result<()> {
+    let (mut left, mut errors) = (trial.args.limit.unwrap_or(u64::MAX), 0);
+    let names = session.source.names.clone();
+    while left > 0 && !trial.stop.is_cancelled() {
+        let mut pause = match session.pump(ROOM).await {
+            Some(Progress::Idle(time)) => time.min(PAUSE),
+            _ => Duration::ZERO,
+        };
+        while let Some(entry) = session.queue.try_next().filter(|_| left > 0) {
+            match entry.item {
+                Item::Records(batch) => {
+                    for record in batch.iter().take(left.try_into().unwrap_or(usize::MAX)) {
+                        let message = record.to_message();
+                        trial.show("read", &message, &names.name(&message.id).await)?;
                         (left, errors) = (left - 1, 0);
                     }
-                    Item::Error(error, None) => {
-                        (exit, errors, pause) = (Exit::Failed, errors + 1, PAUSE);
-                        let is_last = error.cause == Cause::Fatal || error.ruins_instance();
-                        self.show_failure(*error, None)?;
-                        if is_last || errors == MAX_ERRORS {
-                            return Ok(exit);
-                        }
-                        queue.decided();
-                    }
-                    Item::Finished => return Ok(exit),
-                    _ => {}
                 }
-            }
-            if left > 0 && !pause.is_zero() {
-                self.stop
-                    .run_until_cancelled(tokio::time::sleep(pause))
-                    .await;
+                Item::Error(error, Some(failed)) => {
+                    let position = names.name(&failed.id).await;
+                    trial.show_failure(*error, Some((*failed, position)))?;
+                    (left, errors) = (left - 1, 0);
+                }
+                Item::Error(error, None) => {
+                    (errors, pause) = (errors + 1, PAUSE);
+                    let is_last = error.cause == Cause::Fatal || error.ruins_instance();
+                    trial.show_failure(*error, None)?;
+                    if is_last || errors == MAX_ERRORS {
+                        return Ok(());
+                    }
+                    session.queue.decided();
+                }
+                Item::Finished => return Ok(()),
+                _ => {}
             }
         }
-        Ok(exit)
+        if left > 0 && !pause.is_zero() {
+            trial.stop.run_until_cancelled(sleep(pause)).await;
+        }
     }
+    Ok(())
 }

@@ -1,16 +1,18 @@
 //! The rules for a source. What it gave when read straight through is the measure for the rest.
 
+mod baseline;
 mod origin;
-mod run;
 mod seek;
 
 use std::collections::BTreeMap;
 
+use penstock_core::queue::SourceState;
 use penstock_core::{Error, Message, MessageId, Position, code};
 
-use self::run::{Run, nothing_came};
-use super::session::{Reading, Session, Wanted};
-use super::{Check, Finding, Rule, Subject, broken, failed, require, unchecked};
+use self::baseline::{Baseline, nothing_came};
+use super::reading::{Reading, Wanted};
+use super::rule::{Check, Finding, Rule, Subject, assume, broken, failed, require, unchecked};
+use crate::source_session::SourceSession;
 
 const READS: Rule = Rule("reads", "it adds well-formed records, within its limits");
 const IDS_RISE: Rule = Rule("ids-rise", "ids rise strictly within each topic");
@@ -50,112 +52,83 @@ const NOT_OWNED: Rule = Rule(
 );
 const INVALID_ID: Rule = Rule("invalid-id", "bytes that are no id get `invalid-id`");
 
-/// Enough to span several turns, and quick to read from any source.
-const SAMPLE: Wanted = Wanted {
-    topic: None,
-    count: 1000,
-    is_due: true,
-};
-
 const FOREIGN_TOPIC: &str = "penstock conformance/no such/topic";
 
 pub(super) async fn check(subject: &Subject<'_>) -> Result<Vec<Finding>, Error> {
-    let mut session =
-        Session::open(subject.loaded.source(), subject.context, BTreeMap::new()).await?;
-    let (abilities, read) = (session.abilities, session.read(SAMPLE).await);
-    let (reads, rise) = match &read {
-        Err(lapse) if session.is_cut_off() => {
-            (Err(unchecked("it needs `ids-rise`")), Err(lapse.clone()))
-        }
-        Err(lapse) => (Err(lapse.clone()), Err(unchecked("it needs `reads`"))),
-        Ok(reading) => (Run::of(reading, 1).map(drop), Run::of(reading, 2).map(drop)),
+    let mut session = SourceSession::open(subject.loaded.source(), subject.context).await?;
+    let (abilities, read) = (session.abilities, session.read(Wanted::SAMPLE).await);
+    let first = (read.as_ref()).map_err(|_| unchecked("it could not be read straight through"));
+    let baseline = |least| Baseline::of(first.clone()?, least);
+    let (reads, rise) = match read.as_ref().err().cloned() {
+        Some(why) if session.is_cut_off() => (Err(unchecked("it needs `ids-rise`")), Err(why)),
+        Some(why) => (Err(why), Err(unchecked("it needs `reads`"))),
+        None => (baseline(1).map(drop), baseline(2).map(drop)),
     };
-    let first = read
-        .as_ref()
-        .map_err(|_| unchecked("it could not be read straight through"));
     let lists = async { lists_topics(&mut session, first.clone()?).await }.await;
     session.close().await;
-    let run = |least| Run::of(first.clone()?, least);
-
-    let mut findings = vec![
+    let room = match baseline(1) {
+        Ok(_) => respects_room(subject).await,
+        Err(why) => Err(why),
+    };
+    let is_steady = async { is_steady(subject, &baseline(2)?).await }.await;
+    let is_steady = is_steady.unwrap_or(false);
+    let resumable = assume(abilities.resume, "it does not claim to resume").and(first.clone());
+    let resumed = async { resume(subject, resumable.clone()?, is_steady).await }.await;
+    let origin = async { origin::check(subject, resumable?).await }.await;
+    // A source may keep its place elsewhere too, so the last of these goes back to the start.
+    let sought = async {
+        assume(abilities.seek, "it does not claim to seek")?;
+        baseline(2)?;
+        seek::check(subject, is_steady).await
+    };
+    let [latest, at, after, earliest] =
+        (sought.await).unwrap_or_else(|why| std::array::repeat(Err(why)));
+    // These come last, since a source may delete what is acknowledged.
+    let acknowledged = match baseline(1) {
+        Ok(_) => acknowledges(subject).await,
+        Err(why) => Err(why),
+    };
+    let own = acknowledged.clone().ok().filter(|_| abilities.resume);
+    Ok(vec![
         READS.found(reads),
         IDS_RISE.found(rise),
         LISTS_TOPICS.found(lists),
-        RESPECTS_ROOM.found(
-            async {
-                run(1)?;
-                respects_room(subject).await
-            }
-            .await,
-        ),
-    ];
-    let is_steady = async { is_steady(subject, &run(2)?).await }
-        .await
-        .unwrap_or(false);
-    let resumed = async {
-        able(abilities.resume, "resume")?;
-        resume(subject, first.clone()?, is_steady).await
-    };
-    findings.push(RESUME.found(resumed.await));
-    let tied = async {
-        able(abilities.resume, "resume")?;
-        origin::check(subject, first.clone()?).await
-    };
-    findings.push(ORIGIN.found(tied.await));
-    // A source may keep its place elsewhere too, so the last of these goes back to the start.
-    let seeks = [SEEK_LATEST, SEEK_AT, SEEK_AFTER, SEEK_EARLIEST];
-    let sought = async {
-        able(abilities.seek, "seek")?;
-        run(2)?;
-        seek::check(subject, is_steady).await
-    };
-    let sought = sought
-        .await
-        .unwrap_or_else(|lapse| seeks.map(|_| Err(lapse.clone())));
-    findings.extend(
-        seeks
-            .into_iter()
-            .zip(sought)
-            .map(|(rule, check)| rule.found(check)),
-    );
-
-    // These come last, since a source may delete what is acknowledged.
-    let acknowledged = async {
-        run(1)?;
-        acknowledges(subject).await
-    }
-    .await;
-    let own = acknowledged
-        .as_ref()
-        .ok()
-        .filter(|_| abilities.resume)
-        .cloned();
-    findings.extend([
+        RESPECTS_ROOM.found(room),
+        RESUME.found(resumed),
+        ORIGIN.found(origin),
+        SEEK_LATEST.found(latest),
+        SEEK_AT.found(at),
+        SEEK_AFTER.found(after),
+        SEEK_EARLIEST.found(earliest),
         ACKNOWLEDGES.found(acknowledged.map(drop)),
         NOT_OWNED.found(not_owned(subject, own).await),
-        INVALID_ID.found(async { invalid_id(subject, run(1)?.topic).await }.await),
-    ]);
-    Ok(findings)
+        INVALID_ID.found(async { invalid_id(subject, baseline(1)?.topic).await }.await),
+    ])
 }
 
-fn able(is_able: bool, ability: &str) -> Check {
-    let unable = || unchecked(format!("it does not claim to {ability}"));
-    is_able.then_some(()).ok_or_else(unable)
-}
-
-async fn open(subject: &Subject<'_>, resume: BTreeMap<String, MessageId>) -> Check<Session> {
-    let call = if resume.is_empty() {
-        "`open`"
-    } else {
-        "`open` after its own ids"
+/// Opens it after `ids`, with the state that was saved with them.
+async fn open_after(
+    subject: &Subject<'_>,
+    ids: impl IntoIterator<Item = (String, MessageId)>,
+    state: SourceState,
+) -> Check<SourceSession> {
+    let ids = BTreeMap::from_iter(ids);
+    let call = match ids.is_empty() {
+        true => "`open`",
+        false => "`open` after its own ids",
     };
-    let opening = Session::open(subject.loaded.source(), subject.context, resume);
+    let opening = SourceSession::resume(subject.loaded.source(), subject.context, ids, state);
     opening.await.map_err(failed(call))
 }
 
-async fn lists_topics(session: &mut Session, reading: &Reading) -> Check {
-    Run::of(reading, 1)?;
-    let topics = session.source.topics().await.map_err(failed("`topics`"))?;
+async fn open(subject: &Subject<'_>) -> Check<SourceSession> {
+    open_after(subject, [], SourceState::new()).await
+}
+
+async fn lists_topics(session: &mut SourceSession, reading: &Reading) -> Check {
+    Baseline::of(reading, 1)?;
+    let topics = session.source.code.topics().await;
+    let topics = topics.map_err(failed("`topics`"))?;
     for Message { topic, id, .. } in &reading.records {
         let Some(state) = topics.iter().find(|state| state.name == *topic) else {
             require(
@@ -174,14 +147,13 @@ async fn lists_topics(session: &mut Session, reading: &Reading) -> Check {
 }
 
 async fn respects_room(subject: &Subject<'_>) -> Check {
-    let mut session = open(subject, BTreeMap::new()).await?;
+    let mut session = open(subject).await?;
     let added = session.hold_up().await?;
     session.close().await;
-    if added > 0 && subject.loaded.component().is_none() {
-        return Err(unchecked(
-            "a native source may add records from its own threads",
-        ));
-    }
+    assume(
+        added == 0 || subject.loaded.component().is_some(),
+        "a native source may add records from its own threads",
+    )?;
     require(
         added == 0,
         format!("`pump` with no room added {added} records"),
@@ -189,26 +161,23 @@ async fn respects_room(subject: &Subject<'_>) -> Check {
 }
 
 /// Whether a second reading gives the same ids the same values.
-async fn is_steady(subject: &Subject<'_>, run: &Run<'_>) -> Check<bool> {
-    let mut session = open(subject, BTreeMap::new()).await?;
+async fn is_steady(subject: &Subject<'_>, run: &Baseline<'_>) -> Check<bool> {
+    let mut session = open(subject).await?;
     let same = run.goes_on(&mut session, 0, true, "").await;
     session.close().await;
     Ok(same.is_ok())
 }
 
 async fn resume(subject: &Subject<'_>, reading: &Reading, steady: bool) -> Check {
-    let run = Run::of(reading, 2)?;
+    let run = Baseline::of(reading, 2)?;
     for index in run.places() {
         if index + 1 == run.records.len() && !run.is_whole {
             continue;
         }
         // Other topics go on where they were, or the wait for this one could be long.
         let read = reading.records.iter().chain([run.records[index]]);
-        let mut resume = BTreeMap::new();
-        resume.extend(read.map(|record| (record.topic.clone(), record.id.clone())));
-        let state = reading.state_at(run.records[index]);
-        let opening = Session::open_with(subject.loaded.source(), subject.context, resume, state);
-        let mut session = opening.await.map_err(failed("`open` after its own ids"))?;
+        let ids = read.map(|record| (record.topic.clone(), record.id.clone()));
+        let mut session = open_after(subject, ids, reading.state_at(run.records[index])).await?;
         let after = run.describe("opened after", index);
         let landed = run.goes_on(&mut session, index + 1, steady, &after).await;
         session.close().await;
@@ -219,19 +188,16 @@ async fn resume(subject: &Subject<'_>, reading: &Reading, steady: bool) -> Check
 
 /// Gives the one record that it acknowledged.
 async fn acknowledges(subject: &Subject<'_>) -> Check<(String, MessageId)> {
-    let mut session = open(subject, BTreeMap::new()).await?;
-    let reading = session.read(Wanted { count: 1, ..SAMPLE }).await?;
-    let first = reading
-        .records
-        .first()
-        .ok_or_else(|| nothing_came(&reading))?;
+    let mut session = open(subject).await?;
+    let reading = session.read(Wanted::next(None, 1)).await?;
+    let first = (reading.records.first()).ok_or_else(|| nothing_came(&reading))?;
     let own = (first.topic.clone(), first.id.clone());
     let [outcome] = session.acknowledge([own.clone()]).await?;
     let resumes = session.abilities.resume;
     session.close().await;
     outcome.map_err(failed("acknowledging its first record"))?;
     if resumes {
-        let mut session = open(subject, [own.clone()].into()).await?;
+        let mut session = open_after(subject, [own.clone()], SourceState::new()).await?;
         let [outcome] = session.acknowledge([own.clone()]).await?;
         session.close().await;
         outcome.map_err(failed("acknowledging the id that it was opened after"))?;
@@ -241,20 +207,15 @@ async fn acknowledges(subject: &Subject<'_>) -> Check<(String, MessageId)> {
 
 /// `own` is a key that a new instance accepts.
 async fn not_owned(subject: &Subject<'_>, own: Option<(String, MessageId)>) -> Check {
-    let mut session = open(subject, own.iter().cloned().collect()).await?;
-    let id = own.as_ref().map_or_else(
-        || MessageId::from_bytes(1u64.to_be_bytes()),
-        |own| own.1.clone(),
-    );
-    let foreign = (FOREIGN_TOPIC.to_owned(), id);
+    let mut session = open_after(subject, own.clone(), SourceState::new()).await?;
+    let any_id = MessageId::from_bytes(1u64.to_be_bytes());
+    let foreign = (FOREIGN_TOPIC.into(), own.clone().map_or(any_id, |it| it.1));
     let [singly] = session.acknowledge_singly([foreign.clone()]).await?;
     let [as_asked] = session.acknowledge([foreign.clone()]).await?;
     let mut outcomes = vec![("acknowledging", singly), ("acknowledging", as_asked)];
     if session.abilities.seek {
-        outcomes.push((
-            "seeking",
-            session.seek(FOREIGN_TOPIC, Position::Earliest).await?,
-        ));
+        let sought = session.seek(FOREIGN_TOPIC, Position::Earliest).await?;
+        outcomes.push(("seeking", sought));
     }
     let mut beside = Ok(());
     if let Some(own) = own {
@@ -274,13 +235,12 @@ async fn not_owned(subject: &Subject<'_>, own: Option<(String, MessageId)>) -> C
 
 /// Never cumulatively, which a careless source would take to cover all that it has.
 async fn invalid_id(subject: &Subject<'_>, topic: &str) -> Check {
-    let mut session = open(subject, BTreeMap::new()).await?;
+    let mut session = open(subject).await?;
     let mut outcomes = Vec::new();
     for length in [0, 3, 999] {
         let id = MessageId::from_bytes(vec![0xff; length]);
-        let [outcome] = session
-            .acknowledge_singly([(topic.to_owned(), id.clone())])
-            .await?;
+        let key = (topic.to_owned(), id.clone());
+        let [outcome] = session.acknowledge_singly([key]).await?;
         outcomes.push((format!("acknowledging an id of {length} bytes"), outcome));
         if session.abilities.seek {
             let outcome = session.seek(topic, Position::At(id)).await?;

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use penstock_core::queue::origin_key;
 use penstock_core::{Position, code};
 
-use super::run::Run;
-use crate::conformance::session::{Reading, Session};
-use crate::conformance::{Check, Subject, broken, failed, require, unchecked};
+use super::baseline::Baseline;
+use crate::conformance::reading::Reading;
+use crate::conformance::rule::{Check, Subject, assume, broken, failed, require};
+use crate::source_session::SourceSession;
 
 const OPENED: &str = "opened at a position from another origin";
 
 pub(super) async fn check(subject: &Subject<'_>, reading: &Reading) -> Check {
-    let run = Run::of(reading, 2)?;
+    let run = Baseline::of(reading, 2)?;
     let first = run.records[0];
     let mut state = reading.state_at(first);
     let Some(origin) = state.get_mut(&origin_key(run.topic)) else {
-        if reading.writes.iter().any(|(_, write)| !write.is_origin()) {
-            return Err(unchecked(
-                "it saves no origin, but may know its input by its other state",
-            ));
-        }
+        assume(
+            reading.writes.iter().all(|(_, write)| write.is_origin()),
+            "it saves no origin, but may know its input by its other state",
+        )?;
         return Err(broken(format!(
             "it saved no origin before the first record of {:?}; call `check-origin` with what \
              identifies the history that it reads",
@@ -29,7 +29,7 @@ pub(super) async fn check(subject: &Subject<'_>, reading: &Reading) -> Check {
     };
     *origin = b"some other history".to_vec();
     let resume = BTreeMap::from([(first.topic.clone(), first.id.clone())]);
-    let opening = Session::open_with(subject.loaded.source(), subject.context, resume, state);
+    let opening = SourceSession::resume(subject.loaded.source(), subject.context, resume, state);
     let mut session = match opening.await {
         Err(error) if error.code == code::HISTORY_LOST => return Ok(()),
         opened => opened.map_err(failed("`open` with another origin"))?,
@@ -39,7 +39,7 @@ pub(super) async fn check(subject: &Subject<'_>, reading: &Reading) -> Check {
     checked
 }
 
-async fn stops_until_a_seek(session: &mut Session, run: &Run<'_>) -> Check {
+async fn stops_until_a_seek(session: &mut SourceSession, run: &Baseline<'_>) -> Check {
     let reading = run.read(session, 1, OPENED).await?;
     require(reading.records.is_empty(), format!("{OPENED}, it read on"))?;
     require(
@@ -56,8 +56,6 @@ async fn stops_until_a_seek(session: &mut Session, run: &Run<'_>) -> Check {
     }
     let after = "after `history-lost` and a seek";
     let reading = run.read(session, 1, after).await?;
-    require(
-        !reading.records.is_empty(),
-        format!("{after}, no record came"),
-    )
+    let has_read = !reading.records.is_empty();
+    require(has_read, format!("{after}, no record came"))
 }

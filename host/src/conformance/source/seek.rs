@@ -1,19 +1,18 @@
 //! Seeks to each kind of position.
 
-use std::collections::BTreeMap;
-
 use penstock_core::{MessageId, Position, code};
 
-use super::run::{Run, nothing_came};
-use super::{SAMPLE, open};
-use crate::conformance::session::Session;
-use crate::conformance::{Check, Subject, broken, failed, require, unchecked};
+use super::baseline::{Baseline, nothing_came};
+use crate::conformance::reading::Wanted;
+use crate::conformance::rule::{Check, Subject, assume, broken, failed, require, unchecked};
+use crate::source_session::SourceSession;
 
 /// Within one instance, since the ids of a source that cannot resume mean nothing to another.
 pub(super) async fn check(subject: &Subject<'_>, steady: bool) -> Check<[Check; 4]> {
-    let mut session = open(subject, BTreeMap::new()).await?;
-    let reading = session.read(SAMPLE).await?;
-    let run = Run::of(&reading, 2)?;
+    let opening = SourceSession::open(subject.loaded.source(), subject.context);
+    let mut session = opening.await.map_err(failed("`open`"))?;
+    let reading = session.read(Wanted::SAMPLE).await?;
+    let run = Baseline::of(&reading, 2)?;
     let mut seeker = Seeker {
         session: &mut session,
         run: &run,
@@ -31,8 +30,8 @@ pub(super) async fn check(subject: &Subject<'_>, steady: bool) -> Check<[Check; 
 }
 
 struct Seeker<'a> {
-    session: &'a mut Session,
-    run: &'a Run<'a>,
+    session: &'a mut SourceSession,
+    run: &'a Baseline<'a>,
     steady: bool,
     is_ruined: bool,
 }
@@ -41,14 +40,11 @@ impl Seeker<'_> {
     async fn latest(&mut self) -> Check {
         // From the start, or a seek that does nothing would pass.
         let start = Position::At(self.run.records[0].id.clone());
-        if let Err(lapse) = self.go(Position::Earliest).await {
-            self.go(start).await.map_err(|_| lapse)?;
+        if let Err(why) = self.go(Position::Earliest).await {
+            self.go(start).await.map_err(|_| why)?;
         }
         self.go(Position::Latest).await?;
-        let end = self.run.records.len();
-        self.run
-            .goes_on(self.session, end, self.steady, "after a seek to latest")
-            .await
+        (self.expect(self.run.records.len(), "after a seek to latest")).await
     }
 
     /// Backwards, so that each seek has to move it.
@@ -59,12 +55,10 @@ impl Seeker<'_> {
         offset: usize,
     ) -> Check {
         for index in self.run.places().into_iter().rev() {
-            self.go(position(self.run.records[index].id.clone()))
-                .await?;
+            let id = self.run.records[index].id.clone();
+            self.go(position(id)).await?;
             let after = self.run.describe(what, index);
-            self.run
-                .goes_on(self.session, index + offset, self.steady, &after)
-                .await?;
+            self.expect(index + offset, &after).await?;
         }
         Ok(())
     }
@@ -84,10 +78,13 @@ impl Seeker<'_> {
         }
     }
 
+    async fn expect(&mut self, next: usize, after: &str) -> Check {
+        (self.run.goes_on(self.session, next, self.steady, after)).await
+    }
+
     async fn go(&mut self, position: Position) -> Check {
-        if self.is_ruined || self.session.is_cut_off() {
-            return Err(unchecked("an earlier seek ended the instance"));
-        }
+        let is_alive = !self.is_ruined && !self.session.is_cut_off();
+        assume(is_alive, "an earlier seek ended the instance")?;
         let call = format!("`seek` to {position}");
         match self.session.seek(self.run.topic, position).await? {
             Err(error) if error.code == code::UNSUPPORTED => {

@@ -1,5 +1,7 @@
 //! A JSON Schema of pipeline files, for editors. The parser has the last word.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use super::check_settings;
@@ -98,17 +100,11 @@ fn strict(description: &str, properties: Value) -> Value {
 
 /// A name that is not installed passes, since the file may be meant for another plugin folder.
 fn table(plugins: &[Installed], kind: &str, description: &str) -> Value {
-    let fitting = || {
-        plugins
-            .iter()
-            .enumerate()
-            .filter(|(_, plugin)| plugin.kind == kind)
-    };
-    let mut names: Vec<_> = fitting()
+    let fitting = (plugins.iter().enumerate()).filter(|(_, plugin)| plugin.kind == kind);
+    let mut names: Vec<_> = (fitting.clone())
         .map(|(_, plugin)| json!({ "const": plugin.name, "description": plugin.summary }))
         .collect();
-    let installed: std::collections::BTreeSet<_> =
-        plugins.iter().map(|plugin| plugin.name).collect();
+    let installed: BTreeSet<_> = plugins.iter().map(|plugin| plugin.name).collect();
     names.push(json!({ "type": "string", "not": { "enum": installed } }));
     // Some editors take a table that does not mention other keys to forbid them.
     let mut table = strict(
@@ -121,7 +117,7 @@ fn table(plugins: &[Installed], kind: &str, description: &str) -> Value {
         }),
     );
     table["required"] = json!(["plugin"]);
-    let by_name = fitting().map(|(index, plugin)| {
+    let by_name = fitting.map(|(index, plugin)| {
         let mut then = json!({ "properties": { "config": { "$ref": format!("#/$defs/settings-{index}") } } });
         if check_settings(plugin.name, plugin.schema, &json!({})).is_err() {
             then["required"] = json!(["config"]);
@@ -151,7 +147,7 @@ fn embedded(schema: &Value, index: usize) -> Value {
     let compiles = |schema: &Value| {
         let whole = json!({ "$defs": { key.as_str(): schema }, "$ref": home });
         let refusal = check_settings("", &whole, &json!({})).err();
-        refusal.is_none_or(|mismatch| mismatch.path != ["plugin"])
+        refusal.is_none_or(|error| error.path != ["plugin"])
     };
     if rebase(&mut schema, &home) && compiles(&schema) {
         schema
@@ -162,25 +158,18 @@ fn embedded(schema: &Value, index: usize) -> Value {
 
 /// False if it has a reference or an identifier that is not a plain pointer.
 fn rebase(node: &mut Value, home: &str) -> bool {
+    const REFERENCES: [&str; 5] = ["$ref", "$id", "$anchor", "$dynamicRef", "$dynamicAnchor"];
+    let is_pointer = |target: &str| target == "#" || target.starts_with("#/");
     match node {
         Value::Array(items) => items.iter_mut().all(|item| rebase(item, home)),
-        Value::Object(members) => {
-            members
-                .iter_mut()
-                .all(|(keyword, value)| match (keyword.as_str(), value) {
-                    ("$ref", Value::String(target))
-                        if target == "#" || target.starts_with("#/") =>
-                    {
-                        target.replace_range(..1, home);
-                        true
-                    }
-                    (
-                        "$ref" | "$id" | "$anchor" | "$dynamicRef" | "$dynamicAnchor",
-                        Value::String(_),
-                    ) => false,
-                    (_, value) => rebase(value, home),
-                })
-        }
+        Value::Object(members) => members.iter_mut().all(|(keyword, value)| match value {
+            Value::String(target) if keyword == "$ref" && is_pointer(target) => {
+                target.replace_range(..1, home);
+                true
+            }
+            Value::String(_) => !REFERENCES.contains(&keyword.as_str()),
+            value => rebase(value, home),
+        }),
         _ => true,
     }
 }

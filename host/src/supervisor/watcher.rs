@@ -6,16 +6,19 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, io, thread};
 
+use anyhow::Context as _;
 use notify::event::ModifyKind;
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
-use tokio::sync::Notify;
+use tokio::sync::watch;
+
+use crate::host::Host;
 
 /// How long a change can go unnoticed where there are no events.
 const POLL: Duration = Duration::from_secs(1);
@@ -26,50 +29,34 @@ const QUIET: Duration = Duration::from_millis(50);
 /// So that one file that never stops changing cannot hide the others.
 const MAX_QUIET_WAITS: usize = 20;
 
-pub(crate) struct Watcher(Arc<Notify>);
-
-impl Watcher {
-    /// The folders need not exist yet.
-    pub fn new(folders: Vec<PathBuf>) -> Self {
-        Self::start(folders, true)
-    }
-
-    fn start(folders: Vec<PathBuf>, use_events: bool) -> Self {
-        let folders: Vec<_> = folders
-            .iter()
-            .map(|folder| Path::new(".").join(folder))
-            .collect();
-        let changed = Arc::new(Notify::new());
-        let (waker, woken) = mpsc::sync_channel(1);
-        let touched = Arc::new(AtomicBool::new(false));
-        let mut lookout = Lookout {
-            events: use_events
-                .then(|| events(waker.clone(), touched.clone()))
-                .flatten(),
-            watched: vec![None; folders.len()],
-            seen: list(&folders),
-            folders,
-            touched,
-            woken,
-            _waker: waker,
-        };
-        lookout.renew_watches();
-        let weak = Arc::downgrade(&changed);
-        let thread = thread::Builder::new().name("watcher".into());
-        if let Err(why) = thread.spawn(move || lookout.run(&weak)) {
-            tracing::error!("cannot watch for changes to plugins and pipelines: {why}");
-        }
-        Self(changed)
-    }
-
-    /// Returns once a `*.wasm` or `*.toml` file may have changed since the last return. No change
-    /// is missed if the future is dropped.
-    pub async fn changed(&mut self) {
-        self.0.notified().await;
-    }
+/// Tells when a `*.wasm` or `*.toml` file of the host may have changed. The folders need not exist.
+pub(crate) fn watch_files(host: &Host) -> anyhow::Result<watch::Receiver<()>> {
+    let started = start(&[&host.registry.folder, &host.base], true);
+    started.context("cannot watch for changes to plugins and pipelines")
 }
 
-struct Lookout {
+fn start(folders: &[&Path], use_events: bool) -> io::Result<watch::Receiver<()>> {
+    let folders: Vec<_> = folders.iter().map(|it| Path::new(".").join(it)).collect();
+    let (waker, woken) = mpsc::sync_channel(1);
+    let touched = Arc::new(AtomicBool::new(false));
+    let events = use_events.then(|| events(waker.clone(), touched.clone()));
+    let mut poller = Poller {
+        events: events.flatten(),
+        watched: vec![None; folders.len()],
+        seen: list(&folders),
+        folders,
+        touched,
+        woken,
+        _waker: waker,
+    };
+    poller.renew_watches();
+    let (changed, changes) = watch::channel(());
+    let thread = thread::Builder::new().name("watcher".into());
+    thread.spawn(move || poller.run(&changed))?;
+    Ok(changes)
+}
+
+struct Poller {
     folders: Vec<PathBuf>,
     events: Option<RecommendedWatcher>,
     /// Which folder is being watched under each name.
@@ -82,30 +69,28 @@ struct Lookout {
     _waker: SyncSender<()>,
 }
 
-impl Lookout {
-    fn run(mut self, changed: &Weak<Notify>) {
-        while changed.strong_count() > 0 {
+impl Poller {
+    fn run(mut self, changed: &watch::Sender<()>) {
+        while !changed.is_closed() {
             let _ = self.woken.recv_timeout(POLL);
             self.renew_watches();
-            if !self.look() {
+            if !self.poll() {
                 // Bounds the listings that a busy folder can cause.
                 thread::sleep(QUIET);
                 continue;
             }
             for _ in 0..MAX_QUIET_WAITS {
                 thread::sleep(QUIET);
-                if !self.look() {
+                if !self.poll() {
                     break;
                 }
             }
-            if let Some(changed) = changed.upgrade() {
-                changed.notify_one();
-            }
+            changed.send_replace(());
         }
     }
 
-    /// Whether anything has changed since the last look.
-    fn look(&mut self) -> bool {
+    /// Whether anything has changed since the last poll.
+    fn poll(&mut self) -> bool {
         let touched = self.touched.swap(false, SeqCst);
         let before = std::mem::replace(&mut self.seen, list(&self.folders));
         touched || before != self.seen
@@ -117,9 +102,7 @@ impl Lookout {
             return;
         };
         for (folder, watched) in self.folders.iter().zip(&mut self.watched) {
-            let now = fs::metadata(folder)
-                .ok()
-                .map(|found| (found.dev(), found.ino()));
+            let now = FileStamp::of(folder).map(|stamp| stamp.file);
             if std::mem::replace(watched, now) != now {
                 let _ = events.unwatch(folder);
                 if let Err(why) = events.watch(folder, RecursiveMode::NonRecursive) {
@@ -157,18 +140,18 @@ fn is_of_interest(path: &Path) -> bool {
 }
 
 /// A link that leads nowhere has no stamp.
-type Listing = BTreeMap<PathBuf, Option<Stamp>>;
+type Listing = BTreeMap<PathBuf, Option<FileStamp>>;
 
 /// Differs whenever a file has been written or replaced, even with the same content.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Stamp {
+pub(super) struct FileStamp {
     file: (u64, u64),
     size: u64,
     /// Unlike the time of modification, this one cannot be set back by `cp -p`.
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(path: &Path) -> Option<Self> {
         let found = fs::metadata(path).ok()?;
         Some(Self {
@@ -181,10 +164,10 @@ impl Stamp {
 
 fn list(folders: &[PathBuf]) -> Listing {
     let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-    let paths = entries
-        .map(|entry| entry.path())
-        .filter(|path| is_of_interest(path));
-    paths.map(|path| (path.clone(), Stamp::of(&path))).collect()
+    let paths = entries.map(|it| it.path()).filter(|it| is_of_interest(it));
+    paths
+        .map(|path| (path.clone(), FileStamp::of(&path)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -216,11 +199,11 @@ mod tests {
             ("a flipped link", &|| publish("..2")),
             ("a deletion", &|| fs::remove_file(at("a.wasm"))),
         ];
-        let mut watcher = Watcher::start(vec![folder.clone()], use_events);
+        let mut watcher = start(&[&folder], use_events).unwrap();
         for (what, change) in changes {
             change().unwrap();
             let noticed = tokio::time::timeout(Duration::from_secs(60), watcher.changed()).await;
-            assert!(noticed.is_ok(), "{what} went unnoticed");
+            assert!(matches!(noticed, Ok(Ok(()))), "{what} went unnoticed");
         }
     }
 

@@ -3,33 +3,46 @@
 use std::io::{self, ErrorKind, Read as _};
 use std::path::Path;
 
+use bytesize::ByteSize;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
 
-use super::error::Problem;
-
 /// Several times a plugin that carries a whole interpreter. Compiling takes memory in proportion.
-pub(super) const MAX_FILE_BYTES: u64 = 128 << 20;
+const MAX_FILE_BYTES: u64 = 128 << 20;
 
 const MAGIC: &[u8] = b"\0asm";
 
 /// What follows the magic number in a core module.
 const CORE_VERSION: &[u8] = &[1, 0, 0, 0];
 
-pub(super) fn names(folder: &Path) -> Vec<String> {
+/// What is wrong with a plugin's file, in words that follow its name.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Problem {
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("is not a regular file")]
+    NotAFile,
+    #[error(
+        "is a symbolic link that is absolute or leads out of the plugin folder; \
+         copy the file there instead"
+    )]
+    LeavesFolder,
+    #[error("is too large; the limit is {}", ByteSize(MAX_FILE_BYTES))]
+    TooLarge,
+    #[error("is empty; it may still be being copied")]
+    Empty,
+    #[error("is truncated; it may still be being copied")]
+    Truncated,
+    #[error("is not WebAssembly")]
+    NotWasm,
+    #[error("is a core module, not a component; in Rust, build it with `--target wasm32-wasip2`")]
+    CoreModule,
+}
+
+pub(super) fn names(folder: &Path) -> impl Iterator<Item = String> {
     let entries = open(folder).and_then(|folder| folder.entries());
-    let files = entries.into_iter().flatten().flatten();
-    files
-        .filter_map(|entry| {
-            Some(
-                entry
-                    .file_name()
-                    .to_str()?
-                    .strip_suffix(".wasm")?
-                    .to_owned(),
-            )
-        })
-        .filter(|name| is_name(name))
-        .collect()
+    (entries.into_iter().flatten().flatten())
+        .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".wasm")?.into()))
+        .filter(|name: &String| is_name(name))
 }
 
 /// Hidden files are the leavings of editors and of copies under way.
@@ -53,9 +66,9 @@ pub(super) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem
         Err(why) if why.kind() == ErrorKind::PermissionDenied && why.raw_os_error().is_none() => {
             return Err(Problem::LeavesFolder);
         }
-        Err(why) => return Err(unreadable(why)),
+        Err(why) => return Err(why.into()),
     };
-    let found = file.metadata().map_err(unreadable)?;
+    let found = file.metadata()?;
     if !found.is_file() {
         return Err(Problem::NotAFile);
     }
@@ -63,19 +76,13 @@ pub(super) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem
         return Err(Problem::TooLarge);
     }
     let mut bytes = Vec::with_capacity(found.len() as usize);
-    file.take(found.len())
-        .read_to_end(&mut bytes)
-        .map_err(unreadable)?;
+    file.take(found.len()).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
 }
 
 /// Opened anew each time, since the folder itself may be replaced.
 fn open(folder: &Path) -> io::Result<Dir> {
     Dir::open_ambient_dir(Path::new(".").join(folder), cap_std::ambient_authority())
-}
-
-fn unreadable(why: io::Error) -> Problem {
-    Problem::Unreadable(why.to_string())
 }
 
 /// Tells the common accidents apart, which the compiler would all call malformed.

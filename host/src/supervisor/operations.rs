@@ -9,8 +9,9 @@ use penstock_engine::{Consumer, Replay, Replayed};
 use penstock_store::Journal;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
-use super::{Assembly, Status};
+use super::{Status, Topology};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,15 +56,12 @@ pub(crate) struct SeekLine {
 
 impl SeekLine {
     pub fn new(topic: String, result: Result<(), Error>) -> Self {
-        let (code, message) = result
-            .err()
-            .map(|error| (error.code, hide_secrets(&error.message).into_owned()))
-            .unzip();
+        let error = result.as_ref().err();
         Self {
             topic,
-            ok: code.is_none(),
-            code,
-            message,
+            ok: result.is_ok(),
+            code: error.map(|error| error.code.clone()),
+            message: error.map(|error| hide_secrets(&error.message).into_owned()),
         }
     }
 }
@@ -76,67 +74,62 @@ impl Operation {
 
     /// For a pipeline that is not running. `failure` is the last that stopped it.
     pub async fn perform(
-        self,
+        &self,
         journal: &Journal,
-        assembly: &Assembly,
+        topology: &Topology,
         failure: Option<Incident>,
         stop: CancellationToken,
     ) -> Result<Answer, Error> {
+        let pipeline = journal.name();
         match self {
-            Self::Status => Ok(Answer::Status(Box::new(
-                Status::at_rest(Some(journal.store()), journal.name()).await?,
-            ))),
+            Self::Status => {
+                let status = Status::at_rest(Some(journal.store()), pipeline).await?;
+                Ok(Answer::Status(Box::new(status)))
+            }
             Self::Positions => {
-                let topics = survey(journal, assembly).await.unwrap_or_else(|error| {
-                    tracing::warn!(
-                        pipeline = journal.name(),
-                        "the source cannot say what its last ids are: {error}"
+                let topics = topics(journal, topology).await.unwrap_or_else(|why| {
+                    warn!(
+                        pipeline,
+                        "the source cannot say what its last ids are: {why}"
                     );
                     Vec::new()
                 });
-                positions(journal, assembly, topics).await
+                positions(journal, topology, topics).await
             }
-            Self::Seek(positions) => {
-                // An earlier seek that the source now refuses must not block the one that mends it.
-                let mut saved = journal.saved().await?;
-                saved.positions.retain(|topic, position| {
-                    matches!(position, Position::After(_)) || !positions.contains_key(topic)
-                });
-                // Nor must an origin that it refuses in `open`.
-                for topic in positions.keys() {
-                    saved.state.remove(&origin_key(topic));
-                }
-                let consumer = Consumer::open_at(
-                    journal.clone(),
-                    assembly.source().source(),
-                    Purpose::Inspect,
-                    saved,
-                )
-                .await?;
-                let results = consumer.seek(positions).await;
-                consumer.close().await;
-                Ok(Answer::Seek(
-                    results
-                        .into_iter()
-                        .map(|(topic, result)| SeekLine::new(topic, result))
-                        .collect(),
-                ))
-            }
+            Self::Seek(positions) => seek(journal, topology, positions.clone()).await,
             Self::Skip => skip(journal, failure.as_ref()).await,
-            Self::Replay(replay) => Ok(Answer::Replay(
-                replay.run(assembly.plugins(), journal, stop).await,
-            )),
+            Self::Replay(replay) => {
+                let replayed = replay.run(topology.plugins(), journal, stop).await;
+                Ok(Answer::Replay(replayed))
+            }
         }
     }
 }
 
-async fn survey(journal: &Journal, assembly: &Assembly) -> Result<Vec<TopicState>, Error> {
-    let consumer = Consumer::open(
-        journal.clone(),
-        assembly.source().source(),
-        Purpose::Inspect,
-    )
-    .await?;
+async fn seek(
+    journal: &Journal,
+    topology: &Topology,
+    targets: BTreeMap<String, Position>,
+) -> Result<Answer, Error> {
+    let mut saved = journal.saved().await?;
+    for topic in targets.keys() {
+        // An earlier seek that the source now refuses must not block the one that mends it.
+        if !matches!(saved.positions.get(topic), Some(Position::After(_))) {
+            saved.positions.remove(topic);
+        }
+        // Nor must an origin that it refuses in `open`.
+        saved.state.remove(&origin_key(topic));
+    }
+    let source = topology.source();
+    let consumer = Consumer::open_at(journal.clone(), source, Purpose::Inspect, saved).await?;
+    let results = consumer.seek(targets).await.into_iter();
+    consumer.close().await;
+    let lines = results.map(|(topic, result)| SeekLine::new(topic, result));
+    Ok(Answer::Seek(lines.collect()))
+}
+
+async fn topics(journal: &Journal, topology: &Topology) -> Result<Vec<TopicState>, Error> {
+    let consumer = Consumer::open(journal.clone(), topology.source(), Purpose::Inspect).await?;
     let topics = consumer.topics().await;
     consumer.close().await;
     topics
@@ -144,10 +137,10 @@ async fn survey(journal: &Journal, assembly: &Assembly) -> Result<Vec<TopicState
 
 pub(super) async fn positions(
     journal: &Journal,
-    assembly: &Assembly,
+    topology: &Topology,
     topics: Vec<TopicState>,
 ) -> Result<Answer, Error> {
-    let names = assembly.source().source().names;
+    let names = topology.source().names;
     let mut lines = BTreeMap::<String, PositionLine>::new();
     for (topic, position) in journal.saved().await?.positions {
         let line = lines.entry(topic).or_default();
@@ -164,12 +157,8 @@ pub(super) async fn positions(
             (line.last_position, line.last_id) = (Some(names.name(&id).await), Some(id));
         }
     }
-    Ok(Answer::Positions(
-        lines
-            .into_iter()
-            .map(|(topic, line)| PositionLine { topic, ..line })
-            .collect(),
-    ))
+    let lines = (lines.into_iter()).map(|(topic, line)| PositionLine { topic, ..line });
+    Ok(Answer::Positions(lines.collect()))
 }
 
 /// Saves the answer Continue for the record of `failure`, unless that is behind us already.

@@ -1,6 +1,6 @@
-//! Finds credentials that were typed into a pipeline file, in case a plugin or a server quotes one.
+//! Finds the secrets of a pipeline file, so that they are hidden if a plugin or a server quotes one.
 
-use penstock_core::text::add_typed_secret;
+use penstock_core::text::{add_secret, add_typed_secret};
 
 /// The ends of names that hold credentials, with only their letters, as in `X-Api-Key`.
 const NAMES: [&str; 13] = [
@@ -21,6 +21,36 @@ const NAMES: [&str; 13] = [
 
 /// Shorter passwords are often words such as `postgres`, and hiding those would garble messages.
 const SHORTEST: usize = 12;
+
+/// Looks up an environment variable.
+pub(super) type Env = fn(&str) -> Option<String>;
+
+/// Puts in each `${NAME}`, whose value is a secret from then on. `$${` stands for `${` itself.
+pub(super) fn expand(mut text: &str, env: Env) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            text = after;
+            continue;
+        }
+        let variable = after.split_once('}');
+        let (name, rest) = variable.filter(|(name, _)| is_variable_name(name)).ok_or(
+            "write ${NAME} to read an environment variable, or $${ for the characters themselves",
+        )?;
+        let value = env(name).ok_or_else(|| {
+            format!("the environment variable {name} is not set; set it, or write the value here")
+        })?;
+        add_secret(name, &value);
+        expanded.extend([before, &value]);
+        text = rest;
+    }
+    Ok(expanded + text)
+}
+
+pub(super) fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
 
 /// `value` is as it was typed, before any `${NAME}` is put in.
 pub(super) fn hide_typed(name: &str, value: &str) {

@@ -1,20 +1,22 @@
 //! Each running pipeline's Unix socket. A connection carries one operation and its answer, as JSON.
 
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, ErrorKind::*};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use penstock_core::text::hide_secrets;
 use penstock_core::{Error, code};
 use penstock_store::{Journal, Lock, Store};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::runtime::{Answer, Board, Operation, Status};
+use super::{Answer, LiveStatus, Operation, Status};
 
 /// The shortest limit on a socket's path among the systems we run on.
 const MAX_SOCKET_PATH: usize = 103;
@@ -22,15 +24,28 @@ const MAX_SOCKET_PATH: usize = 103;
 /// `status` waits for nothing but the database, so a process that takes this long is suspended.
 const STATUS_TIME: Duration = Duration::from_secs(30);
 
+/// Accepting fails when descriptors run out, and trying again at once would spin.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
 /// An operation that the supervisor has to carry out.
-pub(crate) struct Request {
+pub(super) struct Request {
     pub operation: Operation,
-    pub reply: oneshot::Sender<Result<Answer, Error>>,
+    reply: oneshot::Sender<Result<Answer, Error>>,
+}
+
+impl Request {
+    /// Says whether the answer gives the pipeline something new to do.
+    pub fn respond(self, answer: Result<Answer, Error>) -> bool {
+        let has_moved = matches!(answer, Ok(Answer::Seek(_) | Answer::Skip(_)));
+        let _ = self.reply.send(answer);
+        has_moved
+    }
 }
 
 /// Stops listening and removes its file when it is dropped.
-pub(crate) struct ControlSocket {
+pub(super) struct ControlSocket {
     path: PathBuf,
+    pub requests: mpsc::Receiver<Request>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -39,35 +54,28 @@ type Reply = Result<Answer, (String, String)>;
 
 impl ControlSocket {
     /// The caller holds the pipeline's lock, so any socket that is there is a dead process's.
-    pub fn bind(store: Store, board: Board) -> Result<(Self, mpsc::Receiver<Request>), Error> {
-        let path = socket_path(store.folder(), board.monitor.pipeline());
+    pub fn bind(store: Store, status: LiveStatus) -> Result<Self, Error> {
+        let path = socket_path(store.folder(), status.monitor.pipeline());
         let listener = bind_privately(&path).map_err(|error| {
-            Error::transient(
-                code::STATE_UNAVAILABLE,
-                format!("cannot listen on {}: {error}", path.display()),
-            )
+            let why = format!("cannot listen on {}: {error}", path.display());
+            Error::transient(code::STATE_UNAVAILABLE, why)
         })?;
-        let (requests, inbox) = mpsc::channel(1);
+        let (sender, requests) = mpsc::channel(1);
         let task = tokio::spawn(async move {
             loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => drop(tokio::spawn(converse(
-                        stream,
-                        store.clone(),
-                        board.clone(),
-                        requests.clone(),
-                    ))),
-                    Err(_) => tokio::time::sleep(super::http::ACCEPT_PAUSE).await,
-                }
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                };
+                let (store, status, sender) = (store.clone(), status.clone(), sender.clone());
+                tokio::spawn(serve_connection(stream, store, status, sender));
             }
         });
-        Ok((
-            Self {
-                path,
-                _task: AbortOnDropHandle::new(task),
-            },
-            inbox,
-        ))
+        Ok(Self {
+            path,
+            requests,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 }
 
@@ -94,51 +102,30 @@ pub(crate) async fn ask(
         Ok::<Reply, io::Error>(serde_json::from_slice(&reply)?)
     };
     let is_status = matches!(operation, Operation::Status);
-    let limit = if is_status {
-        STATUS_TIME
-    } else {
-        Duration::MAX
+    let outcome = match is_status {
+        true => (timeout(STATUS_TIME, exchange).await).unwrap_or_else(|late| Err(late.into())),
+        false => exchange.await,
     };
-    let outcome = tokio::time::timeout(limit, exchange).await;
-    match outcome.unwrap_or_else(|late| Err(late.into())) {
-        Ok(reply) => reply
-            .map(Some)
-            .map_err(|(code, message)| Error::fatal(code, message)),
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-            ) =>
-        {
-            Ok(None)
-        }
-        // It ended just then, and the database says how. Other operations may be half done.
-        Err(error)
-            if is_status
-                && matches!(
-                    error.kind(),
-                    io::ErrorKind::UnexpectedEof
-                        | io::ErrorKind::ConnectionReset
-                        | io::ErrorKind::BrokenPipe
-                        | io::ErrorKind::NotConnected
-                ) =>
-        {
-            Ok(None)
-        }
-        Err(error) => Err(Error::transient(
-            code::UNAVAILABLE,
-            format!(
-                "the pipeline's process gave no answer on {}: {error}",
-                path.display()
-            ),
-        )),
+    match outcome {
+        Ok(Ok(answer)) => Ok(Some(answer)),
+        Ok(Err((code, message))) => Err(Error::fatal(code, message)),
+        Err(error) => match error.kind() {
+            NotFound | ConnectionRefused => Ok(None),
+            // It ended just then, and the database says how. Other operations may be half done.
+            UnexpectedEof | ConnectionReset | BrokenPipe | NotConnected if is_status => Ok(None),
+            _ => {
+                let path = path.display();
+                let why = format!("the pipeline's process gave no answer on {path}: {error}");
+                Err(Error::transient(code::UNAVAILABLE, why))
+            }
+        },
     }
 }
 
-async fn converse(
+async fn serve_connection(
     mut stream: UnixStream,
     store: Store,
-    board: Board,
+    live: LiveStatus,
     requests: mpsc::Sender<Request>,
 ) -> io::Result<()> {
     let mut request = Vec::new();
@@ -146,36 +133,22 @@ async fn converse(
     let answer = match serde_json::from_slice(&request) {
         // Answered here, so that it works however stuck the pipeline is.
         Ok(Operation::Status) => {
-            let status = Status::new(
-                &store,
-                board.monitor.pipeline(),
-                Some(std::process::id()),
-                board.report(),
-            )
-            .await;
+            let (pipeline, pid) = (live.monitor.pipeline(), std::process::id());
+            let status = Status::new(&store, pipeline, Some(pid), live.report()).await;
             status.map(|status| Answer::Status(Box::new(status)))
         }
         Ok(operation) => {
             let (reply, answer) = oneshot::channel();
             let _ = requests.send(Request { operation, reply }).await;
-            answer.await.unwrap_or_else(|_| {
-                Err(Error::transient(
-                    code::CLOSED,
-                    "the pipeline ended first; try again",
-                ))
-            })
+            let ended = Error::transient(code::CLOSED, "the pipeline ended first; try again");
+            answer.await.unwrap_or(Err(ended))
         }
-        Err(error) => Err(Error::fatal(
-            code::UNSUPPORTED,
-            format!("the running process is another version of Penstock: {error}"),
-        )),
+        Err(error) => {
+            let why = format!("the running process is another version of Penstock: {error}");
+            Err(Error::fatal(code::UNSUPPORTED, why))
+        }
     };
-    let reply: Reply = answer.map_err(|error| {
-        (
-            error.code,
-            penstock_core::text::hide_secrets(&error.message).into_owned(),
-        )
-    });
+    let reply: Reply = answer.map_err(|error| (error.code, hide_secrets(&error.message).into()));
     stream.write_all(&serde_json::to_vec(&reply)?).await
 }
 
@@ -201,9 +174,7 @@ fn shortened(path: &Path) -> io::Result<(Option<File>, PathBuf)> {
     match path.parent().zip(path.file_name()) {
         Some((folder, name)) if path.as_os_str().len() > MAX_SOCKET_PATH => {
             let folder = File::open(folder)?;
-            let short = Path::new("/proc/self/fd")
-                .join(folder.as_raw_fd().to_string())
-                .join(name);
+            let short = Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name);
             Ok((Some(folder), short))
         }
         _ => Ok((None, path.to_owned())),

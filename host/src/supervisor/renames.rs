@@ -31,15 +31,17 @@ pub(crate) fn home(file: &Path, source: &Spec, sink: &Spec) -> Home {
 }
 
 /// Records where the pipeline runs from, unless it looks like another under a new name.
-pub(super) async fn settle(journal: &Journal, home: &Home, file: &Path) -> Result<(), Error> {
+pub(super) async fn check_and_record(
+    journal: &Journal,
+    home: &Home,
+    file: &Path,
+) -> Result<(), Error> {
     let names = journal.predecessors(home).await?;
     if names.is_empty() {
         return journal.settle(home).await;
     }
-    let (file, from) = (
-        file.display(),
-        if names.len() > 1 { " --from NAME" } else { "" },
-    );
+    let file = file.display();
+    let from = if names.len() > 1 { " --from NAME" } else { "" };
     let message = format!(
         "the state has the pipeline {} with this source and sink, whose file is gone. If {file} is \
          that file renamed, `penstock adopt {file}{from}` takes over its positions and dead letters. \

@@ -4,27 +4,25 @@ use std::collections::BTreeMap;
 
 use penstock_core::{Message, MessageId};
 
-use crate::conformance::session::{Reading, Session, Wanted};
-use crate::conformance::{Check, Lapse, broken, require, unchecked};
+use crate::conformance::reading::{Reading, Wanted};
+use crate::conformance::rule::{Check, NotPassed, require, unchecked};
+use crate::source_session::SourceSession;
 
 /// How many records are compared after a resume or a seek.
 const COMPARED: usize = 3;
 
 /// The records that were read from one topic: the one that gave the most.
-pub(super) struct Run<'a> {
+pub(super) struct Baseline<'a> {
     pub topic: &'a str,
     pub records: Vec<&'a Message>,
     pub is_whole: bool,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Baseline<'a> {
     pub fn of(reading: &'a Reading, least: usize) -> Check<Self> {
         let mut topics = BTreeMap::<_, Vec<_>>::new();
         for record in &reading.records {
-            topics
-                .entry(record.topic.as_str())
-                .or_default()
-                .push(record);
+            topics.entry(&*record.topic).or_default().push(record);
         }
         match topics.into_iter().max_by_key(|(_, records)| records.len()) {
             Some((topic, records)) if records.len() >= least => Ok(Self {
@@ -48,7 +46,7 @@ impl<'a> Run<'a> {
     /// from one reading to the next is not `steady`, and is held to its ids alone.
     pub async fn goes_on(
         &self,
-        session: &mut Session,
+        session: &mut SourceSession,
         next: usize,
         steady: bool,
         after: &str,
@@ -56,13 +54,10 @@ impl<'a> Run<'a> {
         let due = &self.records[next..self.records.len().min(next + COMPARED)];
         let reading = self.read(session, due.len(), after).await?;
         let Some(first) = reading.records.first() else {
-            return match (due.is_empty(), reading.is_whole) {
-                (true, _) => Ok(()),
-                (false, true) => Err(broken(format!(
-                    "{after}, it ended; record {} was due",
-                    next + 1
-                ))),
-                (false, false) => Err(nothing_came(&reading)),
+            let ended = format!("{after}, it ended; record {} was due", next + 1);
+            return match due.is_empty() || reading.is_whole {
+                true => require(due.is_empty(), ended),
+                false => Err(nothing_came(&reading)),
             };
         };
         if due.is_empty() {
@@ -83,15 +78,16 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    pub async fn read(&self, session: &mut Session, due: usize, after: &str) -> Check<Reading> {
-        let wanted = Wanted {
-            topic: Some(self.topic),
-            count: due.max(1),
-            is_due: due > 0,
-        };
-        session.read(wanted).await.map_err(|lapse| Lapse {
-            detail: format!("{after}, {}", lapse.detail),
-            ..lapse
+    pub async fn read(
+        &self,
+        session: &mut SourceSession,
+        due: usize,
+        after: &str,
+    ) -> Check<Reading> {
+        let wanted = Wanted::next(Some(self.topic), due);
+        session.read(wanted).await.map_err(|why| NotPassed {
+            detail: format!("{after}, {}", why.detail),
+            ..why
         })
     }
 
@@ -112,7 +108,7 @@ impl<'a> Run<'a> {
     }
 }
 
-pub(super) fn nothing_came(reading: &Reading) -> Lapse {
+pub(super) fn nothing_came(reading: &Reading) -> NotPassed {
     match &reading.trouble {
         Some(error) => unchecked(format!("no record came, and it reported {error}")),
         None => unchecked("no record came; give it some input"),

@@ -1,6 +1,7 @@
 //! What a pipeline is doing, or how it last ended.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use penstock_engine::Monitor;
 use penstock_store::{Filter, Store};
 use serde::{Deserialize, Serialize};
 
-use super::Assembly;
+use super::Topology;
 
 /// A pipeline that restarts after a failure counts as retrying until it commits, or lasts this
 /// long. Otherwise one that fails again at once would seem ready between its failures.
@@ -37,17 +38,14 @@ pub(crate) enum State {
 }
 
 impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::New => "new",
-            Self::Starting => "starting",
-            Self::Running => "running",
-            Self::Retrying => "retrying",
-            Self::Failed => "failed",
-            Self::Finished => "finished",
-            Self::Stopped => "stopped",
-            Self::Interrupted => "interrupted",
-        }
+    pub fn is_troubled(self) -> bool {
+        matches!(self, Self::Failed | Self::Retrying)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -98,34 +96,29 @@ impl Status {
         Self::new(store, pipeline, None, report).await
     }
 
-    pub(crate) async fn new(
+    pub(super) async fn new(
         store: &Store,
         pipeline: &str,
         pid: Option<u32>,
         report: Report,
     ) -> Result<Self, Error> {
-        let dead_letters = store
-            .count_letters(pipeline, &Filter::default())
-            .await?
-            .iter()
-            .map(|(_, count)| count)
-            .sum();
+        let letters = store.count_letters(pipeline, &Filter::default()).await?;
         Ok(Self {
             pipeline: pipeline.to_owned(),
             pid,
             counts: store.saved(pipeline).await?.counts,
-            dead_letters,
+            dead_letters: letters.iter().map(|(_, count)| count).sum(),
             report,
         })
     }
 }
 
-/// The boards of all pipelines in this process, by name.
-pub(crate) type Boards = Arc<Mutex<BTreeMap<String, Board>>>;
+/// Those of all pipelines in this process, by name.
+pub(crate) type LiveStatuses = Arc<Mutex<BTreeMap<String, LiveStatus>>>;
 
 /// What a supervisor shows to others. Reading it never waits for the pipeline.
 #[derive(Clone)]
-pub(crate) struct Board {
+pub(crate) struct LiveStatus {
     pub monitor: Monitor,
     notes: Arc<Mutex<Notes>>,
 }
@@ -139,7 +132,7 @@ struct Notes {
     probation: Option<(Instant, u64)>,
 }
 
-impl Board {
+impl LiveStatus {
     pub fn new(pipeline: &str) -> Self {
         let mut notes = Notes::default();
         notes.report.state = State::Starting;
@@ -147,6 +140,11 @@ impl Board {
             monitor: Monitor::new(pipeline),
             notes: Arc::new(Mutex::new(notes)),
         }
+    }
+
+    /// What has been committed in this process.
+    pub fn counts(&self) -> Counts {
+        self.monitor.readings().counts
     }
 
     pub fn report(&self) -> Report {
@@ -164,33 +162,28 @@ impl Board {
         report
     }
 
-    /// Swaps and restarts.
-    pub fn changes(&self) -> (u64, u64) {
+    pub fn swaps_and_restarts(&self) -> (u64, u64) {
         let notes = self.notes.lock();
         (notes.swaps, notes.restarts)
     }
 
-    pub(super) fn recall(&self, failure: Option<Incident>) {
+    /// What an earlier process saved.
+    pub(super) fn set_last_failure(&self, failure: Option<Incident>) {
         self.notes.lock().report.failure = failure;
     }
 
-    pub(super) fn set_plugins(&self, assembly: &Assembly) {
-        let lines = assembly.parts.iter().map(|part| PluginLine {
-            step: part.step.clone(),
-            identity: part.loaded.identity(),
-        });
-        self.notes.lock().report.plugins = lines.collect();
+    pub(super) fn swapped(&self, topology: &Topology) {
+        let mut notes = self.notes.lock();
+        notes.report.plugins = plugin_lines(topology);
+        notes.swaps += 1;
     }
 
-    pub(super) fn swapped(&self) {
-        self.notes.lock().swaps += 1;
-    }
-
-    pub(super) fn started(&self) {
+    pub(super) fn started(&self, topology: &Topology) {
         let (commits, mut notes) = (self.monitor.readings().commits, self.notes.lock());
         let restarted = notes.report.state == State::Failed;
         notes.restarts += u64::from(restarted);
         notes.probation = restarted.then(|| (Instant::now(), commits));
+        notes.report.plugins = plugin_lines(topology);
         notes.report.state = State::Running;
     }
 
@@ -199,4 +192,12 @@ impl Board {
         report.state = state;
         report.failure = failure.or(report.failure.take());
     }
+}
+
+fn plugin_lines(topology: &Topology) -> Vec<PluginLine> {
+    let lines = topology.steps.iter().map(|step| PluginLine {
+        step: step.name.clone(),
+        identity: step.loaded.identity(),
+    });
+    lines.collect()
 }

@@ -3,37 +3,13 @@
 
 use std::ops::Range;
 
-/// The keys of the file's own grammar. A value is shown if its path has no others.
-const OWN_KEYS: [&str; 22] = [
-    "source",
-    "transform",
-    "sink",
-    "handler",
-    "dead_letters",
-    "commit",
-    "plugin",
-    "allow",
-    "read",
-    "write",
-    "net",
-    "env",
-    "stdout",
-    "limits",
-    "memory",
-    "cpu",
-    "call",
-    "interval",
-    "bytes",
-    "on_idle",
-    "keep_local",
-    "max_bytes",
-];
+use super::{keys, secrets};
 
 /// What stays of a line past the point where it stops making sense.
 const PUNCTUATION: &str = " \t=,{}[]\"'#";
 
-/// The bytes of `text` that are not to be shown, in order. The text need not be valid TOML.
-pub(super) fn hidden(text: &str) -> Vec<Range<usize>> {
+/// `text` with a star for each character that is not to be shown. It need not be valid TOML.
+pub(super) fn redact(text: &str) -> String {
     let mut scanner = Scanner {
         text,
         at: 0,
@@ -46,7 +22,15 @@ pub(super) fn hidden(text: &str) -> Vec<Range<usize>> {
     while scanner.at < text.len() {
         scanner.at += scanner.token().unwrap_or_else(|| scanner.rest_of_line());
     }
-    scanner.hidden
+    let mut hidden = scanner.hidden.iter().peekable();
+    let show = |(at, letter)| {
+        while hidden.next_if(|range| range.end <= at).is_some() {}
+        match hidden.peek() {
+            Some(range) if range.contains(&at) && letter != '\n' => '*',
+            _ => letter,
+        }
+    };
+    text.char_indices().map(show).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +49,7 @@ struct Scanner<'a> {
     own: bool,
     /// What follows a comma in each open list or inline table, and whether its path is our own.
     open: Vec<(Due, bool)>,
+    /// In order.
     hidden: Vec<Range<usize>>,
 }
 
@@ -148,7 +133,7 @@ fn key(mut rest: &str) -> Option<(&str, bool)> {
         if length == 0 {
             return None;
         }
-        own &= OWN_KEYS.contains(&&rest[inside]);
+        own &= keys::is_own(&rest[inside]);
         rest = rest[length..].trim_start_matches([' ', '\t']);
         match rest.strip_prefix('.') {
             Some(more) => rest = more,
@@ -174,21 +159,12 @@ fn string(rest: &str) -> Option<(Range<usize>, usize)> {
 
 fn is_variable(value: &str) -> bool {
     let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
-    name.is_some_and(super::file::is_variable_name)
+    name.is_some_and(secrets::is_variable_name)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn masked(text: &str) -> String {
-        let hidden = hidden(text);
-        let show = |(at, letter)| match hidden.iter().any(|range| range.contains(&at)) {
-            true if letter != '\n' => '*',
-            _ => letter,
-        };
-        text.char_indices().map(show).collect()
-    }
 
     #[test]
     fn a_plugins_values_become_stars_and_all_else_keeps_its_place() {
@@ -215,14 +191,14 @@ mod tests {
             ("k = 'Bearer x", "k = '********"),
             ("c2VjcmV0==", "********=="),
         ] {
-            assert_eq!(masked(text), expected);
+            assert_eq!(redact(text), expected);
         }
         for text in [
             "[[handler]]\nplugin = skip\nlimits = { cpu = 5, memory = '1MiB' }",
             "[source]\nallow = { read = ['in', 'b'] }\nconfig = { a = true, b = '${PW}' }",
             "token =",
         ] {
-            assert_eq!(masked(text), text);
+            assert_eq!(redact(text), text);
         }
     }
 }

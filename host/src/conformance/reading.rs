@@ -1,14 +1,12 @@
-//! One opening of a source, driven as the host would drive it.
+//! Reads, seeks and acknowledges in a source as the host would, and holds it to the contract.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use penstock_core::queue::{Item, Reader, SourceState, StateWrite};
-use penstock_core::{
-    Abilities, Cause, Context, Error, Message, MessageId, Plugin, Position, Progress, Source,
-};
+use penstock_core::queue::{Entry, Item, SourceState, StateWrite};
+use penstock_core::{Cause, Error, Message, MessageId, Position, Progress};
 
-use super::{Check, broken, failed};
+use super::rule::{Check, broken, failed};
+use crate::source_session::SourceSession;
 
 /// Small, so that even a small input takes several turns.
 const ROOM: u64 = 16 << 10;
@@ -22,12 +20,6 @@ const QUIET: Duration = Duration::from_secs(2);
 /// How often an idle source is asked again.
 const POLL: Duration = Duration::from_millis(50);
 
-pub(super) struct Session {
-    pub source: Box<dyn Source>,
-    pub abilities: Abilities,
-    queue: Reader,
-}
-
 /// What is to be read.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
@@ -36,6 +28,20 @@ pub(super) struct Wanted<'a> {
     pub count: usize,
     /// Whether to wait patiently for the first.
     pub is_due: bool,
+}
+
+impl<'a> Wanted<'a> {
+    /// Enough to span several turns, and quick to read from any source.
+    pub const SAMPLE: Self = Self::next(None, 1000);
+
+    /// With none `due`, it still takes one that comes.
+    pub const fn next(topic: Option<&'a str>, due: usize) -> Self {
+        Self {
+            topic,
+            count: if due > 0 { due } else { 1 },
+            is_due: due > 0,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -66,52 +72,18 @@ impl Reading {
     }
 }
 
-impl Session {
-    pub async fn open(
-        source: Plugin<dyn Source>,
-        context: &Context,
-        resume: BTreeMap<String, MessageId>,
-    ) -> Result<Self, Error> {
-        Self::open_with(source, context, resume, SourceState::new()).await
-    }
-
-    pub async fn open_with(
-        Plugin { mut code, .. }: Plugin<dyn Source>,
-        context: &Context,
-        resume: BTreeMap<String, MessageId>,
-        state: SourceState,
-    ) -> Result<Self, Error> {
-        let queue = Reader::default();
-        queue.load_state(state);
-        let abilities = code
-            .open(context, queue.open(resume.clone()), &resume)
-            .await?;
-        Ok(Self {
-            source: code,
-            abilities,
-            queue,
-        })
-    }
-
-    pub async fn close(mut self) {
-        self.queue.close();
-        self.source.close().await;
-    }
-
+impl SourceSession {
     /// Whether the queue has refused the source's ids.
-    pub fn is_cut_off(&self) -> bool {
+    pub(super) fn is_cut_off(&self) -> bool {
         !self.queue.level().open
     }
 
     /// Takes a turn with no room, and gives how many records that added.
-    pub async fn hold_up(&mut self) -> Check<usize> {
+    pub(super) async fn hold_up(&mut self) -> Check<usize> {
         // What `open` added is not the turn's doing.
-        while self
-            .queue
-            .try_next()
-            .is_some_and(|entry| !matches!(entry.item, Item::Finished))
-        {}
-        let turn = self.source.pump(0).await;
+        let is_before_the_end = |entry: Entry| !matches!(entry.item, Item::Finished);
+        while self.queue.try_next().is_some_and(is_before_the_end) {}
+        let turn = self.source.code.pump(0).await;
         turn.map_err(failed("`pump` with no room"))?;
         let mut added = 0;
         while let Some(entry) = self.queue.try_next() {
@@ -125,23 +97,16 @@ impl Session {
     }
 
     /// Gives at least `wanted.count` records if they come, and `Err` if the instance is ruined.
-    pub async fn read(&mut self, wanted: Wanted<'_>) -> Check<Reading> {
+    pub(super) async fn read(&mut self, wanted: Wanted<'_>) -> Check<Reading> {
         let (mut reading, started) = (Reading::default(), Instant::now());
         let mut last_news = started;
         let is_wanted = |topic: &str| wanted.topic.is_none_or(|wanted| wanted == topic);
         while started.elapsed() < PATIENCE {
-            let progress = self.source.pump(ROOM).await;
-            match &progress {
-                Ok(Progress::Finished) => self.queue.finish(),
-                Ok(_) => {}
-                Err(error) => self.queue.report(error.clone()),
-            }
+            let progress = self.pump(ROOM).await;
             while let Some(entry) = self.queue.try_next() {
                 match entry.item {
                     Item::Records(batch) if is_wanted(batch.topic()) => {
-                        reading
-                            .records
-                            .extend(batch.iter().map(|record| record.to_message()));
+                        (reading.records).extend(batch.iter().map(|record| record.to_message()));
                         last_news = Instant::now();
                     }
                     Item::Error(_, Some(failed)) if is_wanted(&failed.topic) => {
@@ -170,7 +135,7 @@ impl Session {
                     return Ok(reading);
                 }
             }
-            if progress != Ok(Progress::More) {
+            if progress != Some(Progress::More) {
                 let waits = wanted.is_due && reading.records.is_empty();
                 if !waits && last_news.elapsed() >= QUIET {
                     break;
@@ -182,10 +147,15 @@ impl Session {
     }
 
     /// As an operator does.
-    pub async fn seek(&mut self, topic: &str, position: Position) -> Check<Result<(), Error>> {
+    pub(super) async fn seek(
+        &mut self,
+        topic: &str,
+        position: Position,
+    ) -> Check<Result<(), Error>> {
         let withheld = self.queue.withhold_origins([topic].into_iter());
         self.queue.begin_seek([topic].into_iter());
-        let outcomes = self.source.seek(&[(topic.to_owned(), position)]).await;
+        let target = (topic.to_owned(), position);
+        let outcomes = self.source.code.seek(&[target]).await;
         let has_moved = matches!(outcomes[..], [Ok(())]);
         self.queue.end_seek(has_moved.then_some(topic).as_slice());
         (self.queue).adopt_origins(withheld, has_moved.then_some(topic).into_iter());
@@ -193,31 +163,22 @@ impl Session {
     }
 
     /// In the way that the source asks for.
-    pub async fn acknowledge<const N: usize>(
+    pub(super) async fn acknowledge<const N: usize>(
         &mut self,
         ids: [(String, MessageId); N],
     ) -> Check<[Result<(), Error>; N]> {
-        match self.abilities.cumulative_ack {
-            true => one_each(
-                "`acknowledge-cumulative`",
-                self.source.acknowledge_cumulative(&ids).await,
-            ),
-            false => self.acknowledge_singly(ids).await,
+        if !self.abilities.cumulative_ack {
+            return self.acknowledge_singly(ids).await;
         }
+        let outcomes = self.source.code.acknowledge_cumulative(&ids).await;
+        one_each("`acknowledge-cumulative`", outcomes)
     }
 
-    pub async fn acknowledge_singly<const N: usize>(
+    pub(super) async fn acknowledge_singly<const N: usize>(
         &mut self,
         ids: [(String, MessageId); N],
     ) -> Check<[Result<(), Error>; N]> {
-        one_each("`acknowledge`", self.source.acknowledge(&ids).await)
-    }
-}
-
-impl Drop for Session {
-    /// Ends a native source's threads, on the paths that do not get to `close`.
-    fn drop(&mut self) {
-        self.queue.close();
+        one_each("`acknowledge`", self.source.code.acknowledge(&ids).await)
     }
 }
 

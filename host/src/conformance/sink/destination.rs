@@ -1,6 +1,5 @@
 //! Looks at what a sink has written, from outside the sink.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -8,12 +7,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cap_std::fs::Dir;
-use penstock_core::code;
+use penstock_core::{Context, code};
 use tokio::io::AsyncReadExt;
 
-use super::session::{Session, Wanted};
-use super::{Check, Subject, unchecked};
-use crate::host::Loaded;
+use crate::conformance::reading::Wanted;
+use crate::conformance::rule::{Check, Subject, assume, unchecked};
+use crate::connectors::Configured;
+use crate::loaded::Loaded;
+use crate::source_session::SourceSession;
 
 /// All of it is read again for each rule, so a destination for a check should be a small one.
 const MAX_BYTES: u64 = 64 << 20;
@@ -25,12 +26,8 @@ const MAX_DEPTH: usize = 32;
 const COMMAND_TIME: Duration = Duration::from_secs(60);
 
 /// All that the destination holds, as text in which to look for markers.
-pub(super) async fn look(subject: &Subject<'_>) -> Check<String> {
-    let blind = |why: &str| {
-        unchecked(format!(
-            "{why}; give --read-back a command that prints what it wrote"
-        ))
-    };
+pub(super) async fn read_back(subject: &Subject<'_>) -> Check<String> {
+    let advice = "give --read-back a command that prints what it wrote";
     let bytes = match (subject.read_back, subject.loaded) {
         (Some(command), _) => {
             let printed = tokio::time::timeout(COMMAND_TIME, run(command)).await;
@@ -38,23 +35,22 @@ pub(super) async fn look(subject: &Subject<'_>) -> Check<String> {
             printed.map_err(|why| unchecked(format!("the --read-back command failed: {why}")))?
         }
         (None, Loaded::Component(_, setup)) => {
-            if !setup.grants.net.is_empty() || setup.grants.stdout || setup.grants.write.is_empty()
-            {
-                return Err(blind("its destination is not just its write grants"));
-            }
-            let folders = setup
-                .grants
-                .write
-                .iter()
-                .map(|folder| setup.base.join(folder));
-            let folders: Vec<_> = folders.collect();
+            let grants = &setup.grants;
+            assume(
+                grants.net.is_empty() && !grants.stdout && !grants.write.is_empty(),
+                format!("its destination is not just its write grants; {advice}"),
+            )?;
+            let folders: Vec<_> = grants.write.iter().map(|it| setup.base.join(it)).collect();
             let read = tokio::task::spawn_blocking(move || read_folders(&folders)).await;
             let read = read.unwrap_or_else(|why| Err(why.into()));
             read.map_err(|why| unchecked(format!("cannot read its write grants: {why}")))?
         }
-        (None, Loaded::Native { native, .. }) if native.name == "topic" => topic(subject).await?,
-        (None, Loaded::Native { .. }) => {
-            return Err(blind("its destination cannot be seen from here"));
+        (None, Loaded::Native(it)) if it.native.is_embedded() => {
+            read_topic(it.clone(), subject.context).await?
+        }
+        (None, Loaded::Native(_)) => {
+            let why = format!("its destination cannot be seen from here; {advice}");
+            return Err(unchecked(why));
         }
     };
     Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -90,9 +86,8 @@ fn read_folders(folders: &[PathBuf]) -> io::Result<Vec<u8>> {
 /// Adds the name and content of each file, hidden ones too. It follows no links.
 fn read_folder(dir: &Dir, path: &Path, depth: usize, seen: &mut Vec<u8>) -> io::Result<()> {
     if depth > MAX_DEPTH {
-        return Err(io::Error::other(format!(
-            "folders are nested more than {MAX_DEPTH} deep"
-        )));
+        let why = format!("folders are nested more than {MAX_DEPTH} deep");
+        return Err(io::Error::other(why));
     }
     let mut entries = dir.entries()?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(cap_std::fs::DirEntry::file_name);
@@ -112,20 +107,17 @@ fn read_folder(dir: &Dir, path: &Path, depth: usize, seen: &mut Vec<u8>) -> io::
 fn within_limit(seen: &[u8]) -> io::Result<()> {
     if seen.len() as u64 > MAX_BYTES {
         let limit = ByteSize(MAX_BYTES);
-        return Err(io::Error::other(format!(
-            "there is more than {limit}; use an empty destination"
-        )));
+        let why = format!("there is more than {limit}; use an empty destination");
+        return Err(io::Error::other(why));
     }
     Ok(())
 }
 
 /// Reads an embedded topic through the same connector's source.
-async fn topic(subject: &Subject<'_>) -> Check<Vec<u8>> {
-    let mut reader = subject.loaded.clone();
-    if let Loaded::Native { config, .. } = &mut reader {
-        *config = serde_json::json!({ "topic": config["topic"], "follow": false, "create": false });
-    }
-    let mut session = match Session::open(reader.source(), subject.context, BTreeMap::new()).await {
+async fn read_topic(mut connector: Configured, context: &Context) -> Check<Vec<u8>> {
+    let topic = connector.config["topic"].take();
+    connector.config = serde_json::json!({ "topic": topic, "follow": false, "create": false });
+    let mut session = match SourceSession::open(Loaded::Native(connector).source(), context).await {
         Err(error) if error.code == code::UNKNOWN_TOPIC => return Ok(b"no topic".to_vec()),
         opened => opened.map_err(|error| unchecked(format!("cannot read the topic: {error}")))?,
     };
@@ -136,12 +128,7 @@ async fn topic(subject: &Subject<'_>) -> Check<Vec<u8>> {
     };
     let reading = session.read(all).await?;
     session.close().await;
-    if !reading.is_whole {
-        return Err(unchecked("cannot read the topic to its end"));
-    }
-    let values = reading
-        .records
-        .into_iter()
-        .filter_map(|message| message.record.value);
+    assume(reading.is_whole, "cannot read the topic to its end")?;
+    let values = reading.records.into_iter().filter_map(|it| it.record.value);
     Ok(values.flatten().collect())
 }

@@ -1,0 +1,65 @@
+//! A plugin that has passed its checks, be it a component or a native connector.
+
+use penstock_core::{Error, Handler, Identity, Location, Plugin, Sink, Source, Transform};
+use penstock_sandbox::{Component, Setup};
+
+use crate::connectors::Configured;
+
+/// A plugin whose kind, settings and grants have been checked. It can be made any number of times.
+#[derive(Clone)]
+pub(crate) enum Loaded {
+    Component(Component, Box<Setup>),
+    Native(Configured),
+}
+
+impl Loaded {
+    pub fn identity(&self) -> Identity {
+        match self {
+            Self::Component(component, _) => component.identity().clone(),
+            Self::Native(it) => Identity::native(it.native.name),
+        }
+    }
+
+    pub fn component(&self) -> Option<&Component> {
+        match self {
+            Self::Component(component, _) => Some(component),
+            Self::Native(_) => None,
+        }
+    }
+
+    /// What a source reads, or a sink writes.
+    pub async fn locations(&self) -> Result<Vec<Location>, Error> {
+        match self {
+            Self::Component(component, setup) => component.locations(&setup.config).await,
+            Self::Native(it) => Ok(it.locations.clone()),
+        }
+    }
+
+    pub fn source(&self) -> Plugin<dyn Source> {
+        match self {
+            Self::Component(component, setup) => component.source(Setup::clone(setup)),
+            Self::Native(it) => (it.native.make_source)(&it.config, it.state.clone(), &it.base),
+        }
+    }
+
+    pub fn sink(&self) -> Plugin<dyn Sink> {
+        match self {
+            Self::Component(component, setup) => component.sink(Setup::clone(setup)),
+            Self::Native(it) => (it.native.make_sink)(&it.config, it.state.clone(), &it.base),
+        }
+    }
+
+    pub fn transform(&self) -> Plugin<dyn Transform> {
+        match self {
+            Self::Component(component, setup) => component.transform(Setup::clone(setup)),
+            Self::Native(_) => unreachable!("no transform is native"),
+        }
+    }
+
+    pub fn handler(&self) -> Plugin<dyn Handler> {
+        match self {
+            Self::Component(component, setup) => component.handler(Setup::clone(setup)),
+            Self::Native(_) => unreachable!("no handler is native"),
+        }
+    }
+}

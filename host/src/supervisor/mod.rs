@@ -1,0 +1,23 @@
+//! Loads a pipeline from its file, and keeps it running: hot swaps, restarts and operators' requests.
+//! It touches no record, and knows no connector.
+
+mod job;
+mod lifecycle;
+mod operations;
+mod refusals;
+mod reload;
+pub(crate) mod renames;
+mod serve;
+mod socket;
+mod status;
+mod topology;
+mod watcher;
+
+pub(crate) use job::{Job, Mode};
+pub(crate) use lifecycle::Supervisor;
+pub(crate) use operations::{Answer, Operation, PositionLine, SeekLine};
+pub(crate) use serve::serve;
+pub(crate) use socket::{ACCEPT_PAUSE, ask};
+pub(crate) use status::{LiveStatus, LiveStatuses, State, Status};
+pub(crate) use topology::{Step, Topology};
+pub(crate) use watcher::watch_files;
