@@ -167,14 +167,12 @@ mod tests {
                 true => path.parent().unwrap().to_owned(),
                 false => path.with_extension(""),
             };
-            for line in text.lines().filter(|line| !line.starts_with([' ', '/'])) {
-                if let Some((_, name)) = line.strip_suffix(';').and_then(|it| it.split_once("mod "))
-                {
-                    let module = folder.join(name);
-                    assert!(
-                        has(module.with_extension("rs")) || has(module.join("mod.rs")),
-                        "{module:?}"
-                    );
+            for (above, line) in ["//"].into_iter().chain(text.lines()).zip(text.lines()) {
+                let declared = line.strip_suffix(';').and_then(|it| it.split_once("mod "));
+                let is_plain = !line.starts_with([' ', '/']) && !above.contains("path = ");
+                if let Some((_, name)) = declared.filter(|_| is_plain) {
+                    let files = [format!("{name}.rs"), format!("{name}/mod.rs")];
+                    assert!(files.iter().any(|it| has(folder.join(it))), "{name}");
                 }
             }
         }
