@@ -1,14 +1,14 @@
-//! Generated bindings. Each exported interface has a world of its own, so that a component
-//! exports and imports only what its kind of plugin needs.
+//! Generated bindings. What is exported together has a world of its own, so that a component
+//! exports only what its kind of plugin needs. The linker drops the imports that it never calls.
 #![allow(unsafe_code, missing_docs, clippy::all)]
 
 macro_rules! generate {
     ($($options:tt)*) => {
-        wit_bindgen::generate!({ path: "../../wit", $($options)* });
+        wit_bindgen::generate!({ path: "../../wit", generate_all, $($options)* });
     };
 }
 
-/// wit-bindgen refuses `with` for an interface that uses none of the shared types.
+/// wit-bindgen refuses `with` for a world that uses none of the shared types.
 macro_rules! exported {
     ($module:ident, $export:tt, $world:tt) => {
         exported!($module, $export, $world, {
@@ -21,91 +21,66 @@ macro_rules! exported {
                 inline: $world,
                 pub_export_macro: true,
                 export_macro_name: $export,
-                generate_all,
                 with: $with,
             }
         }
+        pub use $module::exports::penstock::plugin::*;
     };
 }
 
 mod imports {
     generate! {
-        inline: "package penstock:sdk; world imports { import penstock:plugin/queue@0.1.0; }",
-        generate_all,
+        inline: "package penstock:sdk; world imports {
+            import penstock:plugin/queue@0.1.0;
+            import penstock:plugin/state@0.1.0;
+            import penstock:plugin/tls@0.1.0;
+        }",
         generate_unused_types: true,
     }
 }
 
-pub use imports::penstock::plugin::{queue, types};
-
-#[cfg(target_os = "wasi")]
-mod state_import {
-    generate! {
-        inline: "package penstock:sdk; world sdk-state { import penstock:plugin/state@0.1.0; }",
-        generate_all,
-        with: { "penstock:plugin/types@0.1.0": crate::bindings::types },
-    }
-}
-
-#[cfg(target_os = "wasi")]
-pub use state_import::penstock::plugin::state;
-
-#[cfg(target_os = "wasi")]
-mod tls_import {
-    generate! {
-        inline: "package penstock:sdk; world sdk-tls { import penstock:plugin/tls@0.1.0; }",
-        generate_all,
-    }
-}
-
-#[cfg(target_os = "wasi")]
-pub use tls_import::penstock::plugin::tls;
+pub use imports::penstock::plugin::{queue, state, tls, types};
 
 exported!(
-    metadata,
+    metadata_world,
     "__export_metadata",
     "package penstock:sdk; world sdk-metadata { export penstock:plugin/metadata@0.1.0; }",
     {}
 );
 exported!(
-    source,
-    "__export_source",
-    "package penstock:sdk; world sdk-source { export penstock:plugin/source@0.1.0; }"
-);
-exported!(
-    transform,
-    "__export_transform",
-    "package penstock:sdk; world sdk-transform { export penstock:plugin/transform@0.1.0; }"
-);
-exported!(
-    sink,
-    "__export_sink",
-    "package penstock:sdk; world sdk-sink { export penstock:plugin/sink@0.1.0; }"
-);
-exported!(
-    transaction,
-    "__export_transaction",
-    "package penstock:sdk; world sdk-transaction { export penstock:plugin/transaction@0.1.0; }"
-);
-exported!(
-    destination,
-    "__export_destination",
-    "package penstock:sdk; world sdk-destination { export penstock:plugin/destination@0.1.0; }"
-);
-exported!(
-    input,
-    "__export_input",
-    "package penstock:sdk; world sdk-input { export penstock:plugin/input@0.1.0; }",
-    {}
-);
-exported!(
-    locations,
+    locations_world,
     "__export_locations",
     "package penstock:sdk; world sdk-locations { export penstock:plugin/locations@0.1.0; }",
     {}
 );
 exported!(
-    handler,
+    source_world,
+    "__export_source",
+    "package penstock:sdk; world sdk-source {
+        export penstock:plugin/source@0.1.0;
+        export penstock:plugin/input@0.1.0;
+    }"
+);
+exported!(
+    transform_world,
+    "__export_transform",
+    "package penstock:sdk; world sdk-transform { export penstock:plugin/transform@0.1.0; }"
+);
+exported!(
+    sink_world,
+    "__export_sink",
+    "package penstock:sdk; world sdk-sink {
+        export penstock:plugin/sink@0.1.0;
+        export penstock:plugin/destination@0.1.0;
+    }"
+);
+exported!(
+    transaction_world,
+    "__export_transaction",
+    "package penstock:sdk; world sdk-transaction { export penstock:plugin/transaction@0.1.0; }"
+);
+exported!(
+    handler_world,
     "__export_handler",
     "package penstock:sdk; world sdk-handler { export penstock:plugin/handler@0.1.0; }"
 );

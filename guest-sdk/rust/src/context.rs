@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
@@ -28,6 +29,24 @@ pub struct Context {
     pub(crate) state: State,
 }
 
+/// What a plugin is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// To run in a pipeline.
+    Pipeline,
+    /// To serve a program's `Consumer` or `Producer`.
+    Program,
+    /// To replay dead letters.
+    Replay,
+    /// To show or move a stopped pipeline's positions. Nothing will be read.
+    Inspect,
+    /// To be tried on its own, by `penstock try`.
+    Trial,
+    /// To check its settings. See [`Context::is_check`].
+    Check,
+}
+
 impl Context {
     /// What a source has saved besides its positions. Only a source may call this.
     pub fn state(&self) -> State {
@@ -45,6 +64,18 @@ impl Context {
         self.detail("check") == Some("true")
     }
 
+    /// What the plugin is opened for. A purpose that this SDK does not know counts as a pipeline.
+    pub fn purpose(&self) -> Purpose {
+        match self.detail("purpose") {
+            _ if self.is_check() => Purpose::Check,
+            Some("program") => Purpose::Program,
+            Some("replay") => Purpose::Replay,
+            Some("inspect") => Purpose::Inspect,
+            Some("trial") => Purpose::Trial,
+            _ => Purpose::Pipeline,
+        }
+    }
+
     /// Fails unless a `read` or `write` grant covers this file, glob, or folder ending in `/`.
     pub fn require_read(&self, path: impl AsRef<Path>) -> Result<()> {
         self.require_path(path.as_ref(), "read", &["read", "write"])
@@ -57,11 +88,7 @@ impl Context {
 
     /// Fails unless a `net` grant names this host and port. An IPv6 address has no brackets.
     pub fn require_net(&self, host: &str, port: u16) -> Result<()> {
-        let wanted = if host.contains(':') {
-            format!("[{host}]:{port}")
-        } else {
-            format!("{host}:{port}")
-        };
+        let wanted = authority(host, port);
         let address = wanted.parse::<SocketAddr>().ok();
         let covers = |grant: &str| {
             grant.eq_ignore_ascii_case(&wanted)
@@ -127,6 +154,14 @@ impl Context {
     }
 }
 
+/// `host:port`, with an IPv6 address in brackets.
+pub(crate) fn authority(host: &str, port: u16) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    }
+}
+
 /// Compares by name, as WASI does: the path must start as the grant does and then stay inside.
 /// A relative grant never covers an absolute path, which WASI would quietly look up inside it.
 fn covers(grant: &Path, path: &Path) -> bool {
@@ -149,20 +184,11 @@ fn covers(grant: &Path, path: &Path) -> bool {
 
 fn folder_to_grant(path: &Path) -> String {
     let is_folder = path.to_string_lossy().ends_with('/');
-    let folder = if is_folder {
-        path
-    } else {
-        path.parent().unwrap_or(path)
-    };
-    let literal: PathBuf = folder
-        .components()
+    let folder = path.parent().filter(|_| !is_folder).unwrap_or(path);
+    let is_glob = |name: &OsStr| name.to_string_lossy().contains(['*', '?', '[', '{']);
+    let literal: PathBuf = (folder.components())
         .filter(|part| *part != Component::CurDir)
-        .take_while(|part| {
-            !part
-                .as_os_str()
-                .to_string_lossy()
-                .contains(['*', '?', '[', '{'])
-        })
+        .take_while(|part| !is_glob(part.as_os_str()))
         .collect();
     match literal.to_string_lossy() {
         name if name.is_empty() => ".".to_owned(),
@@ -184,7 +210,23 @@ fn without_detours(path: &Path) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use super::Purpose;
     use crate::testing::context;
+
+    #[test]
+    fn the_purpose_comes_from_the_details() {
+        for (detail, purpose) in [
+            (("purpose", "pipeline"), Purpose::Pipeline),
+            (("purpose", "program"), Purpose::Program),
+            (("purpose", "replay"), Purpose::Replay),
+            (("purpose", "inspect"), Purpose::Inspect),
+            (("purpose", "trial"), Purpose::Trial),
+            (("purpose", "something later"), Purpose::Pipeline),
+            (("check", "true"), Purpose::Check),
+        ] {
+            assert_eq!(context(&[detail]).purpose(), purpose);
+        }
+    }
 
     #[test]
     fn a_grant_covers_only_what_lies_under_it() {

@@ -106,6 +106,18 @@ impl Error {
         Self::fatal(code::INVALID_CONFIG, message)
     }
 
+    /// As [`invalid_config`](Self::invalid_config), where one setting is to blame.
+    pub fn invalid_setting(setting: &str, why: impl fmt::Display) -> Self {
+        Self::invalid_config(format!("setting `{setting}`: {why}"))
+    }
+
+    /// Ends the message with what to do about it.
+    #[must_use]
+    pub fn with_advice(mut self, advice: &str) -> Self {
+        self.message = format!("{}; {advice}", self.message);
+        self
+    }
+
     /// For a sink whose transaction is lost through nobody's fault, as in a deadlock. If the error
     /// is transient, the host sends the transaction again a few times before the handlers hear.
     #[must_use]

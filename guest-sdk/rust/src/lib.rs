@@ -46,6 +46,18 @@
 //! refused. What it prints to stderr goes to the host's log, as a warning if the line starts with
 //! `warning:`. The [`testing`] module runs it natively, without a host. The [`net`] module has
 //! TCP connections with timeouts and TLS.
+//!
+//! # Layers
+//!
+//! What connectors share is in modules that a Cargo feature of the same name turns on, as in
+//! `penstock-sdk = { path = "sdk/rust", features = ["http"] }`.
+//!
+//! | Layer | Has |
+//! |---|---|
+//! | `connection` | The settings `url`, `tls`, `ca` and `timeout`, and the errors of a connection |
+//! | `http` | An HTTP/1.1 client on `connection`, which turns statuses into errors |
+//! | `codecs` | Compression, framing and formats |
+//! | `cdc` | Change data capture: the events that a source makes of a database's changes |
 
 mod bindings;
 #[cfg(feature = "cdc")]
@@ -65,10 +77,11 @@ mod record;
 mod settings;
 mod sink;
 mod source;
+mod state;
 pub mod testing;
 mod transform;
 
-pub use context::Context;
+pub use context::{Context, Purpose};
 pub use declaration::{Declaration, Location};
 pub use error::{Cause, Error, Result, code};
 pub use handler::{Failure, Handler, Response, Stage, Verdict};
@@ -77,15 +90,14 @@ pub use settings::{NoSettings, Period, Size};
 pub use sink::{Batch, Sink, TransactionalSink};
 pub use source::{
     Abilities, Backlog, BatchPushSource, Next, Position, Progress, PushSource, Queue, Resume,
-    Source, SourceBase, State, Topic,
+    Source, SourceBase, Topic,
 };
+pub use state::State;
 pub use transform::{Output, Transform};
 
 /// What the export macros expand to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::bindings::{
-        destination, handler, input, locations, metadata, sink, source, transaction, transform,
-    };
+    pub use crate::bindings::*;
     pub use crate::export::*;
 }

@@ -1,32 +1,32 @@
-use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Error, Result};
 
-/// Parses settings, and refuses unknown keys whether or not the type does.
+/// Going through a value keeps positions in JSON that the user never saw out of messages.
 pub(crate) fn parse<T: DeserializeOwned>(config: &str) -> Result<T> {
+    let not_json = |why| Error::invalid_config(format!("the settings are not JSON: {why}"));
+    from_value(serde_json::from_str(config).map_err(not_json)?)
+}
+
+/// Refuses unknown keys, whether or not the type does.
+pub(crate) fn from_value<T: DeserializeOwned>(value: serde_json::Value) -> Result<T> {
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path<'_>| {
         unknown.get_or_insert_with(|| path.to_string());
     };
-    // Going through a value keeps positions in JSON that the user never saw out of messages.
-    let value: serde_json::Value = serde_json::from_str(config)
-        .map_err(|error| Error::invalid_config(format!("the settings are not JSON: {error}")))?;
     let parsed =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     if let Some(path) = unknown {
         return Err(Error::invalid_config(format!("unknown setting `{path}`")));
     }
-    parsed.map_err(|error| {
-        Error::invalid_config(match error.path().iter().next() {
-            Some(_) => format!("setting `{}`: {}", error.path(), error.inner()),
-            None => format!("settings: {}", error.inner()),
-        })
+    parsed.map_err(|error| match error.path().iter().next() {
+        Some(_) => Error::invalid_setting(&error.path().to_string(), error.inner()),
+        None => Error::invalid_config(format!("settings: {}", error.inner())),
     })
 }
 
@@ -61,7 +61,9 @@ pub struct NoSettings {}
 /// let size: Size = serde_json::from_str(r#""8MiB""#).unwrap();
 /// assert_eq!(size, Size(8 << 20));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(inline, title = "", description = "", with = "serde_json::Value")]
+#[schemars(extend("type" = ["integer", "string"], "minimum" = 0))]
 pub struct Size(pub u64);
 
 impl Size {
@@ -115,22 +117,9 @@ impl<'de> Deserialize<'de> for Size {
     }
 }
 
-impl JsonSchema for Size {
-    fn schema_name() -> Cow<'static, str> {
-        "Size".into()
-    }
-
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["integer", "string"], "minimum": 0 })
-    }
-}
-
 /// A setting that is a length of time, written as `"250ms"`, `"30s"` or `"1h 30m"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(inline, title = "", description = "", with = "String")]
 pub struct Period(pub Duration);
 
 impl fmt::Display for Period {
@@ -164,20 +153,6 @@ impl<'de> Deserialize<'de> for Period {
         }
 
         deserializer.deserialize_str(PeriodVisitor)
-    }
-}
-
-impl JsonSchema for Period {
-    fn schema_name() -> Cow<'static, str> {
-        "Period".into()
-    }
-
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string" })
     }
 }
 
@@ -227,6 +202,16 @@ mod tests {
             assert_eq!(error.code, "invalid-config");
             assert!(error.message.starts_with(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn sizes_and_periods_have_plain_schemas() {
+        use serde_json::json;
+
+        let properties = &schema::<Outer>()["properties"];
+        let size = json!({ "type": ["integer", "string", "null"], "minimum": 0 });
+        assert_eq!(properties["size"], size);
+        assert_eq!(properties["wait"], json!({ "type": ["string", "null"] }));
     }
 
     #[test]

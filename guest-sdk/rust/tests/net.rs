@@ -61,3 +61,19 @@ fn nothing_passes_in_the_clear_after_tls_fails() {
     drop(stream);
     assert_eq!(std::io::read_to_string(server).unwrap(), "");
 }
+
+#[test]
+fn a_total_timeout_ends_a_trickle() {
+    let (mut stream, mut server) = pair();
+    stream.set_total_read_timeout(BRIEF);
+    std::thread::spawn(move || {
+        while server.write_all(b"a").is_ok() {
+            std::thread::sleep(BRIEF / 4);
+        }
+    });
+    let error = stream.read_to_end(&mut Vec::new()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+
+    stream.set_read_timeout(Duration::MAX);
+    stream.read_exact(&mut [0; 2]).unwrap();
+}

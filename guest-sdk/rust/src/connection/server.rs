@@ -1,11 +1,9 @@
 use std::time::Duration;
 use std::{fmt, io};
 
+use crate::context::authority;
 use crate::net::{Stream, Tls, TlsError, TlsErrorKind};
 use crate::{Error, Result, code};
-
-/// The code of a failure of TLS that needs a person.
-const TLS_FAILED: &str = "tls-failed";
 
 /// Where and how to connect. It shows as `host:port`.
 #[derive(Clone, Debug)]
@@ -30,17 +28,16 @@ impl Server {
 
     /// Starts TLS if the settings call for it, and otherwise does nothing.
     pub fn start_tls(&self, stream: &mut Stream) -> Result<()> {
-        let started = self
-            .tls
-            .as_ref()
-            .map_or(Ok(()), |tls| stream.start_tls(tls));
-        started.map_err(|error| self.error(error))
+        let Some(tls) = &self.tls else { return Ok(()) };
+        stream.start_tls(tls).map_err(|error| self.error(error))
     }
 
+    /// Whether the settings call for TLS.
     pub fn uses_tls(&self) -> bool {
         self.tls.is_some()
     }
 
+    /// The setting `timeout`.
     pub fn timeout(&self) -> Duration {
         self.timeout
     }
@@ -50,7 +47,7 @@ impl Server {
         let message = format!(
             "{self} does not offer TLS; turn it on there, or set `tls = false` to connect in the clear"
         );
-        Error::fatal(TLS_FAILED, message)
+        Error::fatal(code::TLS_FAILED, message)
     }
 
     /// What a failed read or write means: transient, unless TLS failed in a way that will recur.
@@ -58,7 +55,7 @@ impl Server {
         let advice = TlsError::of(&error).and_then(|error| advice(error.kind));
         if let Some(advice) = advice {
             let message = format!("TLS with {self} failed: {error}; {advice}");
-            return Error::fatal(TLS_FAILED, message);
+            return Error::fatal(code::TLS_FAILED, message);
         }
         let message = match error.kind() {
             io::ErrorKind::TimedOut => {
@@ -93,11 +90,6 @@ fn advice(kind: TlsErrorKind) -> Option<&'static str> {
 
 impl fmt::Display for Server {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, .. } = self;
-        if host.contains(':') {
-            write!(formatter, "[{host}]:{port}")
-        } else {
-            write!(formatter, "{host}:{port}")
-        }
+        formatter.write_str(&authority(&self.host, self.port))
     }
 }

@@ -3,12 +3,12 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::net::{Tls, TlsErrorKind};
-use crate::{Context, Error, Period, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Server;
+use crate::net::{Tls, TlsErrorKind};
+use crate::{Context, Error, Period, Result};
 
 /// Half of the default `limits.call`, so that the plugin can say what it waited for.
 const DEFAULT_TIMEOUT: Period = Period(Duration::from_secs(30));
@@ -16,8 +16,9 @@ const DEFAULT_TIMEOUT: Period = Period(Duration::from_secs(30));
 /// The host takes no more.
 const MAX_PEM_BYTES: u64 = 1 << 20;
 
-// To be flattened into a connector's settings. A doc comment would become their description.
+/// TLS and the timeout, to be flattened into a connector's settings.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(description = "")] // Or it would become the description of the connector's settings.
 pub struct Settings {
     /// Whether to use TLS. By default it is used unless the host is loopback and none of `ca`,
     /// `ca_file` and `server_name` is set.
@@ -50,7 +51,10 @@ impl Settings {
     /// Checks the settings, the CA and the grants, and connects to nothing.
     pub fn server(&self, host: &str, port: u16, context: &Context) -> Result<Server> {
         if self.timeout.0.is_zero() {
-            return Err(invalid("timeout", "it must be more than zero"));
+            return Err(Error::invalid_setting(
+                "timeout",
+                "it must be more than zero",
+            ));
         }
         let for_tls = [
             ("ca", &self.ca),
@@ -60,10 +64,8 @@ impl Settings {
         let for_tls = for_tls.iter().find(|(_, value)| value.is_some());
         let uses_tls = self.tls.unwrap_or(for_tls.is_some() || !is_loopback(host));
         if let (false, Some((name, _))) = (uses_tls, for_tls) {
-            return Err(invalid(
-                name,
-                "it has no use without TLS; remove it, or turn TLS on",
-            ));
+            let why = "it has no use without TLS; remove it, or turn TLS on";
+            return Err(Error::invalid_setting(name, why));
         }
         context.require_net(host, port)?;
         Ok(Server {
@@ -80,19 +82,20 @@ impl Settings {
             Some((setting, pem)) => (tls.with_ca(pem), setting),
             None => (tls, "ca".to_owned()),
         };
-        tls.check().map_err(|error| match error.kind {
-            TlsErrorKind::InvalidName if self.server_name.is_some() => {
-                invalid("server_name", error)
-            }
-            TlsErrorKind::InvalidName => invalid("url", error),
-            _ => invalid(&ca_setting, error),
+        tls.check().map_err(|error| {
+            let setting = match error.kind {
+                TlsErrorKind::InvalidName if self.server_name.is_some() => "server_name",
+                TlsErrorKind::InvalidName => "url",
+                _ => &ca_setting,
+            };
+            Error::invalid_setting(setting, error)
         })?;
         Ok(tls)
     }
 }
 
-/// The PEM text in the setting `name`, or in the file that `name_file` names, behind the name of
-/// the one that is set.
+/// Reads a pair of settings such as `ca` and `ca_file`, where `name` is the first. Gives the name
+/// of the one that is set, and the PEM text.
 pub fn pem_setting(
     name: &str,
     text: &Option<String>,
@@ -100,12 +103,12 @@ pub fn pem_setting(
     context: &Context,
 ) -> Result<Option<(String, String)>> {
     let file = format!("{name}_file");
+    let refuse = |why| Err(Error::invalid_setting(name, why));
     match (text, path) {
-        (Some(_), Some(_)) => Err(invalid(name, format!("set it or `{file}`, not both"))),
-        (Some(text), None) if !text.contains("-----BEGIN") => Err(invalid(
-            name,
-            format!("it is not PEM text; for a path, use `{file}`"),
-        )),
+        (Some(_), Some(_)) => refuse(format!("set it or `{file}`, not both")),
+        (Some(text), None) if !text.contains("-----BEGIN") => {
+            refuse(format!("it is not PEM text; for a path, use `{file}`"))
+        }
         (Some(text), None) => Ok(Some((name.to_owned(), text.clone()))),
         (None, Some(path)) => read_pem(&file, path, context).map(|pem| Some((file, pem))),
         (None, None) => Ok(None),
@@ -114,12 +117,13 @@ pub fn pem_setting(
 
 fn read_pem(setting: &str, path: &str, context: &Context) -> Result<String> {
     context.require_read(path)?;
+    let refuse = |why| Error::invalid_setting(setting, why);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| invalid(setting, format!("cannot read {path:?}: {error}")))?;
+        .map_err(|error| refuse(format!("cannot read {path:?}: {error}")))?;
     if bytes.len() as u64 > MAX_PEM_BYTES {
-        return Err(invalid(setting, format!("{path:?} is larger than 1 MiB")));
+        return Err(refuse(format!("{path:?} is larger than 1 MiB")));
     }
     // PEM is ASCII, so this undoes UTF-16 and drops byte order marks.
     bytes.retain(|&byte| byte != 0 && byte.is_ascii());
@@ -139,8 +143,4 @@ fn default_timeout() -> Period {
 /// The error of a flattened field does not otherwise name it.
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
     Period::deserialize(deserializer).map_err(|why| de::Error::custom(format!("`timeout`: {why}")))
-}
-
-pub(crate) fn invalid(setting: &str, why: impl std::fmt::Display) -> Error {
-    Error::invalid_config(format!("setting `{setting}`: {why}"))
 }

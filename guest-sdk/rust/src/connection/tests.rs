@@ -1,11 +1,11 @@
 use std::io::Read;
 use std::net::TcpListener;
 
-use crate::testing::context;
-use crate::{Cause, Result};
 use serde_json::{Value, json};
 
 use super::{Server, Settings, Url};
+use crate::testing::context;
+use crate::{Cause, Result};
 
 fn server(host: &str, port: u16, settings: Value) -> Result<Server> {
     let settings: Settings = serde_json::from_value(settings).unwrap();
@@ -39,6 +39,12 @@ fn tls_is_on_unless_the_host_is_loopback() {
         let uses_tls = server(host, 1, settings.clone()).unwrap().uses_tls();
         assert_eq!(uses_tls, expected, "{host} {settings}");
     }
+}
+
+#[test]
+fn the_settings_do_not_describe_the_connector() {
+    let schema = crate::settings::schema::<Settings>();
+    assert_eq!(schema.get("description"), None);
 }
 
 #[test]

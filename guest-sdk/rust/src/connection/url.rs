@@ -1,9 +1,8 @@
 use std::net::Ipv6Addr;
 
-use crate::Result;
 use percent_encoding::percent_decode_str;
 
-use super::settings::invalid;
+use crate::{Error, Result};
 
 /// The setting `url`: `scheme://user:password@host:port/path?query`.
 ///
@@ -13,11 +12,13 @@ use super::settings::invalid;
 pub struct Url {
     /// In lower case.
     pub scheme: &'static str,
-    /// Decoded, like the password.
+    /// Decoded.
     pub user: Option<String>,
+    /// Decoded.
     pub password: Option<String>,
     /// An IPv6 address has no brackets.
     pub host: String,
+    /// The usual one of the scheme, if none is written.
     pub port: u16,
     /// As written, with its leading `/`, or empty.
     pub path: String,
@@ -28,26 +29,19 @@ pub struct Url {
 impl Url {
     /// `schemes` are those allowed, each with its usual port.
     pub fn parse(text: &str, schemes: &[(&'static str, u16)]) -> Result<Self> {
-        let refuse = |why: &str| invalid("url", why);
         let text = text.trim();
         let (written, rest) = text.split_once("://").unwrap_or_default();
         let mut known = schemes.iter();
         let Some(&(scheme, usual_port)) =
             known.find(|(name, _)| name.eq_ignore_ascii_case(written))
         else {
-            let names: Vec<_> = schemes
-                .iter()
-                .map(|(name, _)| format!("{name}://"))
-                .collect();
-            return Err(refuse(&format!(
-                "it must start with {}",
-                names.join(" or ")
-            )));
+            let names: Vec<_> = schemes.iter().map(|(name, _)| *name).collect();
+            let why = format!("it must start with {}://", names.join(":// or "));
+            return Err(refuse(&why));
         };
         if rest.contains(char::is_control) || rest.contains('#') {
-            return Err(refuse(
-                "it holds a `#` or a control character; write `#` as %23",
-            ));
+            let why = "it holds a `#` or a control character; write `#` as %23";
+            return Err(refuse(why));
         }
         let (rest, query) = split(rest, '?');
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -68,6 +62,14 @@ impl Url {
             path: path.to_owned(),
             query: query.map(str::to_owned),
         })
+    }
+
+    /// The path and the query as written, which HTTP calls the target of a request.
+    pub fn target(&self) -> String {
+        match &self.query {
+            Some(query) => format!("{}?{query}", self.path),
+            None => self.path.clone(),
+        }
     }
 
     /// The path as the name of a database, if there is one.
@@ -114,11 +116,13 @@ fn split(text: &str, at: char) -> (&str, Option<&str>) {
 }
 
 fn decode(text: &str) -> Result<String> {
-    match percent_decode_str(text).decode_utf8() {
-        Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(invalid(
-            "url",
-            "a `%` escape in it is not text; write `%` itself as %25",
-        )),
-    }
+    let decoded = percent_decode_str(text).decode_utf8().ok();
+    let decoded = decoded
+        .filter(|text| !text.contains('\0'))
+        .map(String::from);
+    decoded.ok_or_else(|| refuse("a `%` escape in it is not text; write `%` itself as %25"))
+}
+
+fn refuse(why: &str) -> Error {
+    Error::invalid_setting("url", why)
 }

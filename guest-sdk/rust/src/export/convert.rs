@@ -1,35 +1,31 @@
 //! Conversions between the SDK's types and the generated ones.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::{destination, handler, source};
-use crate::bindings::types;
+use crate::bindings::{destination, handler, locations, source, types};
 use crate::{
     Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Location, Message, Position,
     Progress, Response, Result, Stage, State, Topic, Verdict, settings,
 };
 
+thread_local! {
+    /// Whether the last error to leave asked for a resend, which the contract's error cannot say.
+    pub(super) static RESEND: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Splits the settings from the rest.
-pub(super) fn context(context: types::Context) -> (String, Context) {
-    let types::Context {
-        config,
-        pipeline,
-        step,
-        instance,
-        details,
-    } = context;
-    (
-        config,
-        Context {
-            pipeline,
-            step,
-            instance,
-            details,
-            state: State::new(),
-        },
-    )
+pub(super) fn context(wire: types::Context) -> (String, Context) {
+    let context = Context {
+        pipeline: wire.pipeline,
+        step: wire.step,
+        instance: wire.instance,
+        details: wire.details,
+        state: State::in_host(),
+    };
+    (wire.config, context)
 }
 
 pub(super) fn open_with<Settings: DeserializeOwned, T>(
@@ -44,9 +40,9 @@ pub(super) fn open_with<Settings: DeserializeOwned, T>(
 pub(super) fn locations<S: DeserializeOwned>(
     config: &str,
     locate: impl FnOnce(&S) -> Vec<Location>,
-) -> Vec<super::locations::Location> {
+) -> Vec<locations::Location> {
     let found = settings::parse(config).map(|settings| locate(&settings));
-    let convert = |Location { setting, uri }| super::locations::Location {
+    let convert = |Location { setting, uri }| locations::Location {
         setting: setting.to_owned(),
         uri,
     };
@@ -84,7 +80,7 @@ impl From<Declaration> for destination::Declaration {
 
 impl From<Error> for types::Error {
     fn from(error: Error) -> Self {
-        super::RESEND.set(error.resend);
+        RESEND.set(error.resend);
         Self {
             cause: match error.cause {
                 Cause::BadRecord => types::Cause::BadRecord,
@@ -119,45 +115,27 @@ impl From<types::Error> for Error {
 }
 
 impl From<Message> for types::Message {
-    fn from(
-        Message {
-            topic,
-            id,
-            key,
-            value,
-            headers,
-            timestamp,
-        }: Message,
-    ) -> Self {
+    fn from(message: Message) -> Self {
         Self {
-            topic,
-            id,
-            key,
-            value,
-            headers,
-            timestamp,
+            topic: message.topic,
+            id: message.id,
+            key: message.key,
+            value: message.value,
+            headers: message.headers,
+            timestamp: message.timestamp,
         }
     }
 }
 
 impl From<types::Message> for Message {
-    fn from(
-        types::Message {
-            topic,
-            id,
-            key,
-            value,
-            headers,
-            timestamp,
-        }: types::Message,
-    ) -> Self {
+    fn from(message: types::Message) -> Self {
         Self {
-            topic,
-            id,
-            key,
-            value,
-            headers,
-            timestamp,
+            topic: message.topic,
+            id: message.id,
+            key: message.key,
+            value: message.value,
+            headers: message.headers,
+            timestamp: message.timestamp,
         }
     }
 }

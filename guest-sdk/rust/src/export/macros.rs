@@ -4,7 +4,7 @@ macro_rules! export_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: Source, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Pull>,
-            source::__export_source, input::__export_input, locations::__export_locations);
+            source_world::__export_source, locations_world::__export_locations);
     };
 }
 
@@ -14,7 +14,7 @@ macro_rules! export_push_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: PushSource, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Push>,
-            source::__export_source, input::__export_input, locations::__export_locations);
+            source_world::__export_source, locations_world::__export_locations);
     };
 }
 
@@ -24,7 +24,7 @@ macro_rules! export_batch_push_source {
     ($plugin:ty) => {
         $crate::__export!($plugin: BatchPushSource, SourceBase,
             $crate::__private::SourceExport<$plugin, $crate::__private::Tasks<$plugin>>,
-            source::__export_source, input::__export_input, locations::__export_locations);
+            source_world::__export_source, locations_world::__export_locations);
     };
 }
 
@@ -34,7 +34,7 @@ macro_rules! export_transform {
     ($plugin:ty) => {
         $crate::__export!($plugin: Transform, Transform,
             $crate::__private::TransformExport<$plugin>,
-            transform::__export_transform);
+            transform_world::__export_transform);
     };
 }
 
@@ -44,7 +44,7 @@ macro_rules! export_sink {
     ($plugin:ty) => {
         $crate::__export!($plugin: Sink, Sink,
             $crate::__private::SinkExport<$plugin>,
-            sink::__export_sink, destination::__export_destination, locations::__export_locations);
+            sink_world::__export_sink, locations_world::__export_locations);
     };
 }
 
@@ -54,8 +54,8 @@ macro_rules! export_transactional_sink {
     ($plugin:ty) => {
         $crate::__export!($plugin: TransactionalSink, Sink,
             $crate::__private::SinkExport<$plugin, $crate::__private::Transactions>,
-            sink::__export_sink, destination::__export_destination, locations::__export_locations,
-            transaction::__export_transaction);
+            sink_world::__export_sink, locations_world::__export_locations,
+            transaction_world::__export_transaction);
     };
 }
 
@@ -65,7 +65,7 @@ macro_rules! export_handler {
     ($plugin:ty) => {
         $crate::__export!($plugin: Handler, Handler,
             $crate::__private::HandlerExport<$plugin>,
-            handler::__export_handler);
+            handler_world::__export_handler);
     };
 }
 
@@ -83,8 +83,8 @@ macro_rules! __export {
         const _: () = {
             struct PenstockMetadata;
 
-            impl $crate::__private::Metadata for PenstockMetadata {
-                fn describe() -> $crate::__private::Description {
+            impl $crate::__private::metadata::Guest for PenstockMetadata {
+                fn describe() -> $crate::__private::metadata::Description {
                     $crate::__private::describe::<<$plugin as $crate::$base>::Settings>(
                         env!("CARGO_PKG_VERSION"),
                         env!("CARGO_PKG_DESCRIPTION"),
@@ -94,8 +94,8 @@ macro_rules! __export {
 
             type PenstockExport = $export;
 
-            $crate::__private::metadata::__export_metadata!(
-                PenstockMetadata with_types_in $crate::__private::metadata
+            $crate::__private::metadata_world::__export_metadata!(
+                PenstockMetadata with_types_in $crate::__private::metadata_world
             );
             $($crate::__private::$module::$macro!(
                 PenstockExport with_types_in $crate::__private::$module

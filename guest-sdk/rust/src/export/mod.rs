@@ -5,34 +5,23 @@ mod convert;
 mod macros;
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use schemars::JsonSchema;
 
-use self::convert::{open_with, rejections};
-use crate::bindings::destination::exports::penstock::plugin::destination;
-use crate::bindings::handler::exports::penstock::plugin::handler;
-use crate::bindings::input::exports::penstock::plugin::input;
-use crate::bindings::locations::exports::penstock::plugin::locations;
-use crate::bindings::metadata::exports::penstock::plugin::metadata;
-pub use crate::bindings::metadata::exports::penstock::plugin::metadata::Guest as Metadata;
-use crate::bindings::sink::exports::penstock::plugin::sink;
-use crate::bindings::source::exports::penstock::plugin::source;
-use crate::bindings::transaction::exports::penstock::plugin::transaction;
-use crate::bindings::transform::exports::penstock::plugin::transform;
+use self::convert::{RESEND, open_with, rejections};
 use crate::bindings::types::{Batch, Context, Error, Rejection};
+use crate::bindings::{
+    destination, handler, input, locations, metadata, sink, source, transaction, transform,
+};
 use crate::source::driver::{Driver, Style};
-pub use crate::source::{Pull, Tasks, driver::Push};
+pub use crate::source::{Pull, Push, Tasks};
 use crate::{Handler, Sink, SourceBase, TransactionalSink, Transform, settings};
-
-pub type Description = metadata::Description;
 
 thread_local! {
     /// A component holds one plugin, from `open` to `close`.
     static INSTANCE: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
-    /// Whether the last error to leave asked for a resend, for which the contract's has no place.
-    static RESEND: Cell<bool> = const { Cell::new(false) };
 }
 
 fn install<T: 'static>(plugin: T) {
@@ -50,8 +39,8 @@ fn take<T: 'static>() -> Option<T> {
     Some(*INSTANCE.take()?.downcast().ok()?)
 }
 
-pub fn describe<Settings: JsonSchema>(version: &str, summary: &str) -> Description {
-    Description {
+pub fn describe<Settings: JsonSchema>(version: &str, summary: &str) -> metadata::Description {
+    metadata::Description {
         version: version.to_owned(),
         summary: summary.to_owned(),
         config_schema: settings::schema::<Settings>().to_string(),
@@ -161,20 +150,16 @@ pub struct SinkExport<T, D = NoTransactions>(PhantomData<(T, D)>);
 
 /// What differs between a sink with transactions and one without.
 pub trait Delivery<T> {
-    const TRANSACTIONAL: bool;
+    const TRANSACTIONAL: bool = false;
 
-    fn verify(sink: &mut T, token: &[u8]) -> crate::Result<()>;
+    fn verify(_sink: &mut T, _token: &[u8]) -> crate::Result<()> {
+        Ok(())
+    }
 }
 
 pub struct NoTransactions;
 
-impl<T> Delivery<T> for NoTransactions {
-    const TRANSACTIONAL: bool = false;
-
-    fn verify(_: &mut T, _: &[u8]) -> crate::Result<()> {
-        Ok(())
-    }
-}
+impl<T> Delivery<T> for NoTransactions {}
 
 pub struct Transactions;
 
@@ -214,12 +199,8 @@ impl<T: Sink, D: Delivery<T>> destination::Guest for SinkExport<T, D> {
     }
 
     fn keys(records: Batch) -> Vec<Option<Vec<u8>>> {
-        with(|sink: &mut T| {
-            let indexes = 0..records.len();
-            indexes
-                .map(|index| sink.key(records.record(index)))
-                .collect()
-        })
+        let records = (0..records.len()).map(|index| records.record(index));
+        with(|sink: &mut T| records.map(|record| sink.key(record)).collect())
     }
 
     fn verify(token: Vec<u8>) -> Result<(), Error> {

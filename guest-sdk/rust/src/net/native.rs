@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use super::Deadline;
+use super::deadline::Deadline;
 
 /// The standard library cannot wait for a socket without using it, so it is tried this often.
 const PAUSE: Duration = Duration::from_millis(1);

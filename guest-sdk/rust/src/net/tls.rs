@@ -2,9 +2,10 @@
 
 use std::{fmt, io};
 
+use crate::bindings::tls::{Fault, Received, Session};
+
 /// What a server must prove. There is no way to turn verification off.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(target_os = "wasi"), allow(dead_code))]
 pub struct Tls {
     server_name: String,
     ca: Option<String>,
@@ -36,10 +37,13 @@ impl Tls {
         }
     }
 
-    #[cfg(not(target_os = "wasi"))]
     pub(super) fn start(&self) -> io::Result<Box<dyn Cipher>> {
-        let why = "TLS is done by the host, so it works only in a plugin that Penstock runs";
-        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+        if cfg!(not(target_os = "wasi")) {
+            let why = "TLS is done by the host, so it works only in a plugin that Penstock runs";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
+        let session = Session::start(&self.server_name, self.ca.as_deref()).map_err(error)?;
+        Ok(Box::new(session))
     }
 }
 
@@ -104,100 +108,33 @@ pub(super) trait Cipher: Send {
     fn receive(&mut self, ciphertext: &[u8]) -> io::Result<Received>;
     fn send(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>>;
     fn close(&mut self) -> Vec<u8>;
-    /// Whether the handshake is over.
-    fn is_open(&self) -> bool;
 }
 
-pub(super) struct Received {
-    pub plaintext: Vec<u8>,
-    pub reply: Vec<u8>,
-    pub ended: bool,
-}
-
-/// Stands in for a session that did not come about, so that nothing is sent in the clear.
-pub(super) struct Failed;
-
-impl Failed {
-    fn error() -> io::Error {
-        io::Error::new(io::ErrorKind::NotConnected, "TLS did not start")
-    }
-}
-
-impl Cipher for Failed {
-    fn receive(&mut self, _: &[u8]) -> io::Result<Received> {
-        Err(Self::error())
+impl Cipher for Session {
+    fn receive(&mut self, ciphertext: &[u8]) -> io::Result<Received> {
+        Session::receive(self, ciphertext).map_err(error)
     }
 
-    fn send(&mut self, _: &[u8]) -> io::Result<Vec<u8>> {
-        Err(Self::error())
+    fn send(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
+        Session::send(self, plaintext).map_err(error)
     }
 
     fn close(&mut self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    fn is_open(&self) -> bool {
-        false
+        Session::close(self)
     }
 }
 
-#[cfg(target_os = "wasi")]
-mod host {
-    use std::io;
-
-    use super::{Cipher, Received, Tls, TlsError, TlsErrorKind};
-    use crate::bindings::tls::{Fault, Phase, Session};
-
-    struct Hosted {
-        session: Session,
-        phase: Phase,
-    }
-
-    impl Tls {
-        pub(in crate::net) fn start(&self) -> io::Result<Box<dyn Cipher>> {
-            Ok(Box::new(Hosted {
-                session: Session::start(&self.server_name, self.ca.as_deref()).map_err(error)?,
-                phase: Phase::Handshake,
-            }))
-        }
-    }
-
-    impl Cipher for Hosted {
-        fn receive(&mut self, ciphertext: &[u8]) -> io::Result<Received> {
-            let received = self.session.receive(ciphertext).map_err(error)?;
-            self.phase = received.phase;
-            Ok(Received {
-                plaintext: received.plaintext,
-                reply: received.reply,
-                ended: received.phase == Phase::Ended,
-            })
-        }
-
-        fn send(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
-            self.session.send(plaintext).map_err(error)
-        }
-
-        fn close(&mut self) -> Vec<u8> {
-            self.session.close()
-        }
-
-        fn is_open(&self) -> bool {
-            self.phase != Phase::Handshake
-        }
-    }
-
-    fn error(Fault { code, message }: Fault) -> io::Error {
-        let kind = match code.as_str() {
-            "invalid-ca" => TlsErrorKind::InvalidCa,
-            "invalid-name" => TlsErrorKind::InvalidName,
-            "unknown-issuer" => TlsErrorKind::UnknownIssuer,
-            "wrong-name" => TlsErrorKind::WrongName,
-            "expired" => TlsErrorKind::Expired,
-            "bad-certificate" => TlsErrorKind::BadCertificate,
-            "not-tls" => TlsErrorKind::NotTls,
-            "incompatible" => TlsErrorKind::Incompatible,
-            _ => TlsErrorKind::Broken,
-        };
-        TlsError { kind, message }.into()
-    }
+fn error(Fault { code, message }: Fault) -> io::Error {
+    let kind = match code.as_str() {
+        "invalid-ca" => TlsErrorKind::InvalidCa,
+        "invalid-name" => TlsErrorKind::InvalidName,
+        "unknown-issuer" => TlsErrorKind::UnknownIssuer,
+        "wrong-name" => TlsErrorKind::WrongName,
+        "expired" => TlsErrorKind::Expired,
+        "bad-certificate" => TlsErrorKind::BadCertificate,
+        "not-tls" => TlsErrorKind::NotTls,
+        "incompatible" => TlsErrorKind::Incompatible,
+        _ => TlsErrorKind::Broken,
+    };
+    TlsError { kind, message }.into()
 }

@@ -17,7 +17,7 @@ use wasip2::sockets::network::{
 use wasip2::sockets::tcp::{ShutdownType, TcpSocket};
 use wasip2::sockets::tcp_create_socket::create_tcp_socket;
 
-use super::Deadline;
+use super::deadline::Deadline;
 
 /// Shorter than the time after which the usual NAT or load balancer forgets a connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);

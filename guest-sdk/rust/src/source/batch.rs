@@ -1,8 +1,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::acks::AckTracker;
 use super::driver::{Style, TURN};
-use super::ledger::Ledger;
 use super::{Progress, Queue, Resume, SourceBase};
 use crate::Result;
 
@@ -97,7 +97,7 @@ pub struct Tasks<T: BatchPushSource> {
 
 impl<T: BatchPushSource> Style<T> for Tasks<T> {
     fn new(resume: &Resume, queue: &mut Queue) -> Self {
-        queue.ledger = Some(Ledger::new(resume));
+        queue.acks = Some(AckTracker::new(resume));
         Self {
             waiting: VecDeque::new(),
             current: None,
@@ -155,7 +155,7 @@ impl<T: BatchPushSource> Tasks<T> {
                 && self
                     .ended
                     .iter()
-                    .all(|(task, _)| ledger(queue).newest(T::topic(task)).is_none())
+                    .all(|(task, _)| acks(queue).newest(T::topic(task)).is_none())
         });
         if due {
             self.waiting = source.discover()?.into();
@@ -177,9 +177,9 @@ impl<T: BatchPushSource> Tasks<T> {
         };
         queue.flush();
         let topic = T::topic(&task).to_owned();
-        let newest = ledger(queue).newest(&topic).map(<[u8]>::to_vec);
+        let newest = acks(queue).newest(&topic).map(<[u8]>::to_vec);
         if newest.is_none()
-            && let Some(id) = ledger(queue).inherited(&topic).map(<[u8]>::to_vec)
+            && let Some(id) = acks(queue).inherited(&topic).map(<[u8]>::to_vec)
             && !self.ended.iter().any(|(other, _)| T::topic(other) == topic)
         {
             // An earlier instance read this task, and its records may still be on their way.
@@ -195,8 +195,7 @@ impl<T: BatchPushSource> Tasks<T> {
         let mut index = 0;
         while let Some((task, last)) = self.ended.get(index) {
             let topic = T::topic(task);
-            if only.is_none_or(|only| only == topic)
-                && ledger(queue).is_settled_through(topic, last)
+            if only.is_none_or(|only| only == topic) && acks(queue).is_settled_through(topic, last)
             {
                 source.done(task)?;
                 self.ended.remove(index);
@@ -223,9 +222,9 @@ impl<T: BatchPushSource> Tasks<T> {
     }
 }
 
-fn ledger(queue: &Queue) -> &Ledger {
+fn acks(queue: &Queue) -> &AckTracker {
     queue
-        .ledger
+        .acks
         .as_ref()
-        .expect("a source with tasks opens its queue with a ledger")
+        .expect("a source with tasks opens its queue with a tracker")
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Position, Progress, PushSource, Queue, Resume, SourceBase};
+use super::{Position, Progress, Queue, Resume, SourceBase};
 use crate::{Context, Error, Result, code, settings};
 
 /// A turn ends after this long, so that acknowledgements and seeks are not kept waiting.
@@ -20,19 +20,6 @@ pub trait Style<T>: 'static {
 
     fn acknowledged(&mut self, _source: &mut T, _queue: &Queue, _topic: &str) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Runs a [`PushSource`].
-pub struct Push;
-
-impl<T: PushSource> Style<T> for Push {
-    fn new(_: &Resume, _: &mut Queue) -> Self {
-        Self
-    }
-
-    fn pump(&mut self, source: &mut T, queue: &mut Queue) -> Result<Progress> {
-        source.push(queue)
     }
 }
 
@@ -75,8 +62,8 @@ impl<T: SourceBase> Driver<T> {
         let outcome = self.source.seek(topic, position, &mut self.queue);
         self.queue.flush();
         outcome?;
-        if let Some(ledger) = &mut self.queue.ledger {
-            ledger.seek(topic, position);
+        if let Some(acks) = &mut self.queue.acks {
+            acks.seek(topic, position);
         }
         self.style.sought(topic);
         Ok(())
@@ -89,8 +76,8 @@ impl<T: SourceBase> Driver<T> {
         } else {
             self.source.acknowledge(topic, id)?;
         }
-        if let Some(ledger) = &mut self.queue.ledger {
-            ledger.acknowledge(topic, id, cumulative);
+        if let Some(acks) = &mut self.queue.acks {
+            acks.acknowledge(topic, id, cumulative);
         }
         self.style
             .acknowledged(&mut self.source, &self.queue, topic)

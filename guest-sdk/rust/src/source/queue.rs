@@ -1,12 +1,25 @@
-use super::ledger::Ledger;
+use super::acks::AckTracker;
 use crate::bindings::queue as host;
 use crate::columns::Builder;
-use crate::testing::Event;
-use crate::{Error, Record, State};
+use crate::{Error, Message, Record, State};
 
 /// A batch is handed over at this size: large enough to hide the cost of the call, and small
 /// enough to stay in the processor's cache while the host copies it.
 const BATCH_BYTES: usize = 512 << 10;
+
+/// Something that a source added to the queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A record.
+    Record(Message),
+    /// An error, with the record that it stands in for, if any.
+    Error(Error, Option<Message>),
+    /// A topic moved to an id.
+    Advance(String, Vec<u8>),
+    /// A topic is gone.
+    Forget(String),
+}
 
 /// The host's read queue. Records and errors leave it in the order in which they entered.
 ///
@@ -20,7 +33,7 @@ pub struct Queue {
     /// Under test, what would have gone to the host.
     pub(crate) recorded: Option<Vec<Event>>,
     /// For a source with tasks, the records that await acknowledgement.
-    pub(crate) ledger: Option<Ledger>,
+    pub(crate) acks: Option<AckTracker>,
 }
 
 impl Queue {
@@ -31,7 +44,7 @@ impl Queue {
             room: 0,
             state,
             recorded: None,
-            ledger: None,
+            acks: None,
         }
     }
 
@@ -82,8 +95,8 @@ impl Queue {
             self.room
                 .saturating_sub(parts.into_iter().flatten().map(<[u8]>::len).sum())
         });
-        if let (Some(ledger), Some(record)) = (&mut self.ledger, failed) {
-            ledger.add(
+        if let (Some(acks), Some(record)) = (&mut self.acks, failed) {
+            acks.add(
                 record.topic,
                 record.id.to_vec(),
                 vec![record.id.len() as u32],
@@ -123,8 +136,8 @@ impl Queue {
     pub fn forget(&mut self, topic: &str) {
         self.flush();
         self.state.take_origin(topic);
-        if let Some(ledger) = &mut self.ledger {
-            ledger.disinherit(topic);
+        if let Some(acks) = &mut self.acks {
+            acks.disinherit(topic);
         }
         match &mut self.recorded {
             Some(events) => events.push(Event::Forget(topic.to_owned())),
@@ -138,8 +151,8 @@ impl Queue {
             return;
         }
         let batch = &self.builder.batch;
-        if let Some(ledger) = &mut self.ledger {
-            ledger.add(&batch.topic, batch.ids.data.clone(), batch.ids.ends.clone());
+        if let Some(acks) = &mut self.acks {
+            acks.add(&batch.topic, batch.ids.data.clone(), batch.ids.ends.clone());
         }
         match &mut self.recorded {
             Some(events) => events.extend(

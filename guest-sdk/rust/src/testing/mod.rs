@@ -29,9 +29,10 @@ use std::time::Duration;
 use serde_json::Value;
 pub use serde_json::json;
 
-pub use self::source::{Event, SourceRunner};
+pub use self::source::SourceRunner;
 use crate::bindings::types;
 use crate::columns::Builder;
+pub use crate::source::Event;
 use crate::{
     Cause, Context, Error, Failure, Handler, Message, Record, Result, Sink, Stage, State,
     Transform, settings,
@@ -48,7 +49,7 @@ pub fn context(details: &[(&str, &str)]) -> Context {
             .iter()
             .map(|&(name, value)| (name.to_owned(), value.to_owned()))
             .collect(),
-        state: State::new(),
+        state: State::in_memory(),
     }
 }
 
@@ -87,17 +88,17 @@ pub fn failure(stage: Stage, error: Error) -> Failure {
 
 /// Opens a handler, with no grants.
 pub fn open_handler<T: Handler>(config: Value) -> Result<T> {
-    T::open(settings::parse(&config.to_string())?, &context(&[]))
+    T::open(settings::from_value(config)?, &context(&[]))
 }
 
 /// Opens a transform, with no grants.
 pub fn open_transform<T: Transform>(config: Value) -> Result<T> {
-    T::open(settings::parse(&config.to_string())?, &context(&[]))
+    T::open(settings::from_value(config)?, &context(&[]))
 }
 
 /// Opens a sink.
 pub fn open_sink<T: Sink>(config: Value, context: &Context) -> Result<T> {
-    T::open(settings::parse(&config.to_string())?, context)
+    T::open(settings::from_value(config)?, context)
 }
 
 /// Applies a transform to one batch. Gives, for each record, those made from it or its rejection.
@@ -137,10 +138,9 @@ pub fn write<T: Sink>(sink: &mut T, input: &[Message]) -> Result<Vec<(usize, Err
 
 fn batch(messages: &[Message]) -> types::Batch {
     let mut builder = Builder::new();
-    builder.batch.topic = messages
-        .first()
-        .map(|first| first.topic.clone())
-        .unwrap_or_default();
+    if let Some(first) = messages.first() {
+        builder.batch.topic.clone_from(&first.topic);
+    }
     for message in messages {
         assert_eq!(message.topic, builder.batch.topic, "a batch has one topic");
         builder.push(message.as_record());

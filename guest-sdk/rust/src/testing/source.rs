@@ -1,28 +1,13 @@
 use serde_json::Value;
 
-use crate::source::driver::{Driver, Push, Style};
-use crate::source::{Pull, Tasks};
+use crate::source::driver::{Driver, Style};
+use crate::source::{Event, Pull, Push, Tasks};
 use crate::{
-    BatchPushSource, Context, Error, Message, Position, Progress, PushSource, Result, Resume,
-    Source, SourceBase,
+    BatchPushSource, Context, Position, Progress, PushSource, Result, Resume, Source, SourceBase,
 };
 
 /// The most room that the host gives to a turn.
 const ROOM: u64 = 4 << 20;
-
-/// Something that a source added to the queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Event {
-    /// A record.
-    Record(Message),
-    /// An error, with the record that it stands in for, if any.
-    Error(Error, Option<Message>),
-    /// A topic moved to an id.
-    Advance(String, Vec<u8>),
-    /// A topic is gone.
-    Forget(String),
-}
 
 /// Calls a source as the host would, and records what it adds to the queue.
 pub struct SourceRunner<T>(Driver<T>);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Position, Resume};
 
-pub(crate) struct Ledger {
+pub(crate) struct AckTracker {
     /// Only topics with records to wait for. The first id of each is never a settled one.
     open: BTreeMap<String, VecDeque<Run>>,
     /// The last id of records that were added before an open or a seek, and may not be settled.
@@ -44,7 +44,7 @@ impl Run {
     }
 }
 
-impl Ledger {
+impl AckTracker {
     pub(crate) fn new(resume: &Resume) -> Self {
         Self {
             open: BTreeMap::new(),
