@@ -72,6 +72,8 @@ mod declaration;
 mod error;
 mod export;
 mod handler;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod net;
 mod record;
 mod settings;

@@ -4,22 +4,9 @@ use penstock_sdk::codecs::lines::Encoder;
 use penstock_sdk::{Batch, Error, Record, Result, code};
 use serde::de::IgnoredAny;
 
-use crate::{Settings, invalid};
+use crate::settings::{Format, Settings};
 
 const JSON: &str = "application/json";
-
-#[derive(
-    Clone, Copy, Default, PartialEq, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-#[schemars(inline)]
-pub enum Format {
-    #[default]
-    JsonLines,
-    JsonArray,
-    Lines,
-    Single,
-}
 
 pub struct Body {
     format: Format,
@@ -32,12 +19,13 @@ pub struct Body {
 impl Body {
     pub fn new(settings: &Settings) -> Result<Self> {
         if settings.max_request_bytes.0 == 0 {
-            return Err(invalid("max_request_bytes", "it must be more than zero"));
+            let why = "it must be more than zero";
+            return Err(Error::invalid_setting("max_request_bytes", why));
         }
         let max_records = match (settings.format, settings.max_request_records) {
             (Format::Single, Some(most)) if most.get() > 1 => {
                 let why = "format = \"single\" sends one record a request";
-                return Err(invalid("max_request_records", why));
+                return Err(Error::invalid_setting("max_request_records", why));
             }
             (Format::Single, _) => 1,
             (_, most) => most.map_or(usize::MAX, |most| most.get() as usize),
@@ -180,8 +168,6 @@ fn needs_envelope(fault: &str) -> Error {
 
 /// Only ever about several records, so the host halves them and no handler hears of it.
 fn split() -> Error {
-    Error::bad_record(
-        code::RECORD_TOO_LARGE,
-        "the batch needs more than one request",
-    )
+    let message = "the batch needs more than one request";
+    Error::bad_record(code::RECORD_TOO_LARGE, message)
 }

@@ -56,6 +56,7 @@ struct Outcome {
     result: Option<String>,
 }
 
+#[derive(Default)]
 struct Search<'a> {
     request: &'a [u8],
     /// The request's objects, once they are needed.
@@ -64,35 +65,37 @@ struct Search<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// `request` is the body that was sent, with `count` records.
-    pub fn read(body: &'a [u8], request: &[u8], count: usize) -> Self {
+    /// `request` is the body that was sent, with `count` records. With `is_cut`, `body` is known to
+    /// have had more.
+    pub fn read(body: &'a [u8], is_cut: bool, request: &[u8], count: usize) -> Self {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         if !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
             return Self::Clean(0);
         }
-        if let Some(report) = serde_json::from_slice(body)
-            .ok()
-            .and_then(|it| Self::of_bulk(it, count))
-        {
+        if let Some(report) = Self::of_bulk(body, count) {
             return report;
         }
         let mut search = Search {
             request,
-            records: OnceCell::new(),
-            successes: 0,
+            ..Search::default()
         };
         for value in Deserializer::from_slice(body).into_iter() {
             match value.map(|value| search.failure(value, 0)) {
                 Ok(Some(part)) => return Self::Failure(part),
                 Ok(None) => {}
                 Err(error) if error.is_eof() => return Self::Unfinished,
-                Err(_) => break,
+                Err(_) => return Self::Clean(search.successes),
             }
+        }
+        // A report with a line for each record may have been cut between two of them.
+        if is_cut {
+            return Self::Unfinished;
         }
         Self::Clean(search.successes)
     }
 
-    fn of_bulk(bulk: Bulk<'a>, count: usize) -> Option<Self> {
+    fn of_bulk(body: &'a [u8], count: usize) -> Option<Self> {
+        let bulk: Bulk = serde_json::from_slice(body).ok()?;
         let mut failed = Vec::new();
         for (place, item) in bulk.items.iter().enumerate() {
             let action: BTreeMap<String, Outcome> = serde_json::from_str(item.get()).ok()?;
@@ -164,12 +167,7 @@ impl Search<'_> {
 
 /// Whether a member tells of a failure, in itself or further in.
 fn mentions_failure(name: &str, value: &RawValue) -> bool {
-    let mut search = Search {
-        request: &[],
-        records: OnceCell::new(),
-        successes: 0,
-    };
-    has_failed(name, value) == Some(true) || search.failure(value, 1).is_some()
+    has_failed(name, value) == Some(true) || Search::default().failure(value, 1).is_some()
 }
 
 /// `None` if the member tells of neither failure nor success.

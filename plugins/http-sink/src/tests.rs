@@ -166,7 +166,7 @@ fn bad_settings_are_refused_without_quoting_secrets() {
         ),
         (
             json!({"headers": {"Content-Length": "1"}}),
-            "up to the sink",
+            "up to the plugin",
         ),
         (json!({"headers": {"A": "secret", "a": ""}}), "twice"),
         (
@@ -390,6 +390,11 @@ fn a_report_that_cannot_be_read_is_no_success() {
         ("\r\n{\"took\":3,", "unavailable"),
         ("Content-Length: 99\r\n\r\n{\"took\":3,", "unavailable"),
         ("Content-Length: 99\r\n\r\n", "unavailable"),
+        ("Content-Length: 99\r\n\r\n{\"ok\":true}\n", "unavailable"),
+        (
+            "Transfer-Encoding: chunked\r\n\r\nc\r\n{\"ok\":true}\n\r\n",
+            "unavailable",
+        ),
         (
             "Content-Encoding: gzip\r\nContent-Length: 1\r\n\r\nx",
             "unreadable-answer",

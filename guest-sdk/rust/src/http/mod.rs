@@ -1,0 +1,46 @@
+//! A blocking HTTP/1.1 client, with TLS done by the host.
+//!
+//! A [`Client`] keeps a connection to one server. Each [`Request`] has its own method, path and
+//! headers. A [`Response`] becomes an [`Error`](crate::Error) with the right cause, code and
+//! `Retry-After`, and with no credentials in it. Errors speak of the settings `url` and `headers`,
+//! so give yours those names. There are no redirects, proxies or compressed bodies.
+//!
+//! ```no_run
+//! use std::collections::BTreeMap;
+//! use penstock_sdk::{Context, Result, connection, http};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! #[serde(deny_unknown_fields)]
+//! #[schemars(transform = http::describe_tls)]
+//! struct Settings {
+//!     url: String,
+//!     headers: BTreeMap<String, String>,
+//!     #[serde(flatten)]
+//!     connection: connection::Settings,
+//! }
+//!
+//! fn read_page(settings: &Settings, context: &Context, page: u32) -> Result<Vec<u8>> {
+//!     // In `open`, since these check the settings and the grant, and connect to nothing.
+//!     let url = http::parse_url(&settings.url)?;
+//!     let mut client = http::Client::new(&url, &settings.connection, context)?;
+//!     let pages = client.request("GET", &url.target()).headers(&settings.headers)?;
+//!
+//!     let response = client.send(pages.clone().query("page", page))?;
+//!     Ok(response.body()?.to_vec())
+//! }
+//! ```
+
+mod client;
+mod parse;
+mod request;
+mod response;
+mod secrets;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use client::{Client, DEFAULT_MAX_RETRY_AFTER, describe_tls, parse_url};
+pub use parse::BodyEnd;
+pub use request::Request;
+pub use response::Response;
+pub use status::UNREADABLE_ANSWER;
