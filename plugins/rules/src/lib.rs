@@ -99,13 +99,8 @@ impl Handler for Rules {
             Action::Retry => Response::Retry(rule.wait(failure)),
             Action::Discard => Response::Discard,
         };
-        Some(
-            response.because(
-                rule.reason
-                    .clone()
-                    .unwrap_or_else(|| format!("rule {number}")),
-            ),
-        )
+        let reason = rule.reason.clone();
+        Some(response.because(reason.unwrap_or_else(|| format!("rule {number}"))))
     }
 }
 
@@ -120,16 +115,8 @@ impl Rule {
             && AnyOf::admits(&self.cause, &failure.error.cause)
             && AnyOf::admits(&self.stage, &failure.stage)
             && AnyOf::admits(&self.plugin, &failure.plugin)
-            && self
-                .min_attempts
-                .is_none_or(|least| failure.attempt >= least)
-            && self.max_attempts.is_none_or(|most| failure.attempt <= most)
-            && self
-                .min_elapsed
-                .is_none_or(|least| failure.elapsed >= least.0)
-            && self
-                .max_elapsed
-                .is_none_or(|most| failure.elapsed <= most.0)
+            && is_within(failure.attempt, self.min_attempts, self.max_attempts)
+            && is_within(Period(failure.elapsed), self.min_elapsed, self.max_elapsed)
     }
 
     fn matches_everything(&self) -> bool {
@@ -146,43 +133,38 @@ impl Rule {
     }
 
     fn wait(&self, failure: &Failure) -> Duration {
-        let doublings = failure
-            .attempt
-            .saturating_sub(self.min_attempts.unwrap_or(1));
-        let grown = self
-            .first_delay()
-            .saturating_mul(2_u32.saturating_pow(doublings));
-        let wait = self
-            .max_delay
-            .map_or(self.first_delay(), |most| grown.min(most.0));
+        let (first, first_attempt) = (self.first_delay(), self.min_attempts.unwrap_or(1));
+        let doublings = failure.attempt.saturating_sub(first_attempt);
+        let grown = first.saturating_mul(2_u32.saturating_pow(doublings));
+        let wait = self.max_delay.map_or(first, |most| grown.min(most.0));
         wait.max(failure.error.retry_after.unwrap_or_default())
     }
 
     fn fault(&self) -> Option<&'static str> {
-        let longest = self.delay.max(self.max_delay);
-        Some(
-            if self.min_attempts == Some(0) || self.max_attempts == Some(0) {
-                "attempts count from 1"
-            } else if self.max_attempts.is_some() && self.min_attempts > self.max_attempts {
-                "`min_attempts` is over `max_attempts`, so it can never match"
-            } else if self.max_elapsed.is_some() && self.min_elapsed > self.max_elapsed {
-                "`min_elapsed` is over `max_elapsed`, so it can never match"
-            } else if self.response != Action::Retry && longest.is_some() {
-                "`delay` and `max_delay` go only with response = \"retry\""
-            } else if longest.is_some_and(|delay| delay.0 > LONGEST_DELAY) {
-                "a delay can be at most 49 days"
-            } else if self
-                .max_delay
-                .is_some_and(|most| most.0 < self.first_delay())
-            {
-                "`max_delay` is under `delay`, which is \"1s\" unless set"
-            } else if self.max_delay.is_some() && self.first_delay().is_zero() {
-                "a `delay` of zero cannot grow to `max_delay`"
-            } else {
-                return None;
-            },
-        )
+        let (first, longest) = (self.first_delay(), self.delay.max(self.max_delay));
+        let fault = if self.min_attempts == Some(0) || self.max_attempts == Some(0) {
+            "attempts count from 1"
+        } else if self.max_attempts.is_some() && self.min_attempts > self.max_attempts {
+            "`min_attempts` is over `max_attempts`, so it can never match"
+        } else if self.max_elapsed.is_some() && self.min_elapsed > self.max_elapsed {
+            "`min_elapsed` is over `max_elapsed`, so it can never match"
+        } else if self.response != Action::Retry && longest.is_some() {
+            "`delay` and `max_delay` go only with response = \"retry\""
+        } else if longest.is_some_and(|delay| delay.0 > LONGEST_DELAY) {
+            "a delay can be at most 49 days"
+        } else if self.max_delay.is_some_and(|most| most.0 < first) {
+            "`max_delay` is under `delay`, which is \"1s\" unless set"
+        } else if self.max_delay.is_some() && first.is_zero() {
+            "a `delay` of zero cannot grow to `max_delay`"
+        } else {
+            return None;
+        };
+        Some(fault)
     }
+}
+
+fn is_within<T: PartialOrd>(value: T, least: Option<T>, most: Option<T>) -> bool {
+    least.is_none_or(|least| value >= least) && most.is_none_or(|most| value <= most)
 }
 
 penstock_sdk::export_handler!(Rules);
