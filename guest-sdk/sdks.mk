@@ -7,7 +7,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/penstock/python-tools
 PYTHON_CODE := guest-sdk/python $(wildcard guest-sdk/templates/python/*/) tests/plugins/probes
 JS_CODE := guest-sdk/js guest-sdk/templates/js tests/plugins/probes
 JS_TOOLS := guest-sdk/js/node_modules
-WORLDS := source transform declared-transactional-sink handler
+WORLDS := declared-source transform declared-transactional-sink handler
 
 test-plugins: toolchain
 	cd guest-sdk/python && python3 -B -m unittest discover tests

@@ -5,7 +5,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::support::{Finished, Project};
+use serde_json::{Value, json};
+
+use crate::support::{Finished, Project, Running};
 
 /// Apart from the other tests' cache, from which these large components would evict everything.
 static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -38,6 +40,13 @@ pub fn shell(project: &Project, line: &str) -> Finished {
     }
 }
 
+/// Starts `penstock` in the background.
+pub fn start(project: &Project, arguments: &str) -> Running {
+    let mut command = project.command(arguments);
+    command.env("PENSTOCK_CACHE", &*CACHE);
+    Running::spawn(command)
+}
+
 /// Lets one project use the tools that another has installed, which saves installing them again.
 pub fn lend_tools(project: &Project, from: &str, to: &str) {
     for tools in [".venv", "node_modules"] {
@@ -46,4 +55,26 @@ pub fn lend_tools(project: &Project, from: &str, to: &str) {
             std::os::unix::fs::symlink(installed, project.path(to).join(tools)).unwrap();
         }
     }
+}
+
+/// Records that differ in every way in which columns tell them apart.
+pub fn records(value: &str) -> Vec<Value> {
+    let twice = json!([{ "name": "a", "value": "1" }, { "name": "a", "value": null }]);
+    let empty = json!([{ "name": "b", "value": "" }]);
+    vec![
+        json!({ "key": "é", "value": value, "headers": twice, "timestamp": 7 }),
+        json!({ "key": null, "value": null, "headers": [], "timestamp": null }),
+        json!({ "key": "", "value": "[]", "headers": empty, "timestamp": 0 }),
+    ]
+}
+
+/// Runs a pipeline, of which `rest` is all but the source, on these records.
+pub fn feed(project: &Project, folder: &str, records: &[Value], rest: &str) -> Finished {
+    let lines: String = records.iter().map(|record| format!("{record}\n")).collect();
+    let source = "[source]\nplugin = 'topic'\nconfig = { topics = ['in'], follow = false }\n";
+    project
+        .write(&format!("{folder}/input"), lines)
+        .write(&format!("{folder}/fed.toml"), format!("{source}{rest}"));
+    let line = "rm -rf .penstock; penstock produce in --json <input; penstock run fed.toml";
+    shell(project, &format!("cd {folder}; {line}"))
 }

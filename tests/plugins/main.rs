@@ -7,5 +7,6 @@ mod support;
 
 mod author;
 mod guide;
+mod probes;
 mod swap;
 mod templates;

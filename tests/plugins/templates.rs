@@ -1,8 +1,8 @@
 //! Every kind in every language, from `penstock new` to a run.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::author::{lend_tools, shell};
+use crate::author::{feed, lend_tools, records, shell};
 use crate::support::*;
 
 /// Each kind, with what its sample pipeline prints and counts.
@@ -33,36 +33,31 @@ const KINDS: [(&str, &str, &str); 4] = [
 #[test]
 fn rust() {
     // In release mode it shares the macros that the build has compiled.
-    check_templates(
-        "rust",
-        "cargo test --release --lib",
-        "test result: ok. 1 passed",
-    );
+    let unit_tests = "cargo test --release --lib";
+    let project = check_templates("rust", unit_tests, "test result: ok. 1 passed");
+    check_layers(&project);
 }
 
 #[test]
 fn python() {
-    let project = check_templates("python", "python3 -m unittest -v", "... ok");
-    let probe = ("plugin.py", include_str!("probes/plugin.py"));
-    let frame = "plugin.py\", line 11, in explode";
-    check_probe(
-        &project,
-        "python",
-        probe,
-        ["ValueError: no such luck", frame],
-    );
+    check_templates("python", "python3 -m unittest -v", "... ok");
 }
 
 #[test]
 fn javascript() {
-    let project = check_templates("js", "node --test --test-reporter=tap", "\nok 1 ");
-    let probe = ("plugin.js", include_str!("probes/plugin.js"));
-    check_probe(
-        &project,
-        "js",
-        probe,
-        ["RangeError: no such luck", "explode@.bundle.js:"],
-    );
+    check_templates("js", "node --test --test-reporter=tap", "\nok 1 ");
+}
+
+/// Naming a feature is all that it takes to use a layer.
+fn check_layers(project: &Project) {
+    let layers = ["cdc", "codecs", "connection", "http"];
+    let manifest = project.read("my-sink/Cargo.toml");
+    let manifest = manifest.replace("features = []", &format!("features = {layers:?}"));
+    let uses = format!("pub use penstock_sdk::{{{}}};\n", layers.join(", "));
+    project.write("my-sink/Cargo.toml", manifest);
+    project.append("my-sink/src/lib.rs", uses);
+    let built = shell(project, "my-sink/build").exits(0);
+    assert!(!built.stderr.contains("warning"), "{}", built.stderr);
 }
 
 fn check_templates(language: &str, unit_tests: &str, passed: &str) -> Project {
@@ -177,28 +172,6 @@ fn check_source(project: &Project) {
     assert_eq!(run(), numbers(40000));
 }
 
-/// Records that differ in every way in which columns tell them apart.
-fn records(value: &str) -> Vec<Value> {
-    let twice = json!([{ "name": "a", "value": "1" }, { "name": "a", "value": null }]);
-    let empty = json!([{ "name": "b", "value": "" }]);
-    vec![
-        json!({ "key": "é", "value": value, "headers": twice, "timestamp": 7 }),
-        json!({ "key": null, "value": null, "headers": [], "timestamp": null }),
-        json!({ "key": "", "value": "[]", "headers": empty, "timestamp": 0 }),
-    ]
-}
-
-/// Runs a pipeline, of which `rest` is all but the source, on these records.
-fn feed(project: &Project, folder: &str, records: &[Value], rest: &str) -> Finished {
-    let lines: String = records.iter().map(|record| format!("{record}\n")).collect();
-    let source = "[source]\nplugin = 'topic'\nconfig = { topics = ['in'], follow = false }\n";
-    project
-        .write(&format!("{folder}/input"), lines)
-        .write(&format!("{folder}/fed.toml"), format!("{source}{rest}"));
-    let line = "rm -rf .penstock; penstock produce in --json <input; penstock run fed.toml";
-    shell(project, &format!("cd {folder}; {line}"))
-}
-
 /// A record keeps all else when its value changes.
 fn check_transform(project: &Project) {
     let rest = transform("my-transform", "field = 'pin'")
@@ -215,47 +188,4 @@ fn check_transform(project: &Project) {
         (&found[0]["timestamp"], &found[2]["timestamp"]),
         (&json!(7), &json!(0))
     );
-}
-
-/// A transactional sink gets whole records, and its errors and exceptions arrive whole.
-fn check_probe(project: &Project, language: &str, (file, code): (&str, &str), crash: [&str; 2]) {
-    shell(
-        project,
-        &format!("penstock new sink probe --lang {language}"),
-    )
-    .exits(0);
-    lend_tools(project, "my-source", "probe");
-    project.write(&format!("probe/{file}"), code);
-    shell(project, "probe/build").exits(0);
-
-    let sink = "[sink]\nplugin = 'probe'\nallow = { stdout = true }\n";
-    let found = feed(project, "probe", &records("one"), sink)
-        .exits(0)
-        .json_lines();
-    assert_eq!(found.len(), 3);
-    assert_eq!(found[0], json!(["é", "one", [["a", "1"], ["a", null]], 7]));
-    assert_eq!(
-        found[1].as_array().unwrap()[..3],
-        [json!(null), json!(null), json!([])]
-    );
-    assert_eq!(found[2], json!(["", "[]", [["b", ""]], 0]));
-
-    let values = ["before", "crash"].map(|value| json!({ "value": value }));
-    let failed = feed(project, "probe", &values, sink).exits(1);
-    assert_eq!(failed.stdout.matches("before").count(), 1);
-    let (_, report) = failed.stderr.rsplit_once("error: fed stopped").unwrap();
-    for wanted in ["plugin-crashed", crash[0], crash[1]] {
-        assert!(report.contains(wanted), "no {wanted:?} in:\n{report}");
-    }
-
-    let no_retry = sink.to_owned() + &handler("transaction", "");
-    feed(project, "probe", &[json!({ "value": "busy" })], &no_retry)
-        .exits(1)
-        .says("transient, busy")
-        .says("http.status = 503");
-
-    // A build that fails leaves the last plugin in place, and nothing beside it.
-    project.write(&format!("probe/{file}"), "this is not code (");
-    shell(project, "probe/build").exits(1).says("SyntaxError");
-    assert_eq!(shell(project, "ls -A probe/plugins").stdout, "probe.wasm\n");
 }

@@ -8,14 +8,14 @@ import { pathToFileURL } from "node:url";
 import { Handler, Sink, Source, TransactionalSink, Transform } from "./index.js";
 
 const TARGETS = [
-  { base: Source, world: "source-plugin", interfaces: ["source"] },
+  { base: Source, world: "declared-source-plugin", interfaces: ["source", "input", "locations"] },
   { base: Transform, world: "transform-plugin", interfaces: ["transform"] },
   {
     base: TransactionalSink,
     world: "declared-transactional-sink-plugin",
-    interfaces: ["sink", "destination", "transaction"],
+    interfaces: ["sink", "destination", "locations", "transaction"],
   },
-  { base: Sink, world: "declared-sink-plugin", interfaces: ["sink", "destination"] },
+  { base: Sink, world: "declared-sink-plugin", interfaces: ["sink", "destination", "locations"] },
   { base: Handler, world: "handler-plugin", interfaces: ["handler"] },
 ];
 

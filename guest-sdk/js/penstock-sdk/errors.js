@@ -11,14 +11,19 @@ export class PluginError extends Error {
   /**
    * @param {string} code A stable kebab-case word that handlers match on.
    * @param {string} message
-   * @param {{ retryAfterMs?: number, details?: Record<string, string> }} [more]
+   * @param {{ retryAfterMs?: number, details?: Record<string, string>, resend?: boolean }} [more]
    */
-  constructor(code, message, { retryAfterMs, details = {} } = {}) {
+  constructor(code, message, { retryAfterMs, details = {}, resend = false } = {}) {
     super(message);
     this.code = code;
     /** How long the other side asked us to wait. */
     this.retryAfterMs = retryAfterMs;
     this.details = details;
+    /**
+     * For a sink whose transaction is lost through nobody's fault, as in a deadlock. If the error
+     * is transient, the host sends the transaction again a few times before the handlers hear.
+     */
+    this.resend = resend;
   }
 }
 

@@ -8,6 +8,14 @@ import { State } from "./state.js";
  * @typedef {T | Promise<T>} Awaitable
  */
 
+/**
+ * Something that a source reads or a sink writes, such as `file:out/orders.jsonl`, with the setting
+ * that names it. A source's may be a glob. The host refuses a pipeline that reads its own output.
+ * @typedef {{ setting: string, uri: string }} Location
+ */
+
+const PURPOSES = /** @type {const} */ (["program", "replay", "inspect", "trial"]);
+
 /** Where a plugin runs, and what it was granted. */
 export class Context {
   /**
@@ -30,6 +38,12 @@ export class Context {
     return this.#says("check");
   }
 
+  /** What the plugin is opened for. One that this SDK does not know counts as `pipeline`. */
+  get purpose() {
+    if (this.isCheck) return "check";
+    return PURPOSES.find((purpose) => this.#says("purpose", purpose)) ?? "pipeline";
+  }
+
   /** Fails unless stdout was granted. Without the grant, what is printed goes to the log. */
   requireStdout() {
     if (!this.#says("allow.stdout")) {
@@ -38,8 +52,8 @@ export class Context {
   }
 
   /** @param {string} wanted */
-  #says(wanted) {
-    return this.details.some(([name, value]) => name === wanted && value === "true");
+  #says(wanted, said = "true") {
+    return this.details.some(([name, value]) => name === wanted && value === said);
   }
 }
 

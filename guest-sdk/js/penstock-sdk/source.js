@@ -1,7 +1,7 @@
 // Sources, and the queue that they fill.
 
 /** @import { PluginError } from "./errors.js" */
-/** @import { Awaitable } from "./plugin.js" */
+/** @import { Awaitable, Location } from "./plugin.js" */
 /** @import { Message, NewMessage } from "./record.js" */
 import { Fatal } from "./errors.js";
 import { Plugin, missing } from "./plugin.js";
@@ -99,7 +99,7 @@ export class Queue {
    */
   forget(topic) {
     this.entries.push({ kind: "forget", topic });
-    this.#deliver(this);
+    this.flush();
   }
 
   /**
@@ -111,9 +111,14 @@ export class Queue {
     if (value !== null && !(value instanceof Uint8Array)) {
       throw new TypeError("a value of the state must be a Uint8Array or null");
     }
-    this.#deliver(this);
+    this.flush();
     this.#room -= ENTRY_BYTES + (value?.length ?? 0);
     this.state.write(key, value);
+  }
+
+  /** Hands what was added to the host now, as before a call that may wait. */
+  flush() {
+    this.#deliver(this);
   }
 
   /**
@@ -149,11 +154,31 @@ export class Source extends Plugin {
   static singleAcknowledgements = false;
 
   /**
+   * Whether its ids may fall after each turn or `Queue.flush`, as on a shared subscription. There
+   * is no position then, and each record is acknowledged singly.
+   */
+  static unordered = false;
+
+  /**
+   * Whether its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes,
+   * big-endian. Dead letters then name a record as other tools do.
+   */
+  static offsets = false;
+
+  /**
    * An id as a person would say it, such as `line 17`. It may be given any bytes.
    * @param {Uint8Array} id
    */
   static displayId(id) {
     return Array.from(id, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  }
+
+  /**
+   * What it would read. Asked with no grants, of an instance that is never opened.
+   * @returns {Awaitable<Location[]>}
+   */
+  reads() {
+    return [];
   }
 
   /**

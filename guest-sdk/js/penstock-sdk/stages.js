@@ -1,6 +1,6 @@
 // Transforms and sinks.
 
-/** @import { Awaitable } from "./plugin.js" */
+/** @import { Awaitable, Location } from "./plugin.js" */
 /** @import { Message, NewMessage } from "./record.js" */
 import { Plugin, missing } from "./plugin.js";
 
@@ -22,8 +22,13 @@ export class Transform extends Plugin {
 /**
  * What a sink says about its destination. `mode` is whether a record replaces what was written under
  * its key, which by default it may. `exclusive` has URIs that bear only one writer, and that the host
- * locks.
- * @typedef {{ mode?: "unknown" | "appends" | "overwrites", exclusive?: string[] }} Declaration
+ * locks. `commitWithinMs` is for transactions that expire: how soon after its first write one is
+ * committed.
+ * @typedef {{
+ *   mode?: "unknown" | "appends" | "overwrites",
+ *   exclusive?: string[],
+ *   commitWithinMs?: number,
+ * }} Declaration
  */
 
 /** Delivers records, at least once. */
@@ -46,6 +51,14 @@ export class Sink extends Plugin {
    */
   flush() {
     return missing("flush");
+  }
+
+  /**
+   * What it would write. Asked with no grants, of an instance that is never opened.
+   * @returns {Awaitable<Location[]>}
+   */
+  writes() {
+    return [];
   }
 
   /**

@@ -6,7 +6,7 @@ A plugin is a class named `Plugin`, in plugin.py, that extends `Source`, `Transf
 
 from .errors import BadRecord, Error, Fatal, InvalidConfig, Transient
 from .handler import Continue, Discard, Fail, Failure, Handler, Replace, Retry, Verdict
-from .model import Context, Record
+from .model import Context, Location, Purpose, Record
 from .source import Finished, Idle, More, Position, Progress, Queue, Source, Topic
 from .stages import Declaration, Sink, TransactionalSink, Transform
 from .state import State
@@ -25,9 +25,11 @@ __all__ = [
     "Handler",
     "Idle",
     "InvalidConfig",
+    "Location",
     "More",
     "Position",
     "Progress",
+    "Purpose",
     "Queue",
     "Record",
     "Replace",

@@ -9,6 +9,9 @@ class Error(Exception):
 
     `code` is a stable kebab-case word that handlers match on, and `retry_after` is how many
     seconds the other side asked us to wait.
+
+    `resend` is for a sink whose transaction is lost through nobody's fault, as in a deadlock. If
+    the error is transient, the host sends the transaction again a few times before handlers hear.
     """
 
     cause: ClassVar[Literal["bad-record", "transient", "fatal"]] = "fatal"
@@ -20,12 +23,14 @@ class Error(Exception):
         *,
         retry_after: float | None = None,
         details: Mapping[str, str] | None = None,
+        resend: bool = False,
     ) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
         self.message = message
         self.retry_after = retry_after
         self.details = dict(details or {})
+        self.resend = resend
 
 
 class BadRecord(Error):

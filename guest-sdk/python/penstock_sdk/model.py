@@ -2,10 +2,12 @@
 
 from abc import ABC
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal, get_args
 
 from .errors import InvalidConfig
 from .state import State
+
+Purpose = Literal["pipeline", "program", "replay", "inspect", "trial", "check"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,19 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Location:
+    """Something that a source reads or a sink writes.
+
+    The host refuses a pipeline that would read its own output.
+    """
+
+    setting: str
+    """The setting that names it, at which a refusal points."""
+    uri: str
+    """Such as `file:out/orders.jsonl`. A source's may be a glob."""
+
+
+@dataclass(frozen=True)
 class Context:
     """Where a plugin runs, and what it was granted."""
 
@@ -44,6 +59,13 @@ class Context:
     def is_check(self) -> bool:
         """Whether the plugin is opened only to check it. It must then change nothing."""
         return ("check", "true") in self.details
+
+    @property
+    def purpose(self) -> Purpose:
+        """What the plugin is opened for. One that this SDK does not know counts as `pipeline`."""
+        known: tuple[Purpose, ...] = get_args(Purpose)
+        said = (purpose for purpose in known if ("purpose", purpose) in self.details)
+        return "check" if self.is_check else next(said, "pipeline")
 
     def require_stdout(self) -> None:
         """Fails unless stdout was granted. Without the grant, what is printed goes to the log."""

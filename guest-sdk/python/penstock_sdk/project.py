@@ -7,7 +7,7 @@ from typing import Any
 from . import Handler, Sink, Source, TransactionalSink, Transform, settings
 
 _TARGETS = [
-    (Source, "source-plugin", "source"),
+    (Source, "declared-source-plugin", "source"),
     (Transform, "transform-plugin", "transform"),
     (TransactionalSink, "declared-transactional-sink-plugin", "sink"),
     (Sink, "declared-sink-plugin", "sink"),

@@ -1,12 +1,12 @@
 """Sources, and the queue that they fill."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from .errors import Error, Fatal
-from .model import Base, Context, Record
+from .model import Base, Context, Location, Record
 from .state import State
 
 # The most room that the host gives to a turn.
@@ -115,13 +115,17 @@ class Queue:
     def forget(self, topic: str) -> None:
         """Drops the saved position and origin of a topic that is gone for good."""
         self.entries.append(Forget(topic))
-        self._deliver(self)
+        self.flush()
 
     def set_state(self, key: str, value: bytes | None) -> None:
         """Saves a value once the records added so far are settled. `None` removes the key."""
-        self._deliver(self)
+        self.flush()
         self._room -= _ENTRY_BYTES + len(value or b"")
         self.state._set(key, value)
+
+    def flush(self) -> None:
+        """Hands what was added to the host now, as before a call that may wait."""
+        self._deliver(self)
 
     def _charge(self, record: Record) -> None:
         self._room -= _ENTRY_BYTES + len(record.value or b"") + len(record.key or b"")
@@ -137,6 +141,22 @@ class Source(Base):
 
     single_acknowledgements: ClassVar[bool] = False
     """Whether it needs `acknowledge` for each record, in place of `acknowledge_cumulative`."""
+
+    unordered: ClassVar[bool] = False
+    """Whether its ids may fall after each turn or `Queue.flush`, as on a shared subscription.
+
+    There is no position then, and each record is acknowledged singly.
+    """
+
+    offsets: ClassVar[bool] = False
+    """Whether its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes.
+
+    They are big-endian. Dead letters then name a record as other tools do.
+    """
+
+    def reads(self) -> Iterable[Location]:
+        """What it would read. Asked with no grants, of an instance that is never opened."""
+        return ()
 
     def open(self, context: Context, resume: Mapping[str, bytes]) -> None:
         """Called once. Each topic in `resume` goes on after the id given."""

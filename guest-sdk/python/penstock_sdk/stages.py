@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from .model import Record, Step
+from .model import Location, Record, Step
 
 
 class Transform(Step):
@@ -28,6 +28,8 @@ class Declaration:
     """Whether a record replaces what was written under its key. `unknown` means that it may."""
     exclusive: tuple[str, ...] = ()
     """URIs that bear only one writer, which the host locks. A file is `file:` and its path."""
+    commit_within: float | None = None
+    """For transactions that expire: how many seconds after its first write one is committed."""
 
 
 class Sink(Step):
@@ -44,6 +46,10 @@ class Sink(Step):
     @abstractmethod
     def flush(self) -> None:
         """Makes durable all that was taken. After an error, the host sends all that again."""
+
+    def writes(self) -> Iterable[Location]:
+        """What it would write. Asked with no grants, of an instance that is never opened."""
+        return ()
 
     def declare(self) -> Declaration:
         """Asked once, after `open`."""

@@ -1,13 +1,16 @@
 // Metadata, opening, and the conversion of errors and single records.
 
 /** @import * as wire from "./wire.js" */
-/** @import { Plugin } from "../plugin.js" */
+/** @import { Awaitable, Location, Plugin } from "../plugin.js" */
 /** @import { Message } from "../record.js" */
 /** @import { State } from "../state.js" */
 import { BadRecord, Fatal, PluginError, Transient } from "../errors.js";
 import { Context } from "../plugin.js";
 
 const CAUSES = { "bad-record": BadRecord, transient: Transient, fatal: Fatal };
+
+/** Whether the last call that failed asked for a resend, which the contract's error cannot say. */
+export let wantsResend = false;
 
 /** @param {typeof Plugin} Class */
 export function describe({ version, summary, settings }) {
@@ -30,6 +33,29 @@ export async function open(Class, context, resume, state) {
 }
 
 /**
+ * The export `locations`. There are no grants in it, so a plugin that has nothing to say is not
+ * even made.
+ * @template {"reads" | "writes"} M
+ * @template {Record<M, () => Awaitable<Location[]>>} T
+ * @param {{ new (settings: Record<string, unknown>): T, prototype: T }} Class
+ * @param {{ prototype: T }} Base
+ * @param {M} method
+ */
+export function locations(Class, Base, method) {
+  const locate = infallible(async (/** @type {string} */ config) => {
+    if (Class.prototype[method] === Base.prototype[method]) return [];
+    try {
+      return await new Class(JSON.parse(config))[method]();
+    } catch (error) {
+      // `open` will say what is wrong with the settings.
+      if (error instanceof PluginError) return [];
+      throw error;
+    }
+  });
+  return { locate };
+}
+
+/**
  * Makes a `PluginError` the call's `err`, and any other exception a crash.
  * @template {unknown[]} A
  * @template R
@@ -40,6 +66,7 @@ export function fallible(call) {
     try {
       return await call(...parameters);
     } catch (error) {
+      wantsResend = error instanceof PluginError && Boolean(error.resend);
       // The bindings take whatever is thrown for the `err`, unless reading its payload throws.
       throw {
         get payload() {

@@ -1,7 +1,6 @@
 /** @import * as wire from "./wire.js" */
-/** @import { Sink } from "../stages.js" */
 import { BadRecord, PluginError } from "../errors.js";
-import { TransactionalSink } from "../stages.js";
+import { Sink, TransactionalSink } from "../stages.js";
 import { unpack } from "./columns.js";
 import * as common from "./common.js";
 
@@ -35,8 +34,9 @@ export function adapt(Class) {
   };
   const destination = {
     declare: common.infallible(async () => {
-      const { mode = "unknown", exclusive = [] } = await plugin.declare();
-      return { mode, exclusive, details: [] };
+      const { mode = "unknown", exclusive = [], commitWithinMs: wait } = await plugin.declare();
+      const commitWithinMs = wait === undefined ? undefined : common.milliseconds(wait);
+      return { mode, exclusive, commitWithinMs, details: [] };
     }),
     keys: common.infallible(async (/** @type {wire.Batch} */ batch) => {
       const keys = [];
@@ -46,8 +46,9 @@ export function adapt(Class) {
     verify: common.fallible(async (/** @type {Uint8Array} */ token) => {
       if (plugin instanceof TransactionalSink) await plugin.verify(common.local(token));
     }),
+    wantsResend: () => common.wantsResend,
   };
-  return { sink, destination, transaction };
+  return { sink, destination, transaction, locations: common.locations(Class, Sink, "writes") };
 }
 
 /**

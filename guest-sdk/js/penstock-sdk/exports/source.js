@@ -90,7 +90,10 @@ export function adapt(Class, host, saved) {
     ),
     close: common.infallible(() => plugin.close()),
   };
-  return { source };
+  const input = {
+    declare: () => ({ unordered: Class.unordered, offsets: Class.offsets, details: [] }),
+  };
+  return { source, input, locations: common.locations(Class, Source, "reads") };
 }
 
 /** @param {wire.State} saved */

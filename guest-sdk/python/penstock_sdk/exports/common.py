@@ -33,6 +33,9 @@ _CAUSES = {
     types.Cause.FATAL: Fatal,
 }
 
+# Whether the last call that failed asked for a resend, which the contract's error cannot say.
+wants_resend = False
+
 
 class Metadata(exports.Metadata):
     def describe(self) -> Description:
@@ -51,9 +54,11 @@ def fallible(function: Callable[P, T]) -> Callable[P, T]:
     """Makes an `Error` the call's `err`. Any other exception goes on to be a crash."""
 
     def call(*arguments: P.args, **named: P.kwargs) -> T:
+        global wants_resend
         try:
             return function(*arguments, **named)
         except Error as error:
+            wants_resend = bool(error.resend)
             raise Err(error_to_wire(error)) from None
 
     return call

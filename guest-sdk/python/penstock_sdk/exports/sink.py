@@ -6,8 +6,9 @@ from .. import stages
 from ..errors import BadRecord, Error
 from . import columns, common
 from .common import Metadata
+from .locations import Locations
 
-__all__ = ["Destination", "Metadata", "Sink", "Transaction"]
+__all__ = ["Destination", "Locations", "Metadata", "Sink", "Transaction"]
 
 
 class Sink(exports.Sink):
@@ -46,7 +47,10 @@ class Destination(exports.Destination):
     def declare(self) -> destination.Declaration:
         declared = Sink.plugin.declare()
         mode = destination.WriteMode[declared.mode.upper()]
-        return destination.Declaration(mode, [common.text(uri) for uri in declared.exclusive], [])
+        exclusive = [common.text(uri) for uri in declared.exclusive]
+        seconds = declared.commit_within
+        commit_within = None if seconds is None else common.milliseconds(seconds)
+        return destination.Declaration(mode, exclusive, commit_within, [])
 
     def keys(self, records: types.Batch) -> list[bytes | None]:
         keys = map(Sink.plugin.key, columns.unpack(records))
@@ -56,6 +60,9 @@ class Destination(exports.Destination):
     def verify(self, token: bytes) -> None:
         if isinstance(Sink.plugin, stages.TransactionalSink):
             Sink.plugin.verify(token)
+
+    def wants_resend(self) -> bool:
+        return common.wants_resend
 
 
 def _transactional() -> stages.TransactionalSink:

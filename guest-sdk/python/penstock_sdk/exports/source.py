@@ -5,6 +5,7 @@ from typing import ParamSpec
 from componentize_py_types import Err, Ok, Result
 from wit_world import exports
 from wit_world.exports import source as wire
+from wit_world.exports.input import Declaration
 from wit_world.imports import queue as host
 from wit_world.imports import state as saved
 from wit_world.imports import types
@@ -15,8 +16,9 @@ from ..model import Record
 from ..state import State
 from . import columns, common
 from .common import Metadata
+from .locations import Locations
 
-__all__ = ["Metadata", "Source"]
+__all__ = ["Input", "Locations", "Metadata", "Source"]
 
 P = ParamSpec("P")
 Outcome = Result[None, types.Error]
@@ -124,6 +126,12 @@ class Source(exports.Source):
             raise Fatal("not-owned", f"this source does not read the topic {topic!r}")
         if id is not None and not self._plugin.is_valid_id(topic, id):
             raise Fatal("invalid-id", f"that is not an id of the topic {topic!r}")
+
+
+class Input(exports.Input):
+    def declare(self) -> Declaration:
+        # From the class, since an instance may well keep its own `offsets`.
+        return Declaration(common.PLUGIN.unordered is True, common.PLUGIN.offsets is True, [])
 
 
 def _outcome(call: Callable[P, None], *arguments: P.args, **named: P.kwargs) -> Outcome:

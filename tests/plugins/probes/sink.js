@@ -9,9 +9,25 @@ function explode() {
 
 export default class Plugin extends TransactionalSink {
   static summary = "Prints all of each record as it commits. Some values make it fail";
+  static settings = { path: { type: "string", default: "nowhere" } };
 
   /** @type {string[]} */
   pending = [];
+  deadlocks = 1;
+  purpose = "";
+
+  writes() {
+    return [{ setting: "path", uri: `file:${this.settings.path}` }];
+  }
+
+  /** @type {TransactionalSink["open"]} */
+  open(context) {
+    this.purpose = context.purpose;
+  }
+
+  declare() {
+    return { commitWithinMs: 50 };
+  }
 
   /** @type {TransactionalSink["write"]} */
   async write({ key, value, headers, timestamp }) {
@@ -22,6 +38,10 @@ export default class Plugin extends TransactionalSink {
       const more = { retryAfterMs: 1500, details: { "http.status": "503" } };
       throw new Transient("busy", "try later", more);
     }
+    if (show(value) === "deadlock" && this.deadlocks-- > 0) {
+      throw new Transient("deadlock", "it lost", { resend: true });
+    }
+    if (show(value) === "purpose") value = new TextEncoder().encode(this.purpose);
     const pairs = headers.map(([name, data]) => [name, show(data)]);
     this.pending.push(JSON.stringify([show(key), show(value), pairs, timestamp]));
   }
