@@ -89,9 +89,10 @@ fn check_sink_declarations(project: &Project) {
         .map(|line| line[1].clone())
         .collect();
     assert_eq!(found, ["deadlock", "pipeline"]);
+    // `try` writes through a `Producer`.
     let tried = "echo purpose | penstock try probe/plugins/probe.wasm --allow-stdout 2>&1";
     let tried = shell(project, tried).exits(0).stdout;
-    assert!(tried.contains("\"trial\""), "{tried}");
+    assert!(tried.contains("\"program\""), "{tried}");
 
     // Only the sink's own limit can bring this commit about.
     let never = "[commit]\ninterval = '1h'\non_idle = false\n";
