@@ -20,6 +20,7 @@ pub struct Feed {
     /// would outlast its correction.
     pub on_trial: Option<Place>,
     origin: String,
+    is_mariadb: bool,
     /// `None` if there is no need to ask.
     asked_at: Option<Instant>,
 }
@@ -44,6 +45,7 @@ impl Feed {
             facts.origin.clone(),
             (!facts.logs_updates).then(Instant::now),
         );
+        let is_mariadb = facts.is_mariadb;
         let (file, position) = (dump.file().clone(), dump.first_position());
         let mark = mark.and_then(|(number, mark)| (number == file.number).then_some(mark));
         let decoder = Decoder::new(filter, plan.max_event_bytes, facts, file, position, mark);
@@ -52,6 +54,7 @@ impl Feed {
             dump,
             decoder,
             origin,
+            is_mariadb,
             asked_at,
         })
     }
@@ -71,6 +74,16 @@ impl Feed {
             self.dump = Dump::start(connect(plan)?, &Start::Origin(origin))?;
         }
         self.dump.poll(patience, most)
+    }
+
+    /// To be called ahead of each of the decoder's steps.
+    pub fn fill_catalog(&mut self, plan: &Plan) -> Result<()> {
+        let is_mariadb = self.is_mariadb;
+        self.decoder.fill_catalog(|name, filter| match is_mariadb {
+            true => connect(plan)?.foreign_keys(name),
+            // Its log does not show where a cascade may be, so there must be none.
+            false => (connect(plan)?.require_no_cascade_from(name, filter)).map(|()| None),
+        })
     }
 
     /// A primary can be made a replica while it runs, and its log then just falls silent.

@@ -11,10 +11,19 @@ use crate::settings::invalid;
 /// They hold password hashes and the like, so a wildcard does not reach them.
 const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
     pub database: String,
     pub table: String,
+}
+
+impl TableName {
+    pub fn to_lowercase(&self) -> Self {
+        Self {
+            database: self.database.to_lowercase(),
+            table: self.table.to_lowercase(),
+        }
+    }
 }
 
 impl fmt::Display for TableName {
@@ -109,6 +118,10 @@ impl Filter {
         let mut names: Vec<_> = names.collect::<Option<_>>()?;
         names.retain(|name| self.selects(name));
         Some(names)
+    }
+
+    pub fn reads_from(&self, database: &str) -> bool {
+        (self.tables_in(database)).is_none_or(|tables| !tables.is_empty())
     }
 
     /// Whether it reads nothing but these databases.

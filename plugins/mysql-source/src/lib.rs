@@ -11,6 +11,7 @@ mod filter;
 mod id;
 mod output;
 mod row;
+mod schema;
 mod settings;
 
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ use self::client::Start;
 use self::feed::Feed;
 use self::id::Id;
 use self::output::Output;
+use self::schema::Schema;
 use self::settings::{Plan, Settings};
 
 /// The log is one ordered stream, so all tables share a topic.
@@ -100,6 +102,7 @@ impl SourceBase for MysqlSource {
         };
         let feed = Feed::start(&self.plan, &start, last, Some(&self.state))?;
         self.output.forget_last();
+        Schema::forget_all(queue);
         let last = last.unwrap_or_else(|| feed.decoder.boundary());
         self.output.advance(last, queue);
         self.feed = Some(feed);
@@ -176,6 +179,7 @@ impl MysqlSource {
             }
             // Records are not kept waiting for more.
             patience = Duration::ZERO;
+            feed.fill_catalog(&self.plan)?;
             feed.decoder.step(&mut self.output, queue);
         }
     }

@@ -12,6 +12,7 @@ use crate::cursor::{Cursor, invalid};
 use crate::filter::TableName;
 use crate::id::{Id, Place};
 use crate::row::{Image, Layout};
+use crate::schema::Schema;
 
 // The parts of one row. A change of key has all three, as it does in Debezium.
 const CHANGE: u8 = 0;
@@ -132,6 +133,25 @@ impl Output {
                 self.writer.change(change, name, None, spot, CHANGE, queue);
             }
             Task::Report(report) => self.writer.report(report, spot, queue),
+            // What is read again, from an undecided XA transaction on, is older than what is saved.
+            Task::Describe(..)
+                if self
+                    .last()
+                    .is_some_and(|last| is_past(last, stamp.boundary)) => {}
+            Task::Describe(table, schema) => schema.save(table, queue),
+            Task::Alter(_)
+                if self
+                    .last()
+                    .is_some_and(|last| last.place >= spot.id(CHANGE).place) => {}
+            Task::Alter(alter) => {
+                let new = alter.apply(&Schema::load(&alter.table, &queue.state()));
+                match &new {
+                    // It must not be judged again, by the schema that it has made.
+                    Ok(_) => self.advance(spot.id(CHANGE), queue),
+                    Err(report) => self.writer.report(report, spot, queue),
+                }
+                new.unwrap_or_default().save(&alter.table, queue);
+            }
         }
         ControlFlow::Break(())
     }
@@ -212,6 +232,11 @@ fn flaw_in(
     );
     // Not a bad record: to skip it would leave the rows of the past, and drop the current ones.
     Some(Error::fatal(code::UNSUPPORTED, message))
+}
+
+/// Whether `id` is of a later transaction.
+fn is_past(id: Id, other: Id) -> bool {
+    (id.place.file, id.place.position) > (other.place.file, other.place.position)
 }
 
 /// The id's bytes, unless it is not after the last.

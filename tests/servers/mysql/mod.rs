@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod faults;
+pub mod migrations;
 pub mod origins;
 mod reader;
 pub mod tables;
@@ -26,6 +27,8 @@ macro_rules! family_tests {
             access::each_way_to_log_in_works_or_says_why_not
             faults::what_cannot_be_decoded_is_reported_in_its_place
             faults::a_log_that_is_unfit_or_lost_says_what_to_do
+            migrations::a_table_s_columns_are_remembered_across_restarts
+            migrations::an_alter_table_stops_only_if_it_may_change_values
             origins::a_position_belongs_to_one_server_and_one_history
             origins::a_server_that_would_leave_changes_out_is_refused
             tables::keys_of_different_tables_do_not_collide

@@ -83,10 +83,18 @@ pub fn a_server_that_would_leave_changes_out_is_refused(shared: &Sql) {
     takes("tables = ['*.*'], exclude = ['hr.*']");
 
     if !sql.is_mariadb {
+        // The key is made while the source runs, at first where the account cannot see it.
+        let running = reading("").start("run p.toml");
+        wait_for_position(&project, |_| true);
         sql.run(
             "CREATE TABLE t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
-             GRANT REFERENCES ON shop.* TO penstock@'127.0.0.1'",
+             INSERT INTO t VALUES (1, NULL); DELETE FROM t",
         );
+        running
+            .finish()
+            .exits(1)
+            .says("GRANT REFERENCES ON `shop`.*");
+        sql.run("GRANT REFERENCES ON shop.* TO penstock@'127.0.0.1'");
         refuses("", "the foreign key of `shop`.`t`");
     }
 

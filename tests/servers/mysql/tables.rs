@@ -139,19 +139,44 @@ pub fn a_versioned_table_gives_the_changes_to_its_current_rows(sql: &Sql) {
 }
 
 pub fn a_change_that_may_have_cascaded_is_reported(sql: &Sql) {
-    let spec = sql.spec(&["child"]);
+    sql.run("CREATE DATABASE family; GRANT REFERENCES ON family.* TO penstock@'127.0.0.1'");
+    let spec = sql.spec(&["family.child", "family.tree", "child"]);
     let [strict, lax] = [spec.clone(), spec.set("ignore_cascades", true)]
         .each_ref()
         .map(Reader::open);
-    sql.run(
-        "CREATE TABLE parent (id INT PRIMARY KEY, n INT);
-         CREATE TABLE child (id INT PRIMARY KEY, parent INT REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
-         INSERT INTO parent VALUES (1, 0), (2, 0); INSERT INTO child VALUES (1, 1);
-         UPDATE parent SET n = 1; INSERT INTO child VALUES (2, 2);
-         UPDATE parent SET id = 3 WHERE id = 2; DELETE FROM parent WHERE id = 1;
-         DELETE FROM child",
+    let gives = |statements: &str, outlines: &[&str]| {
+        sql.run(format!("USE family; {statements}"));
+        let changes = outlines.iter().copied().filter(|it| *it != "unsupported");
+        lax.expect(&changes.collect::<Vec<_>>());
+        strict.expect(outlines)
+    };
+    let tables = "CREATE TABLE parent (id INT PRIMARY KEY, n INT, code INT UNIQUE);
+        CREATE TABLE child (id INT PRIMARY KEY, code INT,
+            parent INT REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO parent VALUES (1, 0, 1), (2, 0, 2); INSERT INTO child VALUES (1, 1, 1)";
+    gives(tables, &["c1"]);
+    gives(
+        "UPDATE parent SET n = 1, code = code + 10; INSERT INTO child VALUES (2, 12, 2);
+         UPDATE parent SET id = 3 WHERE id = 2; DELETE FROM parent WHERE id = 1",
+        &["c2", "unsupported", "unsupported"],
+    )[2]
+    .says("rows of `family`.`child`");
+    // A key may refer to any indexed column, and to its own table.
+    gives(
+        "ALTER TABLE child ADD FOREIGN KEY (code) REFERENCES parent (code) ON UPDATE CASCADE;
+         UPDATE parent SET n = 2; UPDATE parent SET code = 13; DELETE FROM child",
+        &["unsupported", "d2"],
     );
-    strict.expect(&["c1", "c2", "unsupported", "unsupported", "d2"])[3]
-        .says("rows of `shop`.`child`");
-    lax.expect(&["c1", "c2", "d2"]);
+    gives(
+        "CREATE TABLE tree (id INT PRIMARY KEY, n INT, code INT UNIQUE,
+             up INT REFERENCES tree (code) ON UPDATE SET NULL);
+         INSERT INTO tree VALUES (1, 0, 1, NULL); UPDATE tree SET n = 1; UPDATE tree SET code = 2",
+        &["c1", "u1", "u1", "unsupported"],
+    );
+    // The account cannot see the keys of `shop`.
+    gives(
+        &format!("USE shop; {tables}; UPDATE parent SET n = 1"),
+        &["c1", "unsupported"],
+    )[1]
+    .says("REFERENCES");
 }

@@ -157,6 +157,10 @@ pub fn columns_have_the_names_that_they_had_at_the_time(sql: &Sql) {
         (None, json!({"ä \"": 4, "c": 4, "a": 3}), json!(null)),
     ];
     for (key, before, after) in expected {
+        // The swap of two names, and the generated column, change values.
+        if !before.is_null() {
+            reader.expect(&["unsupported"]);
+        }
         let item = reader.next();
         let event = item.event();
         assert_eq!(item.record.key.as_deref(), key.map(str::as_bytes));

@@ -1,5 +1,6 @@
 //! Follows the log's transactions, and finds in each event what there is to add to the queue.
 
+mod alter;
 mod cascade;
 mod event;
 mod queries;
@@ -11,6 +12,7 @@ mod transaction;
 mod work;
 mod xa;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::{io, mem};
@@ -18,19 +20,20 @@ use std::{io, mem};
 use mysql_common::binlog::events::GtidEvent;
 use penstock_sdk::{Error, Queue, Size, code};
 
-use self::cascade::Cascades;
+use self::cascade::{Cascades, Catalog};
 use self::event::Payload;
 pub use self::event::{Event, inflate, kind};
 use self::transaction::{Ending, Survey, Transaction};
 use self::work::RowsKind;
 pub use self::work::{Report, Rows, Task, Work};
 use self::xa::{Held, Xa};
-use crate::client::{Facts, LogFile, Start};
+use crate::client::{Facts, ForeignKeys, LogFile, Start};
 use crate::cursor::{Cursor, invalid};
-use crate::filter::Filter;
+use crate::filter::{Filter, TableName};
 use crate::id::{Id, Mark, Origin, Place};
 use crate::output::{Output, Stamp};
 use crate::row::Table;
+use crate::schema::Schema;
 
 /// A table gets a new id whenever the server opens it anew, so those of the past are dropped.
 const MAX_TABLES: usize = 1024;
@@ -55,6 +58,9 @@ pub struct Decoder {
     wants_rewind: bool,
     xa: Xa,
     tables: HashMap<u64, Rc<Table>>,
+    catalog: Catalog,
+    /// The tables that the catalog must have before the next step.
+    lookups: Vec<TableName>,
     // What is under way, from the first to be dealt with to the last.
     work: VecDeque<Work>,
     payload: Option<Payload>,
@@ -98,6 +104,8 @@ impl Decoder {
             wants_rewind: false,
             xa: Xa::default(),
             tables: HashMap::new(),
+            catalog: Catalog::new(),
+            lookups: Vec::new(),
             work: VecDeque::new(),
             payload: None,
             inbox: None,
@@ -115,6 +123,20 @@ impl Decoder {
     /// Where the next event must come from, if it is not the one after the last.
     pub fn take_rewind(&mut self) -> Option<Origin> {
         mem::take(&mut self.wants_rewind).then(|| self.here())
+    }
+
+    /// Has `look_up` find the foreign keys that the next step needs, if it needs any.
+    pub fn fill_catalog<E>(
+        &mut self,
+        mut look_up: impl FnMut(&TableName, &Filter) -> Result<Option<ForeignKeys>, E>,
+    ) -> Result<(), E> {
+        while let Some(name) = self.lookups.pop() {
+            if let Entry::Vacant(entry) = self.catalog.entry(name) {
+                let keys = look_up(entry.key(), &self.filter)?;
+                entry.insert(keys);
+            }
+        }
+        Ok(())
     }
 
     /// The id just before the current transaction, or else the next.
@@ -339,10 +361,19 @@ impl Decoder {
         let is_known = |table: &Rc<Table>| table.map.body() == event.body();
         if !self.tables.get(&id).is_some_and(is_known) {
             let table = Table::new(event.clone(), &self.filter, &self.facts)?;
+            self.describe(event, &table.name, table.schema());
             self.tables.insert(id, Rc::new(table));
         }
-        if self.facts.is_mariadb && !self.filter.ignores_cascades {
-            self.group.cascades.note_map(&self.tables[&id]);
+        let table = &self.tables[&id];
+        if self.filter.ignores_cascades || !self.facts.hides_cascades {
+            return Ok(());
+        }
+        if self.facts.is_mariadb {
+            self.group.cascades.note_map(table);
+            let tables = self.group.cascades.tables().iter();
+            self.lookups = tables.map(|table| table.name.clone()).collect();
+        } else if table.is_referenced && self.filter.reads_from(&table.name.database) {
+            self.lookups.push(table.name.clone());
         }
         Ok(())
     }
@@ -358,7 +389,8 @@ impl Decoder {
         };
         let mut cascades = mem::take(&mut self.group.cascades);
         if let Some(kind) = RowsKind::of(event.kind) {
-            cascades.note_rows(&table, kind.op, || self.open_rows(event, &table).ok());
+            let rows = || self.open_rows(event, &table).ok();
+            cascades.note_rows(&table, kind.op, event.timestamp, &self.catalog, rows);
         }
         if table.is_selected {
             let failure = |why| Report::undecodable(event, Some(&table), why).into();
@@ -398,14 +430,22 @@ impl Decoder {
         self.add_at(event, 0, task);
     }
 
+    /// It holds whether or not the transaction commits. Nothing is kept of a table that is not read.
+    fn describe(&mut self, event: &Event, name: &TableName, schema: Schema) {
+        let schema = Some(schema).filter(|_| self.filter.selects(name));
+        let task = Task::Describe(self.schema_key(name), schema.unwrap_or_default());
+        self.work.push_back(Work::new(event, self.count, 0, task));
+    }
+
+    fn schema_key(&self, name: &TableName) -> String {
+        match self.filter.ignores_case {
+            true => name.to_lowercase().to_string(),
+            false => name.to_string(),
+        }
+    }
+
     fn add_at(&mut self, event: &Event, row: u32, task: impl Into<Task>) {
-        let work = Work {
-            number: self.count,
-            row,
-            timestamp: event.timestamp,
-            server_id: event.server_id,
-            task: task.into(),
-        };
+        let work = Work::new(event, self.count, row, task.into());
         match &self.survey {
             Some(survey) => self.work.extend(survey.keeps(&work).then_some(work)),
             None if self.group.is_transaction => self.group.transaction.hold(work),

@@ -8,8 +8,10 @@ use mysql_common::binlog::events::{QueryEvent, StatusVarVal};
 use penstock_sdk::{Error, code};
 
 use super::statement::Statement;
+use super::work::Alter;
 use super::{Decoder, Event, Report, Task, inflate, kind};
 use crate::filter::TableName;
+use crate::schema::Schema;
 
 impl Decoder {
     pub(super) fn query(&mut self, event: &Event) -> io::Result<()> {
@@ -23,7 +25,7 @@ impl Decoder {
         };
         let text = self.text(&query, &bytes);
         let report = |error| Report::new(error, event, text.as_bytes().to_vec());
-        match Statement::parse(&text, &query.schema()) {
+        match Statement::parse(&text, &query.schema(), self.facts.is_mariadb) {
             Statement::Begin => (self.group.is_open, self.group.is_transaction) = (true, true),
             Statement::Commit => self.commit(),
             Statement::Savepoint(name) => self.group.transaction.set_savepoint(&name, self.count),
@@ -55,7 +57,15 @@ impl Decoder {
                 self.xa.decide(&xid);
                 self.roll_back();
             }
+            Statement::Create(name) => self.redefine(event, &name, Schema::empty()),
+            Statement::Truncate(name) => {
+                self.redefine(event, &name, Schema::empty());
+                self.empty(event, vec![name], None);
+            }
             Statement::Unlogged { emptied, changed } => {
+                for name in emptied.iter().chain(&changed) {
+                    self.redefine(event, name, Schema::default());
+                }
                 let changed = changed.iter().filter(|name| self.filter.selects(name));
                 let changed: Vec<_> = changed.map(TableName::to_string).collect();
                 let error = (!changed.is_empty()).then(|| unlogged(&changed.join(" and ")));
@@ -66,16 +76,38 @@ impl Decoder {
                 None => self.add(event, report(unlogged(&format!("the tables of `{name}`")))),
             },
             Statement::Change(target) => {
+                if let Some(name) = &target {
+                    self.redefine(event, name, Schema::default());
+                }
                 self.report_statement(event, target, text.as_bytes().to_vec());
             }
-            Statement::Alter(name) if self.filter.selects(&name) => {
-                let (file, position) = (&self.file.name, self.position);
-                eprintln!("warning: ALTER TABLE {name} at {file}:{position} gives no records");
+            Statement::Alter(name, alterations) if self.filter.selects(&name) => {
+                self.forget_definitions();
+                let alter = Alter {
+                    table: self.schema_key(&name),
+                    alterations,
+                    is_strict: is_strict(&query),
+                    statement: text.as_bytes().to_vec(),
+                    is_cut: event.is_cut(),
+                };
+                self.add(event, Task::Alter(alter));
             }
-            Statement::Alter(_) | Statement::Other => {}
+            Statement::Alter(name, _) => self.redefine(event, &name, Schema::default()),
+            // It may be a grant.
+            Statement::Other => self.catalog.clear(),
         }
         self.end_statement();
         Ok(())
+    }
+
+    fn redefine(&mut self, event: &Event, name: &TableName, schema: Schema) {
+        self.forget_definitions();
+        self.describe(event, name, schema);
+    }
+
+    fn forget_definitions(&mut self) {
+        self.tables.clear();
+        self.catalog.clear();
     }
 
     fn roll_back(&mut self) {
@@ -89,8 +121,7 @@ impl Decoder {
         let last = tables.len() as u32;
         for (mut name, row) in tables.into_iter().zip(0..) {
             if self.facts.name_folding == 1 {
-                name.database = name.database.to_lowercase();
-                name.table = name.table.to_lowercase();
+                name = name.to_lowercase();
             }
             if self.filter.selects(&name) {
                 self.add_at(event, row, Task::Truncate(name));
@@ -136,6 +167,14 @@ impl Decoder {
         };
         decoded.unwrap_or_else(|| String::from_utf8_lossy(bytes))
     }
+}
+
+/// Whether `sql_mode` had `STRICT_TRANS_TABLES` or `STRICT_ALL_TABLES`.
+fn is_strict(query: &QueryEvent<'_>) -> bool {
+    const STRICT: u64 = 0b11 << 21;
+    let variable = query.status_vars().get_status_var(StatusVarKey::SqlMode);
+    let value = variable.as_ref().map(|variable| variable.get_value());
+    matches!(value, Some(Ok(StatusVarVal::SqlMode(mode))) if mode.0 & STRICT != 0)
 }
 
 fn unknown_savepoint() -> Error {

@@ -1,12 +1,12 @@
 //! Tells what kind a logged statement is, and which tables it names. The server has accepted it, so
 //! its first few words are enough.
 
-use std::iter::Peekable;
-
+use super::alter::alterations;
 use super::tokens::{Token, Tokens};
 use crate::filter::TableName;
+use crate::schema::Alteration;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Statement {
     Begin,
     Commit,
@@ -17,6 +17,10 @@ pub enum Statement {
     XaEnd(String),
     XaCommit(String),
     XaRollback(String),
+    /// The table is new, and has no rows.
+    Create(TableName),
+    /// The table is still there, and has no rows.
+    Truncate(TableName),
     /// Rows came or went with no row events.
     Unlogged {
         /// These lost all their rows.
@@ -28,7 +32,7 @@ pub enum Statement {
     /// It may change rows, and has this table as its only target if that is plain to see.
     Change(Option<TableName>),
     /// The table keeps its rows, though its columns may change.
-    Alter(TableName),
+    Alter(TableName, Vec<Alteration>),
     Other,
 }
 
@@ -37,14 +41,13 @@ const MODIFIERS: &str = "LOW_PRIORITY HIGH_PRIORITY DELAYED QUICK IGNORE INTO FR
 
 impl Statement {
     /// `database` is the one that was in use.
-    pub fn parse(text: &str, database: &str) -> Self {
-        let tokens = Tokens(text).peekable();
-        Parser { tokens, database }.statement()
-    }
-
-    fn emptying(emptied: Vec<TableName>) -> Self {
-        let changed = Vec::new();
-        Self::Unlogged { emptied, changed }
+    pub fn parse(text: &str, database: &str, is_mariadb: bool) -> Self {
+        let mut parser = Parser {
+            tokens: Tokens(text),
+            database,
+            is_mariadb,
+        };
+        parser.statement()
     }
 
     /// A name that is given up and then taken again, as in a swap, is not left empty.
@@ -61,17 +64,20 @@ impl Statement {
 }
 
 struct Parser<'a> {
-    tokens: Peekable<Tokens<'a>>,
+    tokens: Tokens<'a>,
     database: &'a str,
+    is_mariadb: bool,
 }
 
 impl Parser<'_> {
     fn statement(&mut self) -> Statement {
         // MariaDB logs these two with the statement that they wrap.
-        if self.take("SET") && !(self.take("STATEMENT") && self.skip_past("FOR")) {
+        if self.tokens.take("SET")
+            && !(self.tokens.take("STATEMENT") && self.tokens.skip_past("FOR"))
+        {
             return Statement::Other;
         }
-        self.take("ANALYZE");
+        self.tokens.take("ANALYZE");
         let verb = match self.tokens.next() {
             Some(Token::Word(verb)) => verb.to_ascii_uppercase(),
             Some(Token::Sign('(')) => return Statement::Change(None),
@@ -80,22 +86,22 @@ impl Parser<'_> {
         match &*verb {
             "BEGIN" => Statement::Begin,
             "COMMIT" => Statement::Commit,
-            "SAVEPOINT" => Statement::Savepoint(self.identifier().unwrap_or_default()),
-            "ROLLBACK" if self.skip_past("TO") => {
-                Statement::RollbackTo(self.identifier().unwrap_or_default())
+            "SAVEPOINT" => Statement::Savepoint(self.tokens.identifier().unwrap_or_default()),
+            "ROLLBACK" if self.tokens.skip_past("TO") => {
+                Statement::RollbackTo(self.tokens.identifier().unwrap_or_default())
             }
             "ROLLBACK" => Statement::Rollback,
             "XA" => self.xa(),
             "TRUNCATE" => {
-                self.take("TABLE");
-                let emptying = |name| Statement::emptying(vec![name]);
-                self.name().map_or(Statement::Change(None), emptying)
+                self.tokens.take("TABLE");
+                (self.name()).map_or(Statement::Change(None), Statement::Truncate)
             }
             "INSERT" | "REPLACE" => Statement::Change(self.target()),
-            "UPDATE" => Statement::Change(self.target().filter(|_| self.take("SET"))),
+            "UPDATE" => Statement::Change(self.target().filter(|_| self.tokens.take("SET"))),
             "DELETE" => {
                 let target = self.target();
-                let is_alone = self.tokens.peek().is_none() || self.take("WHERE ORDER LIMIT");
+                let is_alone =
+                    self.tokens.clone().next().is_none() || self.tokens.take("WHERE ORDER LIMIT");
                 Statement::Change(target.filter(|_| is_alone))
             }
             // A query is logged only if it calls a function that changes something.
@@ -103,23 +109,23 @@ impl Parser<'_> {
             "CREATE" => self.create(),
             "ALTER" => self.alter().unwrap_or(Statement::Other),
             "DROP" => self.drop(),
-            "RENAME" if self.take("TABLE TABLES") => self.rename(),
+            "RENAME" if self.tokens.take("TABLE TABLES") => self.rename(),
             _ => Statement::Other,
         }
     }
 
     fn xa(&mut self) -> Statement {
-        let kind: fn(String) -> Statement = if self.take("END") {
+        let kind: fn(String) -> Statement = if self.tokens.take("END") {
             Statement::XaEnd
-        } else if self.take("COMMIT") {
+        } else if self.tokens.take("COMMIT") {
             Statement::XaCommit
-        } else if self.take("ROLLBACK") {
+        } else if self.tokens.take("ROLLBACK") {
             Statement::XaRollback
         } else {
             return Statement::XaStart;
         };
         // The server writes an XID in one form, in hexadecimal.
-        let pieces = self.tokens.by_ref().map(|token| match token {
+        let pieces = std::iter::from_fn(|| self.tokens.next()).map(|token| match token {
             Token::Word(text) | Token::Text(text) => text.to_owned(),
             Token::Name(name) => name,
             Token::Sign(sign) => sign.into(),
@@ -129,82 +135,88 @@ impl Parser<'_> {
 
     /// Logged by rows, `CREATE TABLE … SELECT` loses its query.
     fn create(&mut self) -> Statement {
-        let replaces = self.take("OR") && self.take("REPLACE");
-        if replaces && self.take("DATABASE SCHEMA") {
+        let replaces = self.tokens.take("OR") && self.tokens.take("REPLACE");
+        if replaces && self.tokens.take("DATABASE SCHEMA") {
             return self.drop_database();
         }
-        if !self.take("TABLE") {
+        if !self.tokens.take("TABLE") {
             return Statement::Other;
         }
-        while self.take("IF NOT EXISTS") {}
-        let name = self.name();
-        match self.skip_past("SELECT") {
-            true => Statement::Change(name),
-            false if replaces => Statement::emptying(Vec::from_iter(name)),
-            false => Statement::Other,
+        // MySQL logs this even if the table was there.
+        let may_exist = self.tokens.take("IF");
+        while self.tokens.take("NOT EXISTS") {}
+        match (self.name(), self.tokens.skip_past("SELECT")) {
+            (name, true) => Statement::Change(name),
+            (Some(name), false) if replaces => Statement::Truncate(name),
+            (Some(name), false) if !may_exist => Statement::Create(name),
+            (_, false) => Statement::Other,
         }
     }
 
     fn drop(&mut self) -> Statement {
-        if self.take("DATABASE SCHEMA") {
+        if self.tokens.take("DATABASE SCHEMA") {
             return self.drop_database();
         }
-        if !self.take("TABLE TABLES") {
+        if !self.tokens.take("TABLE TABLES") {
             return Statement::Other;
         }
-        while self.take("IF EXISTS") {}
-        let mut names = Vec::from_iter(self.name());
-        while self.take_sign(',') {
-            names.extend(self.name());
+        while self.tokens.take("IF EXISTS") {}
+        let (mut emptied, changed) = (Vec::from_iter(self.name()), Vec::new());
+        while self.tokens.take_sign(',') {
+            emptied.extend(self.name());
         }
-        Statement::emptying(names)
+        Statement::Unlogged { emptied, changed }
     }
 
     fn drop_database(&mut self) -> Statement {
-        while self.take("IF EXISTS") {}
-        (self.identifier()).map_or(Statement::Change(None), Statement::DropDatabase)
+        while self.tokens.take("IF EXISTS") {}
+        (self.tokens.identifier()).map_or(Statement::Change(None), Statement::DropDatabase)
     }
 
     fn rename(&mut self) -> Statement {
-        while self.take("IF EXISTS") {}
+        while self.tokens.take("IF EXISTS") {}
         let mut pairs = Vec::new();
-        while let (Some(from), true, Some(to)) = (self.name(), self.skip_past("TO"), self.name()) {
+        while let (Some(from), true, Some(to)) =
+            (self.name(), self.tokens.skip_past("TO"), self.name())
+        {
             pairs.push((from, to));
-            self.take_sign(',');
+            self.tokens.take_sign(',');
         }
         Statement::renaming(pairs)
     }
 
     fn alter(&mut self) -> Option<Statement> {
-        self.take("ONLINE");
+        self.tokens.take("ONLINE");
         // It drops the rows that break a new unique key.
-        let mut moves_rows = self.take("IGNORE");
-        self.take("ONLINE");
-        self.take("TABLE").then_some(())?;
-        while self.take("IF EXISTS") {}
+        let mut moves_rows = self.tokens.take("IGNORE");
+        self.tokens.take("ONLINE");
+        self.tokens.take("TABLE").then_some(())?;
+        while self.tokens.take("IF EXISTS") {}
         let name = self.name()?;
-        let mut changed = vec![name.clone()];
+        let (clauses, mut changed) = (self.tokens.clone(), vec![name.clone()]);
         while let Some(token) = self.tokens.next() {
             let Token::Word(word) = token else { continue };
             match &*word.to_ascii_uppercase() {
-                "TRUNCATE" if self.take("PARTITION") => match self.take("ALL") {
-                    true => return Some(Statement::emptying(changed)),
+                "TRUNCATE" if self.tokens.take("PARTITION") => match self.tokens.take("ALL") {
+                    true => return Some(Statement::Truncate(name)),
                     false => moves_rows = true,
                 },
-                "DROP" => moves_rows |= self.take("PARTITION"),
-                "DISCARD" | "IMPORT" => moves_rows |= self.take("TABLESPACE PARTITION"),
+                "DROP" => moves_rows |= self.tokens.take("PARTITION"),
+                "DISCARD" | "IMPORT" => moves_rows |= self.tokens.take("TABLESPACE PARTITION"),
                 "ENGINE" => {
-                    self.take_sign('=');
-                    moves_rows |= self.take("BLACKHOLE");
+                    self.tokens.take_sign('=');
+                    moves_rows |= self.tokens.take("BLACKHOLE");
                 }
                 // The other table of an `EXCHANGE PARTITION` or a `CONVERT`.
                 "TABLE" => {
                     moves_rows = true;
                     changed.extend(self.name());
                 }
-                "RENAME" if !self.take("COLUMN INDEX KEY") => {
-                    let _ = self.take("TO AS") || self.take_sign('=');
-                    return Some(Statement::renaming(vec![(name, self.name()?)]));
+                "RENAME" if !self.tokens.take("COLUMN INDEX KEY") => {
+                    let _ = self.tokens.take("TO AS") || self.tokens.take_sign('=');
+                    if let Some(to) = self.name().filter(|to| *to != name) {
+                        return Some(Statement::renaming(vec![(name, to)]));
+                    }
                 }
                 _ => {}
             }
@@ -212,44 +224,22 @@ impl Parser<'_> {
         let emptied = Vec::new();
         Some(match moves_rows {
             true => Statement::Unlogged { emptied, changed },
-            false => Statement::Alter(name),
+            false => Statement::Alter(name, alterations(clauses, self.is_mariadb)),
         })
     }
 
     fn target(&mut self) -> Option<TableName> {
-        while self.take(MODIFIERS) {}
+        while self.tokens.take(MODIFIERS) {}
         self.name()
     }
 
     fn name(&mut self) -> Option<TableName> {
-        let first = self.identifier()?;
-        let (database, table) = match self.take_sign('.') {
-            true => (first, self.identifier()?),
+        let first = self.tokens.identifier()?;
+        let (database, table) = match self.tokens.take_sign('.') {
+            true => (first, self.tokens.identifier()?),
             false => (self.database.to_owned(), first),
         };
         Some(TableName { database, table })
-    }
-
-    fn identifier(&mut self) -> Option<String> {
-        match self.tokens.next()? {
-            Token::Word(word) => Some(word.to_owned()),
-            Token::Name(name) => Some(name),
-            _ => None,
-        }
-    }
-
-    /// Takes the next token if it is one of these keywords.
-    fn take(&mut self, keywords: &str) -> bool {
-        let is_one = |token: &Token<'_>| keywords.split(' ').any(|keyword| token.is(keyword));
-        self.tokens.next_if(is_one).is_some()
-    }
-
-    fn take_sign(&mut self, sign: char) -> bool {
-        self.tokens.next_if_eq(&Token::Sign(sign)).is_some()
-    }
-
-    fn skip_past(&mut self, keyword: &str) -> bool {
-        self.tokens.any(|token| token.is(keyword))
     }
 }
 
@@ -265,7 +255,7 @@ mod tests {
             table: table.into(),
         };
         let (t, u) = (|| name("db", "t"), || name("db", "u"));
-        let truncate = |name| Statement::emptying(vec![name]);
+        let truncate = Truncate;
         let unlogged = |emptied, changed| Unlogged { emptied, changed };
         for (text, expected) in [
             ("BEGIN", Begin),
@@ -291,7 +281,11 @@ mod tests {
             ("DELETE FROM t, u USING t JOIN u", Change(None)),
             ("SELECT `db`.`f`()", Change(None)),
             ("CREATE TABLE t (a INT) select 1", Change(Some(t()))),
-            (r"CREATE TABLE t (`select` INT COMMENT '\' select')", Other),
+            (
+                r"CREATE TABLE t (`select` INT COMMENT '\' select')",
+                Create(t()),
+            ),
+            ("CREATE TABLE IF NOT EXISTS t (a INT)", Other),
             ("CREATE VIEW v AS SELECT 1", Other),
             ("CREATE TEMPORARY TABLE t SELECT 1", Other),
             ("DROP /*!40005 TEMPORARY */ TABLE t", Other),
@@ -314,11 +308,17 @@ mod tests {
             ),
             (
                 "ALTER TABLE t RENAME COLUMN a TO b, DROP `partition`",
-                Alter(t()),
+                Alter(
+                    t(),
+                    vec![
+                        Alteration::Change("a".into(), "b".into(), None),
+                        Alteration::Drop("partition".into()),
+                    ],
+                ),
             ),
             (
                 "ALTER TABLE t ADD PARTITION (PARTITION p VALUES IN (1))",
-                Alter(t()),
+                Alter(t(), vec![]),
             ),
             ("ALTER TABLE t TRUNCATE PARTITION ALL", truncate(t())),
             (
@@ -345,7 +345,7 @@ mod tests {
             ("SET PASSWORD FOR 'delete'", Other),
             ("", Other),
         ] {
-            assert_eq!(Statement::parse(text, "db"), expected, "{text}");
+            assert_eq!(Statement::parse(text, "db", false), expected, "{text}");
         }
     }
 }

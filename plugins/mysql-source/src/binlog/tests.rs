@@ -47,8 +47,9 @@ impl PushSource for Replay {
         });
         let facts = Facts {
             is_mariadb: true,
+            hides_cascades: true,
             name_folding: 0,
-            charsets: Charsets::new([(45, "utf8mb4")].into_iter(), std::iter::empty()),
+            charsets: Charsets::new([(45, "utf8mb4", 4)].into_iter(), std::iter::empty()),
             origin: String::new(),
             logs_updates: true,
         };

@@ -15,9 +15,64 @@ impl Token<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Tokens<'a>(pub &'a str);
 
 impl<'a> Tokens<'a> {
+    /// Takes the next token if it is one of these keywords, which are set apart by spaces.
+    pub fn take(&mut self, keywords: &str) -> bool {
+        self.take_if(|token| keywords.split(' ').any(|keyword| token.is(keyword)))
+    }
+
+    pub fn take_sign(&mut self, sign: char) -> bool {
+        self.take_if(|token| token == Token::Sign(sign))
+    }
+
+    pub fn skip_past(&mut self, keyword: &str) -> bool {
+        std::iter::from_fn(|| self.next()).any(|token| token.is(keyword))
+    }
+
+    pub fn identifier(&mut self) -> Option<String> {
+        match self.next()? {
+            Token::Word(word) => Some(word.to_owned()),
+            Token::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Takes all up to the next `end` that is outside parentheses, and drops that sign.
+    pub fn until(&mut self, end: char) -> Self {
+        let (start, mut depth) = (self.0, 0);
+        loop {
+            let taken = &start[..start.len() - self.0.len()];
+            match self.next() {
+                Some(Token::Sign(sign)) if sign == end && depth == 0 => return Self(taken),
+                Some(Token::Sign('(')) => depth += 1,
+                Some(Token::Sign(')')) => depth -= 1,
+                Some(_) => {}
+                None => return Self(taken),
+            }
+        }
+    }
+
+    pub fn parenthesized(&mut self) -> Option<Self> {
+        self.take_sign('(').then(|| self.until(')'))
+    }
+
+    /// The pieces between commas.
+    pub fn list(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || (!self.0.is_empty()).then(|| self.until(',')))
+    }
+
+    fn take_if(&mut self, is_wanted: impl FnOnce(Token<'a>) -> bool) -> bool {
+        let mut rest = self.clone();
+        let is_taken = rest.next().is_some_and(is_wanted);
+        if is_taken {
+            *self = rest;
+        }
+        is_taken
+    }
+
     fn skip_comments(&mut self) {
         loop {
             let text = self.0.trim_ascii_start();
@@ -56,12 +111,8 @@ impl<'a> Tokens<'a> {
         self.0 = self.0.get(end + 1..).unwrap_or_default();
         inside
     }
-}
 
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
-
-    fn next(&mut self) -> Option<Token<'a>> {
+    pub fn next(&mut self) -> Option<Token<'a>> {
         self.skip_comments();
         let is_in_word =
             |sign: char| sign.is_ascii_alphanumeric() || "_$".contains(sign) || !sign.is_ascii();
@@ -95,7 +146,9 @@ mod tests {
         ];
         for _ in 0..20_000 {
             let text: String = (0..8).map(|_| random.choice(pieces).unwrap()).collect();
-            assert!(Tokens(&text).count() <= text.len(), "{text}");
+            let mut tokens = Tokens(&text);
+            let count = std::iter::from_fn(|| tokens.next()).count();
+            assert!(count <= text.len(), "{text}");
         }
     }
 }

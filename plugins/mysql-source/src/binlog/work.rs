@@ -10,6 +10,7 @@ use super::event::{Event, inflate};
 use crate::cursor::{Cursor, invalid};
 use crate::filter::TableName;
 use crate::row::{Image, Table};
+use crate::schema::{Alteration, Schema};
 
 /// About what a piece of work takes besides its bytes.
 const OVERHEAD_BYTES: usize = 512;
@@ -28,6 +29,41 @@ pub enum Task {
     Rows(Rows),
     Truncate(TableName),
     Report(Report),
+    /// What is now known of the table with this name.
+    Describe(String, Schema),
+    Alter(Alter),
+}
+
+/// An `ALTER TABLE` that keeps the table's rows.
+pub struct Alter {
+    pub table: String,
+    pub alterations: Vec<Alteration>,
+    pub is_strict: bool,
+    pub statement: Vec<u8>,
+    pub is_cut: bool,
+}
+
+impl Alter {
+    /// The table's new schema, or a report if its values may have changed.
+    pub fn apply(&self, old: &Schema) -> Result<Schema, Report> {
+        let new = match self.is_cut {
+            true => Err("is over `max_event_bytes`".to_owned()),
+            false => old.altered(&self.alterations, self.is_strict),
+        };
+        new.map_err(|why| {
+            let message = format!(
+                "an ALTER TABLE may have changed values of {} without logging them, as it {why}; do \
+                 the same at the destination or copy the table again, and run `penstock skip`",
+                self.table
+            );
+            let error = Error::bad_record(code::UNSUPPORTED, message);
+            Report {
+                error: if self.is_cut { error.with_detail("truncated", true) } else { error },
+                value: self.statement.clone(),
+                is_of_rows: false,
+            }
+        })
+    }
 }
 
 /// An error, and the value of the record that it stands for.
@@ -58,13 +94,23 @@ pub struct RowsKind {
 }
 
 impl Work {
+    pub fn new(event: &Event, number: u32, row: u32, task: Task) -> Self {
+        Self {
+            number,
+            row,
+            timestamp: event.timestamp,
+            server_id: event.server_id,
+            task,
+        }
+    }
+
     pub fn size(&self) -> usize {
         OVERHEAD_BYTES
             + match &self.task {
                 Task::Rows(rows) => {
                     rows.event.bytes.len() + rows.inflated.as_ref().map_or(0, Vec::len)
                 }
-                Task::Truncate(_) => 0,
+                Task::Truncate(_) | Task::Describe(..) | Task::Alter(_) => 0,
                 Task::Report(report) => report.value.len(),
             }
     }
@@ -138,8 +184,8 @@ impl Rows {
         &self.inflated.as_deref().unwrap_or(self.event.body())[self.offset..]
     }
 
-    /// Whether one of these updates takes a primary key away, or may.
-    pub fn changes_a_key(self) -> bool {
+    /// Whether one of these updates may change a column that `counts`, given its index.
+    pub fn may_change(self, counts: impl Fn(usize) -> bool) -> bool {
         let (Ok(layout), mut rest) = (self.table.layout(), Cursor(self.rest())) else {
             return true;
         };
@@ -149,8 +195,9 @@ impl Rows {
             let is_read = (images.iter_mut().zip(&self.present))
                 .all(|(image, present)| image.read(layout, present, &mut rest).is_ok());
             let [before, after] = &images;
-            let is_kept = before.key() == after.key() && !layout.period.has_ended(after);
-            if !is_read || !is_kept || rest.0.len() == length {
+            let differs = |index| counts(index) && before.value(index) != after.value(index);
+            let is_changed = || (0..layout.width()).any(differs) || layout.period.has_ended(after);
+            if !is_read || is_changed() || rest.0.len() == length {
                 return true;
             }
         }

@@ -20,6 +20,8 @@ type Variables = HashMap<String, String>;
 
 pub struct Facts {
     pub is_mariadb: bool,
+    /// Whether the rows that a foreign key changes are left out of the log.
+    pub hides_cascades: bool,
     /// The value of `lower_case_table_names`: 1 if names are stored in lower case, 2 if they are
     /// only compared so.
     pub name_folding: u8,
@@ -28,6 +30,14 @@ pub struct Facts {
     pub origin: String,
     /// Whether it would log what it applies as a replica.
     pub logs_updates: bool,
+}
+
+/// A table's foreign keys, as the catalog has them now.
+pub struct ForeignKeys {
+    /// When the table was created or last altered, in seconds since the Unix epoch.
+    pub defined_at: u32,
+    /// The tables and columns that they refer to.
+    pub references: Vec<(TableName, String)>,
 }
 
 impl Client {
@@ -44,14 +54,14 @@ impl Client {
             .unwrap_or(0);
         filter.ignores_case = name_folding != 0;
         self.require_databases(filter)?;
-        // MariaDB's log shows where a cascade may be, and MySQL has them logged from 9.6 on.
-        let hides_cascades =
-            !is_mariadb && value(&variables, "innodb_native_foreign_keys") != "OFF";
-        if hides_cascades && !filter.ignores_cascades {
+        // MySQL has them logged from 9.6 on, and MariaDB's log shows where one may be.
+        let hides_cascades = value(&variables, "innodb_native_foreign_keys") != "OFF";
+        if hides_cascades && !is_mariadb && !filter.ignores_cascades {
             self.require_no_cascade(filter)?;
         }
         Ok(Facts {
             is_mariadb,
+            hides_cascades,
             name_folding,
             charsets: self.charsets()?,
             origin: self.origin_by(&variables)?,
@@ -63,6 +73,46 @@ impl Client {
     pub fn origin(&mut self) -> Result<String> {
         let variables = self.variables()?;
         self.origin_by(&variables)
+    }
+
+    /// `None` if the account cannot see such a table.
+    pub fn foreign_keys(&mut self, name: &TableName) -> Result<Option<ForeignKeys>> {
+        let (database, table) = (literal(&name.database), literal(&name.table));
+        let of_table = format!("WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {table}");
+        let keys = self.query(&format!(
+            "SELECT REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME \
+             FROM information_schema.KEY_COLUMN_USAGE {of_table} AND REFERENCED_TABLE_NAME IS NOT NULL"
+        ))?;
+        let times = self.query(&format!(
+            "SELECT UNIX_TIMESTAMP(CREATE_TIME) FROM information_schema.TABLES {of_table}"
+        ))?;
+        let references = keys.into_iter().filter_map(|row| {
+            let [database, table, column] = row.try_into().ok()?;
+            Some((TableName { database, table }, column))
+        });
+        let defined_at = times.concat().first().and_then(|time| time.parse().ok());
+        Ok(defined_at.map(|defined_at| ForeignKeys {
+            defined_at,
+            references: references.collect(),
+        }))
+    }
+
+    /// For a table to which MySQL's log says that a foreign key refers. The key may be new, or one
+    /// that the account cannot see.
+    pub fn require_no_cascade_from(&mut self, parent: &TableName, filter: &Filter) -> Result<()> {
+        let database = &parent.database;
+        let select = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME =";
+        if self
+            .query(&format!("{select} {}", literal(database)))?
+            .is_empty()
+        {
+            return Err(self.unfit(&format!(
+                "has a foreign key to {parent}, does not log what that does to rows, and does not \
+                 show it to this user; run GRANT REFERENCES ON `{database}`.* TO the user, or set \
+                 `ignore_cascades = true`"
+            )));
+        }
+        self.require_no_cascade(filter)
     }
 
     /// The log's last file, its size, and the databases that are and are not logged.
@@ -123,11 +173,7 @@ impl Client {
         let list = |index: usize| status.get(index).map_or("", String::as_str);
         let names = |index| list(index).split_terminator(',').collect::<Vec<_>>();
         let (only, ignored) = (names(2), names(3));
-        let is_read = |name: &&&str| {
-            filter
-                .tables_in(name)
-                .is_none_or(|tables| !tables.is_empty())
-        };
+        let is_read = |name: &&&str| filter.reads_from(name);
         // With the first list, the server pays no heed to the second.
         let why = match ignored.iter().find(is_read) {
             _ if !only.is_empty() && !filter.stays_within(&only) => format!(
@@ -187,16 +233,21 @@ impl Client {
                 _ => doubts(name).concat(),
             };
             if !bytes.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-                let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
                 names.push(name);
-                columns.push(format!("CONVERT(_{name} x'{digits}' USING utf8mb4)"));
+                columns.push(format!(
+                    "CONVERT(_{name} x'{}' USING utf8mb4)",
+                    hex::encode(bytes)
+                ));
             }
         }
         let answers = self
             .query(&format!("SELECT {}", columns.join(", ")))?
             .concat();
+        let widths: HashMap<_, _> = pairs(&widths).collect();
+        let width = |name| widths.get(name).map_or(Ok(1), |width| width.parse()).ok();
         Ok(Charsets::new(
-            pairs(&collations).filter_map(|(id, name)| Some((id.parse().ok()?, name))),
+            pairs(&collations)
+                .filter_map(|(id, name)| Some((id.parse().ok()?, name, width(name)?))),
             names.into_iter().zip(answers.iter().map(String::as_str)),
         ))
     }
@@ -205,6 +256,11 @@ impl Client {
 /// The first two columns of each row.
 pub(super) fn pairs(rows: &[Vec<String>]) -> impl Iterator<Item = (&str, &str)> {
     (rows.iter()).filter_map(|row| Some((row.first()?.as_str(), row.get(1)?.as_str())))
+}
+
+/// In a form that needs no escapes, whatever `sql_mode` is.
+fn literal(text: &str) -> String {
+    format!("_utf8mb4 x'{}'", hex::encode(text))
 }
 
 fn value<'a>(variables: &'a Variables, name: &str) -> &'a str {

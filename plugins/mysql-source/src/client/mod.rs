@@ -13,7 +13,7 @@ use penstock_sdk::net::Stream;
 use penstock_sdk::{Error, Period, Result, code};
 
 pub use self::dump::{Dump, LogFile, Start, file_number};
-pub use self::facts::Facts;
+pub use self::facts::{Facts, ForeignKeys};
 pub use self::login::ServerKey;
 use self::packet::Assembler;
 pub use self::packet::{KEPT_BYTES, Packet};

@@ -10,51 +10,68 @@ use super::wide::Wide;
 #[derive(Default)]
 pub struct Charsets(HashMap<usize, Charset>);
 
-#[derive(Clone)]
-pub enum Charset {
+#[derive(Clone, Default)]
+pub struct Charset {
+    pub name: Rc<str>,
+    /// The most bytes that one character takes.
+    pub width: u64,
+    encoding: Encoding,
+}
+
+#[derive(Clone, Default)]
+enum Encoding {
     Binary,
     Utf8,
     Utf32,
     /// What each byte stands for.
     Narrow(Rc<[Option<char>]>),
     Wide(Rc<Wide>),
+    #[default]
     Unknown,
 }
 
 impl Charsets {
-    /// Takes the name of each collation's character set, and the text that the server makes of a
+    /// Takes the name and width of each collation's character set, and the text that the server makes of a
     /// narrow one's 256 bytes, or of a wide one's doubtful codes.
     pub fn new<'a>(
-        collations: impl Iterator<Item = (usize, &'a str)>,
+        collations: impl Iterator<Item = (usize, &'a str, u64)>,
         answers: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Self {
         let asked: HashMap<_, _> = answers
             .map(|(name, text)| (name, named(name, text)))
             .collect();
-        let charset = |name| asked.get(name).cloned().unwrap_or_else(|| named(name, ""));
-        Self(collations.map(|(id, name)| (id, charset(name))).collect())
+        let charset = |name: &str, width| Charset {
+            name: name.into(),
+            width,
+            encoding: asked.get(name).cloned().unwrap_or_else(|| named(name, "")),
+        };
+        Self(
+            collations
+                .map(|(id, name, width)| (id, charset(name, width)))
+                .collect(),
+        )
     }
 
     pub fn of(&self, collation: usize) -> Charset {
-        self.0.get(&collation).cloned().unwrap_or(Charset::Unknown)
+        self.0.get(&collation).cloned().unwrap_or_default()
     }
 }
 
-fn narrow(alphabet: &str) -> Charset {
+fn narrow(alphabet: &str) -> Encoding {
     // The server gives a question mark for a byte that has no meaning.
     let meaning = |(sign, byte)| (sign != '?' || byte == b'?').then_some(sign);
     let signs: Rc<[_]> = alphabet.chars().zip(0..=u8::MAX).map(meaning).collect();
     match signs.len() {
-        256 => Charset::Narrow(signs),
-        _ => Charset::Unknown,
+        256 => Encoding::Narrow(signs),
+        _ => Encoding::Unknown,
     }
 }
 
-fn named(name: &str, answer: &str) -> Charset {
+fn named(name: &str, answer: &str) -> Encoding {
     let encoding = match name {
-        "binary" => return Charset::Binary,
-        "utf8mb4" | "utf8mb3" | "utf8" | "ascii" => return Charset::Utf8,
-        "utf32" => return Charset::Utf32,
+        "binary" => return Encoding::Binary,
+        "utf8mb4" | "utf8mb3" | "utf8" | "ascii" => return Encoding::Utf8,
+        "utf32" => return Encoding::Utf32,
         "utf16" | "ucs2" => encoding_rs::UTF_16BE,
         "utf16le" => encoding_rs::UTF_16LE,
         "big5" => encoding_rs::BIG5,
@@ -64,23 +81,27 @@ fn named(name: &str, answer: &str) -> Charset {
         "ujis" | "eucjpms" => encoding_rs::EUC_JP,
         _ => return narrow(answer),
     };
-    Wide::new(name, encoding, answer).map_or(Charset::Unknown, |wide| Charset::Wide(wide.into()))
+    Wide::new(name, encoding, answer).map_or(Encoding::Unknown, |wide| Encoding::Wide(wide.into()))
 }
 
 impl Charset {
+    pub fn is_binary(&self) -> bool {
+        matches!(self.encoding, Encoding::Binary)
+    }
+
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
-        match self {
-            Self::Binary | Self::Utf8 => str::from_utf8(bytes).ok().map(Cow::Borrowed),
-            Self::Utf32 => match bytes.as_chunks() {
+        match &self.encoding {
+            Encoding::Binary | Encoding::Utf8 => str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            Encoding::Utf32 => match bytes.as_chunks() {
                 (units, []) => {
                     let sign = |unit: &[u8; 4]| char::from_u32(u32::from_be_bytes(*unit));
                     units.iter().map(sign).collect()
                 }
                 _ => None,
             },
-            Self::Narrow(signs) => bytes.iter().map(|&byte| signs[usize::from(byte)]).collect(),
-            Self::Wide(wide) => wide.decode(bytes),
-            Self::Unknown => None,
+            Encoding::Narrow(signs) => bytes.iter().map(|&byte| signs[usize::from(byte)]).collect(),
+            Encoding::Wide(wide) => wide.decode(bytes),
+            Encoding::Unknown => None,
         }
     }
 }

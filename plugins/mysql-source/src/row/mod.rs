@@ -19,7 +19,7 @@ use penstock_sdk::cdc::{Object, Value};
 pub use self::charset::Charsets;
 pub use self::table::{Layout, Table};
 pub use self::wide::doubts;
-use crate::cursor::Cursor;
+use crate::cursor::{Cursor, bit};
 
 /// A row before or after a change. Its buffers serve row after row.
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Image {
     }
 
     /// A column's JSON, which is empty if it was not logged.
-    fn value(&self, index: usize) -> &[u8] {
+    pub fn value(&self, index: usize) -> &[u8] {
         &self.json[self.spans[index].clone()]
     }
 
@@ -106,8 +106,4 @@ impl Image {
         }
         key.end();
     }
-}
-
-fn bit(bitmap: &[u8], index: usize) -> bool {
-    bitmap[index / 8] >> (index % 8) & 1 == 1
 }

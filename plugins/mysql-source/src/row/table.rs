@@ -10,11 +10,12 @@ use mysql_common::constants::ColumnType;
 
 use super::charset::Charset;
 use super::period::Period;
-use super::value::Kind;
+use super::value::{Form, Kind};
 use crate::binlog::Event;
 use crate::client::Facts;
-use crate::cursor::{Cursor, invalid};
+use crate::cursor::{Cursor, bit, invalid};
 use crate::filter::{Filter, TableName};
+use crate::schema::{self, Schema, charset_name};
 
 // MariaDB's own types of column.
 const COMPRESSED_BLOB: u8 = 140;
@@ -24,9 +25,13 @@ const COMPRESSED_VARCHAR: u8 = 141;
 /// which sign belongs to which of the columns behind one.
 const SIGNS_YEARS: [u32; 3] = [8, 0, 29];
 
+/// MySQL's flag on the map of a table to which a foreign key refers.
+const IS_REFERENCED: u64 = 4;
+
 pub struct Table {
     pub name: TableName,
     pub is_selected: bool,
+    pub is_referenced: bool,
     pub map: Rc<Event>,
     /// What is wrong with it matters only when rows come, so it is reported with those.
     layout: Result<Layout, String>,
@@ -42,13 +47,13 @@ pub struct Layout {
 pub struct Column {
     pub name: String,
     pub kind: Kind,
+    declared: schema::Column,
 }
 
 impl Table {
     pub fn new(map: Rc<Event>, filter: &Filter, facts: &Facts) -> io::Result<Self> {
         let mut body = Cursor(map.body());
-        // The table's id, and flags.
-        body.take(8)?;
+        let (_id, flags) = (body.take(6)?, body.little_endian(2)?);
         let mut word = || -> io::Result<String> {
             let word = text(body.counted(1)?)?;
             body.byte().map(|_| word)
@@ -67,9 +72,17 @@ impl Table {
         Ok(Self {
             name,
             is_selected,
+            is_referenced: flags & IS_REFERENCED != 0,
             map,
             layout,
         })
+    }
+
+    pub fn schema(&self) -> Schema {
+        let Ok(Layout { columns, .. }) = &self.layout else {
+            return Schema::default();
+        };
+        Schema::of((columns.iter()).map(|column| (&*column.name, column.declared.clone())))
     }
 
     pub fn layout(&self) -> io::Result<&Layout> {
@@ -82,6 +95,10 @@ impl Layout {
         self.columns.len()
     }
 
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        (self.columns.iter()).position(|column| column.name.to_lowercase() == name.to_lowercase())
+    }
+
     fn parse(
         mut body: Cursor<'_>,
         facts: &Facts,
@@ -89,8 +106,7 @@ impl Layout {
         period_end: Option<&str>,
     ) -> io::Result<Self> {
         let (types, sizes) = (body.string()?, body.string()?);
-        // Which columns can be null.
-        body.take(types.len().div_ceil(8))?;
+        let nullable = body.take(types.len().div_ceil(8))?;
         let fields = body.list(|body| Ok((body.byte()?, body.string()?)))?;
         let fields = Fields(fields.into_iter().collect());
 
@@ -105,6 +121,7 @@ impl Layout {
         }
         let mut describer = Describer {
             facts,
+            declared: schema::Column::default(),
             sizes: Cursor(sizes),
             signs: fields.get(Field::SIGNEDNESS).0,
             numbers: 0,
@@ -118,17 +135,21 @@ impl Layout {
             enums: fields.get(Field::ENUM_STR_VALUE),
             sets: fields.get(Field::SET_STR_VALUE),
         };
-        let column = |(name, &code): (String, &u8)| match describer.kind(code) {
-            Ok(kind) => Ok(Column { name, kind }),
-            Err(why) => Err(invalid(format!(
-                "the column `{name}` cannot be read: {why}"
-            ))),
-        };
-        let columns: Vec<_> = names
-            .into_iter()
-            .zip(types)
-            .map(column)
-            .collect::<io::Result<_>>()?;
+        let mut columns = Vec::new();
+        for (index, (name, &code)) in names.into_iter().zip(types).enumerate() {
+            let unreadable = |why| invalid(format!("the column `{name}` cannot be read: {why}"));
+            let kind = describer.kind(code).map_err(unreadable)?;
+            let declared = schema::Column {
+                data_type: kind.data_type(),
+                is_not_null: !bit(nullable, index),
+                ..std::mem::take(&mut describer.declared)
+            };
+            columns.push(Column {
+                name,
+                kind,
+                declared,
+            });
+        }
 
         let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
         let prefixes = fields
@@ -199,6 +220,8 @@ impl Collations {
 /// Each of these lists has entries only for the columns that it concerns, in their order.
 struct Describer<'a> {
     facts: &'a Facts,
+    /// The sign and character set of the column in hand.
+    declared: schema::Column,
     sizes: Cursor<'a>,
     signs: &'a [u8],
     numbers: usize,
@@ -229,6 +252,7 @@ impl Describer<'_> {
             true => None,
             false => Some(column_type.is_numeric_type() && self.sign()?),
         };
+        self.declared.is_unsigned = is_unsigned == Some(true);
         let integer = |size| match is_unsigned {
             Some(is_unsigned) => Ok(Kind::Integer { size, is_unsigned }),
             None => Err(invalid(
@@ -249,7 +273,7 @@ impl Describer<'_> {
                 let scale = self.size(0..=precision)?;
                 Kind::Decimal { precision, scale }
             }
-            MYSQL_TYPE_BIT => Kind::Bits(self.size(0..=7)?.min(1) + self.size(0..=8)?),
+            MYSQL_TYPE_BIT => Kind::Bits(self.size(0..=7)? + 8 * self.size(0..=8)?),
             MYSQL_TYPE_YEAR => Kind::Year,
             MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => Kind::Date,
             MYSQL_TYPE_TIME2 => Kind::Time(self.size(0..=6)?),
@@ -263,11 +287,11 @@ impl Describer<'_> {
             }
             MYSQL_TYPE_VARCHAR => {
                 let most = self.sizes.little_endian(2)? as usize;
-                self.string(if most > 255 { 2 } else { 1 }, 0, is_compressed)?
+                self.string(most, Form::Varying, is_compressed)?
             }
             MYSQL_TYPE_BLOB => {
-                let prefix = self.size(1..=4)?;
-                self.string(prefix, 0, is_compressed)?
+                let most = u32::MAX >> (32 - 8 * self.size(1..=4)?);
+                self.string(most as usize, Form::Large, is_compressed)?
             }
             MYSQL_TYPE_STRING => self.fixed()?,
             MYSQL_TYPE_JSON => Kind::Json(self.size(1..=4)?),
@@ -293,6 +317,7 @@ impl Describer<'_> {
         match ColumnType::try_from(first | FOLDED) {
             Ok(ColumnType::MYSQL_TYPE_ENUM) => {
                 let charset = self.label_collations.next(self.facts)?;
+                self.declare(&charset);
                 Ok(Kind::Enum(
                     self.size(1..=2)?,
                     labels(&mut self.enums, &charset)?,
@@ -300,6 +325,7 @@ impl Describer<'_> {
             }
             Ok(ColumnType::MYSQL_TYPE_SET) => {
                 let charset = self.label_collations.next(self.facts)?;
+                self.declare(&charset);
                 Ok(Kind::Set(
                     self.size(1..=8)?,
                     labels(&mut self.sets, &charset)?,
@@ -307,18 +333,26 @@ impl Describer<'_> {
             }
             _ => {
                 let length = usize::from(!first & FOLDED) << 4 | self.size(0..=255)?;
-                self.string(if length > 255 { 2 } else { 1 }, length, false)
+                self.string(length, Form::Padded, false)
             }
         }
     }
 
-    fn string(&mut self, prefix: usize, width: usize, is_compressed: bool) -> io::Result<Kind> {
+    fn string(&mut self, length: usize, form: Form, is_compressed: bool) -> io::Result<Kind> {
+        let charset = self.collations.next(self.facts)?;
+        self.declare(&charset);
         Ok(Kind::String {
-            prefix,
-            width,
+            // As many bytes as the greatest length takes.
+            prefix: length.max(1).ilog(256) as usize + 1,
+            length,
+            form,
             is_compressed,
-            charset: self.collations.next(self.facts)?,
+            charset,
         })
+    }
+
+    fn declare(&mut self, charset: &Charset) {
+        self.declared.charset = (!charset.is_binary()).then(|| charset_name(&charset.name));
     }
 
     fn size(&mut self, allowed: std::ops::RangeInclusive<usize>) -> io::Result<usize> {

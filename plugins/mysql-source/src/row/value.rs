@@ -10,6 +10,7 @@ use super::charset::Charset;
 use super::{json, time};
 use crate::binlog::inflate;
 use crate::cursor::{Cursor, invalid};
+use crate::schema::DataType;
 
 /// A compressed value may be a thousand times its event, and `limits.memory` bounds it.
 const MAX_INFLATED: usize = 1 << 30;
@@ -25,8 +26,9 @@ pub enum Kind {
         precision: usize,
         scale: usize,
     },
-    /// With its size in bytes, as are the next two.
+    /// With the number of its bits.
     Bits(usize),
+    /// With its size in bytes, as is the next.
     Enum(usize, Vec<Option<String>>),
     Set(usize, Vec<Option<String>>),
     Year,
@@ -38,8 +40,9 @@ pub enum Kind {
     String {
         /// The size of the length that comes first.
         prefix: usize,
-        /// The length of `CHAR` and `BINARY`, which are logged without their padding.
-        width: usize,
+        /// The most bytes that it holds.
+        length: usize,
+        form: Form,
         is_compressed: bool,
         charset: Charset,
     },
@@ -49,11 +52,58 @@ pub enum Kind {
     Vector(usize),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// `CHAR` and `BINARY`, which are logged without their padding.
+    Padded,
+    Varying,
+    /// `TEXT` and `BLOB`.
+    Large,
+}
+
 impl Kind {
+    pub fn data_type(&self) -> DataType {
+        let named = |name, size: &usize| DataType::named(name, *size as u64);
+        let texts = |labels: &[Option<String>]| labels.iter().cloned().collect::<Option<_>>();
+        match self {
+            Self::Integer { size, .. } => DataType::Integer(*size as u64),
+            Self::Float => named("FLOAT", &0),
+            Self::Double => named("DOUBLE", &0),
+            Self::Decimal { precision, scale } => DataType::Decimal {
+                precision: *precision as u64,
+                scale: *scale as u64,
+            },
+            Self::Bits(bits) => named("BIT", bits),
+            Self::Enum(_, labels) => texts(labels).map(DataType::Enum).unwrap_or_default(),
+            Self::Set(_, labels) => texts(labels).map(DataType::Set).unwrap_or_default(),
+            Self::Year => named("YEAR", &0),
+            Self::Date => named("DATE", &0),
+            Self::Time(digits) => named("TIME", digits),
+            Self::DateTime(digits) => named("DATETIME", digits),
+            Self::Timestamp(digits) => named("TIMESTAMP", digits),
+            Self::String {
+                length,
+                form,
+                charset,
+                ..
+            } => {
+                let (bytes, is_padded) = (*length as u64, *form == Form::Padded);
+                match form {
+                    _ if charset.is_binary() => DataType::binary(bytes, is_padded),
+                    Form::Large => DataType::text(bytes),
+                    _ => DataType::characters(bytes / charset.width.max(1), is_padded),
+                }
+            }
+            Self::Json(_) => named("JSON", &0),
+            Self::Geometry(_) | Self::Vector(_) => DataType::Unknown,
+        }
+    }
+
     /// Takes a value's bytes off the row.
     pub fn take<'a>(&self, row: &mut Cursor<'a>) -> io::Result<&'a [u8]> {
         let size = match *self {
-            Self::Integer { size, .. } | Self::Bits(size) => size,
+            Self::Integer { size, .. } => size,
+            Self::Bits(bits) => bits.div_ceil(8),
             Self::Enum(size, _) | Self::Set(size, _) => size,
             Self::Float => 4,
             Self::Double => 8,
@@ -87,7 +137,7 @@ impl Kind {
                 let decimal = Decimal::read_bin(bytes, *precision, *scale, false)?;
                 Value::Decimal(&decimal.to_string()).write(out);
             }
-            Self::Bits(size) => Value::UInt(Cursor(bytes).big_endian(*size)?).write(out),
+            Self::Bits(_) => Value::UInt(Cursor(bytes).big_endian(bytes.len())?).write(out),
             // Outside strict mode, a value that is not in the list is stored as 0.
             Self::Enum(_, labels) => match number()?.checked_sub(1) {
                 Some(index) => Value::Text(label(labels, index)?).write(out),
@@ -108,7 +158,8 @@ impl Kind {
             Self::DateTime(digits) => time::date_time(bytes, *digits)?.write(out),
             Self::Timestamp(_) => time::timestamp(bytes)?.write(out),
             Self::String {
-                width,
+                length,
+                form,
                 is_compressed,
                 charset,
                 ..
@@ -118,7 +169,8 @@ impl Kind {
                     (true, [0, plain @ ..]) => Cow::Borrowed(plain),
                     (true, _) => Cow::Owned(inflate(bytes, MAX_INFLATED)?),
                 };
-                string(bytes, *width, charset, out)?;
+                let width = if *form == Form::Padded { *length } else { 0 };
+                string(bytes, width, charset, out)?;
             }
             Self::Json(_) => Value::Text(&json::text(bytes)?).write(out),
             Self::Geometry(_) => {
@@ -151,7 +203,7 @@ fn string(
 ) -> io::Result<()> {
     // Growing by doubling would take up to three times the memory of a large value.
     out.reserve(bytes.len() / 3 * 4 + 1024);
-    if let Charset::Binary = charset {
+    if charset.is_binary() {
         if bytes.len() < width {
             bytes.to_mut().resize(width, 0);
         }
