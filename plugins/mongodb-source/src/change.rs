@@ -1,11 +1,9 @@
 //! What an event says, gathered from its fragments, with its documents as JSON.
 
-use std::fmt;
-
 use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
+use penstock_sdk::cdc::TableName;
 
-pub use crate::json::Fault;
-use crate::json::Writer;
+use crate::json::{Fault, Writer};
 
 /// The kinds of event whose members are understood.
 const KNOWN: [&str; 6] = ["insert", "update", "replace", "delete", "drop", "rename"];
@@ -13,8 +11,8 @@ const KNOWN: [&str; 6] = ["insert", "update", "replace", "delete", "drop", "rena
 #[derive(Default)]
 pub struct Change {
     pub kind: String,
-    pub namespace: Namespace,
-    pub renamed_to: Namespace,
+    pub namespace: TableName,
+    pub renamed_to: TableName,
     /// Seconds, and the count within that second.
     pub cluster_time: (u32, u32),
     wall_time: Option<i64>,
@@ -29,12 +27,6 @@ pub struct Change {
     pub fault: Option<Fault>,
     /// The BSON of an event, or of its fragment, that could not be understood.
     pub raw: Vec<u8>,
-}
-
-#[derive(Default, PartialEq, Eq)]
-pub struct Namespace {
-    pub database: String,
-    pub collection: String,
 }
 
 impl Change {
@@ -69,8 +61,8 @@ impl Change {
         let json = |document| writer.document(document).map(Some);
         match (name, value) {
             ("operationType", String(kind)) => self.kind = kind.to_owned(),
-            ("ns", Document(name)) => self.namespace = Namespace::new(name),
-            ("to", Document(name)) => self.renamed_to = Namespace::new(name),
+            ("ns", Document(name)) => self.namespace = namespace(name),
+            ("to", Document(name)) => self.renamed_to = namespace(name),
             ("clusterTime", Timestamp(at)) => self.cluster_time = (at.time, at.increment),
             ("wallTime", DateTime(at)) => self.wall_time = Some(at.timestamp_millis()),
             ("documentKey", Document(key)) => {
@@ -88,19 +80,7 @@ impl Change {
     }
 }
 
-impl Namespace {
-    fn new(name: &RawDocument) -> Self {
-        let part = |part| name.get_str(part).unwrap_or_default().to_owned();
-        Self {
-            database: part("db"),
-            collection: part("coll"),
-        }
-    }
-}
-
-impl fmt::Display for Namespace {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = format!("{}.{}", self.database, self.collection);
-        write!(formatter, "{name:?}")
-    }
+fn namespace(name: &RawDocument) -> TableName {
+    let part = |part| name.get_str(part).unwrap_or_default();
+    TableName::new(part("db"), part("coll"))
 }

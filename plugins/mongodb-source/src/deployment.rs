@@ -83,7 +83,7 @@ impl Deployment {
                 Ok((connection, hello)) => {
                     let named = hello.get_str("primary").ok().and_then(Host::parse);
                     hosts.extend(named.filter(|named| !hosts.contains(named)));
-                    not_primary(&connection.server)
+                    not_primary(connection.server())
                 }
                 Err(error) => error,
             };
@@ -118,7 +118,7 @@ impl Deployment {
         }
         let mut connection = Connection::open(self.server(host, timeout)?)?;
         let hello = connection.run("admin", greeting)?;
-        self.check_set(&hello, &connection.server)?;
+        self.check_set(&hello, connection.server())?;
         Ok((connection, hello))
     }
 

@@ -7,7 +7,11 @@
 use std::fmt;
 
 use bson::Timestamp;
-use penstock_sdk::cdc::Value;
+use penstock_sdk::cdc::{Offset, Value};
+
+/// A change stream is one ordered stream, whatever it covers. The name does not depend on the
+/// settings, so that the position outlives a change to them.
+pub const TOPIC: &str = "oplog";
 
 const VERSION: u8 = 1;
 
@@ -62,15 +66,8 @@ impl Id {
     /// The place before all that happened at this cluster time.
     pub fn of_time(Timestamp { time, increment }: Timestamp) -> Self {
         let (time, increment) = (time.to_be_bytes(), increment.to_be_bytes());
-        Self(
-            [
-                &[VERSION, TIME_TAG][..],
-                &time,
-                &increment,
-                &[0; STEP_BYTES],
-            ]
-            .concat(),
-        )
+        let head = [VERSION, TIME_TAG];
+        Self([&head[..], &time, &increment, &[0; STEP_BYTES]].concat())
     }
 
     /// Tells this event from the one before it, if their tokens differ only in what was cut off.
@@ -110,10 +107,6 @@ impl Id {
         }
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
     fn token(&self) -> &[u8] {
         &self.0[1..self.0.len() - STEP_BYTES]
     }
@@ -129,6 +122,16 @@ impl Id {
     fn number_at(&self, offset: usize) -> u32 {
         let bytes = self.0[offset..].first_chunk();
         u32::from_be_bytes(*bytes.expect("an id has its time and its step"))
+    }
+}
+
+impl Offset for Id {
+    fn is_after(&self, other: &Self) -> bool {
+        self > other
+    }
+
+    fn to_id(&self) -> impl AsRef<[u8]> {
+        &self.0
     }
 }
 

@@ -6,7 +6,7 @@ use bson::spec::BinarySubtype;
 use bson::{
     RawArray, RawBinaryRef, RawBsonRef, RawDbPointerRef, RawDocument, RawDocumentBuf, cstr,
 };
-use penstock_sdk::cdc::{Object, Value};
+use penstock_sdk::cdc::{Object, Value, write_array};
 
 use crate::settings::Values;
 
@@ -56,17 +56,11 @@ impl Writer {
     }
 
     fn array(self, array: &RawArray, depth: usize, out: &mut Vec<u8>) -> Written {
-        out.push(b'[');
-        for (index, item) in array.into_iter().enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
+        write_array(array, out, |index, item, out| {
             (item.map_err(Fault::from))
                 .and_then(|item| self.value(item, depth + 1, out))
-                .map_err(|fault| fault.within(&index.to_string()))?;
-        }
-        out.push(b']');
-        Ok(())
+                .map_err(|fault| fault.within(&index.to_string()))
+        })
     }
 
     fn value(self, value: RawBsonRef<'_>, depth: usize, out: &mut Vec<u8>) -> Written {

@@ -1,25 +1,26 @@
 //! `mongodb-source`: one record for each change in a MongoDB replica set or sharded cluster.
+//!
+//! `deployment` finds the primary, `origin` and `last_change` make sure that its oplog is the one
+//! that was being read, `change_stream` fetches events, `change` and `json` decode them, and
+//! `records` makes the records.
 
-mod aside;
+mod batch;
 mod change;
-mod cursor;
+mod change_stream;
 mod deployment;
+mod errors;
 mod id;
 mod json;
-mod landmark;
+mod last_change;
 mod login;
 mod origin;
-mod reader;
-mod refusal;
+mod records;
 mod scope;
 mod settings;
+mod side_connection;
 mod source;
 #[cfg(test)]
 mod tests;
 mod wire;
-
-/// A change stream is one ordered stream, whatever it covers. The name does not depend on the
-/// settings, so that the position outlives a change to them.
-const TOPIC: &str = "oplog";
 
 penstock_sdk::export_push_source!(source::MongodbSource);

@@ -8,7 +8,7 @@ use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use md5::{Digest, Md5};
 use penstock_sdk::{Error, Result, code};
 
-use crate::refusal::garbled;
+use crate::errors::garbled;
 use crate::settings::invalid;
 use crate::wire::Connection;
 

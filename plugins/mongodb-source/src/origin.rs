@@ -5,10 +5,8 @@ use std::fmt;
 use bson::{RawDocument, Timestamp, rawdoc};
 use penstock_sdk::{Result, State};
 
-use crate::TOPIC;
-use crate::cursor::Batch;
-use crate::id::Id;
-use crate::refusal::{self, garbled, integer, lost};
+use crate::errors::{self, garbled, integer, lost};
+use crate::id::{Id, TOPIC};
 use crate::wire::Connection;
 
 /// A set signs its cluster time with each key for 90 days, and makes the key no later than that.
@@ -86,7 +84,7 @@ impl Origin {
             return Err(lost(format!(
                 "the oplog of {} ends before the saved position, {position}, as after a restore \
                  from a backup",
-                connection.server
+                connection.server()
             )));
         }
         match oplog_start(connection) {
@@ -94,8 +92,8 @@ impl Origin {
                 "the oplog begins after the saved position, so the changes in between have left \
                  it, or the replica set was made anew",
             )),
-            // The user may not read it, which leaves the landmark and the server's own check.
-            Err(error) if refusal::is_an_answer(&error) => Ok(()),
+            // The user may not read it, which leaves the last change and the server's own check.
+            Err(error) if errors::is_from_server(&error) => Ok(()),
             found => found.map(drop),
         }
     }
@@ -140,7 +138,7 @@ impl fmt::Display for Identity {
 
 fn set_id(connection: &mut Connection) -> Result<Option<String>> {
     let reply = match connection.run("admin", rawdoc! { "replSetGetConfig": 1 }) {
-        Err(error) if refusal::is_an_answer(&error) => return Ok(None),
+        Err(error) if errors::is_from_server(&error) => return Ok(None),
         reply => reply?,
     };
     let settings = within(&reply, ["config", "settings"]);
@@ -153,7 +151,7 @@ fn within<'a>(document: &'a RawDocument, [outer, inner]: [&str; 2]) -> Option<&'
 
 pub fn oplog_start(connection: &mut Connection) -> Result<Option<Timestamp>> {
     let find = rawdoc! { "find": "oplog.rs", "projection": { "ts": 1 }, "limit": 1 };
-    let mut batch = Batch::new(connection.run("local", find)?, "firstBatch")?;
-    let first = batch.next_event().map(|first| first.get_timestamp("ts"));
+    let mut batch = connection.query("local", find)?;
+    let first = batch.next_document().map(|first| first.get_timestamp("ts"));
     first.transpose().map_err(garbled)
 }

@@ -3,9 +3,8 @@
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
 use penstock_sdk::{Error, Result, code};
 
-use crate::cursor::Batch;
+use crate::errors;
 use crate::id::Id;
-use crate::refusal;
 use crate::settings::{Images, Settings, invalid};
 use crate::wire::Connection;
 
@@ -140,11 +139,11 @@ impl Scope {
                 "authorizedCollections": true,
                 "filter": filter.clone(),
             };
-            let mut found = match connection.run(&database, list) {
-                Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => continue,
-                reply => Batch::new(reply?, "firstBatch")?,
+            let mut found = match connection.query(&database, list) {
+                Err(error) if errors::is(&error, errors::UNAUTHORIZED) => continue,
+                found => found?,
             };
-            if let Some(entry) = found.next_event() {
+            if let Some(entry) = found.next_document() {
                 let name = format!("{database}.{}", entry.get_str("name").unwrap_or_default());
                 let kind = match entry.get_str("type") {
                     Ok("view") => "view",
@@ -165,15 +164,11 @@ impl Scope {
         }
         let list = rawdoc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true };
         let reply = connection.run("admin", list)?;
-        let found = reply
-            .get_array("databases")
-            .map_err(refusal::garbled)?
-            .into_iter();
-        let names = found.filter_map(|item| item.ok()?.as_document()?.get_str("name").ok());
-        Ok(names
-            .filter(|name| !INTERNAL.contains(name))
-            .map(str::to_owned)
-            .collect())
+        let found = reply.get_array("databases").map_err(errors::garbled)?;
+        let names =
+            (found.into_iter()).filter_map(|it| it.ok()?.as_document()?.get_str("name").ok());
+        let names = names.filter(|name| !INTERNAL.contains(name));
+        Ok(names.map(str::to_owned).collect())
     }
 
     /// Warns of a named collection that will give nothing, or less than one might think.
@@ -185,17 +180,14 @@ impl Scope {
             "listCollections": 1,
             "filter": { "name": { "$in": self.names() } },
         };
-        let reply = match connection.run(self.database(), command) {
+        let found = match connection.query(self.database(), command) {
             // A user may be allowed to watch, and nothing else.
-            Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => return Ok(()),
-            reply => reply?,
+            Err(error) if errors::is(&error, errors::UNAUTHORIZED) => return Ok(()),
+            found => found?,
         };
-        let found =
-            (reply.get_document("cursor")).and_then(|cursor| cursor.get_array("firstBatch"));
-        let found = found.map_err(refusal::garbled)?.into_iter();
-        let found: Vec<_> = found.filter_map(|item| item.ok()?.as_document()).collect();
         for name in &self.collections {
-            let entry = (found.iter()).find(|entry| entry.get_str("name").is_ok_and(|n| n == name));
+            let entry =
+                (found.unread()).find(|entry| entry.get_str("name").is_ok_and(|n| n == name));
             let keeps_images = entry.map(|entry| {
                 let options = entry.get_document("options")?;
                 (options.get_document("changeStreamPreAndPostImages")?).get_bool("enabled")

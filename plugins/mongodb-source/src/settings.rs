@@ -1,4 +1,4 @@
-use penstock_sdk::{Error, Size};
+use penstock_sdk::{Error, Size, cdc, connection};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,12 +24,6 @@ pub struct Settings {
     /// How values are written: as `plain` JSON, or as canonical `extended` JSON, with their types.
     #[serde(default)]
     pub values: Values,
-    /// Whether each delete is followed by a record with its key and a null value.
-    #[serde(default)]
-    pub tombstones: bool,
-    /// Add the database and the collection to each key. By default they are, unless `collections`
-    /// names just one.
-    pub table_in_key: Option<bool>,
     /// Watch a database although it has time series collections, whose changes the server leaves out.
     #[serde(default)]
     pub ignore_time_series: bool,
@@ -37,7 +31,9 @@ pub struct Settings {
     #[serde(default = "default_max_record_bytes")]
     pub max_record_bytes: Size,
     #[serde(flatten)]
-    pub connection: penstock_sdk::connection::Settings,
+    pub cdc: cdc::Settings,
+    #[serde(flatten)]
+    pub connection: connection::Settings,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

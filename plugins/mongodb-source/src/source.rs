@@ -3,22 +3,22 @@
 use std::time::{Duration, Instant};
 
 use bson::Timestamp;
-use penstock_sdk::cdc::Keys;
+use penstock_sdk::cdc::Emitter;
 use penstock_sdk::{
     Abilities, Context, Error, Position, Progress, PushSource, Queue, Result, Resume, SourceBase,
     Topic, code,
 };
 
-use crate::cursor::Cursor;
+use crate::change_stream::ChangeStream;
 use crate::deployment::{Deployment, Host};
-use crate::id::Id;
+use crate::errors::{self, garbled};
+use crate::id::{Id, TOPIC};
+use crate::last_change;
 use crate::origin::{Origin, oplog_start};
-use crate::reader::Reader;
-use crate::refusal::{self, garbled};
+use crate::records::Records;
 use crate::scope::{Scope, Start};
 use crate::settings::{FirstRun, Settings, invalid};
 use crate::wire::Connection;
-use crate::{TOPIC, landmark};
 
 /// A turn ends after about this long, so that acknowledgements and seeks are not kept waiting.
 const TURN: Duration = Duration::from_millis(50);
@@ -26,11 +26,11 @@ const TURN: Duration = Duration::from_millis(50);
 pub struct MongodbSource {
     deployment: Deployment,
     scope: Scope,
-    reader: Reader,
+    records: Records,
     first_run: FirstRun,
     /// The stream is opened in a turn and not in `open`, or a position that the server refuses
     /// would keep out the seek that mends it.
-    cursor: Option<Cursor>,
+    stream: Option<ChangeStream>,
     /// Logged in, and not yet used.
     spare: Option<(Connection, Host)>,
     /// The server did not find the token of the position, so its time has to do.
@@ -48,22 +48,20 @@ impl SourceBase for MongodbSource {
         }
         let deployment = Deployment::new(&settings, context)?;
         let scope = Scope::new(&settings, deployment.database.as_deref())?;
-        let keys = Keys::choose(
-            settings.table_in_key,
-            scope.is_one_collection(),
-            &context.state(),
-        )?;
+        let (saved, is_one) = (resume.get(TOPIC), scope.is_one_collection());
+        let position = saved.and_then(|id| Id::parse(id));
+        let is_lost = saved.is_some() && position.is_none();
+        let emitter = Emitter::new(TOPIC, position, &settings.cdc, is_one, context)?;
         let (mut connection, host) = deployment.connect()?;
         scope.require_streams(&mut connection)?;
         scope.warn_of_gaps(&mut connection)?;
-        let saved = resume.get(TOPIC).map(|id| Id::parse(id));
         let mut this = Self {
-            is_lost: saved == Some(None),
-            reader: Reader::new(&settings, scope.clone(), keys, saved.flatten()),
+            is_lost,
+            records: Records::new(&settings, scope.clone(), emitter),
             first_run: settings.start,
             deployment,
             scope,
-            cursor: None,
+            stream: None,
             spare: Some((connection, host)),
             by_time: false,
         };
@@ -105,14 +103,13 @@ impl SourceBase for MongodbSource {
                 increment: 0,
             }),
         };
-        if let Some(cursor) = self.cursor.take() {
-            cursor.close();
+        if let Some(stream) = self.stream.take() {
+            stream.close();
         }
         if is_by_operator {
-            landmark::forget(queue);
+            last_change::forget(queue);
         }
-        queue.advance(TOPIC, place.as_bytes());
-        self.reader.position = Some(place);
+        self.records.emitter.seek(place, queue);
         (self.by_time, self.is_lost) = (false, false);
         Ok(())
     }
@@ -122,8 +119,8 @@ impl SourceBase for MongodbSource {
     }
 
     fn close(self) {
-        if let Some(cursor) = self.cursor {
-            cursor.close();
+        if let Some(stream) = self.stream {
+            stream.close();
         }
     }
 }
@@ -135,21 +132,21 @@ impl PushSource for MongodbSource {
             Err(error) => error,
         };
         // A later turn starts again from the position, so no answer of a handler can skip a change.
-        let has_worked = self.cursor.take().is_some_and(|cursor| cursor.has_worked);
-        if has_worked && refusal::is(&error, refusal::CURSOR_NOT_FOUND) {
+        let has_worked = self.stream.take().is_some_and(|stream| stream.has_worked);
+        if has_worked && errors::is(&error, errors::CURSOR_NOT_FOUND) {
             // The server drops a cursor that goes unused, as it does behind a stuck sink.
             return Ok(Progress::More);
         }
-        if self.token().is_some() && refusal::is(&error, refusal::CHANGE_STREAM_FATAL) {
-            eprintln!(
-                "warning: the stream lacks the change at the saved position, as it may after a \
-                 change of settings; going on from that change's time"
-            );
-            self.by_time = true;
-            return Ok(Progress::More);
-        }
+        let lacks_token = errors::is(&error, errors::CHANGE_STREAM_FATAL);
         // An id has no room for a token's `_typeBits`, without which some keys cannot be decoded.
-        if self.token().is_some() && !has_worked && refusal::is_an_answer(&error) {
+        let refuses_token = !has_worked && errors::is_from_server(&error);
+        if self.token().is_some() && (lacks_token || refuses_token) {
+            if lacks_token {
+                eprintln!(
+                    "warning: the stream lacks the change at the saved position, as it may after a \
+                     change of settings; going on from that change's time"
+                );
+            }
             self.by_time = true;
             return Ok(Progress::More);
         }
@@ -161,46 +158,47 @@ impl PushSource for MongodbSource {
 impl MongodbSource {
     fn turn(&mut self, queue: &mut Queue) -> Result<Progress> {
         let started = Instant::now();
-        let cursor = match self.cursor.take() {
-            Some(cursor) => cursor,
+        let stream = match self.stream.take() {
+            Some(stream) => stream,
             // The last error may still be with the handlers. A first start cannot wait, though.
-            None if !queue.has_room() && self.reader.position.is_some() => {
+            None if !queue.has_room() && self.position().is_some() => {
                 return Ok(Progress::Idle(Duration::ZERO));
             }
             None => self.resume(queue)?,
         };
-        let cursor = self.cursor.insert(cursor);
-        self.reader.aside.survey(&self.scope, &self.deployment)?;
-        self.reader.keys.save(queue);
-        if queue.has_room() && !std::mem::replace(&mut cursor.batch.is_noted, true) {
-            landmark::save(cursor.batch.unread(), &self.scope, queue);
+        let stream = self.stream.insert(stream);
+        self.records
+            .side
+            .check_collections(&self.scope, &self.deployment)?;
+        if queue.has_room() && !std::mem::replace(&mut stream.is_noted, true) {
+            last_change::save(stream.batch.unread(), &self.scope, queue);
         }
         let mut is_busy = false;
         while queue.has_room()
-            && let Some(event) = cursor.batch.next_event()
+            && let Some(event) = stream.batch.next_document()
         {
-            self.reader.read(event, &self.deployment, queue)?;
+            self.records.read(event, &self.deployment, queue)?;
             is_busy = true;
             if started.elapsed() >= TURN {
                 break;
             }
         }
-        if cursor.batch.is_read()
-            && let Some(end) = cursor.batch.end.take()
-            && self.reader.advance(end, queue)
+        if stream.batch.is_read()
+            && let Some(end) = stream.batch.end.take()
+            && self.records.advance(end, queue)
         {
             self.by_time = false;
         }
-        if cursor.has_ended() {
-            (self.cursor, self.by_time) = (None, false);
+        if stream.has_ended() {
+            (self.stream, self.by_time) = (None, false);
             return Ok(Progress::More);
         }
-        let wants_more = queue.has_room() && cursor.batch.is_read();
+        let wants_more = queue.has_room() && stream.batch.is_read();
         let wait = match wants_more && !is_busy {
             true => TURN,
             false => Duration::ZERO,
         };
-        is_busy |= cursor.poll(wants_more, wait, &self.deployment)?;
+        is_busy |= stream.poll(wants_more, wait, &self.deployment)?;
         // The wait for the server is in the turn, so the next one may come at once.
         Ok(match is_busy {
             true => Progress::More,
@@ -208,12 +206,15 @@ impl MongodbSource {
         })
     }
 
-    fn token(&self) -> Option<String> {
-        let position = self.reader.position.as_ref();
-        position.filter(|_| !self.by_time)?.resume_token()
+    fn position(&self) -> Option<&Id> {
+        self.records.emitter.position()
     }
 
-    fn resume(&mut self, queue: &mut Queue) -> Result<Cursor> {
+    fn token(&self) -> Option<String> {
+        self.position().filter(|_| !self.by_time)?.resume_token()
+    }
+
+    fn resume(&mut self, queue: &mut Queue) -> Result<ChangeStream> {
         if self.is_lost {
             let message = format!(
                 "the saved position of {TOPIC:?} is from another source or a newer version; \
@@ -221,31 +222,32 @@ impl MongodbSource {
             );
             return Err(Error::fatal(code::INVALID_ID, message));
         }
-        let is_first = self.reader.position.is_none();
+        let is_first = self.position().is_none();
         if is_first && self.first_run == FirstRun::Earliest {
-            self.reader.position = Some(self.earliest()?);
+            let earliest = self.earliest()?;
+            self.records.emitter.start_after(earliest);
         }
         let mut connection = self.connection()?;
         let (origin, state) = (Origin::of(&mut connection.0)?, queue.state());
-        match self.reader.position.as_ref().filter(|_| !is_first) {
+        match self.position().filter(|_| !is_first) {
             Some(position) => {
                 origin.check(&state)?;
                 origin.require_position(position, &mut connection.0)?;
-                landmark::require(&state, &mut connection.0, self.deployment.timeout())?;
+                last_change::require(&state, &mut connection.0, self.deployment.timeout())?;
             }
             // With no position, nothing is tied to a set that was met before.
             None => {
                 origin.adopt(&state);
-                landmark::forget(queue);
+                last_change::forget(queue);
             }
         }
-        self.reader.restart();
-        let start = match (self.token(), &self.reader.position) {
+        self.records.restart();
+        let start = match (self.token(), self.position()) {
             (Some(token), _) => Start::AfterToken(token),
             (None, Some(position)) => Start::AtTimeOf(position),
             (None, None) => Start::Now,
         };
-        Cursor::open(connection, &self.scope, start)
+        ChangeStream::open(connection, &self.scope, start)
     }
 
     fn connection(&mut self) -> Result<(Connection, Host)> {
@@ -253,9 +255,9 @@ impl MongodbSource {
     }
 
     fn latest(&mut self) -> Result<Id> {
-        let mut cursor = Cursor::open(self.connection()?, &self.scope, Start::Now)?;
-        let end = cursor.batch.end.take();
-        cursor.close();
+        let mut stream = ChangeStream::open(self.connection()?, &self.scope, Start::Now)?;
+        let end = stream.batch.end.take();
+        stream.close();
         end.ok_or_else(|| garbled("it has no resume token"))
     }
 
@@ -267,7 +269,7 @@ impl MongodbSource {
             Error::fatal(code::UNSUPPORTED, message)
         };
         match oplog_start(&mut self.connection()?.0) {
-            Err(error) if refusal::is(&error, refusal::UNAUTHORIZED) => Err(unknown(
+            Err(error) if errors::is(&error, errors::UNAUTHORIZED) => Err(unknown(
                 "that needs the role `read` on the database `local`",
             )),
             found => (found?.map(Id::of_time)).ok_or_else(|| unknown("this server has none")),

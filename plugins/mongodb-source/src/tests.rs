@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use bson::{RawDocumentBuf, rawdoc};
+use penstock_sdk::cdc::Offset;
 use penstock_sdk::testing::{Event, SourceRunner, context};
 use penstock_sdk::{Cause, Error, Result, Resume};
 use serde_json::{Value, json};
@@ -65,10 +66,10 @@ fn ids_rise_as_the_stream_does() {
         let parts = [Part::First, Part::Second, Part::After];
         ids.extend(parts.map(|part| id(token).part(part)));
     }
-    assert!(ids.is_sorted_by(|left, right| left.as_bytes() < right.as_bytes()));
+    assert!(ids.is_sorted_by(|left, right| left.to_id().as_ref() < right.to_id().as_ref()));
     assert_eq!(ids[1].to_string(), "operation 4 of 2026-12-25T08:26:32Z");
     assert_eq!(
-        hex::encode_upper(ids[2].as_bytes()),
+        hex::encode_upper(ids[2].to_id().as_ref()),
         format!("01{}00000001", TOKENS[0])
     );
 }
@@ -93,13 +94,13 @@ fn long_tokens_are_cut_and_stay_apart() {
     let third = long("6304").following(Some(&second));
     assert!(first.part(Part::After) < second && second.part(Part::After) < third);
     assert!(third.part(Part::After) < id(TOKENS[2]).following(Some(&third)));
-    assert!(third.as_bytes().len() <= 1024);
+    assert!(third.to_id().as_ref().len() <= 1024);
     assert_eq!(third.part(Part::After).resume_token(), None);
 }
 
 #[test]
 fn other_bytes_are_no_id() {
-    let good = id(TOKENS[0]).as_bytes().to_vec();
+    let good = id(TOKENS[0]).to_id().as_ref().to_vec();
     for bytes in [&[][..], &good[..13], &good[1..], &good.repeat(50)] {
         assert_eq!(Id::parse(bytes), None);
     }
@@ -260,7 +261,7 @@ fn an_unknown_event_is_a_bad_record_in_its_place() {
         (Cause::BadRecord, "unsupported")
     );
     assert_eq!(failed.value, Some(event(TOKENS[1], "novel").into_bytes()));
-    assert_eq!(end, id(TOKENS[3]).part(Part::After).as_bytes());
+    assert_eq!(end, id(TOKENS[3]).part(Part::After).to_id().as_ref());
 }
 
 #[test]
@@ -290,7 +291,7 @@ fn a_released_id_resumes_just_after_its_record_and_adopts_the_set() {
     let Some(Event::Record(first)) = events.first() else {
         panic!("{events:?}");
     };
-    assert_eq!(first.id, id(TOKENS[2]).part(Part::First).as_bytes());
+    assert_eq!(first.id, id(TOKENS[2]).part(Part::First).to_id().as_ref());
     assert_eq!(
         context.state().origin("oplog").unwrap(),
         r#"replica set "rs""#

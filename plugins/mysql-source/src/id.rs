@@ -3,26 +3,31 @@
 //! | Part | Numbers |
 //! |---|---|
 //! | [`Place`], which orders ids | file, position, event, row (4 bytes each), part (1 byte) |
-//! | [`Origin`], which says where to resume | file, position, created, server id (4 bytes each) |
-//! | [`Mark`], if there is one | position, sum (4 bytes each) |
+//! | [`RestartPoint`], which says where to resume | file, position, created, server id (4 bytes each) |
+//! | [`Fingerprint`], if there is one | position, sum (4 bytes each) |
 
 use std::fmt;
 
+use penstock_sdk::cdc::Offset;
+
 use crate::cursor::Cursor;
+
+/// The log is one ordered stream, so all tables share a topic.
+pub const TOPIC: &str = "binlog";
 
 const FORMAT: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Id {
     pub place: Place,
-    pub origin: Origin,
-    pub mark: Option<Mark>,
+    pub restart: RestartPoint,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 /// An event in the place's file: the end of its transaction, or of the last before it. It tells the
 /// log from one that was set back and has grown past the place again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
+pub struct Fingerprint {
     pub position: u32,
     pub sum: u32,
 }
@@ -45,15 +50,15 @@ pub struct Place {
 /// Where reading must start in order to get to a place again: at its transaction, for the table
 /// maps, or at an earlier XA transaction that was still undecided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Origin {
+pub struct RestartPoint {
     pub file: u32,
     pub position: u32,
-    pub maker: Maker,
+    pub identity: FileIdentity,
 }
 
 /// Tells a file from one of the same name after a reset, or on another server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Maker {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileIdentity {
     /// In seconds since the Unix epoch.
     pub created: u32,
     pub server_id: u32,
@@ -75,42 +80,22 @@ impl Id {
             row: next(4)?,
             part: next(1)? as u8,
         };
-        let origin = Origin {
+        let restart = RestartPoint {
             file: next(4)?,
             position: next(4)?,
-            maker: Maker {
+            identity: FileIdentity {
                 created: next(4)?,
                 server_id: next(4)?,
             },
         };
-        let mark = next(4).zip(next(4));
-        let mark = mark.map(|(position, sum)| Mark { position, sum });
-        let is_before = (origin.file, origin.position) <= (place.file, place.position);
+        let fingerprint = next(4).zip(next(4));
+        let fingerprint = fingerprint.map(|(position, sum)| Fingerprint { position, sum });
+        let is_before = (restart.file, restart.position) <= (place.file, place.position);
         is_before.then_some(Self {
             place,
-            origin,
-            mark,
+            restart,
+            fingerprint,
         })
-    }
-
-    pub fn to_bytes(self) -> Vec<u8> {
-        let Self {
-            place,
-            origin,
-            mark,
-        } = self;
-        let Maker { created, server_id } = origin.maker;
-        let first = [place.file, place.position, place.event, place.row];
-        let second = [origin.file, origin.position, created, server_id];
-        let third = mark.map(|mark| [mark.position, mark.sum].map(u32::to_be_bytes));
-        [
-            &[FORMAT][..],
-            first.map(u32::to_be_bytes).as_flattened(),
-            &[place.part],
-            second.map(u32::to_be_bytes).as_flattened(),
-            third.as_ref().map_or(&[][..], |third| third.as_flattened()),
-        ]
-        .concat()
     }
 
     /// The id after which this one's record is the next.
@@ -125,6 +110,28 @@ impl Id {
             (event, row, part) => (event, row, part - 1),
         };
         self
+    }
+}
+
+impl Offset for Id {
+    fn is_after(&self, other: &Self) -> bool {
+        self.place > other.place
+    }
+
+    fn to_id(&self) -> impl AsRef<[u8]> {
+        let (place, restart) = (self.place, self.restart);
+        let FileIdentity { created, server_id } = restart.identity;
+        let first = [place.file, place.position, place.event, place.row];
+        let second = [restart.file, restart.position, created, server_id];
+        let third = (self.fingerprint).map(|it| [it.position, it.sum].map(u32::to_be_bytes));
+        [
+            &[FORMAT][..],
+            first.map(u32::to_be_bytes).as_flattened(),
+            &[place.part],
+            second.map(u32::to_be_bytes).as_flattened(),
+            third.as_ref().map_or(&[][..], |third| third.as_flattened()),
+        ]
+        .concat()
     }
 }
 
@@ -154,15 +161,15 @@ mod tests {
                 row,
                 part: part as u8,
             },
-            origin: Origin {
+            restart: RestartPoint {
                 file,
                 position,
-                maker: Maker {
+                identity: FileIdentity {
                     created,
                     server_id: 9,
                 },
             },
-            mark: None,
+            fingerprint: None,
         }
     }
 
@@ -171,18 +178,32 @@ mod tests {
         let bytes = b"\x01\0\0\0\x03\0\0\x01\0\0\0\0\x04\0\0\0\x05\x02\0\0\0\x03\0\0\x01\0\0\0\0\x07\0\0\0\x09";
         let parsed = Id::parse(bytes).unwrap();
         assert_eq!(parsed, id([3, 256, 4, 5, 2, 7]));
-        assert_eq!(parsed.to_bytes(), bytes);
+        assert_eq!(parsed.to_id().as_ref(), bytes);
         assert_eq!(parsed.to_string(), "file 000003 at 256, event 4, row 5");
         assert_eq!(Id::parse(&bytes[1..]), None);
         assert_eq!(Id::parse(&[2; 34]), None);
 
         let marked = [&bytes[..], b"\0\0\x02\0\0\0\0\x06"].concat();
-        let mark = Some(Mark {
+        let fingerprint = Some(Fingerprint {
             position: 512,
             sum: 6,
         });
-        assert_eq!(Id::parse(&marked), Some(Id { mark, ..parsed }));
-        assert_eq!(Id { mark, ..parsed }.to_bytes(), marked);
+        assert_eq!(
+            Id::parse(&marked),
+            Some(Id {
+                fingerprint,
+                ..parsed
+            })
+        );
+        assert_eq!(
+            Id {
+                fingerprint,
+                ..parsed
+            }
+            .to_id()
+            .as_ref(),
+            marked
+        );
     }
 
     #[test]
@@ -193,7 +214,7 @@ mod tests {
         for _ in 0..50_000 {
             let (low, high) = (any(), any());
             if low.place < high.place && high.place.event > 0 {
-                assert!(low.to_bytes() < high.to_bytes());
+                assert!(low.to_id().as_ref() < high.to_id().as_ref());
                 let before = high.just_before().place;
                 assert!(low.place <= before && before < high.place);
             }

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use penstock_sdk::connection::{Url, pem_setting};
+use penstock_sdk::cdc::{self, TableFilter, TablePattern};
+use penstock_sdk::connection::{self, Url, pem_setting};
 use penstock_sdk::{Context, Error, Result, Size};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::client::{Account, ServerKey, Start, file_number};
-use crate::filter::Filter;
+use crate::event::LogFile;
+use crate::filter::{Filter, SYSTEM_DATABASES};
 
 /// Any table map fits the least. The server sends no event larger than the most.
 const EVENT_LIMITS: RangeInclusive<Size> = Size(64 << 10)..=Size(1 << 30);
@@ -40,12 +42,6 @@ pub struct Settings {
     /// `binlog.000042:1337`.
     #[serde(default = "default_start")]
     start: String,
-    /// Follow each delete with a record that has its key and a null value.
-    #[serde(default)]
-    tombstones: bool,
-    /// Add the database and the table to each key. By default they are, unless `tables` names just
-    /// one table.
-    pub table_in_key: Option<bool>,
     /// Go on where a foreign key may have changed rows that the server does not log.
     #[serde(default)]
     ignore_cascades: bool,
@@ -57,7 +53,9 @@ pub struct Settings {
     #[serde(default = "default_max_event_bytes")]
     max_event_bytes: Size,
     #[serde(flatten)]
-    connection: penstock_sdk::connection::Settings,
+    cdc: cdc::Settings,
+    #[serde(flatten)]
+    connection: connection::Settings,
 }
 
 fn default_start() -> String {
@@ -69,23 +67,22 @@ fn default_max_event_bytes() -> Size {
     Size(32 << 20)
 }
 
-pub struct Plan {
+pub struct Config {
     pub account: Account,
     pub filter: Filter,
     pub start: Start,
-    pub tombstones: bool,
+    pub cdc: cdc::Settings,
     pub max_event_bytes: usize,
 }
 
 impl Settings {
-    pub fn check(self, context: &Context) -> Result<Plan> {
+    pub fn check(self, context: &Context) -> Result<Config> {
         let url = Url::parse(&self.url, &[("mysql", 3306), ("mariadb", 3306)])?;
         if !url.parameters()?.is_empty() {
             let why = "it takes no parameters; TLS has the settings `tls`, `ca` and `ca_file`";
             return Err(invalid("url", why));
         }
-        let mut filter = Filter::new(url.database()?, self.tables, &self.exclude, self.row_end)?;
-        filter.ignores_cascades = self.ignore_cascades;
+        let filter = self.filter(url.database()?.as_deref())?;
         let Some(user) = url.user else {
             return Err(invalid("url", "it needs a user, as in `mysql://user@host`"));
         };
@@ -112,7 +109,7 @@ impl Settings {
             None if self.allow_public_key_retrieval => ServerKey::Retrieved,
             None => ServerKey::Unknown,
         };
-        Ok(Plan {
+        Ok(Config {
             account: Account {
                 server: self.connection.server(&url.host, url.port, context)?,
                 user,
@@ -121,8 +118,21 @@ impl Settings {
             },
             filter,
             start,
-            tombstones: self.tombstones,
+            cdc: self.cdc,
             max_event_bytes: self.max_event_bytes.as_usize(),
+        })
+    }
+
+    /// `database` is that of `url`.
+    fn filter(&self, database: Option<&str>) -> Result<Filter> {
+        let tables = self.tables.as_deref();
+        let period_ends = self.row_end.iter().map(|(table, column)| {
+            TablePattern::parse("row_end", table, database).map(|table| (table, column.clone()))
+        });
+        Ok(Filter {
+            tables: TableFilter::new(tables, &self.exclude, database, SYSTEM_DATABASES)?,
+            period_ends: period_ends.collect::<Result<_>>()?,
+            ignores_cascades: self.ignore_cascades,
         })
     }
 }
@@ -134,13 +144,13 @@ fn parse_start(text: &str) -> Option<Start> {
         _ => {
             let (file, position) = text.rsplit_once(':')?;
             let position = position.parse().ok()?;
-            (file_number(file).is_some() && position >= Start::FIRST_EVENT)
+            (file_number(file).is_some() && position >= LogFile::FIRST_EVENT)
                 .then(|| Start::Named(file.to_owned(), position))
         }
     }
 }
 
-pub fn invalid(setting: &str, why: impl Display) -> Error {
+fn invalid(setting: &str, why: impl Display) -> Error {
     Error::invalid_config(format!("setting `{setting}`: {why}"))
 }
 

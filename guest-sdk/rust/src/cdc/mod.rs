@@ -1,176 +1,91 @@
-//! The record that a source makes of a change in a database, as `docs/plugins/change-events.md`
-//! describes it.
+//! Change data capture (CDC): what sources that read a database's log have in common.
+//!
+//! A connector decodes its own log, and describes each change as an [`Event`]. This layer makes the
+//! records, in Debezium's envelope as `docs/plugins/change-events.md` describes it.
+//!
+//! | For | Use |
+//! |---|---|
+//! | The settings `tombstones` and `table_in_key` | [`Settings`] |
+//! | The settings `tables` and `exclude` | [`TableFilter`] |
+//! | Rows and their values as JSON | [`Object`], [`Value`] |
+//! | Keys, headers, tombstones, the size limit and the position | [`Emitter`] |
+//! | A position that the log no longer has | [`history_lost`] |
 //!
 //! ```
-//! use penstock_sdk::cdc::{Event, Object, Op, Value};
+//! use penstock_sdk::cdc::{self, Emitter, Event, Object, Offset, Op, TableName, Value};
+//! use penstock_sdk::*;
 //!
-//! let mut row = Vec::new();
-//! Object::new(&mut row).with("id", Value::Int(17)).end();
-//! let event = Event {
-//!     key: Some(&row),
-//!     after: Some(&row),
-//!     source: &[("table", Value::Text("orders"))],
-//!     ..Event::new(Op::Create, 1_700_000_000_000)
-//! };
-//! let mut buffer = Vec::new();
-//! let record = event.record("changes", b"1", &mut buffer);
-//! assert!(record.value().unwrap().starts_with(br#"{"op":"c","before":null,"after":{"id":17}"#));
+//! /// A place in this database's log.
+//! struct Lsn(u64);
+//!
+//! impl Offset for Lsn {
+//!     fn is_after(&self, other: &Self) -> bool {
+//!         self.0 > other.0
+//!     }
+//!
+//!     fn to_id(&self) -> impl AsRef<[u8]> {
+//!         self.0.to_be_bytes()
+//!     }
+//! }
+//!
+//! struct Orders(Emitter<Lsn>);
+//!
+//! impl SourceBase for Orders {
+//!     type Settings = cdc::Settings;
+//!
+//!     fn open(settings: cdc::Settings, context: &Context, resume: Resume) -> Result<Self> {
+//!         let saved = resume.get("log").and_then(|id| id[..].try_into().ok());
+//!         let (position, reads_one_table) = (saved.map(u64::from_be_bytes).map(Lsn), true);
+//!         Emitter::new("log", position, &settings, reads_one_table, context).map(Self)
+//!     }
+//! #   fn owns(&self, topic: &str) -> bool { topic == "log" }
+//! #   fn is_valid_id(&self, _: &str, id: &[u8]) -> bool { id.len() == 8 }
+//! #   fn topics(&mut self) -> Result<Vec<Topic>> { Ok(vec![Topic::new("log")]) }
+//!     // …
+//! }
+//!
+//! impl PushSource for Orders {
+//!     fn push(&mut self, queue: &mut Queue) -> Result<Progress> {
+//!         // The log says that order 17 was deleted.
+//!         let (table, mut row) = (TableName::new("shop", "orders"), Vec::new());
+//!         Object::new(&mut row).with("id", Value::Int(17)).end();
+//!         let event = Event {
+//!             key: Some(&row),
+//!             before: Some(&row),
+//!             source: &[("connector", Value::Text("example"))],
+//!             ..Event::new(Op::Delete, &table, 1_700_000_000_000)
+//!         };
+//!         self.0.emit(Lsn(1), &event, None, queue);
+//!         self.0.tombstone(Lsn(2), &event, queue);
+//!         // Then it tells only of other tables.
+//!         self.0.heartbeat(Lsn(9), queue);
+//!         Ok(Progress::Finished)
+//!     }
+//! }
+//!
+//! use penstock_sdk::testing::{self, Event::*, SourceRunner, json};
+//!
+//! let (config, context) = (json!({"tombstones": true}), testing::context(&[]));
+//! let added = SourceRunner::<Orders>::push(config, &context, Resume::new())?.drain();
+//! let [Record(delete), Record(tombstone), Advance(..)] = &added[..] else { panic!() };
+//! assert!(delete.value.as_ref().unwrap().starts_with(br#"{"op":"d","before":{"id":17}"#));
+//! assert_eq!((&tombstone.key, &tombstone.value), (&delete.key, &None));
+//! # Ok::<(), Error>(())
 //! ```
 
-mod table;
+mod emitter;
+mod event;
+mod keys;
+mod settings;
+mod tables;
+#[cfg(test)]
+mod tests;
 mod time;
 mod value;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use crate::Record;
-
-pub use self::table::{Keys, headers};
+pub use self::emitter::{Emitter, Fault, Offset, history_lost};
+pub use self::event::{Event, Op};
+pub use self::settings::Settings;
+pub use self::tables::{TableFilter, TableName, TablePattern, wildcard_matches};
 pub use self::time::{Date, Time};
-pub use self::value::{Object, Value};
-
-/// What happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    Create,
-    Update,
-    Delete,
-    /// Every row went at once.
-    Truncate,
-}
-
-impl Op {
-    fn letter(self) -> &'static str {
-        match self {
-            Self::Create => "c",
-            Self::Update => "u",
-            Self::Delete => "d",
-            Self::Truncate => "t",
-        }
-    }
-}
-
-/// One change. `key`, `before` and `after` are JSON objects, as [`Object`] writes them.
-#[derive(Clone, Copy, Debug)]
-pub struct Event<'a> {
-    pub op: Op,
-    /// When the database made the change, in milliseconds since the Unix epoch.
-    pub changed_at: i64,
-    /// From [`Keys`], if the table has a primary key.
-    pub key: Option<&'a [u8]>,
-    /// From [`headers`].
-    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
-    pub before: Option<&'a [u8]>,
-    pub after: Option<&'a [u8]>,
-    /// The members of `source` other than `ts_ms`: `connector`, `db`, and the source's own.
-    pub source: &'a [(&'a str, Value<'a>)],
-    /// Further members of the event itself.
-    pub extra: &'a [(&'a str, Value<'a>)],
-}
-
-impl<'a> Event<'a> {
-    /// An event with nothing else in it.
-    pub fn new(op: Op, changed_at: i64) -> Self {
-        Self {
-            op,
-            changed_at,
-            key: None,
-            headers: &[],
-            before: None,
-            after: None,
-            source: &[],
-            extra: &[],
-        }
-    }
-
-    /// The event's record, whose value replaces what `buffer` held.
-    pub fn record(&self, topic: &'a str, id: &'a [u8], buffer: &'a mut Vec<u8>) -> Record<'a> {
-        buffer.clear();
-        self.write(now(), buffer);
-        Record::new(topic, id, buffer)
-            .with_key(self.key)
-            .with_headers(self.headers)
-            .with_timestamp(Some(self.changed_at))
-    }
-
-    /// The record that follows this event's if the setting `tombstones` is on. Only the delete of
-    /// a row with a key has one.
-    ///
-    /// A commit can fall between the two, so it needs an id of its own, and a source that resumes
-    /// after the delete's id must still give it.
-    pub fn tombstone(&self, topic: &'a str, id: &'a [u8]) -> Option<Record<'a>> {
-        (self.op == Op::Delete && self.key.is_some()).then(|| {
-            Record::new(topic, id, &[])
-                .with_value(None)
-                .with_key(self.key)
-                .with_headers(self.headers)
-                .with_timestamp(Some(self.changed_at))
-        })
-    }
-
-    fn write(&self, read_at: i64, out: &mut Vec<u8>) {
-        let mut event = Object::new(out)
-            .with("op", Value::Text(self.op.letter()))
-            .with("before", self.before.map_or(Value::Null, Value::Json))
-            .with("after", self.after.map_or(Value::Null, Value::Json));
-        Object::new(event.member("source"))
-            .with_all(self.source)
-            .with("ts_ms", Value::Int(self.changed_at))
-            .end();
-        event
-            .with("ts_ms", Value::Int(read_at))
-            .with_all(self.extra)
-            .end();
-    }
-}
-
-fn now() -> i64 {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
-    elapsed.map_or(0, |elapsed| elapsed.as_millis() as i64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const KEY: &[u8] = br#"{"id":1}"#;
-
-    #[test]
-    fn an_event_has_the_documented_shape() {
-        let event = Event {
-            key: Some(KEY),
-            before: Some(br#"{"id":1,"n":1}"#),
-            after: Some(br#"{"id":1,"n":2}"#),
-            source: &[("connector", Value::Text("mysql")), ("gtid", Value::Null)],
-            extra: &[("more", Value::Bool(true))],
-            ..Event::new(Op::Update, 5)
-        };
-        let mut out = Vec::new();
-        event.write(7, &mut out);
-        assert_eq!(
-            str::from_utf8(&out).unwrap(),
-            concat!(
-                r#"{"op":"u","before":{"id":1,"n":1},"after":{"id":1,"n":2},"#,
-                r#""source":{"connector":"mysql","gtid":null,"ts_ms":5},"ts_ms":7,"more":true}"#
-            )
-        );
-
-        let start = now();
-        let record = event.record("t", b"1", &mut out);
-        assert_eq!((record.key(), record.timestamp()), (Some(KEY), Some(5)));
-        let value: serde_json::Value = serde_json::from_slice(record.value().unwrap()).unwrap();
-        assert!(value["ts_ms"].as_i64().unwrap() >= start);
-    }
-
-    #[test]
-    fn only_a_delete_with_a_key_has_a_tombstone() {
-        let keyed = |op| Event {
-            key: Some(KEY),
-            ..Event::new(op, 5)
-        };
-        let tombstone = keyed(Op::Delete).tombstone("t", b"2").unwrap();
-        assert_eq!((tombstone.key(), tombstone.value()), (Some(KEY), None));
-        assert!(keyed(Op::Update).tombstone("t", b"2").is_none());
-        assert!(Event::new(Op::Delete, 5).tombstone("t", b"2").is_none());
-    }
-}
+pub use self::value::{Object, Value, write_array};

@@ -1,15 +1,21 @@
-//! Dates and times in ISO 8601. The calendar crates refuse some that databases hold: MySQL's zero
-//! dates, and years beyond a few hundred thousand in MongoDB.
+//! Dates and times in ISO 8601. They have types of their own, as the calendar crates refuse some
+//! that databases hold: MySQL's zero dates, and years beyond a few hundred thousand in MongoDB.
 
 use std::fmt;
 
-const SECONDS_A_DAY: i64 = 86_400;
+use chrono::{DateTime, Datelike, Timelike};
+
+/// The calendar repeats itself after this long.
+const SECONDS_IN_400_YEARS: i64 = 146_097 * 86_400;
 
 /// A date, which need not be in the calendar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Date {
+    /// With its sign.
     pub year: i64,
+    /// From 1, or 0 in a zero date.
     pub month: u8,
+    /// From 1, or 0 in a zero date.
     pub day: u8,
 }
 
@@ -26,9 +32,13 @@ impl fmt::Display for Date {
 /// A time, whose hour may be past 23.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time {
+    /// From 0.
     pub hour: u32,
+    /// From 0 to 59.
     pub minute: u8,
+    /// From 0 to 59.
     pub second: u8,
+    /// The fraction of the second.
     pub microsecond: u32,
 }
 
@@ -44,41 +54,21 @@ impl fmt::Display for Time {
     }
 }
 
-pub(crate) fn in_utc(seconds: i64, microsecond: u32) -> (Date, Time) {
-    let of_day = seconds.rem_euclid(SECONDS_A_DAY) as u32;
+pub(super) fn in_utc(seconds: i64, microsecond: u32) -> (Date, Time) {
+    let like = DateTime::from_timestamp(seconds.rem_euclid(SECONDS_IN_400_YEARS), 0);
+    let like = like.expect("it is within 400 years of 1970").naive_utc();
+    let date = Date {
+        year: i64::from(like.year()) + 400 * seconds.div_euclid(SECONDS_IN_400_YEARS),
+        month: like.month() as u8,
+        day: like.day() as u8,
+    };
     let time = Time {
-        hour: of_day / 3600,
-        minute: (of_day / 60 % 60) as u8,
-        second: (of_day % 60) as u8,
+        hour: like.hour(),
+        minute: like.minute() as u8,
+        second: like.second() as u8,
         microsecond,
     };
-    (date_of(seconds.div_euclid(SECONDS_A_DAY)), time)
-}
-
-/// Years are counted from March here, which puts each leap day at the end of its cycle.
-fn date_of(days_since_1970: i64) -> Date {
-    const FIRST_OF_MARCH_2000: i64 = 11_017;
-    const DAYS_IN_400_YEARS: i64 = 146_097;
-    const MONTHS: [i64; 12] = [31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 29];
-
-    let days = days_since_1970 - FIRST_OF_MARCH_2000;
-    let mut year = 2000 + 400 * days.div_euclid(DAYS_IN_400_YEARS);
-    let mut days = days.rem_euclid(DAYS_IN_400_YEARS);
-    for (years, length, last) in [(100, 36_524, 3), (4, 1461, 24), (1, 365, 3)] {
-        let cycles = (days / length).min(last);
-        year += cycles * years;
-        days -= cycles * length;
-    }
-    let mut month = 0;
-    while days >= MONTHS[month] {
-        days -= MONTHS[month];
-        month += 1;
-    }
-    Date {
-        year: year + i64::from(month >= 10),
-        month: ((month + 2) % 12 + 1) as u8,
-        day: days as u8 + 1,
-    }
+    (date, time)
 }
 
 #[cfg(test)]
@@ -94,7 +84,7 @@ mod tests {
             let lengths = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
             for (month, length) in (1..).zip(lengths) {
                 for day in 1..=length {
-                    assert_eq!(date_of(days), Date { year, month, day });
+                    assert_eq!(in_utc(days * 86_400, 0).0, Date { year, month, day });
                     days += 1;
                 }
             }

@@ -11,16 +11,25 @@ use super::time::{self, Date, Time};
 /// A value from a database.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
+    /// SQL's NULL.
     Null,
+    /// True or false.
     Bool(bool),
+    /// A signed integer.
     Int(i64),
+    /// An unsigned integer.
     UInt(u64),
+    /// Single precision. NaN and the infinities become strings.
     Float(f32),
+    /// Double precision. NaN and the infinities become strings.
     Double(f64),
-    /// Its digits, as the database shows them.
+    /// A decimal: its digits, as the database shows them.
     Decimal(&'a str),
+    /// A string.
     Text(&'a str),
+    /// Bytes, which are written in base64.
     Binary(&'a [u8]),
+    /// A date with no time.
     Date(Date),
     /// A time of day or a length of time, and whether it is negative.
     Time(Time, bool),
@@ -70,6 +79,23 @@ fn quoted(text: impl fmt::Display, out: &mut Vec<u8>) {
     write!(out, "\"{text}\"").expect("memory takes any write");
 }
 
+/// Appends a JSON array. `write` appends one item, given its index.
+pub fn write_array<T, E>(
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(usize, T, &mut Vec<u8>) -> Result<(), E>,
+) -> Result<(), E> {
+    out.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(index, item, out)?;
+    }
+    out.push(b']');
+    Ok(())
+}
+
 /// Appends a JSON object, a member at a time.
 #[must_use = "an object must be ended"]
 pub struct Object<'a> {
@@ -78,6 +104,7 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
+    /// Opens the object.
     pub fn new(out: &'a mut Vec<u8>) -> Self {
         out.push(b'{');
         Self {
@@ -96,15 +123,18 @@ impl<'a> Object<'a> {
         self.out
     }
 
+    /// Adds a member.
     pub fn with(mut self, name: &str, value: Value<'_>) -> Self {
         value.write(self.member(name));
         self
     }
 
+    /// Adds members, in order.
     pub fn with_all(self, members: &[(&str, Value<'_>)]) -> Self {
         (members.iter()).fold(self, |object, (name, value)| object.with(name, *value))
     }
 
+    /// Closes the object.
     pub fn end(self) {
         self.out.push(b'}');
     }

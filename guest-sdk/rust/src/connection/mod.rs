@@ -24,12 +24,14 @@
 //! }
 //! ```
 
+mod channel;
 mod server;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod url;
 
+pub use channel::Channel;
 pub use server::Server;
 pub use settings::{Settings, pem_setting};
 pub use url::Url;

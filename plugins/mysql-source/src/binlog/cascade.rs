@@ -5,13 +5,15 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use penstock_sdk::cdc::Op;
+use penstock_sdk::cdc::{Op, TableName};
 use penstock_sdk::{Error, code};
 
-use super::{Event, Report, Rows};
-use crate::client::ForeignKeys;
-use crate::filter::TableName;
+use super::report::Report;
+use super::rows::Rows;
+use crate::event::Event;
+use crate::filter::quoted;
 use crate::row::Table;
+use crate::server::ForeignKeys;
 
 /// What the server has said of tables since the last statement that could change them. `None` for
 /// one that the account cannot see.
@@ -74,7 +76,10 @@ impl Cascades {
 
     /// At the statement's last event.
     pub fn report(self, event: &Event) -> Option<Report> {
-        let (parent, child) = (&self.parent.as_ref()?.name, &self.child()?.name);
+        let (parent, child) = (
+            quoted(&self.parent.as_ref()?.name),
+            quoted(&self.child()?.name),
+        );
         let mut message = format!(
             "a change to {parent} may have reached rows of {child} through a foreign key, and the \
              server does not log those; copy that table again and run `penstock skip`, or set \
@@ -87,7 +92,7 @@ impl Cascades {
         let error = Error::bad_record(code::UNSUPPORTED, message);
         Some(Report {
             is_of_rows: true,
-            ..Report::new(error, event, child.to_string().into_bytes())
+            ..Report::new(error, event, child.into_bytes())
         })
     }
 

@@ -1,46 +1,43 @@
 //! Follows the log's transactions, and finds in each event what there is to add to the queue.
 
-mod alter;
 mod cascade;
-mod event;
-mod queries;
-mod statement;
-#[cfg(test)]
-mod tests;
-mod tokens;
+mod pending;
+mod query_events;
+mod report;
+mod row_events;
+mod rows;
 mod transaction;
-mod work;
 mod xa;
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::{io, mem};
 
 use mysql_common::binlog::events::GtidEvent;
-use penstock_sdk::{Error, Queue, Size, code};
+use penstock_sdk::cdc::TableName;
+use penstock_sdk::{Error, Size, code};
 
 use self::cascade::{Cascades, Catalog};
-use self::event::Payload;
-pub use self::event::{Event, inflate, kind};
-use self::transaction::{Ending, Survey, Transaction};
-use self::work::RowsKind;
-pub use self::work::{Report, Rows, Task, Work};
+pub use self::pending::{Action, Pending};
+pub use self::report::Report;
+pub use self::rows::Rows;
+use self::rows::RowsKind;
+use self::transaction::{Ending, FirstPass, Transaction};
 use self::xa::{Held, Xa};
-use crate::client::{Facts, ForeignKeys, LogFile, Start};
 use crate::cursor::{Cursor, invalid};
-use crate::filter::{Filter, TableName};
-use crate::id::{Id, Mark, Origin, Place};
-use crate::output::{Output, Stamp};
+use crate::event::{Event, LogFile, Payload, kind};
+use crate::filter::Filter;
+use crate::id::{Fingerprint, Id, Place, RestartPoint};
 use crate::row::Table;
-use crate::schema::Schema;
+use crate::server::ServerInfo;
 
 /// A table gets a new id whenever the server opens it anew, so those of the past are dropped.
 const MAX_TABLES: usize = 1024;
 
 pub struct Decoder {
     filter: Filter,
-    facts: Facts,
+    pub server: ServerInfo,
     limit: usize,
     file: Rc<LogFile>,
     /// Where the transaction starts, or the next one will. Reading can always begin there.
@@ -50,10 +47,10 @@ pub struct Decoder {
     bytes: u64,
     /// The end of the last event, as its header gives it.
     end: u32,
-    mark: Option<Mark>,
+    fingerprint: Option<Fingerprint>,
     group: Group,
     /// Set while a large transaction is read for the second time.
-    survey: Option<Survey>,
+    first_pass: Option<FirstPass>,
     /// Whether the events from `position` on are wanted again.
     wants_rewind: bool,
     xa: Xa,
@@ -62,9 +59,18 @@ pub struct Decoder {
     /// The tables that the catalog must have before the next step.
     lookups: Vec<TableName>,
     // What is under way, from the first to be dealt with to the last.
-    work: VecDeque<Work>,
+    pending: VecDeque<Pending>,
     payload: Option<Payload>,
     inbox: Option<Event>,
+}
+
+/// What the records of a transaction share.
+pub struct TransactionInfo<'a> {
+    pub boundary: Id,
+    pub is_mariadb: bool,
+    pub file: &'a str,
+    pub gtid: Option<&'a str>,
+    pub committed_at: Option<i64>,
 }
 
 /// A transaction, or a statement that is logged on its own.
@@ -84,36 +90,36 @@ impl Decoder {
     pub fn new(
         filter: Filter,
         limit: usize,
-        facts: Facts,
+        server: ServerInfo,
         file: Rc<LogFile>,
         position: u32,
-        mark: Option<Mark>,
+        fingerprint: Option<Fingerprint>,
     ) -> Self {
         Self {
             filter,
-            facts,
+            server,
             limit,
             file,
             position,
             count: 0,
             bytes: 0,
             end: 0,
-            mark,
+            fingerprint,
             group: Group::default(),
-            survey: None,
+            first_pass: None,
             wants_rewind: false,
             xa: Xa::default(),
             tables: HashMap::new(),
             catalog: Catalog::new(),
             lookups: Vec::new(),
-            work: VecDeque::new(),
+            pending: VecDeque::new(),
             payload: None,
             inbox: None,
         }
     }
 
     pub fn wants_event(&self) -> bool {
-        self.work.is_empty() && self.payload.is_none() && self.inbox.is_none()
+        self.pending.is_empty() && self.payload.is_none() && self.inbox.is_none()
     }
 
     pub fn accept(&mut self, event: Event) {
@@ -121,22 +127,8 @@ impl Decoder {
     }
 
     /// Where the next event must come from, if it is not the one after the last.
-    pub fn take_rewind(&mut self) -> Option<Origin> {
+    pub fn take_rewind(&mut self) -> Option<RestartPoint> {
         mem::take(&mut self.wants_rewind).then(|| self.here())
-    }
-
-    /// Has `look_up` find the foreign keys that the next step needs, if it needs any.
-    pub fn fill_catalog<E>(
-        &mut self,
-        mut look_up: impl FnMut(&TableName, &Filter) -> Result<Option<ForeignKeys>, E>,
-    ) -> Result<(), E> {
-        while let Some(name) = self.lookups.pop() {
-            if let Entry::Vacant(entry) = self.catalog.entry(name) {
-                let keys = look_up(entry.key(), &self.filter)?;
-                entry.insert(keys);
-            }
-        }
-        Ok(())
     }
 
     /// The id just before the current transaction, or else the next.
@@ -147,24 +139,27 @@ impl Decoder {
                 position: self.position,
                 ..Place::default()
             },
-            origin: self.xa.origin().unwrap_or_else(|| self.here()),
-            mark: self.mark,
+            restart: self.xa.restart().unwrap_or_else(|| self.here()),
+            fingerprint: self.fingerprint,
         }
     }
 
-    /// Deals with one row, or one event.
-    pub fn step(&mut self, output: &mut Output, queue: &mut Queue) {
+    /// Deals with one event, or gives `emit` what is pending, until that breaks.
+    pub fn step(
+        &mut self,
+        emit: impl FnOnce(&mut Pending, &TransactionInfo<'_>) -> ControlFlow<()>,
+    ) {
         let boundary = self.boundary();
-        if let Some(work) = self.work.front_mut() {
-            let stamp = Stamp {
+        if let Some(pending) = self.pending.front_mut() {
+            let transaction = TransactionInfo {
                 boundary,
-                is_mariadb: self.facts.is_mariadb,
+                is_mariadb: self.server.is_mariadb,
                 file: &self.file.name,
                 gtid: self.group.gtid.as_deref(),
                 committed_at: self.group.committed_at,
             };
-            if output.step(work, &stamp, queue).is_break() {
-                self.work.pop_front();
+            if emit(pending, &transaction).is_break() {
+                self.pending.pop_front();
             }
         } else if let Some(mut payload) = self.payload.take() {
             match payload.next(self.limit) {
@@ -175,10 +170,8 @@ impl Decoder {
                 Ok(None) => {}
                 Err(why) => {
                     self.count += 1;
-                    self.add(
-                        &payload.outer,
-                        Report::undecodable(&payload.outer, None, why),
-                    );
+                    let outer = &payload.outer;
+                    self.add(outer, Report::undecodable(outer, None, why));
                     self.commit();
                 }
             }
@@ -192,11 +185,11 @@ impl Decoder {
         }
     }
 
-    fn here(&self) -> Origin {
-        Origin {
+    fn here(&self) -> RestartPoint {
+        RestartPoint {
             file: self.file.number,
             position: self.position,
-            maker: self.file.maker,
+            identity: self.file.identity,
         }
     }
 
@@ -204,10 +197,10 @@ impl Decoder {
     fn locate(&mut self, event: &Event) {
         if event.file.number != self.file.number {
             // A transaction that a crash left unfinished was never committed.
-            (self.group, self.survey, self.mark) = Default::default();
+            (self.group, self.first_pass, self.fingerprint) = Default::default();
             self.tables.clear();
             (self.file, self.position, self.bytes) = (event.file.clone(), 0, 0);
-            self.move_to(Start::FIRST_EVENT);
+            self.move_to(LogFile::FIRST_EVENT);
         }
         self.end = if event.is_damaged { 0 } else { event.end };
         if kind::GTIDS.contains(&event.kind) {
@@ -217,8 +210,8 @@ impl Decoder {
             self.bytes += event.size;
         }
         let has_a_place = u64::from(self.end) >= u64::from(self.position) + self.bytes;
-        if kind::ENDINGS.contains(&event.kind) && has_a_place && self.survey.is_none() {
-            self.mark = event.mark();
+        if kind::ENDINGS.contains(&event.kind) && has_a_place && self.first_pass.is_none() {
+            self.fingerprint = event.fingerprint();
         }
     }
 
@@ -279,11 +272,7 @@ impl Decoder {
                 self.rows(event)?;
             }
             _ if event.is_ignorable => {}
-            _ => {
-                return Err(invalid(
-                    "this version of the plugin does not know that type",
-                ));
-            }
+            _ => return Err(invalid("this version does not know that type")),
         }
         Ok(())
     }
@@ -330,11 +319,12 @@ impl Decoder {
     /// Lets go of what the transaction holds, or has it read again if that was too much.
     fn release(&mut self) {
         let count = self.count;
-        self.survey.take_if(|survey| *survey.events.end() <= count);
+        self.first_pass
+            .take_if(|first_pass| *first_pass.events.end() <= count);
         match mem::take(&mut self.group.transaction).end(count) {
-            Ending::Held(work) => self.work.extend(work),
-            Ending::Overflowed(survey) => {
-                (self.survey, self.wants_rewind) = (Some(survey), true);
+            Ending::Held(pending) => self.pending.extend(pending),
+            Ending::Overflowed(first_pass) => {
+                (self.first_pass, self.wants_rewind) = (Some(first_pass), true);
                 (self.count, self.bytes, self.end) = (0, 0, 0);
                 (self.group, self.payload) = Default::default();
             }
@@ -345,74 +335,21 @@ impl Decoder {
         let (mut transaction, count) = (mem::take(&mut self.group.transaction), self.count);
         let xid = mem::take(&mut transaction.xid);
         // If reading began inside it, its commit is reported as that of an unknown one.
-        if let (true, Ending::Held(work)) = (transaction.is_xa, transaction.end(count)) {
-            self.xa.prepare(self.here(), Held { xid, work, count });
+        if let (true, Ending::Held(pending)) = (transaction.is_xa, transaction.end(count)) {
+            self.xa.prepare(
+                self.here(),
+                Held {
+                    xid,
+                    pending,
+                    count,
+                },
+            );
         }
         self.group.is_open = false;
     }
 
     fn end_statement(&mut self) {
         self.group.is_open &= self.group.is_transaction;
-    }
-
-    fn map_table(&mut self, event: &Rc<Event>) -> io::Result<()> {
-        (self.group.is_open, self.group.is_transaction) = (true, true);
-        let id = Cursor(event.body()).little_endian(6)?;
-        let is_known = |table: &Rc<Table>| table.map.body() == event.body();
-        if !self.tables.get(&id).is_some_and(is_known) {
-            let table = Table::new(event.clone(), &self.filter, &self.facts)?;
-            self.describe(event, &table.name, table.schema());
-            self.tables.insert(id, Rc::new(table));
-        }
-        let table = &self.tables[&id];
-        if self.filter.ignores_cascades || !self.facts.hides_cascades {
-            return Ok(());
-        }
-        if self.facts.is_mariadb {
-            self.group.cascades.note_map(table);
-            let tables = self.group.cascades.tables().iter();
-            self.lookups = tables.map(|table| table.name.clone()).collect();
-        } else if table.is_referenced && self.filter.reads_from(&table.name.database) {
-            self.lookups.push(table.name.clone());
-        }
-        Ok(())
-    }
-
-    fn rows(&mut self, event: &Rc<Event>) -> io::Result<()> {
-        const STATEMENT_END: u64 = 1;
-        let mut body = Cursor(event.body());
-        let (id, flags) = (body.little_endian(6)?, body.little_endian(2)?);
-        let Some(table) = self.tables.get(&id).cloned() else {
-            return Err(invalid(
-                "it has rows, but no table map came before it; `start` must not be inside a transaction",
-            ));
-        };
-        let mut cascades = mem::take(&mut self.group.cascades);
-        if let Some(kind) = RowsKind::of(event.kind) {
-            let rows = || self.open_rows(event, &table).ok();
-            cascades.note_rows(&table, kind.op, event.timestamp, &self.catalog, rows);
-        }
-        if table.is_selected {
-            let failure = |why| Report::undecodable(event, Some(&table), why).into();
-            let task = self
-                .open_rows(event, &table)
-                .map_or_else(failure, Task::Rows);
-            self.add(event, task);
-        }
-        if flags & STATEMENT_END == 0 {
-            self.group.cascades = cascades;
-        } else if let Some(report) = cascades.report(event) {
-            self.add_at(event, u32::MAX, report);
-        }
-        Ok(())
-    }
-
-    fn open_rows(&self, event: &Rc<Event>, table: &Rc<Table>) -> io::Result<Rows> {
-        self.require_whole(event)?;
-        let kind = RowsKind::of(event.kind).ok_or_else(|| {
-            invalid("it has only part of a JSON value; set `binlog_row_value_options` to ''")
-        })?;
-        Rows::new(event.clone(), kind, table.clone(), self.limit)
     }
 
     fn require_whole(&self, event: &Event) -> io::Result<()> {
@@ -426,30 +363,18 @@ impl Decoder {
         Err(io::Error::new(io::ErrorKind::FileTooLarge, why))
     }
 
-    fn add(&mut self, event: &Event, task: impl Into<Task>) {
-        self.add_at(event, 0, task);
+    fn add(&mut self, event: &Event, action: impl Into<Action>) {
+        self.add_at(event, 0, action);
     }
 
-    /// It holds whether or not the transaction commits. Nothing is kept of a table that is not read.
-    fn describe(&mut self, event: &Event, name: &TableName, schema: Schema) {
-        let schema = Some(schema).filter(|_| self.filter.selects(name));
-        let task = Task::Describe(self.schema_key(name), schema.unwrap_or_default());
-        self.work.push_back(Work::new(event, self.count, 0, task));
-    }
-
-    fn schema_key(&self, name: &TableName) -> String {
-        match self.filter.ignores_case {
-            true => name.to_lowercase().to_string(),
-            false => name.to_string(),
-        }
-    }
-
-    fn add_at(&mut self, event: &Event, row: u32, task: impl Into<Task>) {
-        let work = Work::new(event, self.count, row, task.into());
-        match &self.survey {
-            Some(survey) => self.work.extend(survey.keeps(&work).then_some(work)),
-            None if self.group.is_transaction => self.group.transaction.hold(work),
-            None => self.work.push_back(work),
+    fn add_at(&mut self, event: &Event, row: u32, action: impl Into<Action>) {
+        let pending = Pending::new(event, self.count, row, action.into());
+        match &self.first_pass {
+            Some(first_pass) => self
+                .pending
+                .extend(first_pass.keeps(&pending).then_some(pending)),
+            None if self.group.is_transaction => self.group.transaction.hold(pending),
+            None => self.pending.push_back(pending),
         }
     }
 }

@@ -1,20 +1,20 @@
-//! Holds a transaction's work until its end. A server logs rows and then their rollback if the
+//! Holds a transaction's changes until its end. A server logs rows and then their rollback if the
 //! transaction has also done something that cannot be undone, such as writing to a MyISAM table.
 
 use std::mem;
 use std::ops::{Range, RangeInclusive};
 
-use super::Work;
+use super::pending::Pending;
 
 /// A transaction with more than this is read twice: first to learn its end, and then for its rows.
 const MAX_HELD_BYTES: usize = 16 << 20;
 
-/// Events are known by their numbers, as in [`Work`].
+/// Events are known by their numbers, as in [`Pending`].
 #[derive(Default)]
 pub struct Transaction {
-    held: Vec<Work>,
+    held: Vec<Pending>,
     bytes: usize,
-    /// The first event with work, once there is too much to hold.
+    /// The first event that was held, once there is too much to hold.
     overflow: Option<u32>,
     savepoints: Vec<(String, u32)>,
     undone: Undone,
@@ -25,12 +25,12 @@ pub struct Transaction {
 }
 
 pub enum Ending {
-    Held(Vec<Work>),
-    Overflowed(Survey),
+    Held(Vec<Pending>),
+    Overflowed(FirstPass),
 }
 
 /// What the first reading of a large transaction found.
-pub struct Survey {
+pub struct FirstPass {
     pub events: RangeInclusive<u32>,
     undone: Undone,
 }
@@ -40,13 +40,15 @@ pub struct Survey {
 struct Undone(Vec<Range<u32>>);
 
 impl Transaction {
-    pub fn hold(&mut self, work: Work) {
+    pub fn hold(&mut self, pending: Pending) {
         if self.bytes > MAX_HELD_BYTES && !self.is_xa {
-            let first = mem::take(&mut self.held).first().map(|work| work.number);
+            let first = mem::take(&mut self.held)
+                .first()
+                .map(|pending| pending.number);
             self.overflow = self.overflow.or(first);
         } else {
-            self.bytes += work.size();
-            self.held.push(work);
+            self.bytes += pending.size();
+            self.held.push(pending);
         }
     }
 
@@ -79,21 +81,21 @@ impl Transaction {
 
     pub fn end(mut self, event: u32) -> Ending {
         match self.overflow {
-            Some(first) => Ending::Overflowed(Survey {
+            Some(first) => Ending::Overflowed(FirstPass {
                 events: first..=event,
                 undone: self.undone,
             }),
             None => {
-                self.held.retain(|work| !self.undone.covers(work));
+                self.held.retain(|pending| !self.undone.covers(pending));
                 Ending::Held(self.held)
             }
         }
     }
 }
 
-impl Survey {
-    pub fn keeps(&self, work: &Work) -> bool {
-        self.events.contains(&work.number) && !self.undone.covers(work)
+impl FirstPass {
+    pub fn keeps(&self, pending: &Pending) -> bool {
+        self.events.contains(&pending.number) && !self.undone.covers(pending)
     }
 }
 
@@ -104,12 +106,14 @@ impl Undone {
         self.0.push(events);
     }
 
-    fn covers(&self, work: &Work) -> bool {
-        let next = self.0.partition_point(|events| events.end <= work.number);
-        work.is_of_rows()
+    fn covers(&self, pending: &Pending) -> bool {
+        let next = self
+            .0
+            .partition_point(|events| events.end <= pending.number);
+        pending.is_of_rows()
             && self
                 .0
                 .get(next)
-                .is_some_and(|events| events.start <= work.number)
+                .is_some_and(|events| events.start <= pending.number)
     }
 }

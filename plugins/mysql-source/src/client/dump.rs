@@ -4,15 +4,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use mysql_common::misc::split_version;
 use mysql_common::packets::ComBinlogDump;
 use mysql_common::proto::MySerialize;
-use penstock_sdk::{Error, Result, code};
+use penstock_sdk::{Error, Result, cdc, code};
 
-use super::facts::pairs;
-use super::{Client, ERROR_NUMBER, OK};
-use crate::TOPIC;
-use crate::binlog::{Event, kind};
-use crate::id::{Maker, Mark, Origin};
+use super::connection::{Client, ERROR_NUMBER, OK, pairs};
+use crate::event::{Event, LogFile, kind};
+use crate::id::{FileIdentity, Fingerprint, RestartPoint, TOPIC};
 
 /// How often an idle server is to say that it is there, unless `timeout` calls for more.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -23,24 +22,13 @@ const WRITE_TIMEOUT_SECONDS: u32 = 31_536_000;
 /// The server's error for a place in its log where it finds no event.
 const CANNOT_READ_LOG: &str = "1236";
 
+const REPLACED: &str = "its log was reset or restored, or it is another server";
+
 pub enum Start {
     Earliest,
     Latest,
     Named(String, u32),
-    Origin(Origin),
-}
-
-impl Start {
-    /// The position behind a file's magic number.
-    pub const FIRST_EVENT: u32 = 4;
-}
-
-pub struct LogFile {
-    pub name: String,
-    pub number: u32,
-    pub maker: Maker,
-    /// Of the server that wrote it, which may since have been upgraded.
-    pub version: [u32; 3],
+    Restart(RestartPoint),
 }
 
 pub fn file_number(name: &str) -> Option<u32> {
@@ -49,8 +37,8 @@ pub fn file_number(name: &str) -> Option<u32> {
 
 pub struct Dump {
     client: Client,
-    first_position: u32,
-    file: Rc<LogFile>,
+    pub first_position: u32,
+    pub file: Rc<LogFile>,
     /// Announced by a rotation, and taken up by the format description that follows it.
     next_file: Option<String>,
     has_checksums: bool,
@@ -61,7 +49,7 @@ impl Dump {
         let (name, position) = locate(&mut client, start)?;
         let dump = Self::open(client, &name, position)?;
         match start {
-            Start::Origin(origin) if origin.maker != dump.file.maker => {
+            Start::Restart(restart) if restart.identity != dump.file.identity => {
                 let why = format!("has another {name} than the one that was being read");
                 Err(lost(&dump.client, &why, REPLACED))
             }
@@ -69,24 +57,30 @@ impl Dump {
         }
     }
 
-    /// Fails unless that file still has the event that the mark was made of.
-    pub fn require_mark(mut client: Client, file: u32, mark: Mark) -> Result<()> {
-        let name = find_file(&mut client, Some(file), u64::from(mark.position) + 1)?;
+    /// Fails unless that file still has the event that the fingerprint was made of.
+    pub fn require_fingerprint(
+        mut client: Client,
+        file: u32,
+        fingerprint: Fingerprint,
+    ) -> Result<()> {
+        let name = find_file(&mut client, Some(file), u64::from(fingerprint.position) + 1)?;
         let why = format!("has other changes in {name} than those that were read");
-        let (gone, timeout) = (lost(&client, &why, REPLACED), client.server.timeout());
+        let (gone, timeout) = (lost(&client, &why, REPLACED), client.server().timeout());
         let first_event = || -> Result<_> {
-            let mut dump = Self::open(client, &name, mark.position)?;
+            let mut dump = Self::open(client, &name, fingerprint.position)?;
             let started = Instant::now();
             while started.elapsed() < timeout {
                 match dump.poll(timeout, timeout)? {
-                    Some(event) if !kind::REMARKS.contains(&event.kind) => return Ok(event.mark()),
+                    Some(event) if !kind::REMARKS.contains(&event.kind) => {
+                        return Ok(event.fingerprint());
+                    }
                     _ => {}
                 }
             }
             Ok(None)
         };
         match first_event() {
-            Ok(found) if found == Some(mark) => Ok(()),
+            Ok(found) if found == Some(fingerprint) => Ok(()),
             Err(error) if error.detail(ERROR_NUMBER) != Some(CANNOT_READ_LOG) => Err(error),
             _ => Err(gone),
         }
@@ -97,41 +91,24 @@ impl Dump {
         let mut dump = Self {
             client,
             first_position: position,
-            file: Rc::new(LogFile {
-                name: String::new(),
-                number: 0,
-                version: [0; 3],
-                maker: Maker {
-                    created: 0,
-                    server_id: 0,
-                },
-            }),
+            file: Rc::default(),
             next_file: None,
             has_checksums: true,
         };
         // Wherever the dump starts, the file's format description comes first.
         while dump.poll(HEARTBEAT, HEARTBEAT)?.is_none() {}
         if dump.file.name != name {
-            return Err(dump
-                .client
-                .nonsense(format!("it did not begin with {name}")));
+            let why = format!("it did not begin with {name}");
+            return Err(dump.client.nonsense(why));
         }
         Ok(dump)
-    }
-
-    pub fn file(&self) -> &Rc<LogFile> {
-        &self.file
-    }
-
-    pub fn first_position(&self) -> u32 {
-        self.first_position
     }
 
     /// The next event of the log itself, waiting at most `patience` and working at most `most`.
     pub fn poll(&mut self, mut patience: Duration, most: Duration) -> Result<Option<Event>> {
         while let Some(mut packet) = self.client.poll(std::mem::take(&mut patience), most)? {
             if packet.bytes.first() != Some(&OK) {
-                let message = format!("{} ended the stream of its log", self.client.server);
+                let message = format!("{} ended the stream of its log", self.client.server());
                 return Err(Error::transient(code::UNAVAILABLE, message));
             }
             packet.bytes.remove(0);
@@ -167,33 +144,24 @@ impl Dump {
         }
         // It ends with the file's algorithm, and with room for a checksum in any case.
         self.has_checksums = matches!(description.body(), [.., 1, _, _, _, _]);
-        let maker = Maker {
+        let identity = FileIdentity {
             created: description.timestamp,
             server_id: description.server_id,
         };
         self.file = Rc::new(LogFile {
             name,
             number,
-            maker,
-            version: version(description.body().get(2..).unwrap_or_default()),
+            identity,
+            version: split_version(description.body().get(2..).unwrap_or_default()),
         });
         description.file = self.file.clone();
         Ok(())
     }
 }
 
-/// The first three numbers in text such as `8.0.20-log`.
-fn version(text: &[u8]) -> [u32; 3] {
-    let numbers = text.split(|byte| !byte.is_ascii_digit());
-    let mut numbers = numbers.map(|digits| str::from_utf8(digits).ok()?.parse().ok());
-    std::array::from_fn(|_| numbers.next().flatten().unwrap_or(0))
-}
-
-const REPLACED: &str = "its log was reset or restored, or it is another server";
-
 fn locate(client: &mut Client, start: &Start) -> Result<(String, u32)> {
     let (number, position) = match start {
-        Start::Earliest => return Ok((list_files(client)?.swap_remove(0).0, Start::FIRST_EVENT)),
+        Start::Earliest => return Ok((list_files(client)?.swap_remove(0).0, LogFile::FIRST_EVENT)),
         Start::Latest => {
             let status = client.log_status()?;
             // A file is over 4 GiB only between a huge transaction and the rotation that follows.
@@ -202,7 +170,7 @@ fn locate(client: &mut Client, start: &Start) -> Result<(String, u32)> {
             return end.ok_or_else(|| client.nonsense("it does not say where its log ends"));
         }
         Start::Named(name, position) => (file_number(name), *position),
-        Start::Origin(origin) => (Some(origin.file), origin.position),
+        Start::Restart(restart) => (Some(restart.file), restart.position),
     };
     Ok((find_file(client, number, position.into())?, position))
 }
@@ -241,7 +209,7 @@ fn find_file(client: &mut Client, number: Option<u32>, position: u64) -> Result<
 }
 
 fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
-    let heartbeat = HEARTBEAT.min(client.server.timeout() / 3).as_nanos();
+    let heartbeat = HEARTBEAT.min(client.server().timeout() / 3).as_nanos();
     // The checksum is that of the first rotation. Capability 4 asks MariaDB for its GTID events.
     client.query(&format!(
         "SET @master_heartbeat_period = {heartbeat}, @source_heartbeat_period = {heartbeat}, \
@@ -260,10 +228,6 @@ fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
 }
 
 fn lost(client: &Client, what: &str, cause: &str) -> Error {
-    let message = format!(
-        "{} {what}: {cause}. Changes may be missing, so copy the tables again if that matters. \
-         To go on, run `penstock seek FILE {TOPIC}=earliest`, or `{TOPIC}=latest`",
-        client.server
-    );
-    Error::fatal(code::HISTORY_LOST, message)
+    let server = client.server();
+    cdc::history_lost(TOPIC, "tables", format!("{server} {what}: {cause}"))
 }

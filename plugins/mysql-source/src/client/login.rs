@@ -11,9 +11,10 @@ use mysql_common::packets::{
     AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest,
 };
 use mysql_common::proto::MySerialize;
+use penstock_sdk::connection::Server;
 use penstock_sdk::{Error, Result, code};
 
-use super::{Account, Client, END, OK};
+use super::connection::{Client, END, OK};
 
 const MORE_DATA: u8 = 0x01;
 
@@ -35,6 +36,13 @@ const MAX_PACKET: u32 = 1 << 30;
 
 /// Any version from this one on makes `mysql_common` ask for utf8mb4.
 const SERVER_VERSION: (u16, u16, u16) = (5, 5, 3);
+
+pub struct Account {
+    pub server: Server,
+    pub user: String,
+    pub password: String,
+    pub server_key: ServerKey,
+}
 
 /// The RSA key that encrypts the password where there is no TLS.
 pub enum ServerKey {
@@ -63,19 +71,25 @@ struct Secrets<'a> {
 }
 
 impl Client {
-    pub(super) fn log_in(&mut self, account: &Account) -> Result<()> {
+    /// A packet over `limit` is cut short.
+    pub fn connect(account: &Account, limit: usize) -> Result<Self> {
+        let mut client = Self::new(account.server.clone(), limit)?;
+        client.log_in(account).map(|()| client)
+    }
+
+    fn log_in(&mut self, account: &Account) -> Result<()> {
         let greeting = self.receive()?;
         let greeting: HandshakePacket<'_> =
             (ParseBuf(&greeting).parse(())).map_err(|error| self.nonsense(error))?;
         let mut flags = WANTED & greeting.capabilities();
-        if self.server.uses_tls() {
+        if self.server().uses_tls() {
             if !greeting.capabilities().contains(Flags::CLIENT_SSL) {
-                return Err(self.server.offers_no_tls());
+                return Err(self.server().offers_no_tls());
             }
             flags |= Flags::CLIENT_SSL;
             let collation = CollationId::UTF8MB4_GENERAL_CI as u8;
             self.send_serialized(&SslRequest::new(flags, MAX_PACKET, collation))?;
-            self.server.start_tls(&mut self.stream)?;
+            self.channel.start_tls()?;
         }
 
         // If the account has another method, the server asks for that one next.
@@ -139,7 +153,7 @@ impl Client {
     ) -> Result<Option<Vec<u8>>> {
         let response = method.run(Secrets { account, nonce }, challenge);
         let response = response.map_err(|error| {
-            let message = format!("cannot authenticate with {}: {error}", self.server);
+            let message = format!("cannot authenticate with {}: {error}", self.server());
             Error::fatal(code::UNAUTHORIZED, message)
         })?;
         // These ask for the server's key, in `sha256_password` and `caching_sha2_password`.
@@ -147,7 +161,7 @@ impl Client {
             let message = format!(
                 "{} wants the password, and without TLS nothing shows that it is the right server. \
                  {PIN_ADVICE}",
-                self.server
+                self.server()
             );
             return Err(Error::fatal(code::UNAUTHORIZED, message));
         }
@@ -164,7 +178,7 @@ impl Client {
         let message = format!(
             "{} wants this user to authenticate with {method}; use an account with \
              caching_sha2_password or mysql_native_password",
-            self.server
+            self.server()
         );
         Error::fatal(code::UNAUTHORIZED, message)
     }

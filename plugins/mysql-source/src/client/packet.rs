@@ -6,19 +6,10 @@
 use std::{io, mem};
 
 use crate::cursor::invalid;
+use crate::event::{KEPT_BYTES, Packet};
 
 /// A frame of this length is followed by another of the same packet.
 const FULL_FRAME: usize = 0xff_ffff;
-
-/// How much is kept of what is over the limit: enough to tell its table.
-pub const KEPT_BYTES: usize = 4096;
-
-#[derive(Default)]
-pub struct Packet {
-    /// Only the first [`KEPT_BYTES`], if it is over the limit.
-    pub bytes: Vec<u8>,
-    pub size: u64,
-}
 
 pub struct Assembler {
     limit: u64,

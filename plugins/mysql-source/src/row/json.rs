@@ -4,7 +4,7 @@ use std::io;
 
 use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectKey};
 use mysql_common::io::ParseBuf;
-use penstock_sdk::cdc::{Object, Value};
+use penstock_sdk::cdc::{Object, Value, write_array};
 
 use crate::cursor::invalid;
 
@@ -21,10 +21,11 @@ fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result
     if depth > MAX_DEPTH {
         return Err(invalid("its JSON is nested too deeply"));
     }
-    let item = |item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| write(item?, depth + 1, out);
+    let item =
+        |_, item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| write(item?, depth + 1, out);
     match value {
-        jsonb::Value::SmallArray(items) => array(items.iter(), out, item),
-        jsonb::Value::LargeArray(items) => array(items.iter(), out, item),
+        jsonb::Value::SmallArray(items) => write_array(items.iter(), out, item),
+        jsonb::Value::LargeArray(items) => write_array(items.iter(), out, item),
         jsonb::Value::SmallObject(members) => object(members.iter(), depth, out),
         jsonb::Value::LargeObject(members) => object(members.iter(), depth, out),
         other => match other.parse()? {
@@ -64,21 +65,5 @@ fn object<'a>(
         write(value, depth + 1, object.member(name))?;
     }
     object.end();
-    Ok(())
-}
-
-pub fn array<T>(
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    write: impl Fn(T, &mut Vec<u8>) -> io::Result<()>,
-) -> io::Result<()> {
-    out.push(b'[');
-    for (index, item) in items.into_iter().enumerate() {
-        if index > 0 {
-            out.push(b',');
-        }
-        write(item, out)?;
-    }
-    out.push(b']');
     Ok(())
 }

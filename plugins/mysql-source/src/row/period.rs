@@ -3,9 +3,8 @@
 
 use penstock_sdk::cdc::Value;
 
-use super::Image;
-use super::table::Column;
-use super::value::Kind;
+use super::column::{Column, Kind};
+use super::image::Image;
 
 /// The end of a current row's period, before MariaDB 11.5 and since.
 const FOREVER: [&[u8]; 2] = [

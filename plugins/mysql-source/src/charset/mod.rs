@@ -1,10 +1,13 @@
 //! Text in the server's character sets. Nothing is ever replaced: bytes are text, or they are not.
 
+mod multibyte;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::wide::Wide;
+use self::multibyte::Multibyte;
+pub use self::multibyte::ambiguous_codes;
 
 /// By the number of a collation.
 #[derive(Default)]
@@ -24,15 +27,15 @@ enum Encoding {
     Utf8,
     Utf32,
     /// What each byte stands for.
-    Narrow(Rc<[Option<char>]>),
-    Wide(Rc<Wide>),
+    SingleByte(Rc<[Option<char>]>),
+    Multibyte(Rc<Multibyte>),
     #[default]
     Unknown,
 }
 
 impl Charsets {
     /// Takes the name and width of each collation's character set, and the text that the server makes of a
-    /// narrow one's 256 bytes, or of a wide one's doubtful codes.
+    /// single-byte one's 256 bytes, or of a multibyte one's [`ambiguous_codes`].
     pub fn new<'a>(
         collations: impl Iterator<Item = (usize, &'a str, u64)>,
         answers: impl Iterator<Item = (&'a str, &'a str)>,
@@ -57,12 +60,12 @@ impl Charsets {
     }
 }
 
-fn narrow(alphabet: &str) -> Encoding {
+fn single_byte(alphabet: &str) -> Encoding {
     // The server gives a question mark for a byte that has no meaning.
     let meaning = |(sign, byte)| (sign != '?' || byte == b'?').then_some(sign);
     let signs: Rc<[_]> = alphabet.chars().zip(0..=u8::MAX).map(meaning).collect();
     match signs.len() {
-        256 => Encoding::Narrow(signs),
+        256 => Encoding::SingleByte(signs),
         _ => Encoding::Unknown,
     }
 }
@@ -79,9 +82,11 @@ fn named(name: &str, answer: &str) -> Encoding {
         "euckr" => encoding_rs::EUC_KR,
         "sjis" | "cp932" => encoding_rs::SHIFT_JIS,
         "ujis" | "eucjpms" => encoding_rs::EUC_JP,
-        _ => return narrow(answer),
+        _ => return single_byte(answer),
     };
-    Wide::new(name, encoding, answer).map_or(Encoding::Unknown, |wide| Encoding::Wide(wide.into()))
+    Multibyte::new(name, encoding, answer).map_or(Encoding::Unknown, |multibyte| {
+        Encoding::Multibyte(multibyte.into())
+    })
 }
 
 impl Charset {
@@ -99,8 +104,10 @@ impl Charset {
                 }
                 _ => None,
             },
-            Encoding::Narrow(signs) => bytes.iter().map(|&byte| signs[usize::from(byte)]).collect(),
-            Encoding::Wide(wide) => wide.decode(bytes),
+            Encoding::SingleByte(signs) => {
+                bytes.iter().map(|&byte| signs[usize::from(byte)]).collect()
+            }
+            Encoding::Multibyte(multibyte) => multibyte.decode(bytes),
             Encoding::Unknown => None,
         }
     }

@@ -4,9 +4,9 @@ use std::fmt::Display;
 
 use bson::{RawBsonRef, RawDocument};
 use penstock_sdk::connection::Server;
-use penstock_sdk::{Error, Result, code};
+use penstock_sdk::{Error, Result, cdc, code};
 
-use crate::TOPIC;
+use crate::id::TOPIC;
 
 /// The detail that holds the server's number for an error.
 const NUMBER: &str = "mongodb.code";
@@ -48,47 +48,37 @@ pub fn check(reply: &RawDocument, server: &Server) -> Result<()> {
 }
 
 /// The code and the advice for an error that no wait will mend.
-fn permanent(number: i64) -> Option<(&'static str, String)> {
-    let seek = |to: &str| format!("`penstock seek FILE {TOPIC}={to}`");
+fn permanent(number: i64) -> Option<(&'static str, &'static str)> {
     Some(match number {
         AUTHENTICATION_FAILED | MECHANISM_UNAVAILABLE | ATLAS_ERROR => (
             code::UNAUTHORIZED,
             "check the user in `url`, its `password`, and that `authSource` in `url` names the \
-             database that has the user"
-                .to_owned(),
+             database that has the user",
         ),
         UNAUTHORIZED => (
             code::UNAUTHORIZED,
             "`url` must name a user who has the role `read` on what is watched, or \
-             `readAnyDatabase` to watch everything"
-                .to_owned(),
+             `readAnyDatabase` to watch everything",
         ),
         CHANGE_STREAM_HISTORY_LOST => (
             code::HISTORY_LOST,
-            format!(
-                "changes left the oplog before they were read. To go on without them, run {}, and \
-                 copy the collections afresh if you need what was missed. A larger oplog allows a \
-                 longer stop",
-                seek("earliest"),
-            ),
+            "changes left the oplog before they were read. To go on without them, run \
+             `penstock seek FILE oplog=earliest`, and copy the collections afresh if you need what \
+             was missed. A larger oplog allows a longer stop",
         ),
         CHANGE_STREAM_FATAL | OBJECT_TOO_LARGE | CANNOT_SPLIT_EVENT => (
             code::UNSUPPORTED,
-            format!(
-                "the server cannot give the next change. To go on without it, run {} with a time \
-                 after the one that `penstock positions` shows",
-                seek("TIME"),
-            ),
+            "the server cannot give the next change. To go on without it, run \
+             `penstock seek FILE oplog=TIME` with a time after the one that `penstock positions` shows",
         ),
         COMMAND_NOT_FOUND | UNKNOWN_STAGE => (
             code::UNSUPPORTED,
-            "this source needs MongoDB 6.0.9 or later".to_owned(),
+            "this source needs MongoDB 6.0.9 or later",
         ),
         BAD_VALUE | INVALID_NAMESPACE | NOT_ON_A_VIEW => (
             code::UNSUPPORTED,
             "check `url`, `database` and `collections`; a view, a time series or a system \
-             collection cannot be watched"
-                .to_owned(),
+             collection cannot be watched",
         ),
         _ => return None,
     })
@@ -100,17 +90,13 @@ pub fn is(error: &Error, number: i64) -> bool {
 }
 
 /// Whether the server said this, as opposed to its connection failing.
-pub fn is_an_answer(error: &Error) -> bool {
+pub fn is_from_server(error: &Error) -> bool {
     error.detail(NUMBER).is_some()
 }
 
 /// For a history that is not the one that was being read.
 pub fn lost(why: impl Display) -> Error {
-    let message = format!(
-        "{why}. Changes may be missing, so copy the collections afresh if that matters. To go on, \
-         run `penstock seek FILE {TOPIC}=earliest`, or `{TOPIC}=latest`"
-    );
-    Error::fatal(code::HISTORY_LOST, message)
+    cdc::history_lost(TOPIC, "collections", why)
 }
 
 /// For a reply that lacks what its command always gives.

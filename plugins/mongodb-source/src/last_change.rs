@@ -9,16 +9,15 @@ use std::time::{Duration, Instant};
 use bson::{DateTime, RawDocument, RawDocumentBuf, Timestamp, rawdoc};
 use penstock_sdk::{Cause, Error, Queue, Result, State, code};
 
-use crate::cursor::Batch;
+use crate::errors::{self, lost};
 use crate::id::Id;
-use crate::refusal::{self, garbled, lost};
 use crate::scope::Scope;
 use crate::wire::Connection;
 
 /// In the source's state. The value is BSON, with these members of the event.
 const KEY: &str = "landmark";
 
-struct Landmark<'a> {
+struct LastChange<'a> {
     database: &'a str,
     collection: &'a str,
     times: (Timestamp, DateTime),
@@ -30,8 +29,8 @@ pub fn save<'a>(
     scope: &Scope,
     queue: &mut Queue,
 ) {
-    let is_watched = |found: &Landmark<'_>| scope.covers(found.database, found.collection);
-    if let Some(last) = events.filter_map(Landmark::of).rfind(is_watched) {
+    let is_watched = |found: &LastChange<'_>| scope.covers(found.database, found.collection);
+    if let Some(last) = events.filter_map(LastChange::of).rfind(is_watched) {
         let value = rawdoc! {
             "ns": { "db": last.database, "coll": last.collection },
             "clusterTime": last.times.0,
@@ -52,24 +51,24 @@ pub fn require(state: &State, connection: &mut Connection, timeout: Duration) ->
     let saved = state
         .get(KEY)
         .and_then(|bytes| RawDocumentBuf::from_bytes(bytes).ok());
-    let Some(landmark) = saved.as_deref().and_then(Landmark::of) else {
+    let Some(change) = saved.as_deref().and_then(LastChange::of) else {
         return Ok(());
     };
-    match landmark.is_there(connection, timeout) {
+    match change.is_there(connection, timeout) {
         Ok(true) => Ok(()),
         Ok(false) => Err(lost(format!(
             "{} lacks a change that was read from it, {}: it was restored from a backup, or is \
              another replica set",
-            connection.server,
-            Id::of_time(landmark.times.0),
+            connection.server(),
+            Id::of_time(change.times.0),
         ))),
         // It has left the oplog, or its collection may no longer be watched.
-        Err(error) if refusal::is_an_answer(&error) && error.cause == Cause::Fatal => Ok(()),
+        Err(error) if errors::is_from_server(&error) && error.cause == Cause::Fatal => Ok(()),
         Err(error) => Err(error),
     }
 }
 
-impl<'a> Landmark<'a> {
+impl<'a> LastChange<'a> {
     fn of(event: &'a RawDocument) -> Option<Self> {
         let name = event.get_document("ns").ok()?;
         Some(Self {
@@ -89,26 +88,23 @@ impl<'a> Landmark<'a> {
             ],
             "cursor": { "batchSize": 1 },
         };
-        let reply = connection.run(self.database, open)?;
-        let id = reply
-            .get_document("cursor")
-            .and_then(|cursor| cursor.get_i64("id"));
-        let id = id.map_err(garbled)?;
-        let mut batch = Batch::new(reply, "firstBatch")?;
+        let mut batch = connection.query(self.database, open)?;
+        let id = batch.cursor_id;
         let is_past = |end: &Id| end.time() > self.times.0;
         while batch.is_read() && !batch.end.as_ref().is_some_and(is_past) {
             if started.elapsed() >= timeout {
-                let message = format!("{} has yet to reach the saved position", connection.server);
+                let message = format!(
+                    "{} has yet to reach the saved position",
+                    connection.server()
+                );
                 return Err(Error::transient(code::UNAVAILABLE, message));
             }
             let more = rawdoc! { "getMore": id, "collection": self.collection, "batchSize": 1 };
-            batch = Batch::new(connection.run(self.database, more)?, "nextBatch")?;
+            batch = connection.query(self.database, more)?;
         }
-        connection.run(
-            self.database,
-            rawdoc! { "killCursors": self.collection, "cursors": [id] },
-        )?;
-        Ok(batch.next_event().and_then(times) == Some(self.times))
+        let kill = rawdoc! { "killCursors": self.collection, "cursors": [id] };
+        connection.run(self.database, kill)?;
+        Ok(batch.next_document().and_then(times) == Some(self.times))
     }
 }
 

@@ -1,69 +1,54 @@
-//! Turns the events of a stream into records, and keeps the position.
+//! Turns the events of a stream into records.
 
 use bson::{RawDocument, Timestamp, rawdoc};
-use penstock_sdk::cdc::{Event, Keys, Object, Op, Value};
-use penstock_sdk::{Error, Queue, Record, Result, code};
+use penstock_sdk::cdc::{self, Emitter, Event, Object, Op, TableName, Value};
+use penstock_sdk::{Error, Queue, Result, code};
 
-use crate::TOPIC;
-use crate::aside::Aside;
-use crate::change::{Change, Fault, Namespace};
+use crate::change::Change;
 use crate::deployment::Deployment;
+use crate::errors::{garbled, integer};
 use crate::id::{Id, Part};
-use crate::json::Writer;
-use crate::refusal::{garbled, integer};
+use crate::json::{Fault, Writer};
 use crate::scope::Scope;
 use crate::settings::{Images, Settings};
+use crate::side_connection::SideConnection;
 
 /// The code of a change that lacks an image, with `images = "required"`.
 const IMAGE_MISSING: &str = "image-missing";
 
-pub struct Reader {
-    /// All up to here is in the queue. It is `None` only before the first stream is opened.
-    pub position: Option<Id>,
-    pub keys: Keys,
-    pub aside: Aside,
+pub struct Records {
+    pub emitter: Emitter<Id>,
+    pub side: SideConnection,
     scope: Scope,
     writer: Writer,
-    tombstones: bool,
     /// The event before this one in the same stream.
     previous: Option<Id>,
     /// An event of which more fragments are to come.
     partial: Option<(Id, Change)>,
-    value: Vec<u8>,
 }
 
-impl Reader {
-    pub fn new(settings: &Settings, scope: Scope, keys: Keys, position: Option<Id>) -> Self {
+impl Records {
+    pub fn new(settings: &Settings, scope: Scope, emitter: Emitter<Id>) -> Self {
+        let (values, limit) = (settings.values, settings.max_record_bytes.as_usize());
         Self {
-            position,
-            keys,
-            aside: Aside::new(),
+            emitter: emitter.with_max_record_bytes(limit),
+            side: SideConnection::new(),
             scope,
-            writer: Writer {
-                values: settings.values,
-                limit: settings.max_record_bytes.as_usize(),
-            },
-            tombstones: settings.tombstones,
+            writer: Writer { values, limit },
             previous: None,
             partial: None,
-            value: Vec::new(),
         }
     }
 
     /// The next event is the first of another stream.
     pub fn restart(&mut self) {
         (self.previous, self.partial) = (None, None);
-        self.aside.disconnect();
+        self.side.disconnect();
     }
 
     /// Moves the position to the end of a batch, and says whether that was further on.
     pub fn advance(&mut self, end: Id, queue: &mut Queue) -> bool {
-        let moves = self.partial.is_none() && self.is_new(&end);
-        if moves {
-            queue.advance(TOPIC, end.as_bytes());
-            self.position = Some(end);
-        }
-        moves
+        self.partial.is_none() && self.emitter.advance(end, queue)
     }
 
     /// Takes an event, or a fragment of one that was over 16 MiB.
@@ -81,7 +66,7 @@ impl Reader {
         if count("fragment") < count("of") {
             self.partial = Some((id, change));
         } else {
-            if self.is_new(&id.part(Part::First)) {
+            if self.emitter.is_new(&id.part(Part::First)) {
                 self.find_document(&mut change, at)?;
             }
             self.emit(&id, &change, queue);
@@ -98,7 +83,7 @@ impl Reader {
         };
         let (time, increment) = change.cluster_time;
         let time = Timestamp { time, increment };
-        if let Some(found) = self.aside.find(&change.namespace, key, time, at)? {
+        if let Some(found) = self.side.find(&change.namespace, key, time, at)? {
             change.absorb(&rawdoc! { "fullDocument": found.document }, self.writer);
             change.is_later = found.is_later;
         }
@@ -114,10 +99,6 @@ impl Reader {
         Ok(id.following(self.previous.as_ref()))
     }
 
-    fn is_new(&self, id: &Id) -> bool {
-        self.position.as_ref().is_none_or(|position| id > position)
-    }
-
     fn emit(&mut self, id: &Id, change: &Change, queue: &mut Queue) {
         let (first, second) = (id.part(Part::First), id.part(Part::Second));
         let op = match change.kind.as_str() {
@@ -128,56 +109,26 @@ impl Reader {
             "rename" => return self.emit_rename([first, second], change, queue),
             // Each collection's drop has come first, and the stream is opened again after these.
             "dropDatabase" | "invalidate" => return,
-            _ => return self.emit_unknown(first, change, queue),
+            _ => return (self.emitter).reject(first, unknown(change), &change.raw, None, queue),
         };
         self.emit_change(first, op, &change.namespace, change, queue);
-        if self.tombstones && self.is_new(&second) {
-            let Namespace {
-                database,
-                collection,
-            } = &change.namespace;
-            let headers = penstock_sdk::cdc::headers(database, collection);
-            let event = Event {
-                key: (change.key.as_deref()).map(|key| self.keys.of(key, database, collection)),
-                headers: &headers,
-                ..Event::new(op, change.changed_at())
-            };
-            if let Some(tombstone) = event.tombstone(TOPIC, second.as_bytes()) {
-                queue.consume(tombstone);
-                self.position = Some(second);
-            }
-        }
+        (self.emitter).tombstone(second, &event(op, &change.namespace, change), queue);
     }
 
     /// What was known under either name no longer holds.
     fn emit_rename(&mut self, ids: [Id; 2], change: &Change, queue: &mut Queue) {
         for (id, name) in ids.into_iter().zip([&change.namespace, &change.renamed_to]) {
-            if self.scope.covers(&name.database, &name.collection) {
+            if self.scope.covers(&name.database, &name.table) {
                 self.emit_change(id, Op::Truncate, name, change, queue);
             }
         }
     }
 
-    fn emit_unknown(&mut self, id: Id, change: &Change, queue: &mut Queue) {
-        if self.is_new(&id) {
-            let message = format!(
-                "{} had a change of the kind {:?}, which this source does not know",
-                change.namespace, change.kind
-            );
-            let record = Record::new(TOPIC, id.as_bytes(), &change.raw);
-            queue.notify_error(Error::bad_record(code::UNSUPPORTED, message), Some(record));
-            self.position = Some(id);
-        }
-    }
-
-    fn emit_change(&mut self, id: Id, op: Op, at: &Namespace, change: &Change, queue: &mut Queue) {
-        if !self.is_new(&id) {
-            return;
-        }
+    fn emit_change(&mut self, id: Id, op: Op, at: &TableName, change: &Change, queue: &mut Queue) {
         let source = [
             ("connector", Value::Text("mongodb")),
             ("db", Value::Text(&at.database)),
-            ("collection", Value::Text(&at.collection)),
+            ("collection", Value::Text(&at.table)),
             ("ord", Value::UInt(change.cluster_time.1.into())),
         ];
         let rename = (change.kind == "rename").then(|| rename(change));
@@ -191,47 +142,27 @@ impl Reader {
         let extra: Vec<_> = (extra.iter())
             .filter_map(|(name, json)| Some((*name, Value::Json(json.as_deref()?))))
             .collect();
-        let error = self.fault_in(op, at, change);
-        let headers = penstock_sdk::cdc::headers(&at.database, &at.collection);
         let event = Event {
-            key: (change.key.as_deref()).map(|key| self.keys.of(key, &at.database, &at.collection)),
-            headers: &headers,
-            before: change.before.as_deref(),
-            after: change.after.as_deref(),
             source: &source,
             extra: &extra,
-            ..Event::new(op, change.changed_at())
+            ..event(op, at, change)
         };
-        let limit = self.writer.limit;
-        let record = event.record(TOPIC, id.as_bytes(), &mut self.value);
-        let is_too_large = record.value().is_some_and(|value| value.len() > limit);
-        if let Some(Fault::Malformed(_)) = change.fault {
-            let record = record.with_value(Some(&change.raw));
-            queue.notify_error(error.expect("it is at fault"), Some(record));
-        } else if is_too_large || change.fault.is_some() {
-            let outline = Event {
-                before: None,
-                after: None,
-                extra: &extra[..extra.len().min(1)],
-                ..event
-            };
-            let record = outline.record(TOPIC, id.as_bytes(), &mut self.value);
-            queue.notify_error(too_large(at, limit), Some(record));
-        } else if let Some(error) = error {
-            queue.notify_error(error, Some(record));
-        } else {
-            queue.consume(record);
-        }
-        self.position = Some(id);
+        let fault = match &change.fault {
+            Some(Fault::Malformed(why)) => {
+                let message = format!(
+                    "a change to {at} cannot be decoded: {why}; the record's value is the event as BSON"
+                );
+                let error = Error::bad_record(code::MALFORMED_RECORD, message);
+                Some(cdc::Fault::Undecodable(error, &change.raw))
+            }
+            Some(Fault::TooLarge) => Some(cdc::Fault::TooLarge),
+            None => self.gap_in(op, at, change).map(cdc::Fault::Incomplete),
+        };
+        self.emitter.emit(id, &event, fault, queue);
     }
 
-    fn fault_in(&self, op: Op, at: &Namespace, change: &Change) -> Option<Error> {
-        if let Some(Fault::Malformed(why)) = &change.fault {
-            let message = format!(
-                "a change to {at} cannot be decoded: {why}; the record's value is the event as BSON"
-            );
-            return Some(Error::bad_record(code::MALFORMED_RECORD, message));
-        }
+    /// What the server has left out of a change.
+    fn gap_in(&self, op: Op, at: &TableName, change: &Change) -> Option<Error> {
         if change.kind == "rename" && *at == change.renamed_to {
             let message = format!(
                 "{} was renamed to {at}, and its documents do not come as changes under that name; \
@@ -255,25 +186,32 @@ impl Reader {
     }
 }
 
+fn event<'a>(op: Op, at: &'a TableName, change: &'a Change) -> Event<'a> {
+    Event {
+        key: change.key.as_deref(),
+        before: change.before.as_deref(),
+        after: change.after.as_deref(),
+        ..Event::new(op, at, change.changed_at())
+    }
+}
+
 fn rename(change: &Change) -> Vec<u8> {
     let mut json = Vec::new();
     let mut both = Object::new(&mut json);
     for (member, name) in [("from", &change.namespace), ("to", &change.renamed_to)] {
         Object::new(both.member(member))
             .with("db", Value::Text(&name.database))
-            .with("collection", Value::Text(&name.collection))
+            .with("collection", Value::Text(&name.table))
             .end();
     }
     both.end();
     json
 }
 
-fn too_large(at: &Namespace, limit: usize) -> Error {
+fn unknown(change: &Change) -> Error {
     let message = format!(
-        "a change to {at} is over max_record_bytes = {limit}; raise that, and `limits.memory` to \
-         eight times as much"
+        "{} had a change of the kind {:?}, which this source does not know",
+        change.namespace, change.kind
     );
-    Error::bad_record(code::RECORD_TOO_LARGE, message)
-        .with_detail("limit", limit)
-        .with_detail("truncated", true)
+    Error::bad_record(code::UNSUPPORTED, message)
 }

@@ -3,24 +3,23 @@
 use std::time::{Duration, Instant};
 
 use bson::{RawBson, RawDocument, RawDocumentBuf, Timestamp, rawdoc};
+use penstock_sdk::cdc::TableName;
 use penstock_sdk::{Result, code};
 
-use crate::change::Namespace;
-use crate::cursor::Batch;
 use crate::deployment::Deployment;
-use crate::refusal::{self, garbled};
+use crate::errors::{self, garbled};
 use crate::scope::Scope;
 use crate::wire::Connection;
 
 /// How often to look for a new collection that cannot be watched.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// With many databases that is slow, so the pause is at least this many times as long as the work.
-const SURVEY_PAUSE_FACTOR: u32 = 20;
+const CHECK_PAUSE_FACTOR: u32 = 20;
 
-pub struct Aside {
+pub struct SideConnection {
     connection: Option<Connection>,
-    next_survey: Instant,
+    next_check: Instant,
     /// The server has said that it no longer keeps this second's documents.
     forgotten: u32,
 }
@@ -31,35 +30,35 @@ pub struct Found {
     pub is_later: bool,
 }
 
-impl Aside {
+impl SideConnection {
     pub fn new() -> Self {
         Self {
             connection: None,
-            next_survey: Instant::now() + SURVEY_INTERVAL,
+            next_check: Instant::now() + CHECK_INTERVAL,
             forgotten: 0,
         }
     }
 
     /// The stream has no event for the making of a time series, nor for anything in it.
-    pub fn survey(&mut self, scope: &Scope, at: &Deployment) -> Result<()> {
+    pub fn check_collections(&mut self, scope: &Scope, at: &Deployment) -> Result<()> {
         let started = Instant::now();
-        if started < self.next_survey {
+        if started < self.next_check {
             return Ok(());
         }
         let pause = match self.with(at, |connection| scope.require_streams(connection)) {
-            Ok(()) => SURVEY_INTERVAL.max(started.elapsed() * SURVEY_PAUSE_FACTOR),
+            Ok(()) => CHECK_INTERVAL.max(started.elapsed() * CHECK_PAUSE_FACTOR),
             // Whether the server can still be read is for the stream to tell.
-            Err(error) if error.code != code::UNSUPPORTED => SURVEY_INTERVAL,
+            Err(error) if error.code != code::UNSUPPORTED => CHECK_INTERVAL,
             Err(error) => return Err(error),
         };
-        self.next_survey = Instant::now() + pause;
+        self.next_check = Instant::now() + pause;
         Ok(())
     }
 
     /// A server keeps its documents' past for five minutes, unless it restarts.
     pub fn find(
         &mut self,
-        name: &Namespace,
+        name: &TableName,
         key: &RawDocument,
         time: Timestamp,
         at: &Deployment,
@@ -72,24 +71,24 @@ impl Aside {
         }
         let read = |concern: RawDocumentBuf, is_later: bool, connection: &mut Connection| {
             let find = rawdoc! {
-                "find": name.collection.as_str(),
+                "find": name.table.as_str(),
                 "filter": filter.clone(),
                 "limit": 1,
                 "singleBatch": true,
                 "readConcern": concern,
             };
-            let mut batch = Batch::new(connection.run(&name.database, find)?, "firstBatch")?;
-            let document = batch.next_event().map(RawDocument::to_owned);
+            let mut batch = connection.query(&name.database, find)?;
+            let document = batch.next_document().map(RawDocument::to_owned);
             Ok(document.map(|document| Found { document, is_later }))
         };
         if time.time > self.forgotten {
             let then = rawdoc! { "level": "snapshot", "atClusterTime": time };
             match self.with(at, |connection| read(then, false, connection)) {
                 Ok(Some(found)) => return Ok(Some(found)),
-                Err(error) if refusal::is(&error, refusal::SNAPSHOT_TOO_OLD) => {
+                Err(error) if errors::is(&error, errors::SNAPSHOT_TOO_OLD) => {
                     self.forgotten = time.time
                 }
-                Err(error) if !refusal::is_an_answer(&error) => return Err(error),
+                Err(error) if !errors::is_from_server(&error) => return Err(error),
                 // Any other refusal comes again below, unless it is about reading the past.
                 Ok(None) | Err(_) => {}
             }
@@ -113,7 +112,7 @@ impl Aside {
             None => at.connect()?.0,
         };
         let outcome = act(&mut connection);
-        if outcome.as_ref().err().is_none_or(refusal::is_an_answer) {
+        if outcome.as_ref().err().is_none_or(errors::is_from_server) {
             self.connection = Some(connection);
         }
         outcome

@@ -10,9 +10,8 @@ use mysql_common::binlog::events::{FormatDescriptionEvent, TransactionPayloadEve
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::MyDeserialize;
 
-use crate::client::{KEPT_BYTES, LogFile, Packet};
 use crate::cursor::{Cursor, invalid};
-use crate::id::Mark;
+use crate::id::{FileIdentity, Fingerprint};
 
 /// Types of event. Those from 160 on are MariaDB's, which `mysql_common` does not have.
 pub mod kind {
@@ -71,8 +70,8 @@ pub mod kind {
 
 const HEADER_BYTES: usize = 19;
 
-/// A mark covers no more, so that it does not depend on whether the event was cut.
-const MARKED_BYTES: usize = KEPT_BYTES / 2;
+/// A fingerprint covers no more, so that it does not depend on whether the event was cut.
+const FINGERPRINT_BYTES: usize = KEPT_BYTES / 2;
 
 /// The flag by which a server says that a reader may pass over a type that it does not know.
 const IGNORABLE: u64 = 0x80;
@@ -80,6 +79,30 @@ const IGNORABLE: u64 = 0x80;
 /// Every server that is new enough has the same lengths of header.
 static FORMAT: LazyLock<FormatDescriptionEvent<'static>> =
     LazyLock::new(|| FormatDescriptionEvent::new(BinlogVersion::Version4));
+
+/// How much is kept of what is over the limit: enough to tell its table.
+pub const KEPT_BYTES: usize = 4096;
+
+#[derive(Default)]
+pub struct Packet {
+    /// Only the first [`KEPT_BYTES`], if it is over the limit.
+    pub bytes: Vec<u8>,
+    pub size: u64,
+}
+
+#[derive(Default)]
+pub struct LogFile {
+    pub name: String,
+    pub number: u32,
+    pub identity: FileIdentity,
+    /// Of the server that wrote it, which may since have been upgraded.
+    pub version: (u8, u8, u8),
+}
+
+impl LogFile {
+    /// The position behind a file's magic number.
+    pub const FIRST_EVENT: u32 = 4;
+}
 
 pub struct Event {
     pub file: Rc<LogFile>,
@@ -134,10 +157,10 @@ impl Event {
     }
 
     /// Unless the server does not say where it is.
-    pub fn mark(&self) -> Option<Mark> {
-        Some(Mark {
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        Some(Fingerprint {
             position: self.end.checked_sub(u32::try_from(self.size).ok()?)?,
-            sum: crc32fast::hash(&self.bytes[..self.body_end.min(MARKED_BYTES)]),
+            sum: crc32fast::hash(&self.bytes[..self.body_end.min(FINGERPRINT_BYTES)]),
         })
     }
 

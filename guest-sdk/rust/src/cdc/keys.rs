@@ -1,8 +1,8 @@
 //! How a record says which table it is of.
 
+use super::tables::TableName;
+use super::value::{Object, Value};
 use crate::{Error, Queue, Result, State};
-
-use super::{Object, Value};
 
 const DATABASE: &str = "__db";
 const TABLE: &str = "__table";
@@ -13,15 +13,14 @@ const BARE: &[u8] = b"bare";
 const WITH_TABLE: &[u8] = b"with table";
 
 /// A record's headers. They are all that a tombstone has, if its key is bare.
-pub fn headers<'a>(database: &'a str, table: &'a str) -> [(&'a str, Option<&'a [u8]>); 2] {
+pub fn headers(name: &TableName) -> [(&str, Option<&[u8]>); 2] {
     [
-        (DATABASE, Some(database.as_bytes())),
-        (TABLE, Some(table.as_bytes())),
+        (DATABASE, Some(name.database.as_bytes())),
+        (TABLE, Some(name.table.as_bytes())),
     ]
 }
 
 /// Makes the records' keys, so that those of different tables do not collide.
-#[derive(Clone, Default)]
 pub struct Keys {
     has_table: bool,
     is_saved: bool,
@@ -56,15 +55,15 @@ impl Keys {
     }
 
     /// The key for a row whose primary key is this JSON object.
-    pub fn of<'a>(&'a mut self, primary: &'a [u8], database: &str, table: &str) -> &'a [u8] {
+    pub fn of<'a>(&'a mut self, primary: &'a [u8], name: &TableName) -> &'a [u8] {
         let (true, [members @ .., b'}']) = (self.has_table, primary) else {
             return primary;
         };
         self.buffer.clear();
         self.buffer.extend_from_slice(members);
         Object::new(&mut self.buffer)
-            .with(DATABASE, Value::Text(database))
-            .with(TABLE, Value::Text(table))
+            .with(DATABASE, Value::Text(&name.database))
+            .with(TABLE, Value::Text(&name.table))
             .end();
         // The second object's opening brace joins the two.
         self.buffer[members.len()] = b',';

@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 
 use encoding_rs::{EUC_JP, Encoding, GB18030, SHIFT_JIS};
 
-/// A character set, the bytes that begin its rows in doubt, and those that can end a character.
-type Doubt = (
+/// A character set, the bytes that begin its ambiguous rows, and those that can end a character.
+type Ambiguity = (
     &'static str,
     &'static [&'static [u8]],
     &'static [RangeInclusive<u8>],
@@ -26,7 +26,7 @@ const EUC_JP_ROWS: &[&[u8]] = &[
 
 /// Found by comparing every code of up to three bytes with MySQL 9.6 and MariaDB 10.11.
 #[rustfmt::skip]
-const DOUBTS: [Doubt; 6] = [
+const AMBIGUITIES: [Ambiguity; 6] = [
     ("big5", &[b"\xa1", b"\xa2", b"\xc6", b"\xc7"], &[0x40..=0x7e, 0xa1..=0xfe]),
     ("gb2312", &[b"\xa1"], &[0xa1..=0xfe]),
     ("gb18030", &[b"\xa3", b"\xa6", b"\xfe"], &[0x40..=0x7e, 0x80..=0xfe]),
@@ -35,31 +35,27 @@ const DOUBTS: [Doubt; 6] = [
     ("eucjpms", EUC_JP_ROWS, &[0xa1..=0xfe]),
 ];
 
-pub struct Wide {
+pub struct Multibyte {
     encoding: &'static Encoding,
     exceptions: HashMap<Vec<u8>, char>,
 }
 
 /// The characters to ask the server about.
-pub fn doubts(charset: &str) -> Vec<Vec<u8>> {
+pub fn ambiguous_codes(charset: &str) -> Vec<Vec<u8>> {
     let mut codes = Vec::new();
-    for (_, rows, ends) in DOUBTS.iter().filter(|(name, ..)| *name == charset) {
+    for (_, rows, ends) in AMBIGUITIES.iter().filter(|(name, ..)| *name == charset) {
         for row in *rows {
-            codes.extend(
-                ends.iter()
-                    .cloned()
-                    .flatten()
-                    .map(|end| [row, &[end][..]].concat()),
-            );
+            let ends = ends.iter().cloned().flatten();
+            codes.extend(ends.map(|end| [row, &[end][..]].concat()));
         }
     }
     codes
 }
 
-impl Wide {
-    /// `answer` is the text that the server makes of the [`doubts`].
+impl Multibyte {
+    /// `answer` is the text that the server makes of the [`ambiguous_codes`].
     pub fn new(charset: &str, encoding: &'static Encoding, answer: &str) -> Option<Self> {
-        let codes = doubts(charset);
+        let codes = ambiguous_codes(charset);
         let is_whole = codes.len() == answer.chars().count();
         // The server gives these for a code that it has no character for.
         let is_known = |(_, sign): &(_, char)| !matches!(*sign, '?' | char::REPLACEMENT_CHARACTER);

@@ -1,12 +1,20 @@
 //! Logs that the test servers cannot be made to write.
 
-use penstock_sdk::testing::{self, SourceRunner};
-use penstock_sdk::{Context, NoSettings, Progress, PushSource, Result, Resume, SourceBase, Topic};
+use std::rc::Rc;
 
-use super::*;
-use crate::client::Packet;
-use crate::id::Maker;
-use crate::row::Charsets;
+use penstock_sdk::cdc::{Emitter, TableFilter};
+use penstock_sdk::testing::{self, SourceRunner};
+use penstock_sdk::{
+    Context, NoSettings, Progress, PushSource, Queue, Result, Resume, SourceBase, Topic,
+};
+
+use crate::binlog::Decoder;
+use crate::charset::Charsets;
+use crate::event::{Event, LogFile, Packet, kind};
+use crate::filter::Filter;
+use crate::id::{FileIdentity, Id, Place, TOPIC};
+use crate::records::Records;
+use crate::server::ServerInfo;
 
 /// An event's type, its end in the file, and its body.
 type Written = (u8, u32, Vec<u8>);
@@ -39,13 +47,13 @@ impl PushSource for Replay {
         let file = Rc::new(LogFile {
             name: "binlog.000001".into(),
             number: 1,
-            version: [8, 0, 20],
-            maker: Maker {
+            version: (8, 0, 20),
+            identity: FileIdentity {
                 created: 1,
                 server_id: 1,
             },
         });
-        let facts = Facts {
+        let server = ServerInfo {
             is_mariadb: true,
             hides_cascades: true,
             name_folding: 0,
@@ -53,9 +61,20 @@ impl PushSource for Replay {
             origin: String::new(),
             logs_updates: true,
         };
-        let filter = Filter::new(None, None, &[], Default::default())?;
-        let mut decoder = Decoder::new(filter, 1 << 20, facts, file.clone(), 4, None);
-        let mut output = Output::new(None, false, Default::default());
+        let filter = Filter {
+            tables: TableFilter::new(None, &[], None, &[])?,
+            period_ends: Vec::new(),
+            ignores_cascades: false,
+        };
+        let mut decoder = Decoder::new(filter, 1 << 20, server, file.clone(), 4, None);
+        let emitter = Emitter::new(
+            TOPIC,
+            None,
+            &Default::default(),
+            true,
+            &testing::context(&[]),
+        );
+        let mut records = Records::new(emitter?);
         for (kind, end, body) in &self.0 {
             let bytes = [
                 &[0, 0, 0, 0, *kind][..],
@@ -68,7 +87,7 @@ impl PushSource for Replay {
             let size = bytes.len() as u64;
             decoder.accept(Event::new(Packet { bytes, size }, file.clone()).unwrap());
             while !decoder.wants_event() {
-                decoder.step(&mut output, queue);
+                decoder.step(|pending, transaction| records.step(pending, transaction, queue));
             }
         }
         Ok(Progress::Finished)

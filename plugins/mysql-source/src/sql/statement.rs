@@ -1,9 +1,10 @@
 //! Tells what kind a logged statement is, and which tables it names. The server has accepted it, so
 //! its first few words are enough.
 
+use penstock_sdk::cdc::TableName;
+
 use super::alter::alterations;
 use super::tokens::{Token, Tokens};
-use crate::filter::TableName;
 use crate::schema::Alteration;
 
 #[derive(Debug, PartialEq)]
@@ -250,10 +251,7 @@ mod tests {
 
     #[test]
     fn statements_are_told_apart() {
-        let name = |database: &str, table: &str| TableName {
-            database: database.into(),
-            table: table.into(),
-        };
+        let name = TableName::new;
         let (t, u) = (|| name("db", "t"), || name("db", "u"));
         let truncate = Truncate;
         let unlogged = |emptied, changed| Unlogged { emptied, changed };

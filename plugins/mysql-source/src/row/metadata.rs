@@ -1,21 +1,16 @@
-//! Table maps. One comes ahead of each statement's rows and describes the table as it was then, so
-//! no later `ALTER TABLE` can put a wrong name on a value.
+//! The part of a table map that describes columns.
 
 use std::collections::HashMap;
 use std::io;
-use std::rc::Rc;
 
 use mysql_common::binlog::consts::OptionalMetadataFieldType as Field;
 use mysql_common::constants::ColumnType;
 
-use super::charset::Charset;
-use super::period::Period;
-use super::value::{Form, Kind};
-use crate::binlog::Event;
-use crate::client::Facts;
+use super::column::{Column, Form, Kind};
+use crate::charset::Charset;
 use crate::cursor::{Cursor, bit, invalid};
-use crate::filter::{Filter, TableName};
-use crate::schema::{self, Schema, charset_name};
+use crate::schema::{self, charset_name};
+use crate::server::ServerInfo;
 
 // MariaDB's own types of column.
 const COMPRESSED_BLOB: u8 = 140;
@@ -23,155 +18,71 @@ const COMPRESSED_VARCHAR: u8 = 141;
 
 /// MySQL 8.0.20 logs no sign for a `YEAR`, and this version does. In between it is not known
 /// which sign belongs to which of the columns behind one.
-const SIGNS_YEARS: [u32; 3] = [8, 0, 29];
+const SIGNS_YEARS: (u8, u8, u8) = (8, 0, 29);
 
-/// MySQL's flag on the map of a table to which a foreign key refers.
-const IS_REFERENCED: u64 = 4;
+/// The columns, and the indexes of those in the primary key. `version` wrote the map.
+pub fn columns_and_key(
+    mut body: Cursor<'_>,
+    server: &ServerInfo,
+    version: (u8, u8, u8),
+) -> io::Result<(Vec<Column>, Vec<usize>)> {
+    let (types, sizes) = (body.string()?, body.string()?);
+    let nullable = body.take(types.len().div_ceil(8))?;
+    let fields = body.list(|body| Ok((body.byte()?, body.string()?)))?;
+    let fields = Fields(fields.into_iter().collect());
 
-pub struct Table {
-    pub name: TableName,
-    pub is_selected: bool,
-    pub is_referenced: bool,
-    pub map: Rc<Event>,
-    /// What is wrong with it matters only when rows come, so it is reported with those.
-    layout: Result<Layout, String>,
-}
-
-pub struct Layout {
-    pub columns: Vec<Column>,
-    /// The columns of the primary key, in its order.
-    pub key: Vec<usize>,
-    pub period: Period,
-}
-
-pub struct Column {
-    pub name: String,
-    pub kind: Kind,
-    declared: schema::Column,
-}
-
-impl Table {
-    pub fn new(map: Rc<Event>, filter: &Filter, facts: &Facts) -> io::Result<Self> {
-        let mut body = Cursor(map.body());
-        let (_id, flags) = (body.take(6)?, body.little_endian(2)?);
-        let mut word = || -> io::Result<String> {
-            let word = text(body.counted(1)?)?;
-            body.byte().map(|_| word)
-        };
-        let name = TableName {
-            database: word()?,
-            table: word()?,
-        };
-        let is_selected = filter.selects(&name);
-        // That of a table that is not read tells whether its changes could cascade.
-        let layout = match map.is_cut() {
-            true => Err("its table map is over `max_event_bytes`".into()),
-            false => Layout::parse(body, facts, map.file.version, filter.period_end(&name))
-                .map_err(|why| why.to_string()),
-        };
-        Ok(Self {
-            name,
-            is_selected,
-            is_referenced: flags & IS_REFERENCED != 0,
-            map,
-            layout,
-        })
-    }
-
-    pub fn schema(&self) -> Schema {
-        let Ok(Layout { columns, .. }) = &self.layout else {
-            return Schema::default();
-        };
-        Schema::of((columns.iter()).map(|column| (&*column.name, column.declared.clone())))
-    }
-
-    pub fn layout(&self) -> io::Result<&Layout> {
-        self.layout.as_ref().map_err(invalid)
-    }
-}
-
-impl Layout {
-    pub fn width(&self) -> usize {
-        self.columns.len()
-    }
-
-    pub fn index_of(&self, name: &str) -> Option<usize> {
-        (self.columns.iter()).position(|column| column.name.to_lowercase() == name.to_lowercase())
-    }
-
-    fn parse(
-        mut body: Cursor<'_>,
-        facts: &Facts,
-        version: [u32; 3],
-        period_end: Option<&str>,
-    ) -> io::Result<Self> {
-        let (types, sizes) = (body.string()?, body.string()?);
-        let nullable = body.take(types.len().div_ceil(8))?;
-        let fields = body.list(|body| Ok((body.byte()?, body.string()?)))?;
-        let fields = Fields(fields.into_iter().collect());
-
-        let names = fields
-            .get(Field::COLUMN_NAME)
-            .list(|names| text(names.string()?))?;
-        if names.len() != types.len() {
-            return Err(invalid(
-                "the log does not name its columns, as `binlog_row_metadata` was not FULL when it was \
+    let names = fields
+        .get(Field::COLUMN_NAME)
+        .list(|names| text(names.string()?))?;
+    if names.len() != types.len() {
+        return Err(invalid(
+            "the log does not name its columns, as `binlog_row_metadata` was not FULL when it was \
                  written; seek past that part of the log",
-            ));
-        }
-        let mut describer = Describer {
-            facts,
-            declared: schema::Column::default(),
-            sizes: Cursor(sizes),
-            signs: fields.get(Field::SIGNEDNESS).0,
-            numbers: 0,
-            is_early: version < SIGNS_YEARS,
-            has_lost_count: false,
-            collations: fields.collations(Field::DEFAULT_CHARSET, Field::COLUMN_CHARSET)?,
-            label_collations: fields.collations(
-                Field::ENUM_AND_SET_DEFAULT_CHARSET,
-                Field::ENUM_AND_SET_COLUMN_CHARSET,
-            )?,
-            enums: fields.get(Field::ENUM_STR_VALUE),
-            sets: fields.get(Field::SET_STR_VALUE),
-        };
-        let mut columns = Vec::new();
-        for (index, (name, &code)) in names.into_iter().zip(types).enumerate() {
-            let unreadable = |why| invalid(format!("the column `{name}` cannot be read: {why}"));
-            let kind = describer.kind(code).map_err(unreadable)?;
-            let declared = schema::Column {
-                data_type: kind.data_type(),
-                is_not_null: !bit(nullable, index),
-                ..std::mem::take(&mut describer.declared)
-            };
-            columns.push(Column {
-                name,
-                kind,
-                declared,
-            });
-        }
-
-        let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
-        let prefixes = fields
-            .get(Field::PRIMARY_KEY_WITH_PREFIX)
-            .list(Cursor::packed)?;
-        key.extend(prefixes.into_iter().step_by(2));
-        if key.iter().any(|&index| index >= columns.len()) || !describer.collations.is_used_up() {
-            return Err(invalid(
-                "its table map describes columns that it does not have",
-            ));
-        }
-        let period = match facts.is_mariadb {
-            true => Period::find(&columns, &key, period_end),
-            false => Period::NONE,
-        };
-        key.retain(|&index| Some(index) != period.end());
-        Ok(Self {
-            columns,
-            key,
-            period,
-        })
+        ));
     }
+    let mut describer = Describer {
+        server,
+        declared: schema::Column::default(),
+        sizes: Cursor(sizes),
+        signs: fields.get(Field::SIGNEDNESS).0,
+        numbers: 0,
+        is_early: version < SIGNS_YEARS,
+        has_lost_count: false,
+        collations: fields.collations(Field::DEFAULT_CHARSET, Field::COLUMN_CHARSET)?,
+        label_collations: fields.collations(
+            Field::ENUM_AND_SET_DEFAULT_CHARSET,
+            Field::ENUM_AND_SET_COLUMN_CHARSET,
+        )?,
+        enums: fields.get(Field::ENUM_STR_VALUE),
+        sets: fields.get(Field::SET_STR_VALUE),
+    };
+    let mut columns = Vec::new();
+    for (index, (name, &code)) in names.into_iter().zip(types).enumerate() {
+        let unreadable = |why| invalid(format!("the column `{name}` cannot be read: {why}"));
+        let kind = describer.kind(code).map_err(unreadable)?;
+        let declared = schema::Column {
+            data_type: kind.data_type(),
+            is_not_null: !bit(nullable, index),
+            ..std::mem::take(&mut describer.declared)
+        };
+        columns.push(Column {
+            name,
+            kind,
+            declared,
+        });
+    }
+
+    let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
+    let prefixes = fields
+        .get(Field::PRIMARY_KEY_WITH_PREFIX)
+        .list(Cursor::packed)?;
+    key.extend(prefixes.into_iter().step_by(2));
+    if key.iter().any(|&index| index >= columns.len()) || !describer.collations.is_used_up() {
+        return Err(invalid(
+            "its table map describes columns that it does not have",
+        ));
+    }
+    Ok((columns, key))
 }
 
 /// What `binlog_row_metadata = FULL` adds to a table map.
@@ -205,11 +116,11 @@ struct Collations {
 }
 
 impl Collations {
-    fn next(&mut self, facts: &Facts) -> io::Result<Charset> {
+    fn next(&mut self, server: &ServerInfo) -> io::Result<Charset> {
         let collation = self.by_index.remove(&self.taken).or(self.default);
         self.taken += 1;
         let collation = collation.ok_or_else(|| invalid("its character set is missing"))?;
-        Ok(facts.charsets.of(collation))
+        Ok(server.charsets.of(collation))
     }
 
     fn is_used_up(&self) -> bool {
@@ -219,7 +130,7 @@ impl Collations {
 
 /// Each of these lists has entries only for the columns that it concerns, in their order.
 struct Describer<'a> {
-    facts: &'a Facts,
+    server: &'a ServerInfo,
     /// The sign and character set of the column in hand.
     declared: schema::Column,
     sizes: Cursor<'a>,
@@ -237,11 +148,7 @@ impl Describer<'_> {
     fn kind(&mut self, code: u8) -> io::Result<Kind> {
         use ColumnType::*;
         let is_compressed = matches!(code, COMPRESSED_BLOB | COMPRESSED_VARCHAR);
-        let unknown = || {
-            invalid(format!(
-                "this version of the plugin does not know type {code}"
-            ))
-        };
+        let unknown = || invalid(format!("this version does not know type {code}"));
         let column_type = match code {
             COMPRESSED_BLOB => MYSQL_TYPE_BLOB,
             COMPRESSED_VARCHAR => MYSQL_TYPE_VARCHAR,
@@ -296,12 +203,12 @@ impl Describer<'_> {
             MYSQL_TYPE_STRING => self.fixed()?,
             MYSQL_TYPE_JSON => Kind::Json(self.size(1..=4)?),
             MYSQL_TYPE_VECTOR => {
-                self.collations.next(self.facts)?;
+                self.collations.next(self.server)?;
                 Kind::Vector(self.size(1..=4)?)
             }
             MYSQL_TYPE_GEOMETRY => {
-                if self.facts.is_mariadb {
-                    self.collations.next(self.facts)?;
+                if self.server.is_mariadb {
+                    self.collations.next(self.server)?;
                 }
                 Kind::Geometry(self.size(1..=4)?)
             }
@@ -316,21 +223,9 @@ impl Describer<'_> {
         let first = self.sizes.byte()?;
         match ColumnType::try_from(first | FOLDED) {
             Ok(ColumnType::MYSQL_TYPE_ENUM) => {
-                let charset = self.label_collations.next(self.facts)?;
-                self.declare(&charset);
-                Ok(Kind::Enum(
-                    self.size(1..=2)?,
-                    labels(&mut self.enums, &charset)?,
-                ))
+                Ok(Kind::Enum(self.size(1..=2)?, self.labels(false)?))
             }
-            Ok(ColumnType::MYSQL_TYPE_SET) => {
-                let charset = self.label_collations.next(self.facts)?;
-                self.declare(&charset);
-                Ok(Kind::Set(
-                    self.size(1..=8)?,
-                    labels(&mut self.sets, &charset)?,
-                ))
-            }
+            Ok(ColumnType::MYSQL_TYPE_SET) => Ok(Kind::Set(self.size(1..=8)?, self.labels(true)?)),
             _ => {
                 let length = usize::from(!first & FOLDED) << 4 | self.size(0..=255)?;
                 self.string(length, Form::Padded, false)
@@ -339,7 +234,7 @@ impl Describer<'_> {
     }
 
     fn string(&mut self, length: usize, form: Form, is_compressed: bool) -> io::Result<Kind> {
-        let charset = self.collations.next(self.facts)?;
+        let charset = self.collations.next(self.server)?;
         self.declare(&charset);
         Ok(Kind::String {
             // As many bytes as the greatest length takes.
@@ -349,6 +244,19 @@ impl Describer<'_> {
             is_compressed,
             charset,
         })
+    }
+
+    /// `None` for a label that is not text.
+    fn labels(&mut self, is_set: bool) -> io::Result<Vec<Option<String>>> {
+        let charset = self.label_collations.next(self.server)?;
+        self.declare(&charset);
+        let list = match is_set {
+            true => &mut self.sets,
+            false => &mut self.enums,
+        };
+        let labels =
+            (0..list.packed()?).map(|_| Ok(charset.decode(list.string()?).map(Into::into)));
+        labels.collect()
     }
 
     fn declare(&mut self, charset: &Charset) {
@@ -363,22 +271,12 @@ impl Describer<'_> {
     fn sign(&mut self) -> io::Result<bool> {
         let index = self.numbers;
         self.numbers += 1;
-        let byte = self
-            .signs
-            .get(index / 8)
-            .ok_or_else(|| invalid("its sign is missing"))?;
+        let byte = self.signs.get(index / 8);
+        let byte = byte.ok_or_else(|| invalid("its sign is missing"))?;
         Ok(byte << (index % 8) & 0x80 != 0)
     }
 }
 
-/// `None` for a label that is not text.
-fn labels(list: &mut Cursor<'_>, charset: &Charset) -> io::Result<Vec<Option<String>>> {
-    let count = list.packed()?;
-    (0..count)
-        .map(|_| Ok(charset.decode(list.string()?).map(Into::into)))
-        .collect()
-}
-
-fn text(bytes: &[u8]) -> io::Result<String> {
+pub fn text(bytes: &[u8]) -> io::Result<String> {
     String::from_utf8(bytes.to_vec()).map_err(|_| invalid("a name in it is not UTF-8"))
 }

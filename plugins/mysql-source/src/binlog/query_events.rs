@@ -5,13 +5,16 @@ use std::io;
 
 use mysql_common::binlog::consts::StatusVarKey;
 use mysql_common::binlog::events::{QueryEvent, StatusVarVal};
+use penstock_sdk::cdc::TableName;
 use penstock_sdk::{Error, code};
 
-use super::statement::Statement;
-use super::work::Alter;
-use super::{Decoder, Event, Report, Task, inflate, kind};
-use crate::filter::TableName;
+use super::Decoder;
+use super::pending::{Action, Alter};
+use super::report::Report;
+use crate::event::{Event, inflate, kind};
+use crate::filter::quoted;
 use crate::schema::Schema;
+use crate::sql::Statement;
 
 impl Decoder {
     pub(super) fn query(&mut self, event: &Event) -> io::Result<()> {
@@ -25,7 +28,7 @@ impl Decoder {
         };
         let text = self.text(&query, &bytes);
         let report = |error| Report::new(error, event, text.as_bytes().to_vec());
-        match Statement::parse(&text, &query.schema(), self.facts.is_mariadb) {
+        match Statement::parse(&text, &query.schema(), self.server.is_mariadb) {
             Statement::Begin => (self.group.is_open, self.group.is_transaction) = (true, true),
             Statement::Commit => self.commit(),
             Statement::Savepoint(name) => self.group.transaction.set_savepoint(&name, self.count),
@@ -43,11 +46,9 @@ impl Decoder {
             Statement::XaCommit(xid) => {
                 match self.xa.decide(&xid) {
                     Some(mut held) => {
-                        held.work
-                            .iter_mut()
-                            .for_each(|work| work.number += self.count);
+                        (held.pending.iter_mut()).for_each(|it| it.number += self.count);
                         self.count += held.count;
-                        self.work.extend(held.work);
+                        self.pending.extend(held.pending);
                     }
                     None => self.add(event, report(prepared_too_early())),
                 }
@@ -66,12 +67,14 @@ impl Decoder {
                 for name in emptied.iter().chain(&changed) {
                     self.redefine(event, name, Schema::default());
                 }
-                let changed = changed.iter().filter(|name| self.filter.selects(name));
-                let changed: Vec<_> = changed.map(TableName::to_string).collect();
+                let changed = changed
+                    .iter()
+                    .filter(|name| self.filter.tables.selects(name));
+                let changed: Vec<_> = changed.map(quoted).collect();
                 let error = (!changed.is_empty()).then(|| unlogged(&changed.join(" and ")));
                 self.empty(event, emptied, error.map(report));
             }
-            Statement::DropDatabase(name) => match self.filter.tables_in(&name) {
+            Statement::DropDatabase(name) => match self.filter.tables.tables_in(&name) {
                 Some(tables) => self.empty(event, tables, None),
                 None => self.add(event, report(unlogged(&format!("the tables of `{name}`")))),
             },
@@ -81,7 +84,7 @@ impl Decoder {
                 }
                 self.report_statement(event, target, text.as_bytes().to_vec());
             }
-            Statement::Alter(name, alterations) if self.filter.selects(&name) => {
+            Statement::Alter(name, alterations) if self.filter.tables.selects(&name) => {
                 self.forget_definitions();
                 let alter = Alter {
                     table: self.schema_key(&name),
@@ -90,7 +93,7 @@ impl Decoder {
                     statement: text.as_bytes().to_vec(),
                     is_cut: event.is_cut(),
                 };
-                self.add(event, Task::Alter(alter));
+                self.add(event, Action::Alter(alter));
             }
             Statement::Alter(name, _) => self.redefine(event, &name, Schema::default()),
             // It may be a grant.
@@ -120,11 +123,11 @@ impl Decoder {
         // Rows are counted before the filter, so that ids do not depend on it.
         let last = tables.len() as u32;
         for (mut name, row) in tables.into_iter().zip(0..) {
-            if self.facts.name_folding == 1 {
+            if self.server.name_folding == 1 {
                 name = name.to_lowercase();
             }
-            if self.filter.selects(&name) {
-                self.add_at(event, row, Task::Truncate(name));
+            if self.filter.tables.selects(&name) {
+                self.add_at(event, row, Action::Truncate(name));
             }
         }
         if let Some(report) = report {
@@ -141,9 +144,9 @@ impl Decoder {
         value: Vec<u8>,
     ) {
         let (subject, advice) = match &target {
-            Some(name) if self.filter.rules_out(name) => return,
+            Some(name) if self.filter.tables.rules_out(name) => return,
             Some(name) => (
-                format!("a change to {name}"),
+                format!("a change to {}", quoted(name)),
                 ", or add the table to `exclude` if it touches none that is read",
             ),
             None => ("a change".into(), ""),
@@ -161,7 +164,7 @@ impl Decoder {
         let variable = query.status_vars().get_status_var(StatusVarKey::Charset);
         let decoded = match variable.as_ref().map(|variable| variable.get_value()) {
             Some(Ok(StatusVarVal::Charset { charset_client, .. })) => {
-                self.facts.charsets.of(charset_client.into()).decode(bytes)
+                self.server.charsets.of(charset_client.into()).decode(bytes)
             }
             _ => None,
         };

@@ -4,16 +4,23 @@ use std::borrow::Cow;
 use std::io;
 
 use mysql_common::binlog::decimal::{Decimal, decimal_bin_size};
-use penstock_sdk::cdc::{Object, Value};
+use penstock_sdk::cdc::{Object, Value, write_array};
 
-use super::charset::Charset;
 use super::{json, time};
-use crate::binlog::inflate;
+use crate::charset::Charset;
 use crate::cursor::{Cursor, invalid};
-use crate::schema::DataType;
+use crate::event::inflate;
+use crate::schema::{self, DataType};
 
 /// A compressed value may be a thousand times its event, and `limits.memory` bounds it.
 const MAX_INFLATED: usize = 1 << 30;
+
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// What `ALTER TABLE` is judged by.
+    pub declared: schema::Column,
+}
 
 pub enum Kind {
     Integer {
@@ -175,19 +182,15 @@ impl Kind {
             Self::Json(_) => Value::Text(&json::text(bytes)?).write(out),
             Self::Geometry(_) => {
                 let mut shape = Cursor(bytes);
-                let srid = if shape.is_empty() {
-                    0
-                } else {
-                    shape.little_endian(4)?
-                };
+                let srid = shape.little_endian(if bytes.is_empty() { 0 } else { 4 })?;
                 let members = [("wkb", Value::Binary(shape.0)), ("srid", Value::UInt(srid))];
                 Object::new(out).with_all(&members).end();
             }
             Self::Vector(_) => {
                 let entries = Cursor(bytes).list(|entries| entries.little_endian(4))?;
-                json::array(entries, out, |bits, out| {
+                write_array(entries, out, |_, bits, out| {
                     Value::Float(f32::from_bits(bits as u32)).write(out);
-                    Ok(())
+                    io::Result::Ok(())
                 })?;
             }
         }

@@ -1,15 +1,13 @@
 //! An open change stream: asks for batches without waiting for them, and watches the server.
 
-use std::collections::VecDeque;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bson::rawdoc;
 use penstock_sdk::Result;
 
+use crate::batch::Batch;
 use crate::deployment::{Deployment, Host, is_primary, not_primary};
-use crate::id::{Id, Part};
-use crate::refusal::garbled;
+use crate::errors::garbled;
 use crate::scope::{Scope, Start};
 use crate::wire::Connection;
 
@@ -24,13 +22,11 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Small enough that the first events of a backlog do not wait long for the rest.
 const BATCH_EVENTS: i32 = 4096;
 
-pub struct Cursor {
+pub struct ChangeStream {
     connection: Connection,
     host: Host,
     database: String,
     collection: String,
-    /// Zero once the server has ended the stream.
-    id: i64,
     asked: Option<Request>,
     /// Whether the silence since the last sign of life has been looked into.
     probed: bool,
@@ -39,6 +35,8 @@ pub struct Cursor {
     /// Whether the server has given more than the reply that opened it.
     pub has_worked: bool,
     pub batch: Batch,
+    /// Whether the last change in the batch is saved.
+    pub is_noted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,17 +45,7 @@ enum Request {
     Hello,
 }
 
-#[derive(Default)]
-pub struct Batch {
-    reply: RawDocumentBuf,
-    unread: VecDeque<Range<usize>>,
-    /// How far the server has looked, which counts once the events are read.
-    pub end: Option<Id>,
-    /// Whether its landmark is saved.
-    pub is_noted: bool,
-}
-
-impl Cursor {
+impl ChangeStream {
     pub fn open(
         (mut connection, host): (Connection, Host),
         scope: &Scope,
@@ -72,19 +60,19 @@ impl Cursor {
             host,
             database: database.to_owned(),
             collection: collection.to_owned(),
-            id: cursor.get_i64("id").map_err(garbled)?,
             asked: None,
             probed: false,
             checked: Instant::now(),
             was_empty: false,
             has_worked: false,
-            batch: Batch::new(reply, "firstBatch")?,
+            is_noted: false,
+            batch: Batch::new(reply)?,
         })
     }
 
     /// Whether the server has ended the stream, as after a drop, and all of it is read.
     pub fn has_ended(&self) -> bool {
-        self.id == 0 && self.batch.is_read()
+        self.batch.cursor_id == 0 && self.batch.is_read()
     }
 
     /// Waits up to `wait` for the server, and says whether new events came. Unless `wants_more`,
@@ -104,12 +92,10 @@ impl Cursor {
             self.checked = Instant::now();
             return match is_primary(&reply) {
                 true => Ok(false),
-                false => Err(not_primary(&self.connection.server)),
+                false => Err(not_primary(self.connection.server())),
             };
         }
-        let cursor = reply.get_document("cursor");
-        self.id = (cursor.and_then(|cursor| cursor.get_i64("id"))).map_err(garbled)?;
-        self.batch = Batch::new(reply, "nextBatch")?;
+        (self.batch, self.is_noted) = (Batch::new(reply)?, false);
         (self.was_empty, self.has_worked) = (self.batch.is_read(), true);
         Ok(!self.was_empty)
     }
@@ -120,7 +106,7 @@ impl Cursor {
             if self.asked.is_some() {
                 self.connection.poll(2 * LONGEST_HOLD).ok()??;
             }
-            let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
+            let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.batch.cursor_id] };
             self.connection.send(&self.database, kill).ok()?;
             self.connection.poll(LONGEST_HOLD).ok()
         };
@@ -133,9 +119,9 @@ impl Cursor {
             self.asked = Some(Request::Hello);
         } else if wants_more {
             // The last batch may be large, and the next needs as much memory again.
-            self.batch = Batch::default();
+            self.batch.discard();
             let command = rawdoc! {
-                "getMore": self.id,
+                "getMore": self.batch.cursor_id,
                 "collection": self.collection.as_str(),
                 "batchSize": BATCH_EVENTS,
                 "maxTimeMS": LONGEST_HOLD.min(timeout / 4).as_millis().max(1) as i32,
@@ -150,11 +136,14 @@ impl Cursor {
     /// start that again would never end. So halfway to the timeout it is asked what it is doing.
     fn bear_silence(&mut self, at: &Deployment) -> Result<()> {
         let half = at.timeout() / 2;
-        if self.asked != Some(Request::Batch) || self.probed || self.connection.silence() < half {
-            return self.connection.require_sign_of_life(at.timeout());
+        if self.asked != Some(Request::Batch)
+            || self.probed
+            || self.connection.channel.silence() < half
+        {
+            return self.connection.channel.require_sign_of_life(at.timeout());
         }
         match self.is_being_served(at, half) {
-            Ok(true) => self.connection.note_sign_of_life(),
+            Ok(true) => self.connection.channel.note_sign_of_life(),
             Ok(false) | Err(_) => self.probed = true,
         }
         Ok(())
@@ -166,54 +155,12 @@ impl Cursor {
             "aggregate": 1,
             "pipeline": [
                 { "$currentOp": { "localOps": true } },
-                { "$match": { "command.getMore": self.id } },
+                { "$match": { "command.getMore": self.batch.cursor_id } },
                 { "$project": { "opid": 1 } },
             ],
             "cursor": {},
         };
-        let reply = at.visit(&self.host, timeout)?.run("admin", command)?;
-        Ok(!Batch::new(reply, "firstBatch")?.is_read())
-    }
-}
-
-impl Batch {
-    pub fn new(reply: RawDocumentBuf, list: &str) -> Result<Self> {
-        let cursor = reply.get_document("cursor").map_err(garbled)?;
-        let mut unread = VecDeque::new();
-        for event in cursor.get_array(list).map_err(garbled)? {
-            let event = event.map_err(garbled)?.as_document();
-            let bytes = (event.ok_or_else(|| garbled("an event is no document"))?).as_bytes();
-            let start = bytes.as_ptr().addr() - reply.as_bytes().as_ptr().addr();
-            unread.push_back(start..start + bytes.len());
-        }
-        let token = cursor.get_document("postBatchResumeToken");
-        let token = token.and_then(|token| token.get_str("_data")).ok();
-        // A token that had to be cut could pass for its twin's.
-        let end = token.and_then(|token| Id::of_token(token, false));
-        let end = end.filter(|id| !id.is_cut()).map(|id| id.part(Part::After));
-        Ok(Self {
-            reply,
-            unread,
-            end,
-            is_noted: false,
-        })
-    }
-
-    pub fn is_read(&self) -> bool {
-        self.unread.is_empty()
-    }
-
-    pub fn next_event(&mut self) -> Option<&RawDocument> {
-        let range = self.unread.pop_front()?;
-        Some(self.event(range))
-    }
-
-    pub fn unread(&self) -> impl DoubleEndedIterator<Item = &RawDocument> {
-        self.unread.iter().map(|range| self.event(range.clone()))
-    }
-
-    fn event(&self, range: Range<usize>) -> &RawDocument {
-        let event = RawDocument::from_bytes(&self.reply.as_bytes()[range]);
-        event.expect("it was a document when the batch was made")
+        let found = at.visit(&self.host, timeout)?.query("admin", command)?;
+        Ok(!found.is_read())
     }
 }

@@ -1,0 +1,25 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+
+/// The settings of every change source, to be flattened into its own.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[schemars(description = "")] // Or it would become the description of the connector's settings.
+pub struct Settings {
+    /// Follow each delete with a record that has its key and a null value.
+    #[serde(default, deserialize_with = "tombstones")]
+    pub tombstones: bool,
+    /// Add the database and the table or collection to each key. By default they are, unless just
+    /// one is read.
+    #[serde(default, deserialize_with = "table_in_key")]
+    pub table_in_key: Option<bool>,
+}
+
+// The error of a flattened field does not otherwise name it.
+
+fn tombstones<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    bool::deserialize(input).map_err(|why| de::Error::custom(format!("`tombstones`: {why}")))
+}
+
+fn table_in_key<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    Option::deserialize(input).map_err(|why| de::Error::custom(format!("`table_in_key`: {why}")))
+}
