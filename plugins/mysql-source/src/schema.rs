@@ -44,20 +44,10 @@ pub enum DataType {
     Null,
     /// With its size in bytes.
     Integer(u64),
-    Decimal {
-        precision: u64,
-        scale: u64,
-    },
-    Text {
-        characters: u64,
-        bytes: u64,
-        /// `CHAR` drops trailing spaces.
-        is_padded: bool,
-    },
     Enum(Vec<String>),
     Set(Vec<String>),
-    /// Any other type, and its length or digits. It can widen only into more of itself.
-    Named(String, u64),
+    /// Any other family of types, and its limits. It widens into one whose limits are no lower.
+    Family(String, Vec<u64>),
 }
 
 /// A column as a statement defines it.
@@ -147,7 +137,10 @@ impl Schema {
                         return Err(format!("fills the new column `{name}`"));
                     }
                     None if self.is_complete => {
-                        let nulls = Column::new(DataType::Null);
+                        let nulls = Column {
+                            data_type: DataType::Null,
+                            ..Column::default()
+                        };
                         new.columns.insert(name.clone(), Some(nulls));
                     }
                     None => {}
@@ -180,15 +173,6 @@ impl Schema {
     }
 }
 
-impl Column {
-    fn new(data_type: DataType) -> Self {
-        Self {
-            data_type,
-            ..Self::default()
-        }
-    }
-}
-
 impl Definition {
     /// Whether the rows that are there get a value for it, if it is new.
     fn fills(&self) -> bool {
@@ -213,30 +197,13 @@ impl Definition {
             (Integer(from), Integer(to)) => {
                 from < to || (from == to && old.is_unsigned == new.is_unsigned)
             }
-            (
-                Decimal { precision, scale },
-                Decimal {
-                    precision: new_precision,
-                    scale: new_scale,
-                },
-            ) => scale <= new_scale && precision + new_scale <= new_precision + scale,
-            (
-                Text {
-                    characters,
-                    bytes,
-                    is_padded,
-                },
-                Text {
-                    characters: new_characters,
-                    bytes: new_bytes,
-                    is_padded: pads,
-                },
-            ) => characters <= new_characters && bytes <= new_bytes && (*is_padded || !pads),
             (Enum(from), Enum(to)) | (Set(from), Set(to)) => {
                 let mut rest = to.iter();
                 from.iter().all(|label| rest.any(|other| other == label))
             }
-            (Named(name, from), Named(new_name, to)) => name == new_name && from <= to,
+            (Family(name, from), Family(new_name, to)) => {
+                name == new_name && from.iter().zip(to).all(|(from, to)| from <= to)
+            }
             _ => false,
         };
         let keeps_nulls = old.is_not_null || !new.is_not_null;
@@ -245,34 +212,33 @@ impl Definition {
 }
 
 impl DataType {
-    /// `CHAR` or `VARCHAR`.
-    pub fn characters(characters: u64, is_padded: bool) -> Self {
-        Self::Text {
-            characters,
-            bytes: characters.saturating_mul(MAX_CHARACTER_BYTES),
-            is_padded,
-        }
+    /// A type whose one limit, if any, is its length or the digits of its fraction.
+    pub fn named(name: &str, limit: u64) -> Self {
+        Self::Family(name.to_owned(), vec![limit])
+    }
+
+    pub fn decimal(precision: u64, scale: u64) -> Self {
+        let whole_digits = precision.saturating_sub(scale);
+        Self::Family("DECIMAL".into(), vec![whole_digits, scale])
+    }
+
+    /// `CHAR` or `VARCHAR`. The limits are characters, bytes, and whether trailing spaces are kept.
+    pub fn characters(count: u64, is_padded: bool) -> Self {
+        let limits = vec![count, count * MAX_CHARACTER_BYTES, u64::from(!is_padded)];
+        Self::Family("TEXT".into(), limits)
     }
 
     /// One of the `TEXT` types, whose limit is in bytes.
     pub fn text(bytes: u64) -> Self {
-        Self::Text {
-            characters: bytes,
-            bytes,
-            is_padded: false,
-        }
+        Self::Family("TEXT".into(), vec![bytes, bytes, 1])
     }
 
     /// `BINARY` is padded, so any other length changes its values.
     pub fn binary(bytes: u64, is_padded: bool) -> Self {
         match is_padded {
-            true => Self::Named(format!("BINARY({bytes})"), bytes),
+            true => Self::named(&format!("BINARY({bytes})"), bytes),
             false => Self::named("VARBINARY", bytes),
         }
-    }
-
-    pub fn named(name: &str, size: u64) -> Self {
-        Self::Named(name.to_owned(), size)
     }
 }
 

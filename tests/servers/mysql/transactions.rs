@@ -103,7 +103,7 @@ pub fn only_what_was_committed_is_delivered(sql: &Sql) {
     ));
     let items = reader.expect(&["c10", "c11", "c12", "c13"]);
     let id = items[1].id.clone().unwrap();
-    // Ids that were saved without a mark have only these bytes.
+    // Ids that were saved without a fingerprint have only these bytes.
     let unmarked = MessageId::from_bytes(&id.as_bytes()[..34]);
     for id in [id, unmarked] {
         reader.seek(Position::After(id));

@@ -184,7 +184,7 @@ impl<O: Offset> Emitter<O> {
         self.position = Some(offset);
     }
 
-    /// Says whether the offset is new. The form of the keys is saved ahead of the first that is.
+    /// Says whether the offset is new. The form of the keys is saved ahead of the first.
     fn admit(&mut self, offset: &O, queue: &mut Queue) -> bool {
         self.keys.save(queue);
         self.is_new(offset)

@@ -11,6 +11,8 @@
 //! | Keys, headers, tombstones, the size limit and the position | [`Emitter`] |
 //! | A position that the log no longer has | [`history_lost`] |
 //!
+//! A snapshot of existing rows is not part of it: its rows would go through the same [`Emitter`].
+//!
 //! ```
 //! use penstock_sdk::cdc::{self, Emitter, Event, Object, Offset, Op, TableName, Value};
 //! use penstock_sdk::*;

@@ -144,7 +144,8 @@ impl Decoder {
         }
     }
 
-    /// Deals with one event, or gives `emit` what is pending, until that breaks.
+    /// Decodes one event, unless something is pending. That goes to `emit`, step after step, until
+    /// `emit` breaks.
     pub fn step(
         &mut self,
         emit: impl FnOnce(&mut Pending, &TransactionInfo<'_>) -> ControlFlow<()>,
@@ -319,8 +320,7 @@ impl Decoder {
     /// Lets go of what the transaction holds, or has it read again if that was too much.
     fn release(&mut self) {
         let count = self.count;
-        self.first_pass
-            .take_if(|first_pass| *first_pass.events.end() <= count);
+        self.first_pass.take_if(|pass| *pass.events.end() <= count);
         match mem::take(&mut self.group.transaction).end(count) {
             Ending::Held(pending) => self.pending.extend(pending),
             Ending::Overflowed(first_pass) => {
@@ -336,14 +336,12 @@ impl Decoder {
         let xid = mem::take(&mut transaction.xid);
         // If reading began inside it, its commit is reported as that of an unknown one.
         if let (true, Ending::Held(pending)) = (transaction.is_xa, transaction.end(count)) {
-            self.xa.prepare(
-                self.here(),
-                Held {
-                    xid,
-                    pending,
-                    count,
-                },
-            );
+            self.xa.prepare(Held {
+                start: self.here(),
+                xid,
+                pending,
+                count,
+            });
         }
         self.group.is_open = false;
     }
@@ -370,9 +368,7 @@ impl Decoder {
     fn add_at(&mut self, event: &Event, row: u32, action: impl Into<Action>) {
         let pending = Pending::new(event, self.count, row, action.into());
         match &self.first_pass {
-            Some(first_pass) => self
-                .pending
-                .extend(first_pass.keeps(&pending).then_some(pending)),
+            Some(pass) => self.pending.extend(pass.keeps(&pending).then_some(pending)),
             None if self.group.is_transaction => self.group.transaction.hold(pending),
             None => self.pending.push_back(pending),
         }

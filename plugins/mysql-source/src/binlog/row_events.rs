@@ -96,8 +96,8 @@ impl Decoder {
     pub(super) fn describe(&mut self, event: &Event, name: &TableName, schema: Schema) {
         let schema = Some(schema).filter(|_| self.filter.tables.selects(name));
         let action = Action::Describe(self.schema_key(name), schema.unwrap_or_default());
-        self.pending
-            .push_back(Pending::new(event, self.count, 0, action));
+        let pending = Pending::new(event, self.count, 0, action);
+        self.pending.push_back(pending);
     }
 
     pub(super) fn schema_key(&self, name: &TableName) -> String {

@@ -6,13 +6,14 @@ use crate::id::RestartPoint;
 
 #[derive(Default)]
 pub struct Xa {
-    /// The undecided ones, oldest first, with where each starts.
-    prepared: Vec<(RestartPoint, Held)>,
+    /// The undecided ones, oldest first.
+    prepared: Vec<Held>,
     /// Where the one starts whose rows are being added.
     releasing: Option<RestartPoint>,
 }
 
 pub struct Held {
+    pub start: RestartPoint,
     pub xid: String,
     pub pending: Vec<Pending>,
     /// The number of its last event.
@@ -22,19 +23,19 @@ pub struct Held {
 impl Xa {
     /// The start of the oldest one that a new connection would have to read again.
     pub fn restart(&self) -> Option<RestartPoint> {
-        let oldest = self.prepared.first().map(|(restart, _)| *restart);
+        let oldest = self.prepared.first().map(|held| held.start);
         oldest.into_iter().chain(self.releasing).min()
     }
 
-    pub fn prepare(&mut self, restart: RestartPoint, held: Held) {
-        self.prepared.push((restart, held));
+    pub fn prepare(&mut self, held: Held) {
+        self.prepared.push(held);
     }
 
     /// For a commit or a rollback. `None` if it was prepared before reading began.
     pub fn decide(&mut self, xid: &str) -> Option<Held> {
-        let index = self.prepared.iter().position(|(_, held)| held.xid == xid)?;
-        let (restart, held) = self.prepared.remove(index);
-        self.releasing = self.releasing.into_iter().chain([restart]).min();
+        let index = self.prepared.iter().position(|held| held.xid == xid)?;
+        let held = self.prepared.remove(index);
+        self.releasing = self.releasing.into_iter().chain([held.start]).min();
         Some(held)
     }
 

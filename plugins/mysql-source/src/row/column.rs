@@ -76,10 +76,9 @@ impl Kind {
             Self::Integer { size, .. } => DataType::Integer(*size as u64),
             Self::Float => named("FLOAT", &0),
             Self::Double => named("DOUBLE", &0),
-            Self::Decimal { precision, scale } => DataType::Decimal {
-                precision: *precision as u64,
-                scale: *scale as u64,
-            },
+            Self::Decimal { precision, scale } => {
+                DataType::decimal(*precision as u64, *scale as u64)
+            }
             Self::Bits(bits) => named("BIT", bits),
             Self::Enum(_, labels) => texts(labels).map(DataType::Enum).unwrap_or_default(),
             Self::Set(_, labels) => texts(labels).map(DataType::Set).unwrap_or_default(),

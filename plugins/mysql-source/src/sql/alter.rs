@@ -146,10 +146,7 @@ fn data_type(name: &str, arguments: Vec<String>, is_mariadb: bool) -> DataType {
         "MEDIUMINT" => DataType::Integer(3),
         "INT" | "INTEGER" => DataType::Integer(4),
         "BIGINT" => DataType::Integer(8),
-        "DECIMAL" | "NUMERIC" | "DEC" => DataType::Decimal {
-            precision: number(0, 10),
-            scale: number(1, 0),
-        },
+        "DECIMAL" | "NUMERIC" | "DEC" => DataType::decimal(number(0, 10), number(1, 0)),
         "CHAR" | "VARCHAR" => DataType::characters(number(0, 1), name == "CHAR"),
         "BINARY" | "VARBINARY" => DataType::binary(number(0, 1), name == "BINARY"),
         "BIT" => DataType::named(name, number(0, 1)),
