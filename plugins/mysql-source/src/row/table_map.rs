@@ -17,7 +17,7 @@ use crate::schema::Schema;
 use crate::server::ServerInfo;
 
 /// MySQL's flag on the map of a table to which a foreign key refers.
-const IS_REFERENCED: u64 = 4;
+const IS_REFERENCED: u64 = 2;
 
 pub struct Table {
     pub name: TableName,
