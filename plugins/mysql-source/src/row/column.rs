@@ -4,15 +4,23 @@ use std::borrow::Cow;
 use std::io;
 
 use mysql_common::binlog::decimal::{Decimal, decimal_bin_size};
-use penstock_sdk::cdc::{Object, Value};
+use penstock_sdk::cdc::{Object, Value, write_array};
 
-use super::charset::Charset;
 use super::{json, time};
-use crate::binlog::inflate;
+use crate::charset::Charset;
 use crate::cursor::{Cursor, invalid};
+use crate::event::inflate;
+use crate::schema::{self, DataType};
 
 /// A compressed value may be a thousand times its event, and `limits.memory` bounds it.
 const MAX_INFLATED: usize = 1 << 30;
+
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// What `ALTER TABLE` is judged by.
+    pub declared: schema::Column,
+}
 
 pub enum Kind {
     Integer {
@@ -25,8 +33,9 @@ pub enum Kind {
         precision: usize,
         scale: usize,
     },
-    /// With its size in bytes, as are the next two.
+    /// With the number of its bits.
     Bits(usize),
+    /// With its size in bytes, as is the next.
     Enum(usize, Vec<Option<String>>),
     Set(usize, Vec<Option<String>>),
     Year,
@@ -38,8 +47,9 @@ pub enum Kind {
     String {
         /// The size of the length that comes first.
         prefix: usize,
-        /// The length of `CHAR` and `BINARY`, which are logged without their padding.
-        width: usize,
+        /// The most bytes that it holds.
+        length: usize,
+        form: Form,
         is_compressed: bool,
         charset: Charset,
     },
@@ -49,11 +59,57 @@ pub enum Kind {
     Vector(usize),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// `CHAR` and `BINARY`, which are logged without their padding.
+    Padded,
+    Varying,
+    /// `TEXT` and `BLOB`.
+    Large,
+}
+
 impl Kind {
+    pub fn data_type(&self) -> DataType {
+        let named = |name, size: &usize| DataType::named(name, *size as u64);
+        let texts = |labels: &[Option<String>]| labels.iter().cloned().collect::<Option<_>>();
+        match self {
+            Self::Integer { size, .. } => DataType::Integer(*size as u64),
+            Self::Float => named("FLOAT", &0),
+            Self::Double => named("DOUBLE", &0),
+            Self::Decimal { precision, scale } => {
+                DataType::decimal(*precision as u64, *scale as u64)
+            }
+            Self::Bits(bits) => named("BIT", bits),
+            Self::Enum(_, labels) => texts(labels).map(DataType::Enum).unwrap_or_default(),
+            Self::Set(_, labels) => texts(labels).map(DataType::Set).unwrap_or_default(),
+            Self::Year => named("YEAR", &0),
+            Self::Date => named("DATE", &0),
+            Self::Time(digits) => named("TIME", digits),
+            Self::DateTime(digits) => named("DATETIME", digits),
+            Self::Timestamp(digits) => named("TIMESTAMP", digits),
+            Self::String {
+                length,
+                form,
+                charset,
+                ..
+            } => {
+                let (bytes, is_padded) = (*length as u64, *form == Form::Padded);
+                match form {
+                    _ if charset.is_binary() => DataType::binary(bytes, is_padded),
+                    Form::Large => DataType::text(bytes),
+                    _ => DataType::characters(bytes / charset.width.max(1), is_padded),
+                }
+            }
+            Self::Json(_) => named("JSON", &0),
+            Self::Geometry(_) | Self::Vector(_) => DataType::Unknown,
+        }
+    }
+
     /// Takes a value's bytes off the row.
     pub fn take<'a>(&self, row: &mut Cursor<'a>) -> io::Result<&'a [u8]> {
         let size = match *self {
-            Self::Integer { size, .. } | Self::Bits(size) => size,
+            Self::Integer { size, .. } => size,
+            Self::Bits(bits) => bits.div_ceil(8),
             Self::Enum(size, _) | Self::Set(size, _) => size,
             Self::Float => 4,
             Self::Double => 8,
@@ -87,7 +143,7 @@ impl Kind {
                 let decimal = Decimal::read_bin(bytes, *precision, *scale, false)?;
                 Value::Decimal(&decimal.to_string()).write(out);
             }
-            Self::Bits(size) => Value::UInt(Cursor(bytes).big_endian(*size)?).write(out),
+            Self::Bits(_) => Value::UInt(Cursor(bytes).big_endian(bytes.len())?).write(out),
             // Outside strict mode, a value that is not in the list is stored as 0.
             Self::Enum(_, labels) => match number()?.checked_sub(1) {
                 Some(index) => Value::Text(label(labels, index)?).write(out),
@@ -108,7 +164,8 @@ impl Kind {
             Self::DateTime(digits) => time::date_time(bytes, *digits)?.write(out),
             Self::Timestamp(_) => time::timestamp(bytes)?.write(out),
             Self::String {
-                width,
+                length,
+                form,
                 is_compressed,
                 charset,
                 ..
@@ -118,24 +175,21 @@ impl Kind {
                     (true, [0, plain @ ..]) => Cow::Borrowed(plain),
                     (true, _) => Cow::Owned(inflate(bytes, MAX_INFLATED)?),
                 };
-                string(bytes, *width, charset, out)?;
+                let width = if *form == Form::Padded { *length } else { 0 };
+                string(bytes, width, charset, out)?;
             }
             Self::Json(_) => Value::Text(&json::text(bytes)?).write(out),
             Self::Geometry(_) => {
                 let mut shape = Cursor(bytes);
-                let srid = if shape.is_empty() {
-                    0
-                } else {
-                    shape.little_endian(4)?
-                };
+                let srid = shape.little_endian(if bytes.is_empty() { 0 } else { 4 })?;
                 let members = [("wkb", Value::Binary(shape.0)), ("srid", Value::UInt(srid))];
                 Object::new(out).with_all(&members).end();
             }
             Self::Vector(_) => {
                 let entries = Cursor(bytes).list(|entries| entries.little_endian(4))?;
-                json::array(entries, out, |bits, out| {
+                write_array(entries, out, |_, bits, out| {
                     Value::Float(f32::from_bits(bits as u32)).write(out);
-                    Ok(())
+                    io::Result::Ok(())
                 })?;
             }
         }
@@ -151,7 +205,7 @@ fn string(
 ) -> io::Result<()> {
     // Growing by doubling would take up to three times the memory of a large value.
     out.reserve(bytes.len() / 3 * 4 + 1024);
-    if let Charset::Binary = charset {
+    if charset.is_binary() {
         if bytes.len() < width {
             bytes.to_mut().resize(width, 0);
         }

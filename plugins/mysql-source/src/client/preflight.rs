@@ -1,12 +1,12 @@
-//! What must be known of a server before its log can be read.
+//! Checks that a server's log has every change, and finds out whose log it is.
 
 use std::collections::HashMap;
 
-use penstock_sdk::{Error, Result, code};
+use penstock_sdk::Result;
 
-use super::Client;
-use crate::filter::{Filter, TableName};
-use crate::row::{Charsets, doubts};
+use super::connection::{Client, pairs};
+use crate::filter::Filter;
+use crate::server::ServerInfo;
 
 /// Variables, and the values without which the log lacks rows, columns or their names.
 const REQUIRED: [(&str, &str); 4] = [
@@ -18,40 +18,27 @@ const REQUIRED: [(&str, &str); 4] = [
 
 type Variables = HashMap<String, String>;
 
-pub struct Facts {
-    pub is_mariadb: bool,
-    /// The value of `lower_case_table_names`: 1 if names are stored in lower case, 2 if they are
-    /// only compared so.
-    pub name_folding: u8,
-    pub charsets: Charsets,
-    /// Whose log this is.
-    pub origin: String,
-    /// Whether it would log what it applies as a replica.
-    pub logs_updates: bool,
-}
-
 impl Client {
     /// Refuses a server whose log would lack changes to the filter's tables, and tells the filter
     /// how this server compares names.
-    pub fn facts(&mut self, filter: &mut Filter) -> Result<Facts> {
+    pub fn preflight(&mut self, filter: &mut Filter) -> Result<ServerInfo> {
         let variables = self.variables()?;
         let is_mariadb = is_mariadb(&variables);
         if let Some(why) = obstacle(&variables, is_mariadb) {
             return Err(self.unfit(&why));
         }
-        let name_folding = value(&variables, "lower_case_table_names")
-            .parse()
-            .unwrap_or(0);
-        filter.ignores_case = name_folding != 0;
+        let folding = value(&variables, "lower_case_table_names");
+        let name_folding = folding.parse().unwrap_or(0);
+        filter.tables.ignores_case = name_folding != 0;
         self.require_databases(filter)?;
-        // MariaDB's log shows where a cascade may be, and MySQL has them logged from 9.6 on.
-        let hides_cascades =
-            !is_mariadb && value(&variables, "innodb_native_foreign_keys") != "OFF";
-        if hides_cascades && !filter.ignores_cascades {
+        // MySQL has them logged from 9.6 on, and MariaDB's log shows where one may be.
+        let hides_cascades = value(&variables, "innodb_native_foreign_keys") != "OFF";
+        if hides_cascades && !is_mariadb && !filter.ignores_cascades {
             self.require_no_cascade(filter)?;
         }
-        Ok(Facts {
+        Ok(ServerInfo {
             is_mariadb,
+            hides_cascades,
             name_folding,
             charsets: self.charsets()?,
             origin: self.origin_by(&variables)?,
@@ -85,20 +72,14 @@ impl Client {
     fn origin_by(&mut self, variables: &Variables) -> Result<String> {
         let (is_mariadb, logs_updates) = (is_mariadb(variables), logs_updates(variables));
         if !logs_updates && self.is_replica(variables)? {
-            let variable = if is_mariadb {
-                "log_slave_updates"
-            } else {
-                "log_replica_updates"
-            };
+            let word = if is_mariadb { "slave" } else { "replica" };
             return Err(self.unfit(&format!(
-                "is a replica that does not log the changes that it applies; add `{variable}` to \
-                 its configuration and restart it, or read from the primary"
+                "is a replica that does not log the changes that it applies; add `log_{word}_updates` \
+                 to its configuration and restart it, or read from the primary"
             )));
         }
-        let (id, applied) = (
-            value(variables, "server_id"),
-            value(variables, "gtid_slave_pos"),
-        );
+        let id = value(variables, "server_id");
+        let applied = value(variables, "gtid_slave_pos");
         Ok(match is_mariadb {
             false => format!("MySQL server {}", value(variables, "server_uuid")),
             true if logs_updates || applied.is_empty() => format!("MariaDB server {id}"),
@@ -109,9 +90,8 @@ impl Client {
 
     fn is_replica(&mut self, variables: &Variables) -> Result<bool> {
         if !is_mariadb(variables) {
-            return Ok(!self
-                .query_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?
-                .is_empty());
+            let status = self.query_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?;
+            return Ok(!status.is_empty());
         }
         // There `SHOW SLAVE STATUS` needs a further privilege.
         let running = self.query("SHOW GLOBAL STATUS LIKE 'Slaves_running'")?;
@@ -123,14 +103,10 @@ impl Client {
         let list = |index: usize| status.get(index).map_or("", String::as_str);
         let names = |index| list(index).split_terminator(',').collect::<Vec<_>>();
         let (only, ignored) = (names(2), names(3));
-        let is_read = |name: &&&str| {
-            filter
-                .tables_in(name)
-                .is_none_or(|tables| !tables.is_empty())
-        };
+        let is_read = |name: &&&str| filter.tables.reads_from(name);
         // With the first list, the server pays no heed to the second.
         let why = match ignored.iter().find(is_read) {
-            _ if !only.is_empty() && !filter.stays_within(&only) => format!(
+            _ if !only.is_empty() && !filter.tables.stays_within(&only) => format!(
                 "logs only the databases {only:?}; remove `binlog_do_db` there, or name no other \
                  in `url` and `tables`"
             ),
@@ -142,69 +118,6 @@ impl Client {
         };
         Err(self.unfit(&why))
     }
-
-    fn require_no_cascade(&mut self, filter: &Filter) -> Result<()> {
-        let rows = self.query(
-            "SELECT CONSTRAINT_SCHEMA, TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS \
-             WHERE DELETE_RULE IN ('CASCADE', 'SET NULL') OR UPDATE_RULE IN ('CASCADE', 'SET NULL')",
-        )?;
-        let mut children = pairs(&rows).map(|(database, table)| TableName {
-            database: database.into(),
-            table: table.into(),
-        });
-        children
-            .find(|name| filter.selects(name))
-            .map_or(Ok(()), |name| {
-                Err(self.unfit(&format!(
-                "does not log what the foreign key of {name} does to its rows; use MySQL 9.6 or \
-                 later with `innodb_native_foreign_keys` off, or set `ignore_cascades = true` if \
-                 the destination has the same foreign key"
-            )))
-            })
-    }
-
-    fn unfit(&self, why: &str) -> Error {
-        Error::fatal(code::UNSUPPORTED, format!("{} {why}", self.server))
-    }
-
-    /// The numbers of collations differ between servers, so the server is asked. It also gives the
-    /// meaning of each byte in the character sets that have one byte to a character, and of some
-    /// codes in the others.
-    fn charsets(&mut self) -> Result<Charsets> {
-        let select = "SELECT ID, CHARACTER_SET_NAME FROM information_schema";
-        let collations = self.query_either(
-            &format!("{select}.COLLATION_CHARACTER_SET_APPLICABILITY"),
-            &format!("{select}.COLLATIONS"),
-        )?;
-        let widths = self.query(
-            "SELECT CHARACTER_SET_NAME, MAXLEN FROM information_schema.CHARACTER_SETS \
-             WHERE CHARACTER_SET_NAME NOT IN ('binary', 'ascii')",
-        )?;
-        let (mut names, mut columns) = (Vec::new(), Vec::new());
-        for (name, width) in pairs(&widths) {
-            let bytes = match width {
-                "1" => (0..=u8::MAX).collect(),
-                _ => doubts(name).concat(),
-            };
-            if !bytes.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-                let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-                names.push(name);
-                columns.push(format!("CONVERT(_{name} x'{digits}' USING utf8mb4)"));
-            }
-        }
-        let answers = self
-            .query(&format!("SELECT {}", columns.join(", ")))?
-            .concat();
-        Ok(Charsets::new(
-            pairs(&collations).filter_map(|(id, name)| Some((id.parse().ok()?, name))),
-            names.into_iter().zip(answers.iter().map(String::as_str)),
-        ))
-    }
-}
-
-/// The first two columns of each row.
-pub(super) fn pairs(rows: &[Vec<String>]) -> impl Iterator<Item = (&str, &str)> {
-    (rows.iter()).filter_map(|row| Some((row.first()?.as_str(), row.get(1)?.as_str())))
 }
 
 fn value<'a>(variables: &'a Variables, name: &str) -> &'a str {
@@ -223,16 +136,13 @@ fn logs_updates(variables: &Variables) -> bool {
 
 fn obstacle(variables: &Variables, is_mariadb: bool) -> Option<String> {
     if !variables.contains_key("binlog_row_metadata") {
-        return Some(
-            "cannot put the names of columns into its log; that needs MySQL 8.0 or MariaDB 10.5"
-                .into(),
-        );
+        let why =
+            "cannot put the names of columns into its log; that needs MySQL 8.0 or MariaDB 10.5";
+        return Some(why.into());
     }
     if value(variables, "log_bin") != "ON" {
-        return Some(
-            "keeps no binary log; add `log_bin` and a `server_id` to its configuration, and restart it"
-                .into(),
-        );
+        let why = "keeps no binary log; add `log_bin` and a `server_id` to its configuration, and restart it";
+        return Some(why.into());
     }
     let scope = if is_mariadb { "GLOBAL" } else { "PERSIST" };
     let (mut found, mut changes) = (Vec::new(), Vec::new());
