@@ -1,7 +1,7 @@
 //! What every part of the host shares: records, errors, the plugin traits and the read queue.
 //!
-//! The `penstock` crate exports some of these types. Their members that are only for the host's
-//! other crates are hidden from its documentation.
+//! The `penstock` crate exports some of these types. Their modules warn of missing docs, and their
+//! members that are only for the host's other crates are `#[doc(hidden)]`.
 
 mod grants;
 mod model;

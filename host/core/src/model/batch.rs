@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Column, Headers, Message, MessageId, Record};
+use super::{Body, Column, Message, MessageId, Record};
 
 /// Stands for a missing timestamp in a batch where other records have one.
 const NO_TIMESTAMP: i64 = i64::MIN;
@@ -23,15 +23,6 @@ pub struct Batch {
     body: Arc<Body>,
 }
 
-/// The columns other than ids, apart because a transform replaces only these.
-#[derive(Clone, Debug, Default)]
-pub struct Body {
-    pub keys: Column,
-    pub values: Column,
-    pub headers: Headers,
-    pub timestamps: Vec<i64>,
-}
-
 impl Batch {
     /// An empty batch.
     pub fn new(topic: impl Into<Arc<str>>) -> Self {
@@ -44,43 +35,30 @@ impl Batch {
     }
 
     /// The topic of every record in the batch.
+    #[inline]
     pub fn topic(&self) -> &str {
         &self.topic
     }
 
     /// The number of records.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether there are no records.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// The memory that the records take, which is what counts against a source's `room`.
     pub fn byte_size(&self) -> usize {
-        let Body {
-            keys,
-            values,
-            headers,
-            timestamps,
-        } = &*self.body;
-        let columns = self.ids.byte_size() + keys.byte_size() + values.byte_size();
-        columns + headers.byte_size() + 8 * timestamps.len()
-    }
-
-    /// Not public, since it panics where a `get` is expected to give `None`.
-    pub fn get(&self, index: usize) -> RecordRef<'_> {
-        assert!(
-            index < self.len,
-            "no record {index} in a batch of {}",
-            self.len
-        );
-        RecordRef { batch: self, index }
+        self.ids.byte_size() + self.body.byte_size()
     }
 
     /// The records, in order.
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = RecordRef<'_>> {
         (0..self.len).map(|index| RecordRef { batch: self, index })
     }
@@ -98,8 +76,21 @@ impl Batch {
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         self.push_parts(id.as_ref(), key, value, headers, record.timestamp);
     }
+}
 
-    #[doc(hidden)]
+#[doc(hidden)]
+impl Batch {
+    /// Hidden, since it panics where a `get` is expected to give `None`.
+    #[inline]
+    pub fn get(&self, index: usize) -> RecordRef<'_> {
+        assert!(
+            index < self.len,
+            "no record {index} in a batch of {}",
+            self.len
+        );
+        RecordRef { batch: self, index }
+    }
+
     pub fn push_parts<'a>(
         &mut self,
         id: &[u8],
@@ -120,8 +111,8 @@ impl Batch {
         self.len += 1;
     }
 
-    /// Checks columns that came from outside. `ids` may be null throughout, as a transform's are.
-    #[doc(hidden)]
+    /// The one check of columns that came from outside, as from a guest or a disk. Each record of a
+    /// batch that passes can be read. `ids` may be null throughout, as a transform's are.
     pub fn from_columns(
         topic: impl Into<Arc<str>>,
         len: usize,
@@ -157,7 +148,6 @@ impl Batch {
         })
     }
 
-    #[doc(hidden)]
     pub fn single(message: &Message) -> Self {
         let mut batch = Self::new(message.topic.as_str());
         batch.push(&message.id, &message.record);
@@ -165,13 +155,12 @@ impl Batch {
     }
 
     /// The bytes of keys and values, as metrics count them.
-    #[doc(hidden)]
+    #[inline]
     pub fn payload_size(&self) -> usize {
         self.body.keys.data.len() + self.body.values.data.len()
     }
 
     /// The index of the record with this id, if ids rise.
-    #[doc(hidden)]
     pub fn find(&self, id: &[u8]) -> Option<usize> {
         let (mut low, mut high) = (0, self.len);
         while low < high {
@@ -185,23 +174,22 @@ impl Batch {
         None
     }
 
-    #[doc(hidden)]
+    #[inline]
     pub fn shared_topic(&self) -> &Arc<str> {
         &self.topic
     }
 
-    #[doc(hidden)]
+    #[inline]
     pub fn ids(&self) -> &Arc<Column> {
         &self.ids
     }
 
-    #[doc(hidden)]
+    #[inline]
     pub fn body(&self) -> &Body {
         &self.body
     }
 
     /// Gives each record the topic and id of the record of `input` that it was made from.
-    #[doc(hidden)]
     pub fn made_from(self, input: &Self, origins: &[u32]) -> Self {
         let mut ids = Column::default();
         for (len, &origin) in origins.iter().enumerate() {
@@ -215,7 +203,6 @@ impl Batch {
     }
 
     /// Appends a run of another batch's records. The first whole batch is shared, not copied.
-    #[doc(hidden)]
     pub fn extend(&mut self, other: &Self, range: Range<usize>) {
         if range.is_empty() {
             return;
@@ -243,7 +230,6 @@ impl Batch {
     }
 
     /// Makes room for the ids, keys and values of `other`.
-    #[doc(hidden)]
     pub fn reserve(&mut self, other: &Self) {
         Arc::make_mut(&mut self.ids).reserve(&other.ids);
         let body = Arc::make_mut(&mut self.body);
@@ -252,7 +238,6 @@ impl Batch {
     }
 
     /// Gives back the room that is left of that, which [`byte_size`](Self::byte_size) does not count.
-    #[doc(hidden)]
     pub fn shrink_to_fit(&mut self) {
         if let (Some(ids), Some(body)) = (Arc::get_mut(&mut self.ids), Arc::get_mut(&mut self.body))
         {
@@ -263,7 +248,6 @@ impl Batch {
         }
     }
 
-    #[doc(hidden)]
     pub fn slice(&self, range: Range<usize>) -> Self {
         let mut slice = Self::new(self.topic.clone());
         slice.extend(self, range);
@@ -280,26 +264,31 @@ pub struct RecordRef<'a> {
 
 impl<'a> RecordRef<'a> {
     /// The bytes of its [`MessageId`].
+    #[inline]
     pub fn id(self) -> &'a [u8] {
         self.batch.ids.bytes(self.index)
     }
 
     /// See [`Record::key`].
+    #[inline]
     pub fn key(self) -> Option<&'a [u8]> {
         self.batch.body.keys.get(self.index)
     }
 
     /// See [`Record::value`].
+    #[inline]
     pub fn value(self) -> Option<&'a [u8]> {
         self.batch.body.values.get(self.index)
     }
 
     /// See [`Record::headers`].
+    #[inline]
     pub fn headers(self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> {
         self.batch.body.headers.get(self.index)
     }
 
     /// See [`Record::timestamp`].
+    #[inline]
     pub fn timestamp(self) -> Option<i64> {
         self.batch
             .body
@@ -311,6 +300,7 @@ impl<'a> RecordRef<'a> {
 
     /// The bytes of its key, value and headers.
     #[doc(hidden)]
+    #[inline]
     pub fn byte_size(self) -> usize {
         let size = |item: Option<&[u8]>| item.map_or(0, <[u8]>::len);
         size(self.key())

@@ -12,6 +12,7 @@ pub struct Column {
 }
 
 impl Column {
+    #[inline]
     pub fn get(&self, index: usize) -> Option<&[u8]> {
         let end = *self.ends.get(index)? as usize;
         let start = start(&self.ends, index);
@@ -20,10 +21,12 @@ impl Column {
     }
 
     /// For columns that have no nulls.
+    #[inline]
     pub fn bytes(&self, index: usize) -> &[u8] {
         self.get(index).unwrap_or_default()
     }
 
+    #[inline]
     pub fn push(&mut self, len: usize, item: Option<&[u8]>) {
         match item {
             None if self.ends.is_empty() => {}
@@ -85,6 +88,7 @@ impl Column {
         Ok(())
     }
 
+    #[inline]
     fn pad_with_nulls(&mut self, len: usize) {
         self.nulls.extend(self.ends.len() as u32..len as u32);
         self.ends.resize(len, offset(self.data.len()));
@@ -100,6 +104,7 @@ pub struct Headers {
 }
 
 impl Headers {
+    #[inline]
     pub fn get(&self, index: usize) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
         let range = self
             .ends
@@ -168,17 +173,36 @@ impl Headers {
         Ok(())
     }
 
+    #[inline]
     fn count(&self) -> usize {
         self.names.ends.len()
     }
 }
 
+/// The columns other than ids, apart because a transform replaces only these.
+#[derive(Clone, Debug, Default)]
+pub struct Body {
+    pub keys: Column,
+    pub values: Column,
+    pub headers: Headers,
+    pub timestamps: Vec<i64>,
+}
+
+impl Body {
+    pub fn byte_size(&self) -> usize {
+        let columns = self.keys.byte_size() + self.values.byte_size();
+        columns + self.headers.byte_size() + size_of_val(self.timestamps.as_slice())
+    }
+}
+
+#[inline]
 fn start(ends: &[u32], index: usize) -> usize {
     index
         .checked_sub(1)
         .map_or(0, |before| ends[before] as usize)
 }
 
+#[inline]
 fn offset(len: usize) -> u32 {
     u32::try_from(len).expect("a batch holds less than 4 GiB")
 }

@@ -32,6 +32,7 @@ impl Counts {
 }
 
 impl AddAssign for Counts {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.read += other.read;
         self.written += other.written;

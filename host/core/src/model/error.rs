@@ -3,8 +3,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Message;
-
 /// What went wrong, in a form that a handler can match on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{code}: {message}")]
@@ -20,7 +18,7 @@ pub struct Error {
     pub retry_after: Option<Duration>,
     /// Anything else that a handler might use, such as `http.status`.
     pub details: Vec<(String, String)>,
-    pub(super) resend: bool,
+    resend: bool,
 }
 
 impl Error {
@@ -57,24 +55,30 @@ impl Error {
         self
     }
 
-    #[doc(hidden)]
+    /// For a sink whose transaction is lost through nobody's fault, as in a deadlock. If the error
+    /// is transient, the host sends the transaction again a few times before the handlers hear.
+    pub fn asking_for_resend(mut self) -> Self {
+        self.resend = true;
+        self
+    }
+}
+
+#[doc(hidden)]
+impl Error {
     pub fn with_details(mut self, details: Vec<(String, String)>) -> Self {
         self.details = details;
         self
     }
 
-    #[doc(hidden)]
     pub fn with_cause(mut self, cause: Cause) -> Self {
         self.cause = cause;
         self
     }
 
-    #[doc(hidden)]
     pub fn misbehaved(message: impl Into<String>) -> Self {
         Self::fatal(code::PLUGIN_MISBEHAVED, message)
     }
 
-    #[doc(hidden)]
     pub fn not_owned(topic: &str) -> Self {
         Self::fatal(
             code::NOT_OWNED,
@@ -82,38 +86,26 @@ impl Error {
         )
     }
 
-    #[doc(hidden)]
     pub fn closed(what: &str) -> Self {
         Self::fatal(code::CLOSED, format!("the {what} has been closed"))
     }
 
-    /// For a sink whose transaction is lost through nobody's fault, as in a deadlock. If the error
-    /// is transient, the host sends the transaction again a few times before the handlers hear.
-    pub fn asking_for_resend(mut self) -> Self {
-        self.resend = true;
-        self
-    }
-
-    #[doc(hidden)]
     pub fn asks_for_resend(&self) -> bool {
         self.cause == Cause::Transient && self.resend
     }
 
     /// Whether the plugin must be opened again before any other call.
-    #[doc(hidden)]
     pub fn ruins_instance(&self) -> bool {
         self.is_crash()
             || [code::PLUGIN_TIMED_OUT, code::PLUGIN_MISBEHAVED].contains(&self.code.as_str())
     }
 
     /// Whether halving the batch may find a record to blame.
-    #[doc(hidden)]
     pub fn may_be_one_record(&self) -> bool {
         self.cause == Cause::BadRecord || self.is_crash()
     }
 
     /// Whether the error is about the plugin or the other side, whatever the records.
-    #[doc(hidden)]
     pub fn clears_the_records(&self) -> bool {
         match self.code.as_str() {
             _ if self.may_be_one_record() => false,
@@ -135,19 +127,16 @@ impl Error {
     }
 
     /// Whether fewer records might have passed in time.
-    #[doc(hidden)]
     pub fn is_timeout(&self) -> bool {
         self.code == code::PLUGIN_TIMED_OUT || self.detail("timed-out") == Some("true")
     }
 
-    #[doc(hidden)]
     pub fn detail(&self, name: &str) -> Option<&str> {
         let (_, value) = self.details.iter().find(|(known, _)| known == name)?;
         Some(value)
     }
 
     /// Whether the record would fail like this whatever came before it.
-    #[doc(hidden)]
     pub fn stands_alone(&self) -> bool {
         [code::RECORD_TOO_LARGE, code::MALFORMED_RECORD].contains(&self.code.as_str())
     }
@@ -174,11 +163,10 @@ pub enum Cause {
     Fatal,
 }
 
+#[doc(hidden)]
 impl Cause {
-    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::BadRecord, Self::Transient, Self::Fatal];
 
-    #[doc(hidden)]
     pub fn name(self) -> &'static str {
         match self {
             Self::BadRecord => "bad-record",
@@ -201,30 +189,6 @@ pub struct Rejection {
     pub index: u32,
     /// Why.
     pub error: Error,
-}
-
-/// An error, with the record that it concerns.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{error}")]
-#[non_exhaustive]
-pub struct Fault {
-    /// What went wrong.
-    pub error: Error,
-    /// `None` if it concerns no record, such as a lost connection.
-    pub failed: Option<Box<Message>>,
-}
-
-impl Fault {
-    #[doc(hidden)]
-    pub fn new(error: Error, failed: Option<Box<Message>>) -> Self {
-        Self { error, failed }
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::new(error, None)
-    }
 }
 
 /// The error codes that the host and the standard plugins share.

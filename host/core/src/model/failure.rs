@@ -5,6 +5,30 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Message, Record};
 
+/// An error, with the record that it concerns.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Fault {
+    /// What went wrong.
+    pub error: Error,
+    /// `None` if it concerns no record, such as a lost connection.
+    pub failed: Option<Box<Message>>,
+}
+
+impl Fault {
+    #[doc(hidden)]
+    pub fn new(error: Error, failed: Option<Box<Message>>) -> Self {
+        Self { error, failed }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::new(error, None)
+    }
+}
+
 /// What a handler is asked to decide.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -64,11 +88,10 @@ pub enum Stage {
     Write,
 }
 
+#[doc(hidden)]
 impl Stage {
-    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::Read, Self::Transform, Self::Write];
 
-    #[doc(hidden)]
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",

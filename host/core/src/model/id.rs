@@ -31,12 +31,14 @@ impl MessageId {
     }
 
     /// The bytes that [`from_bytes`](Self::from_bytes) takes.
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 }
 
 impl AsRef<[u8]> for MessageId {
+    #[inline]
     fn as_ref(&self) -> &[u8] {
         &self.0
     }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::json::IncidentJson;
-use super::{Error, Fault, Identity, Message, Stage};
+use super::{Cause, Error, Fault, Identity, Message, MessageId, Record, RecordJson, Stage};
 
 /// A failure and the decision on it, as it is kept and shown: in a dead letter, in `status`, or
 /// as the reason why a pipeline stopped.
@@ -89,10 +89,7 @@ impl Incident {
 
 impl From<Incident> for Fault {
     fn from(incident: Incident) -> Self {
-        Self {
-            error: incident.error,
-            failed: incident.message.map(Box::new),
-        }
+        Self::new(incident.error, incident.message.map(Box::new))
     }
 }
 
@@ -109,4 +106,88 @@ pub struct Letter {
     pub superseded: bool,
     #[serde(flatten)]
     pub incident: Incident,
+}
+
+/// The flat form that `--json` prints and `dead replay --from` reads.
+#[derive(Serialize, Deserialize)]
+struct IncidentJson {
+    failed_at: String,
+    topic: Option<String>,
+    id: Option<MessageId>,
+    position: Option<String>,
+    part: u32,
+    stage: Stage,
+    step: String,
+    plugin: String,
+    cause: Cause,
+    code: String,
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
+    details: Vec<(String, String)>,
+    attempts: u32,
+    handler: Option<Arc<Identity>>,
+    reason: String,
+    #[serde(flatten)]
+    record: RecordJson,
+}
+
+impl From<Incident> for IncidentJson {
+    fn from(incident: Incident) -> Self {
+        let (topic, id, record) = match incident.message {
+            Some(Message { topic, id, record }) => (Some(topic), Some(id), record.into()),
+            None => (None, None, RecordJson::default()),
+        };
+        Self {
+            failed_at: format!("{:.3}", incident.failed_at),
+            position: id.is_some().then_some(incident.position),
+            topic,
+            id,
+            part: incident.part,
+            stage: incident.stage,
+            step: incident.step,
+            plugin: incident.plugin,
+            cause: incident.error.cause,
+            code: incident.error.code,
+            message: incident.error.message,
+            retry_after_ms: incident
+                .error
+                .retry_after
+                .map(|time| time.as_millis() as u64),
+            details: incident.error.details,
+            attempts: incident.attempts,
+            handler: incident.handler,
+            reason: incident.reason,
+            record,
+        }
+    }
+}
+
+impl TryFrom<IncidentJson> for Incident {
+    type Error = String;
+
+    fn try_from(json: IncidentJson) -> Result<Self, String> {
+        let record = json.record.apply_to(Record::default())?;
+        let mut error = Error::new(json.cause, json.code, json.message).with_details(json.details);
+        error.retry_after = json.retry_after_ms.map(Duration::from_millis);
+        Ok(Self {
+            failed_at: json
+                .failed_at
+                .parse()
+                .map_err(|error| format!("`failed_at`: {error}"))?,
+            stage: json.stage,
+            step: json.step,
+            plugin: json.plugin,
+            error,
+            message: json
+                .topic
+                .zip(json.id)
+                .map(|(topic, id)| Message { topic, id, record }),
+            position: json.position.unwrap_or_default(),
+            part: json.part,
+            attempts: json.attempts,
+            handler: json.handler,
+            reason: json.reason,
+        })
+    }
 }

@@ -1,13 +1,10 @@
-//! The JSON form of records and incidents, which `--json` prints and `dead replay --from` reads.
-
-use std::sync::Arc;
-use std::time::Duration;
+//! The JSON form of a record, which `--json` prints and `dead replay --from` reads.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Cause, Error, Identity, Incident, Message, MessageId, Record, Stage};
+use super::Record;
 
 /// A field that may be absent, null or text.
 type Field = Option<Option<String>>;
@@ -130,87 +127,3 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(field).map(Some)
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct IncidentJson {
-    failed_at: String,
-    topic: Option<String>,
-    id: Option<MessageId>,
-    position: Option<String>,
-    part: u32,
-    stage: Stage,
-    step: String,
-    plugin: String,
-    cause: Cause,
-    code: String,
-    message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    retry_after_ms: Option<u64>,
-    details: Vec<(String, String)>,
-    attempts: u32,
-    handler: Option<Arc<Identity>>,
-    reason: String,
-    #[serde(flatten)]
-    record: RecordJson,
-}
-
-impl From<Incident> for IncidentJson {
-    fn from(incident: Incident) -> Self {
-        let (topic, id, record) = match incident.message {
-            Some(Message { topic, id, record }) => (Some(topic), Some(id), record.into()),
-            None => (None, None, RecordJson::default()),
-        };
-        Self {
-            failed_at: format!("{:.3}", incident.failed_at),
-            position: id.is_some().then_some(incident.position),
-            topic,
-            id,
-            part: incident.part,
-            stage: incident.stage,
-            step: incident.step,
-            plugin: incident.plugin,
-            cause: incident.error.cause,
-            code: incident.error.code,
-            message: incident.error.message,
-            retry_after_ms: incident
-                .error
-                .retry_after
-                .map(|time| time.as_millis() as u64),
-            details: incident.error.details,
-            attempts: incident.attempts,
-            handler: incident.handler,
-            reason: incident.reason,
-            record,
-        }
-    }
-}
-
-impl TryFrom<IncidentJson> for Incident {
-    type Error = String;
-
-    fn try_from(json: IncidentJson) -> Result<Self, String> {
-        let record = json.record.apply_to(Record::default())?;
-        Ok(Self {
-            failed_at: json
-                .failed_at
-                .parse()
-                .map_err(|error| format!("`failed_at`: {error}"))?,
-            stage: json.stage,
-            step: json.step,
-            plugin: json.plugin,
-            error: Error {
-                retry_after: json.retry_after_ms.map(Duration::from_millis),
-                details: json.details,
-                ..Error::new(json.cause, json.code, json.message)
-            },
-            message: json
-                .topic
-                .zip(json.id)
-                .map(|(topic, id)| Message { topic, id, record }),
-            position: json.position.unwrap_or_default(),
-            part: json.part,
-            attempts: json.attempts,
-            handler: json.handler,
-            reason: json.reason,
-        })
-    }
-}

@@ -1,21 +1,27 @@
 //! Records, ids, errors and verdicts. Nothing here does I/O.
 
+#[warn(missing_docs)]
 mod batch;
 mod column;
+#[warn(missing_docs)]
 mod counts;
+#[warn(missing_docs)]
 mod error;
+#[warn(missing_docs)]
 mod failure;
+#[warn(missing_docs)]
 mod id;
 mod identity;
 mod incident;
 mod json;
+#[warn(missing_docs)]
 mod record;
 
-pub use batch::{Batch, Body, RecordRef};
-pub use column::{Column, Headers};
+pub use batch::{Batch, RecordRef};
+pub use column::{Body, Column, Headers};
 pub use counts::Counts;
-pub use error::{Cause, Error, Fault, Rejection, code};
-pub use failure::{Failure, Response, Stage, Verdict};
+pub use error::{Cause, Error, Rejection, code};
+pub use failure::{Failure, Fault, Response, Stage, Verdict};
 pub use id::{MAX_ID_BYTES, MessageId, Position};
 pub use identity::Identity;
 pub use incident::{Incident, Letter};

@@ -47,3 +47,18 @@ pub enum Purpose {
     /// To check its settings.
     Check,
 }
+
+impl Purpose {
+    /// As a component is told it, in the detail `purpose`.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pipeline => "pipeline",
+            Self::Program => "program",
+            Self::Replay => "replay",
+            Self::Inspect => "inspect",
+            Self::Trial => "trial",
+            Self::Check => "check",
+        }
+    }
+}

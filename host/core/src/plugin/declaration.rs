@@ -70,6 +70,7 @@ pub struct Location {
 }
 
 impl Location {
+    /// The place `uri`, which the setting `setting` names.
     pub fn new(setting: &str, uri: String) -> Self {
         let setting = setting.to_owned();
         Self { setting, uri }
@@ -88,13 +89,12 @@ impl Location {
             && (ours == path || Pattern::new(&ours.to_string_lossy()).is_ok_and(matches))
     }
 
+    /// The scheme, and the rest as a path with no `.` and no repeated slash.
     fn parts(&self) -> (&str, PathBuf) {
         let (scheme, path) = self.uri.split_once(':').unwrap_or(("", &self.uri));
         let parts = Path::new(path).components();
-        (
-            scheme,
-            parts.filter(|it| *it != Component::CurDir).collect(),
-        )
+        let plain = parts.filter(|part| *part != Component::CurDir);
+        (scheme, plain.collect())
     }
 }
 
@@ -105,10 +105,10 @@ mod tests {
     #[test]
     fn a_location_covers_what_its_glob_matches_in_its_own_scheme() {
         for (read, written, covers) in [
-            ("file:./in/*", "file:in/out.jsonl", true),
-            ("file:in/*", "file:in/deeper/out", false),
-            ("file:in/*", "file:in/.hidden", false),
-            ("file:in/*", "other:in/out", false),
+            ("disk:./in/*", "disk:in/out.jsonl", true),
+            ("disk:in/*", "disk:in/deeper/out", false),
+            ("disk:in/*", "disk:in/.hidden", false),
+            ("disk:in/*", "other:in/out", false),
             ("db://[::1]:1/a", "db://[::1]:1/a", true),
         ] {
             let [read, written] = [read, written].map(|uri| Location::new("path", uri.into()));

@@ -91,7 +91,8 @@ pub struct Abilities {
     pub seek: bool,
     /// Without this a pipeline acknowledges each record singly.
     pub cumulative_ack: bool,
-    /// Its ids may fall within a topic, so each record stands alone and there is no position.
+    /// Its ids may fall within a topic, so each record stands alone and there is no position. It
+    /// does not go with `resume` or `cumulative_ack`.
     pub unordered: bool,
     /// Its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes, big-endian.
     /// Dead letters then name a record as other tools do.

@@ -3,13 +3,13 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::state::{Seek, State};
-use super::{Entry, Item, Queue, Shared};
+use super::state::{Seek, Shared};
+use super::{Entry, Item, Queue, SourceState, StateChanges, origin_key};
 use crate::model::{Error, MessageId};
 
 /// The host's end of the queue.
 #[derive(Clone, Default)]
-pub struct Reader(pub(super) Arc<Shared>);
+pub struct Reader(Arc<Shared>);
 
 /// The queue at one moment.
 pub struct Level {
@@ -25,10 +25,16 @@ pub struct Level {
     pub undecided: Option<Error>,
 }
 
+/// The origins that a seek has set aside, and where the queue then ended.
+pub struct Withheld {
+    origins: StateChanges,
+    sequence: u64,
+}
+
 impl Reader {
     /// A handle for a source that is about to open after `resume`. Earlier handles stop working.
     pub fn open(&self, resume: BTreeMap<String, MessageId>) -> Queue {
-        let instance = self.change(|state| {
+        let instance = self.0.change(|state| {
             state.instance += 1;
             (state.open, state.finished, state.idle) = (true, false, false);
             state.last_ids = resume;
@@ -42,7 +48,7 @@ impl Reader {
 
     /// The source turned out unable to resume, so its ids need not rise above these.
     pub fn disregard(&self, resume: &BTreeMap<String, MessageId>) {
-        self.change(|state| {
+        self.0.change(|state| {
             state
                 .last_ids
                 .retain(|topic, id| resume.get(topic) != Some(id))
@@ -50,7 +56,7 @@ impl Reader {
     }
 
     pub fn close(&self) {
-        self.change(|state| state.open = false);
+        self.0.change(|state| state.open = false);
     }
 
     /// Takes the next entry. Nothing is lost if the future is dropped.
@@ -126,35 +132,33 @@ impl Reader {
 
     /// Adds an error that the host met in a call to the source.
     pub fn report(&self, error: Error) {
-        self.change(|state| state.push(Item::Error(Box::new(error), None)));
+        self.0.change(|state| state.push(Item::Error(Box::new(error), None)));
     }
 
     /// The last error with no record that was taken has been dealt with.
     pub fn decided(&self) {
-        self.change(|state| state.undecided.pop_front());
+        self.0.change(|state| state.undecided.pop_front());
     }
 
     pub fn barrier(&self) -> oneshot::Receiver<()> {
-        let (sender, receiver) = oneshot::channel();
-        self.change(|state| state.push(Item::Barrier(sender)));
-        receiver
+        self.0.barrier()
     }
 
     pub fn set_idle(&self, idle: bool) {
-        self.change(|state| state.idle = idle);
+        self.0.change(|state| state.idle = idle);
     }
 
     pub fn finish(&self) {
-        self.change(|state| state.finished = true);
+        self.0.change(|state| state.finished = true);
     }
 
     /// Drops all that is queued for a topic.
     pub fn drop_topic(&self, topic: &str) {
-        self.change(|state| state.drop_stale(topic, u64::MAX));
+        self.0.change(|state| state.drop_stale(topic, u64::MAX));
     }
 
     pub fn begin_seek<'a>(&self, topics: impl Iterator<Item = &'a str>) {
-        self.change(|state| {
+        self.0.change(|state| {
             let last_ids = topics
                 .filter_map(|topic| state.last_ids.remove_entry(topic))
                 .collect();
@@ -168,7 +172,7 @@ impl Reader {
     /// Drops what the seek made stale. For each topic that moved, gives the id that the source
     /// named, with `advance`, as the one before its new position.
     pub fn end_seek(&self, moved: &[&str]) -> Vec<Option<MessageId>> {
-        self.change(|state| {
+        self.0.change(|state| {
             let Seek {
                 sequence,
                 mut last_ids,
@@ -194,9 +198,75 @@ impl Reader {
         })
     }
 
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.0.state.lock());
-        self.0.changed.notify_waiters();
-        result
+    /// Before the source is first opened.
+    pub fn load_state(&self, values: SourceState) {
+        self.0.change(|state| {
+            let sizes = values.iter().map(|(key, value)| key.len() + value.len());
+            (state.value_bytes, state.values) = (sizes.sum(), values);
+        });
+    }
+
+    /// Whether a queued value may speak of records that are still queued.
+    pub fn holds_values(&self) -> bool {
+        let state = self.0.state.lock();
+        let mut items = state.entries.iter().map(|entry| &entry.item);
+        items.any(|item| matches!(item, Item::State(write) if !write.is_origin()))
+    }
+
+    /// Drops the queued entries of every topic, and undoes the queued writes.
+    pub fn rewind(&self) {
+        self.0.change(|state| {
+            let dropped = state.remove(|entry| {
+                entry.item.topic().is_some() || matches!(entry.item, Item::State(_))
+            });
+            for item in dropped.into_iter().rev() {
+                if let Item::State(write) = item {
+                    state.set_value(&write.key, write.before);
+                }
+            }
+        });
+    }
+
+    /// Lets these topics adopt a new origin in the seek that follows.
+    pub fn withhold_origins<'a>(&self, topics: impl Iterator<Item = &'a str>) -> Withheld {
+        self.0.change(|state| Withheld {
+            origins: (topics.map(origin_key))
+                .map(|key| (key.clone(), state.set_value(&key, None)))
+                .collect(),
+            sequence: state.sequence,
+        })
+    }
+
+    /// Ends that seek. Takes out of the queue what has to be saved with the new positions, and gives
+    /// the topics that did not move their origins back.
+    pub fn adopt_origins<'a>(
+        &self,
+        Withheld {
+            mut origins,
+            sequence,
+        }: Withheld,
+        moved: impl Iterator<Item = &'a str>,
+    ) -> StateChanges {
+        self.0.change(|state| {
+            let mut changes: StateChanges = moved.map(|topic| (origin_key(topic), None)).collect();
+            origins.retain(|key, _| !changes.contains_key(key));
+            let is_new = |entry: &Entry| {
+                entry.sequence > sequence && matches!(entry.item, Item::State(_))
+            };
+            for item in state.remove(is_new) {
+                if let Item::State(write) = item {
+                    changes.insert(write.key, write.value);
+                }
+            }
+            for (key, origin) in origins {
+                changes.remove(&key);
+                state.set_value(&key, origin);
+            }
+            state.remove(
+                |entry| matches!(&entry.item, Item::State(old) if changes.contains_key(&old.key)),
+            );
+            changes
+        })
     }
 }
+

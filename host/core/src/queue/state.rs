@@ -1,66 +1,35 @@
 //! What the queue holds, and the rules for what may enter. No waiting.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
 
-use super::{SourceState, StateWrite};
-use crate::model::{Batch, Error, MAX_ID_BYTES, Message, MessageId};
+use super::{Entry, Item, SourceState};
+use crate::model::{Error, MAX_ID_BYTES, MessageId};
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
 const CAPACITY: usize = 4 << 20;
 
-/// Counted for each entry besides its data, so that a flood of tiny entries is bounded too.
-pub const ENTRY_OVERHEAD: usize = 512;
-
-#[derive(Debug)]
-pub enum Item {
-    Records(Batch),
-    Error(Box<Error>, Option<Box<Message>>),
-    Advance(Arc<str>, MessageId),
-    Forget(Arc<str>),
-    State(Box<StateWrite>),
-    /// Answered once everything before it is committed and acknowledged.
-    Barrier(oneshot::Sender<()>),
-    /// The source has nothing more for now. Comes once after any records.
-    Idle,
-    /// The source has ended, and everything that it added has been read.
-    Finished,
+/// What the two ends share.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub state: Mutex<State>,
+    pub changed: Notify,
 }
 
-impl Item {
-    pub(super) fn topic(&self) -> Option<&str> {
-        match self {
-            Self::Records(batch) => Some(batch.topic()),
-            Self::Error(_, failed) => failed.as_ref().map(|message| message.topic.as_str()),
-            Self::Advance(topic, _) | Self::Forget(topic) => Some(topic),
-            Self::State(_) | Self::Barrier(_) | Self::Idle | Self::Finished => None,
-        }
+impl Shared {
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.lock());
+        self.changed.notify_waiters();
+        result
     }
 
-    fn byte_size(&self) -> usize {
-        let data = match self {
-            Self::Records(batch) => batch.byte_size(),
-            Self::Error(error, failed) => {
-                error.message.len()
-                    + failed
-                        .as_ref()
-                        .map_or(0, |message| message.record.byte_size())
-            }
-            Self::State(write) => write.byte_size(),
-            _ => 0,
-        };
-        data + ENTRY_OVERHEAD
+    pub fn barrier(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.change(|state| state.push(Item::Barrier(sender)));
+        receiver
     }
-}
-
-/// An item, and which opening of the source it came from.
-#[derive(Debug)]
-pub struct Entry {
-    pub item: Item,
-    pub instance: u64,
-    pub sequence: u64,
 }
 
 #[derive(Default)]
@@ -154,14 +123,27 @@ impl State {
             }
             _ => {}
         }
-        self.bytes += item.byte_size();
-        self.added += item.byte_size();
+        let size = item.byte_size();
+        self.bytes += size;
+        self.added += size;
         self.sequence += 1;
         self.entries.push_back(Entry {
             item,
             instance: self.instance,
             sequence: self.sequence,
         });
+    }
+
+    /// Gives the value that was there.
+    pub fn set_value(&mut self, key: &str, value: Option<Vec<u8>>) -> Option<Vec<u8>> {
+        let size = |value: &Option<Vec<u8>>| value.as_ref().map_or(0, |v| key.len() + v.len());
+        self.value_bytes += size(&value);
+        let before = match value {
+            Some(value) => self.values.insert(key.to_owned(), value),
+            None => self.values.remove(key),
+        };
+        self.value_bytes -= size(&before);
+        before
     }
 
     pub fn cut_off(&mut self, error: Error) {
