@@ -8,8 +8,6 @@ use penstock_core::{Context, Grants, Limits};
 use tempfile::TempDir;
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
-use super::wire;
-
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -41,7 +39,7 @@ impl std::fmt::Display for Folder<'_> {
 
 impl Setup {
     /// For an instance that only answers questions.
-    pub(super) fn grantless(limits: Limits) -> Self {
+    pub(crate) fn grantless(limits: Limits) -> Self {
         Self {
             config: serde_json::Value::Null,
             grants: Grants::default(),
@@ -58,7 +56,7 @@ impl Setup {
     }
 
     /// Where a path that a guest writes is on this machine, if that is within its write grants.
-    pub(super) fn writable(&self, path: &str) -> Option<PathBuf> {
+    pub(crate) fn writable(&self, path: &str) -> Option<PathBuf> {
         let real = resolve(&self.base.join(path)).ok()?;
         let covers = |folder: &Folder| folder.write && real.starts_with(&folder.real);
         self.folders().ok()?.iter().any(covers).then_some(real)
@@ -66,7 +64,7 @@ impl Setup {
 
     /// Opens the granted folders, and passes on the granted variables. With `check`, an empty
     /// folder stands in for each one that is missing, and must be kept while the guest runs.
-    pub(super) fn grant(
+    pub(crate) fn grant(
         &self,
         wasi: &mut WasiCtxBuilder,
         check: bool,
@@ -106,68 +104,43 @@ impl Setup {
         Ok(scratch)
     }
 
-    pub(super) fn context(&self, context: &Context) -> wire::Context {
+    /// The details of the context that a guest is opened with.
+    pub(crate) fn details(&self, context: &Context) -> Vec<(String, String)> {
         let grants = &self.grants;
         let mut details = Vec::new();
-        let mut add = |name: &str, value: &dyn ToString| {
-            details.push((name.to_owned(), value.to_string()));
-        };
-        grants
-            .read
-            .iter()
-            .for_each(|folder| add("allow.read", folder));
-        grants
-            .write
-            .iter()
-            .for_each(|folder| add("allow.write", folder));
-        grants
-            .net
-            .iter()
-            .for_each(|endpoint| add("allow.net", endpoint));
-        grants.env.iter().for_each(|name| add("allow.env", name));
+        for (name, items) in lists(grants) {
+            details.extend((items.into_iter()).map(|item| (format!("allow.{name}"), item)));
+        }
+        let mut add = |name: &str, value: &str| details.push((name.to_owned(), value.to_owned()));
         // Lets a plugin that reads files tell that two spellings of a path are one.
         if let (Ok(base), false) = (resolve(&self.base), grants.read.is_empty()) {
-            add("folder", &base.display());
+            add("folder", &base.to_string_lossy());
         }
         if grants.stdout {
-            add("allow.stdout", &true);
+            add("allow.stdout", "true");
         }
-        add("purpose", &format!("{:?}", context.purpose).to_lowercase());
+        add("purpose", context.purpose.name());
         if context.check {
-            add("check", &true);
+            add("check", "true");
         }
-        wire::Context {
-            config: self.config.to_string(),
-            pipeline: context.pipeline.clone(),
-            step: context.step.clone(),
-            instance: context.instance.clone(),
-            details,
-        }
+        details
     }
 
     fn folders(&self) -> Result<Vec<Folder<'_>>, String> {
-        let read = self
-            .grants
-            .read
-            .iter()
-            .map(|typed| ("allow.read", typed, false));
-        let write = self
-            .grants
-            .write
-            .iter()
-            .map(|typed| ("allow.write", typed, true));
+        let read = self.grants.read.iter().map(|typed| (typed, false));
+        let write = self.grants.write.iter().map(|typed| (typed, true));
         let mut folders = Vec::new();
-        for (setting, typed, write) in read.chain(write) {
+        for (typed, write) in read.chain(write) {
+            let setting = if write { "allow.write" } else { "allow.read" };
             if typed.is_empty() {
                 return Err(format!(
                     "`{setting}` has an empty name; \".\" is this folder"
                 ));
             }
-            let real = resolve(&self.base.join(typed))?;
             folders.push(Folder {
                 setting,
                 typed,
-                real,
+                real: resolve(&self.base.join(typed))?,
                 write,
             });
         }
@@ -222,6 +195,17 @@ impl Setup {
     }
 }
 
+/// The grants that are lists, by their keys in `allow`.
+pub(crate) fn lists(grants: &Grants) -> [(&'static str, Vec<String>); 4] {
+    let net = grants.net.iter().map(ToString::to_string).collect();
+    [
+        ("read", grants.read.clone()),
+        ("write", grants.write.clone()),
+        ("net", net),
+        ("env", grants.env.clone()),
+    ]
+}
+
 fn check_exists(folder: &Folder, all: &[Folder]) -> Result<(), String> {
     let will_be_made = || {
         all.iter()
@@ -259,7 +243,7 @@ fn check_clash(outer: &Folder, inner: &Folder) -> Result<(), String> {
 }
 
 /// A path as a guest's C library compares it.
-pub(super) fn guest_name(path: &str) -> &Path {
+pub(crate) fn guest_name(path: &str) -> &Path {
     let path = Path::new(path);
     let bare = path.strip_prefix("/").or_else(|_| path.strip_prefix("."));
     bare.unwrap_or(path)

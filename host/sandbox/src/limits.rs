@@ -1,20 +1,25 @@
-//! Memory, processor time and wall time.
-
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+//! How much a guest may use and hand over, and the errors for more.
 
 use bytesize::ByteSize;
+use penstock_core::text::hide_secrets;
 use penstock_core::{Error, Limits, code};
-use rustix::time::{ClockId, clock_gettime};
-use wasmtime::{ResourceLimiter, UpdateDeadline};
+use wasmtime::ResourceLimiter;
 
-/// How long a guest may hold a thread before other tasks get their turn.
-const TICK: Duration = Duration::from_millis(10);
+/// Files, sockets, streams and the like. Each can hold a descriptor and a buffer in the host.
+pub const MAX_HANDLES: usize = 1024;
+
+/// The most that the host allocates for one handle or request: HTTP fields, a piece of a body,
+/// random bytes. It matches the buffers that WASI uses for files and sockets.
+pub const MAX_BUFFER_BYTES: usize = 64 << 10;
+
+/// The most that one read or write of a file moves. Past this, larger steps gain nothing.
+pub const STEP_BYTES: usize = 1 << 20;
+
+/// Codes and versions are words that become labels and columns.
+pub const MAX_WORD_BYTES: usize = 64;
+
+/// Messages, reasons and details are logged, and saved with each dead letter.
+pub const MAX_TEXT_BYTES: usize = 4096;
 
 /// A component is a few core modules; one with Python's native extensions, a few dozen.
 const MAX_CORE_INSTANCES: usize = 256;
@@ -25,36 +30,55 @@ const MAX_MEMORIES: usize = 8;
 /// Keeps every offset in a column within 32 bits, also when batches are joined.
 const MAX_TRANSFER_BYTES: u64 = 1 << 30;
 
+/// Shortens text to at most `limit` bytes, and shows that it did.
+pub fn cut(text: String, limit: usize) -> String {
+    if text.len() <= limit {
+        return text;
+    }
+    // A secret that was cut in two would no longer be recognised.
+    let text = hide_secrets(&text[..text.floor_char_boundary(limit + MAX_TEXT_BYTES)]);
+    let end = text.floor_char_boundary(limit - '…'.len_utf8());
+    format!("{}…", &text[..end])
+}
+
+pub fn within(what: &str, size: usize, limit: usize) -> Result<(), Error> {
+    if size > limit {
+        let message = format!("{what} has {size} bytes; the limit is {limit}");
+        return Err(Error::misbehaved(message));
+    }
+    Ok(())
+}
+
 /// How much a guest may hand to the host at once. To pass its memory limit, it would have to
 /// send the same bytes many times over.
-pub(super) fn transfer_limit(limits: &Limits) -> usize {
+pub fn transfer_limit(limits: &Limits) -> usize {
     limits.memory.min(MAX_TRANSFER_BYTES) as usize
 }
 
-pub(super) fn size(bytes: u64) -> impl std::fmt::Display {
+pub fn size(bytes: u64) -> impl std::fmt::Display {
     ByteSize(bytes).display().iec()
 }
 
-pub(super) fn out_of_memory(limits: &Limits) -> Error {
+pub fn out_of_memory(limits: &Limits) -> Error {
     let limit = size(limits.memory);
     let message = format!("the plugin needs more than {limit} of memory; raise `limits.memory`");
     Error::fatal(code::PLUGIN_OUT_OF_MEMORY, message)
 }
 
-pub(super) fn out_of_cpu(limits: &Limits, call: &str) -> Error {
+pub fn out_of_cpu(limits: &Limits, call: &str) -> Error {
     let limit = humantime::format_duration(limits.cpu);
     let message = format!("`{call}` used more than {limit} of processor time; raise `limits.cpu`");
     Error::fatal(code::PLUGIN_OUT_OF_CPU, message)
 }
 
-pub(super) fn timed_out(limits: &Limits, call: &str) -> Error {
+pub fn timed_out(limits: &Limits, call: &str) -> Error {
     let limit = humantime::format_duration(limits.call);
     let message = format!("`{call}` did not return within {limit}; raise `limits.call`");
     Error::transient(code::PLUGIN_TIMED_OUT, message)
 }
 
 /// One budget for all of an instance's memories and tables.
-pub(super) struct Memory {
+pub struct Memory {
     left: u64,
     /// The guest was denied memory. It may cope; if it traps instead, this is why.
     pub refused: bool,
@@ -106,95 +130,5 @@ impl ResourceLimiter for Memory {
 
     fn memories(&self) -> usize {
         MAX_MEMORIES
-    }
-}
-
-/// Counts the processor time of a call. A guest runs only while its call is polled, so time spent
-/// waiting for I/O, or for a core on a busy machine, is not held against it.
-#[derive(Clone, Default)]
-pub(super) struct Meter {
-    exhausted: Arc<AtomicBool>,
-}
-
-impl Meter {
-    pub fn run<F: Future>(
-        &self,
-        ticker: &Ticker,
-        limit: Duration,
-        mut call: Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> + Unpin {
-        self.exhausted.store(false, SeqCst);
-        let (began, mut spent) = (Instant::now(), None);
-        poll_fn(move |context| {
-            let _running = ticker.enter();
-            // Reading this clock costs as much as a short call, which ends within its first poll.
-            // That poll lasts until the next tick at most, and is charged by the wall clock.
-            let start = spent.map(|_| thread_time());
-            let poll = call.as_mut().poll(context);
-            if poll.is_pending() {
-                let spent = spent.get_or_insert(Duration::ZERO);
-                *spent += match start {
-                    Some(start) => thread_time().saturating_sub(start),
-                    None => began.elapsed().min(TICK),
-                };
-                self.exhausted.store(*spent > limit, SeqCst);
-            }
-            poll
-        })
-    }
-
-    /// Called from within the guest at each tick. Stopping it from here yields a backtrace.
-    pub fn on_tick(&self) -> UpdateDeadline {
-        if self.exhausted.load(SeqCst) {
-            UpdateDeadline::Interrupt
-        } else {
-            // Unlike a plain wake-up, this lets timers and sockets be served first.
-            UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))
-        }
-    }
-}
-
-fn thread_time() -> Duration {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.try_into().unwrap_or_default()
-}
-
-/// The thread that interrupts running guests. It sleeps while there are none.
-pub(super) struct Ticker {
-    running: Arc<AtomicUsize>,
-    thread: Thread,
-}
-
-impl Ticker {
-    pub fn start(engine: wasmtime::Engine) -> std::io::Result<Self> {
-        let running = Arc::new(AtomicUsize::new(0));
-        let count = running.clone();
-        let tick = move || {
-            loop {
-                if count.load(SeqCst) == 0 {
-                    thread::park();
-                }
-                thread::sleep(TICK);
-                engine.increment_epoch();
-            }
-        };
-        let thread = thread::Builder::new().name("ticker".into()).spawn(tick)?;
-        let thread = thread.thread().clone();
-        Ok(Self { running, thread })
-    }
-
-    fn enter(&self) -> Running<'_> {
-        if self.running.fetch_add(1, SeqCst) == 0 {
-            self.thread.unpark();
-        }
-        Running(&self.running)
-    }
-}
-
-struct Running<'a>(&'a AtomicUsize);
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
     }
 }

@@ -1,20 +1,20 @@
 use async_trait::async_trait;
 use penstock_core::{Context, Error, Failure, Handler, Response, Verdict};
 
-use super::{Exports, Guest, Reply, unchanged};
-use crate::instance::{Function, Instance, State};
-use crate::{convert, wire};
+use super::guest::{Exports, Guest, Open};
+use crate::instance::{Function, Instance};
+use crate::wire::{FailureRef, check, handler};
 
-pub(crate) struct HandlerExports {
-    open: Function<(wire::Context,), Reply<()>>,
-    handle: Function<(wire::FailureRef<'static>,), (Option<wire::handler::Verdict>,)>,
+pub struct HandlerExports {
+    open: Open,
+    handle: Function<(FailureRef<'static>,), (Option<handler::Verdict>,)>,
 }
 
 impl Exports for HandlerExports {
-    fn find(instance: &mut Instance, _: bool) -> Result<Self, String> {
+    fn find(instance: &mut Instance) -> Result<Self, String> {
         Ok(Self {
-            open: instance.function("handler", "open")?,
-            handle: instance.function("handler", "handle")?,
+            open: instance.function("handler.open")?,
+            handle: instance.function("handler.handle")?,
         })
     }
 }
@@ -22,26 +22,15 @@ impl Exports for HandlerExports {
 #[async_trait]
 impl Handler for Guest<HandlerExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        let context = self.start(context).await?;
-        let outcome = self
-            .ask(|exports| &exports.open, (context,), unchanged)
-            .await;
-        self.opened(outcome)
+        self.open_with(context, |exports| exports.open).await
     }
 
     async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {
-        let convert = |(verdict,): (Option<_>,), state: &State| {
-            let mut verdict = verdict.map(convert::verdict);
-            if let Some(Verdict {
-                response: Response::Fail,
-                reason,
-            }) = &mut verdict
-            {
-                state.advice.explain_reason(reason);
-            }
-            Ok(verdict)
-        };
-        self.call(|exports| &exports.handle, (failure.into(),), convert)
-            .await
+        let (verdict,) = self.call(self.exports()?.handle, (failure.into(),)).await?;
+        let mut verdict = verdict.map(check::verdict);
+        if let Some(verdict) = verdict.as_mut().filter(|it| it.response == Response::Fail) {
+            self.state()?.advice.explain_reason(&mut verdict.reason);
+        }
+        Ok(verdict)
     }
 }

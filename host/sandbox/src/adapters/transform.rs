@@ -1,22 +1,22 @@
 use async_trait::async_trait;
-use penstock_core::{Batch, Context, Error, Outcome, Output, Transform};
+use penstock_core::{Batch, Context, Error, Limits, Outcome, Output, Transform};
 
-use super::{Exports, Guest, Reply, rejections, unchanged};
-use crate::instance::{Function, Instance, State};
-use crate::wire::{self, BatchRef, transform};
+use super::guest::{Exports, Guest, Open, Reply};
+use crate::instance::{Function, Instance};
+use crate::limits;
+use crate::wire::{self, BatchRef, check, transform};
 use crate::workers::release_woken_task;
-use crate::{convert, limits};
 
-pub(crate) struct TransformExports {
-    open: Function<(wire::Context,), Reply<()>>,
+pub struct TransformExports {
+    open: Open,
     apply: Function<(BatchRef<'static>,), Reply<transform::Outcome>>,
 }
 
 impl Exports for TransformExports {
-    fn find(instance: &mut Instance, _: bool) -> Result<Self, String> {
+    fn find(instance: &mut Instance) -> Result<Self, String> {
         Ok(Self {
-            open: instance.function("transform", "open")?,
-            apply: instance.function("transform", "apply")?,
+            open: instance.function("transform.open")?,
+            apply: instance.function("transform.apply")?,
         })
     }
 }
@@ -24,46 +24,35 @@ impl Exports for TransformExports {
 #[async_trait]
 impl Transform for Guest<TransformExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        let context = self.start(context).await?;
-        let outcome = self
-            .ask(|exports| &exports.open, (context,), unchanged)
-            .await;
-        self.opened(outcome)
+        self.open_with(context, |exports| exports.open).await
     }
 
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error> {
         release_woken_task();
-        let convert = |outcome: transform::Outcome, state: &State| {
-            Ok(Outcome {
-                output: match outcome.output {
-                    transform::Output::Keep(indexes) => Output::Keep(indexes),
-                    transform::Output::Rewrite(new) => rewritten(new, records, state)?,
-                },
-                rejections: rejections(outcome.rejections, state),
-            })
+        let outcome = self.ask(self.exports()?.apply, (records.into(),)).await?;
+        let output = match outcome.output {
+            transform::Output::Keep(indexes) => Ok(Output::Keep(indexes)),
+            transform::Output::Rewrite(new) => rewritten(new, records, &self.setup.limits),
         };
-        self.ask(|exports| &exports.apply, (records.into(),), convert)
-            .await
+        Ok(Outcome {
+            output: self.or_end(output)?,
+            rejections: self.rejections(outcome.rejections)?,
+        })
     }
 }
 
-fn rewritten(new: transform::Rewritten, input: &Batch, state: &State) -> Result<Output, Error> {
-    let transform::Rewritten {
-        mut records,
-        origins,
-    } = new;
+fn rewritten(new: transform::Rewritten, input: &Batch, limits: &Limits) -> Result<Output, Error> {
+    let (mut records, origins) = (new.records, new.origins);
     // The host copies an id for each origin, which costs the guest only four bytes.
-    let ids = origins
-        .iter()
-        .map(|&origin| input.ids().bytes(origin as usize).len());
-    if ids.sum::<usize>() > limits::transfer_limit(&state.limits) {
-        return Err(limits::out_of_memory(&state.limits));
+    let id_bytes = |&origin: &u32| input.ids().bytes(origin as usize).len();
+    if origins.iter().map(id_bytes).sum::<usize>() > limits::transfer_limit(limits) {
+        return Err(limits::out_of_memory(limits));
     }
     records.ids = wire::Column {
         data: Vec::new(),
         ends: Vec::new(),
         nulls: Vec::new(),
     };
-    let records = convert::batch(input.shared_topic().clone(), origins.len(), records)?;
+    let records = check::batch(input.shared_topic().clone(), origins.len(), records)?;
     Ok(Output::Rewrite { records, origins })
 }

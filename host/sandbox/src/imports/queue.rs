@@ -1,0 +1,197 @@
+//! The `queue` and `state` imports, through which a source adds records, errors and state.
+//!
+//! The queue's own refusals are not passed on: it refuses only once it has been closed, or has
+//! itself reported the source's fault.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use penstock_core::queue::{ENTRY_OVERHEAD, Queue};
+use penstock_core::{Error, Message};
+
+use super::advice::Advice;
+use crate::limits;
+use crate::wire::{self, check};
+use crate::workers::release_woken_task;
+
+/// Bounds what a source can make the host hold, since no call to the queue waits.
+pub struct GuestQueue {
+    /// `None` in an instance that only describes itself or names ids.
+    pub queue: Option<Queue>,
+    /// The source has declared that its ids may fall from one call to the next.
+    pub unordered: bool,
+    advice: Arc<Advice>,
+    limit: usize,
+    /// Counts across calls, or a source that is held up could add its limit in each.
+    added: usize,
+    /// The host keeps a position for each of these until the source forgets it.
+    topics: HashSet<Arc<str>>,
+    topic_bytes: usize,
+}
+
+impl GuestQueue {
+    pub fn new(limit: usize, advice: Arc<Advice>) -> Self {
+        Self {
+            queue: None,
+            unordered: false,
+            advice,
+            limit,
+            added: 0,
+            topics: HashSet::new(),
+            topic_bytes: 0,
+        }
+    }
+
+    /// The reader has caught up.
+    pub fn has_room(&mut self) {
+        self.added = 0;
+    }
+
+    fn admit(&mut self, bytes: usize) -> Result<Option<&Queue>, Error> {
+        self.added += bytes + ENTRY_OVERHEAD;
+        if self.added > self.limit {
+            let limit = limits::size(self.limit as u64);
+            return Err(Error::misbehaved(format!(
+                "the source ignored `room`, and added more than its `limits.memory` of {limit} \
+                 to the queue"
+            )));
+        }
+        Ok(self.queue.as_ref())
+    }
+
+    fn admit_state(&mut self, bytes: usize) -> Result<Option<&Queue>, Error> {
+        if (self.queue.as_ref()).is_some_and(|queue| queue.state_bytes() > self.limit) {
+            let limit = limits::size(self.limit as u64);
+            return Err(Error::misbehaved(format!(
+                "the source's state is larger than its `limits.memory` of {limit}"
+            )));
+        }
+        self.admit(bytes)
+    }
+
+    /// Readies a topic for the ids of one call.
+    fn enter(&mut self, name: &str) -> Result<Arc<str>, Error> {
+        if let Some(queue) = self.queue.as_ref().filter(|_| self.unordered) {
+            let _ = queue.step_back(name);
+        }
+        if let Some(known) = self.topics.get(name) {
+            return Ok(known.clone());
+        }
+        let name: Arc<str> = check::topic(name.to_owned())?.into();
+        self.topic_bytes += name.len() + ENTRY_OVERHEAD;
+        if self.topic_bytes > self.limit {
+            let count = self.topics.len();
+            return Err(Error::misbehaved(format!(
+                "the source has more than {count} topics; raise `limits.memory`"
+            )));
+        }
+        self.topics.insert(name.clone());
+        Ok(name)
+    }
+}
+
+impl wire::queue::Host for GuestQueue {
+    fn consume(&mut self, records: wire::Batch) -> wasmtime::Result<()> {
+        let topic = self.enter(&records.topic)?;
+        let records = check::batch(topic, records.ids.ends.len(), records)?;
+        if let Some(queue) = self.admit(records.byte_size())? {
+            let _ = queue.consume_now(records);
+            release_woken_task();
+        }
+        Ok(())
+    }
+
+    fn notify_error(
+        &mut self,
+        error: wire::Error,
+        failed: Option<wire::Message>,
+    ) -> wasmtime::Result<()> {
+        let error = self.advice.error(error);
+        let failed = failed.map(check::message).transpose()?;
+        let details = error.details.iter();
+        let details = details.map(|detail| size_of_val(detail) + detail.0.len() + detail.1.len());
+        let mut bytes = error.message.len() + details.sum::<usize>();
+        if let Some(Message { topic, id, record }) = &failed {
+            self.enter(topic)?;
+            bytes += topic.len() + id.as_bytes().len();
+            bytes += record.byte_size() + size_of_val(record.headers.as_slice());
+        }
+        if let Some(queue) = self.admit(bytes)? {
+            let _ = queue.notify_error(error, failed);
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, topic: String, id: Vec<u8>) -> wasmtime::Result<()> {
+        let (topic, id) = (self.enter(&topic)?, check::id(id)?);
+        if let Some(queue) = self.admit(topic.len() + id.as_bytes().len())? {
+            let _ = queue.advance(&topic, id);
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, topic: String) -> wasmtime::Result<()> {
+        let topic = check::topic(topic)?;
+        if self.topics.remove(topic.as_str()) {
+            self.topic_bytes -= topic.len() + ENTRY_OVERHEAD;
+        }
+        if let Some(queue) = self.admit(topic.len())? {
+            let _ = queue.forget(&topic);
+        }
+        Ok(())
+    }
+}
+
+impl wire::state::Host for GuestQueue {
+    fn get(&mut self, key: String) -> wasmtime::Result<Option<Vec<u8>>> {
+        let queue = self.queue.as_ref();
+        Ok(queue.and_then(|queue| queue.state(&key)))
+    }
+
+    fn scan(&mut self, prefix: String) -> wasmtime::Result<Vec<(String, Vec<u8>)>> {
+        let queue = self.queue.as_ref();
+        Ok(queue.map_or_else(Vec::new, |queue| queue.scan_state(&prefix)))
+    }
+
+    fn set(&mut self, key: String, value: Option<Vec<u8>>) -> wasmtime::Result<()> {
+        let queue = match &value {
+            Some(value) => self.admit_state(key.len() + value.len())?,
+            None => self.admit(key.len())?,
+        };
+        if let Some(queue) = queue {
+            let _ = queue.set_state(&key, value);
+        }
+        Ok(())
+    }
+
+    fn check_origin(
+        &mut self,
+        topic: String,
+        origin: String,
+    ) -> wasmtime::Result<Result<(), wire::Error>> {
+        if self.origin(topic.clone())?.is_none() {
+            return self.set_origin(topic, origin).map(Ok);
+        }
+        let queue = self.queue.as_ref();
+        let checked = queue.map_or(Ok(()), |queue| queue.check_origin(&topic, &origin));
+        Ok(checked.map_err(|error| wire::Error {
+            cause: wire::Cause::Fatal,
+            code: error.code,
+            message: error.message,
+            retry_after_ms: None,
+            details: error.details,
+        }))
+    }
+
+    fn origin(&mut self, topic: String) -> wasmtime::Result<Option<String>> {
+        let queue = self.queue.as_ref();
+        Ok(queue.and_then(|queue| queue.origin(&topic)))
+    }
+
+    fn set_origin(&mut self, topic: String, origin: String) -> wasmtime::Result<()> {
+        if let Some(queue) = self.admit_state(topic.len() + origin.len())? {
+            let _ = queue.set_origin(&topic, &origin);
+        }
+        Ok(())
+    }
+}

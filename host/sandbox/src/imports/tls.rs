@@ -1,0 +1,229 @@
+//! The `tls` import. It turns bytes into bytes and touches no socket, so it needs no grant and
+//! never waits, and its work counts towards the caller's `limits.cpu`.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Read as _, Write as _};
+
+use penstock_core::tls as trust;
+use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError, ClientConnection, Error};
+use tokio_rustls::rustls::pki_types::ServerName;
+use wasmtime::component::{Resource, ResourceTable};
+
+pub use self::penstock::plugin::tls::add_to_linker;
+use self::penstock::plugin::tls::{self, Fault, Phase, Received};
+use crate::limits::{MAX_BUFFER_BYTES, MAX_TEXT_BYTES, cut};
+
+wasmtime::component::bindgen!({
+    path: "../../wit",
+    world: "tls-client",
+    imports: { default: trappable },
+    with: { "penstock:plugin/tls.session": Session },
+});
+
+/// What rustls can hold, in buffers: a message that is arriving, the server's certificates, the
+/// handshake so far, and keys. A session takes a handle for each, and more for its CA.
+const SESSION_HANDLES: usize = 4;
+
+pub struct Session {
+    /// A fault frees the connection, and is the answer to every later call.
+    connection: Result<ClientConnection, Fault>,
+    /// The handles that it takes besides its own.
+    ballast: Vec<Resource<()>>,
+}
+
+impl tls::Host for ResourceTable {}
+
+impl tls::HostSession for ResourceTable {
+    fn start(
+        &mut self,
+        server_name: String,
+        ca: Option<String>,
+    ) -> wasmtime::Result<Result<Resource<Session>, Fault>> {
+        let connection = match connect(server_name, ca.as_deref()) {
+            Ok(connection) => Ok(connection),
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let handles = SESSION_HANDLES + ca.map_or(0, |ca| ca.len().div_ceil(MAX_BUFFER_BYTES));
+        let ballast = (1..handles).map(|_| self.push(()));
+        let session = Session {
+            connection,
+            ballast: ballast.collect::<Result<_, _>>()?,
+        };
+        Ok(Ok(self.push(session)?))
+    }
+
+    fn receive(
+        &mut self,
+        session: Resource<Session>,
+        ciphertext: Vec<u8>,
+    ) -> wasmtime::Result<Result<Received, Fault>> {
+        let session = self.get_mut(&session)?;
+        session.step(&ciphertext, receive)
+    }
+
+    fn send(
+        &mut self,
+        session: Resource<Session>,
+        plaintext: Vec<u8>,
+    ) -> wasmtime::Result<Result<Vec<u8>, Fault>> {
+        self.get_mut(&session)?.step(&plaintext, send)
+    }
+
+    fn close(&mut self, session: Resource<Session>) -> wasmtime::Result<Vec<u8>> {
+        let Ok(connection) = &mut self.get_mut(&session)?.connection else {
+            return Ok(Vec::new());
+        };
+        connection.send_close_notify();
+        Ok(outgoing(connection))
+    }
+
+    fn drop(&mut self, session: Resource<Session>) -> wasmtime::Result<()> {
+        for handle in self.delete(session)?.ballast {
+            self.delete(handle)?;
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    fn step<T>(
+        &mut self,
+        bytes: &[u8],
+        act: fn(&mut ClientConnection, &[u8]) -> Result<T, Fault>,
+    ) -> wasmtime::Result<Result<T, Fault>> {
+        if bytes.len() > MAX_BUFFER_BYTES {
+            let why = format!("the plugin gave TLS more than {MAX_BUFFER_BYTES} bytes at once");
+            return Err(penstock_core::Error::misbehaved(why).into());
+        }
+        let outcome = match &mut self.connection {
+            Ok(connection) => act(connection, bytes),
+            Err(fault) => Err(fault.clone()),
+        };
+        if let Err(fault) = &outcome {
+            self.connection = Err(fault.clone());
+        }
+        Ok(outcome)
+    }
+}
+
+fn connect(server_name: String, ca: Option<&str>) -> Result<ClientConnection, Fault> {
+    let name = ServerName::try_from(server_name).map_err(|_| {
+        fault(
+            "invalid-name",
+            "it is neither a host name nor an IP address",
+        )
+    })?;
+    let config =
+        trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
+    let mut connection = ClientConnection::new(config, name).map_err(broken)?;
+    // Each call takes out all that it put in.
+    connection.set_buffer_limit(None);
+    Ok(connection)
+}
+
+fn receive(connection: &mut ClientConnection, mut ciphertext: &[u8]) -> Result<Received, Fault> {
+    let mut plaintext = Vec::with_capacity(ciphertext.len());
+    let phase = loop {
+        // An empty read would tell rustls that the socket has closed.
+        if !ciphertext.is_empty() {
+            connection
+                .read_tls(&mut ciphertext)
+                .map_err(broken)?;
+        }
+        if let Err(error) = connection.process_new_packets() {
+            return Err(explain(error, connection));
+        }
+        match connection.reader().read_to_end(&mut plaintext) {
+            Ok(_) if connection.is_handshaking() => {
+                return Err(broken("the server gave up the handshake"));
+            }
+            Ok(_) => break Phase::Ended,
+            Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                return Err(broken(error));
+            }
+            Err(_) if !ciphertext.is_empty() => {}
+            Err(_) if connection.is_handshaking() => break Phase::Handshake,
+            Err(_) => break Phase::Open,
+        }
+    };
+    Ok(Received {
+        plaintext,
+        reply: outgoing(connection),
+        phase,
+    })
+}
+
+fn send(connection: &mut ClientConnection, plaintext: &[u8]) -> Result<Vec<u8>, Fault> {
+    // rustls would keep it all until then.
+    if connection.is_handshaking() {
+        return Err(broken("`send` was called during the handshake"));
+    }
+    let written = connection.writer().write_all(plaintext);
+    written.map_err(broken)?;
+    Ok(outgoing(connection))
+}
+
+fn outgoing(connection: &mut ClientConnection) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while connection
+        .write_tls(&mut bytes)
+        .is_ok_and(|count| count > 0)
+    {}
+    bytes
+}
+
+fn fault(code: &str, message: impl Display) -> Fault {
+    Fault {
+        code: code.to_owned(),
+        // It may quote the names in a certificate, which the server chooses.
+        message: cut(message.to_string(), MAX_TEXT_BYTES / 4),
+    }
+}
+
+fn broken(why: impl Display) -> Fault {
+    fault("broken", why)
+}
+
+/// Puts rustls's errors into the contract's codes, and into plain words.
+fn explain(error: Error, connection: &ClientConnection) -> Fault {
+    match error {
+        Error::InvalidCertificate(error) => certificate(error),
+        Error::InvalidMessage(_) if connection.protocol_version().is_none() => {
+            fault("not-tls", "the server's answer is not TLS")
+        }
+        Error::AlertReceived(Alert::CertificateRequired) => {
+            fault("incompatible", "the server wants a client certificate")
+        }
+        Error::PeerIncompatible(_)
+        | Error::AlertReceived(
+            Alert::HandshakeFailure
+            | Alert::ProtocolVersion
+            | Alert::InsufficientSecurity
+            | Alert::UnrecognisedName
+            | Alert::BadCertificate,
+        ) => fault("incompatible", error),
+        _ => broken(error),
+    }
+}
+
+fn certificate(error: CertificateError) -> Fault {
+    use CertificateError::*;
+    let unknown = |why| fault("unknown-issuer", format!("the server's certificate {why}"));
+    match &error {
+        // An authority of the same name with another key gives a bad signature.
+        UnknownIssuer | BadSignature => unknown("is not from a trusted authority"),
+        _ if trust::is_an_authority(&error) => unknown("is self-signed, or that of an authority"),
+        _ if trust::has_no_names(&error) => fault(
+            "wrong-name",
+            "the server's certificate names no host, so only that certificate itself can be trusted, and not its authority",
+        ),
+        NotValidForName | NotValidForNameContext { .. } => fault("wrong-name", error),
+        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+            fault("expired", error)
+        }
+        _ => fault(
+            "bad-certificate",
+            format!("the server's certificate is not valid: {error}"),
+        ),
+    }
+}

@@ -1,0 +1,184 @@
+//! Compiled code, kept on disk by content.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{Hash as _, Hasher};
+use std::io::{self, Read as _, Write as _};
+use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::time::SystemTime;
+
+use sha2::{Digest as _, Sha256};
+use wasmtime::component::Component;
+
+use crate::instance::Engine;
+
+/// Holds a dozen Python or JavaScript plugins, or hundreds in Rust.
+const MAX_CACHE_BYTES: u64 = 512 << 20;
+
+/// Also on files that are still being written, so that those left by a crash get pruned.
+const SUFFIX: &str = ".compiled";
+
+/// Each entry is a checksum of its name and code, then the code.
+pub struct Cache {
+    folder: PathBuf,
+    warning: Once,
+}
+
+impl Cache {
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            warning: Once::new(),
+        }
+    }
+
+    /// Blocks for as long as compiling takes. `hash` is that of `wasm`.
+    pub(crate) fn compile(
+        &self,
+        engine: &Engine,
+        wasm: &[u8],
+        hash: &str,
+    ) -> wasmtime::Result<Component> {
+        let mut key = Key(Sha256::new_with_prefix(hash));
+        engine
+            .wasmtime
+            .precompile_compatibility_hash()
+            .hash(&mut key);
+        let name = hex::encode(key.0.finalize()) + SUFFIX;
+
+        let usable = self.prepare().inspect_err(|why| self.warn(why)).is_ok();
+        if usable && let Some(component) = self.read(engine, &name) {
+            return Ok(component);
+        }
+        // In a shared pool, a small plugin would wait until a large one was done.
+        let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
+        let component = pool
+            .build()?
+            .install(|| Component::from_binary(&engine.wasmtime, wasm))?;
+        if usable && let Err(why) = self.write(&name, &component.serialize()?) {
+            self.warn(&why);
+        }
+        Ok(component)
+    }
+
+    /// Entries run as native code, so nobody else may be able to put one here.
+    fn prepare(&self) -> io::Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)?;
+        if !is_private(&fs::metadata(&self.folder)?) {
+            return Err(io::Error::other("another user owns it or can write to it"));
+        }
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn read(&self, engine: &Engine, name: &str) -> Option<Component> {
+        let path = self.folder.join(name);
+        let mut file = File::open(&path).ok()?;
+        file.metadata().ok().filter(is_private)?;
+        let mut entry = Vec::new();
+        file.read_to_end(&mut entry).ok()?;
+        let intact = entry
+            .split_first_chunk()
+            .filter(|(sum, code)| **sum == checksum(name, code));
+        let Some((_, code)) = intact else {
+            tracing::warn!("rebuilding the damaged cache entry {}", path.display());
+            return None;
+        };
+        // Marks it as used, for pruning.
+        let _ = file.set_modified(SystemTime::now());
+        // SAFETY: the bytes must be the unchanged output of `serialize`. Only this user can have
+        // written the file, no guest may be granted its folder, and the checksum shows that this
+        // copy in memory is what was saved under this name.
+        unsafe { Component::deserialize(&engine.wasmtime, code) }.ok()
+    }
+
+    /// Not synced: an entry that a power cut tears fails its checksum.
+    fn write(&self, name: &str, code: &[u8]) -> io::Result<()> {
+        let mut file = tempfile::Builder::new()
+            .suffix(SUFFIX)
+            .tempfile_in(&self.folder)?;
+        file.write_all(&checksum(name, code))?;
+        file.write_all(code)?;
+        file.persist(self.folder.join(name))?;
+        prune(&self.folder, MAX_CACHE_BYTES)
+    }
+
+    fn warn(&self, why: &io::Error) {
+        let folder = self.folder.display();
+        self.warning.call_once(|| {
+            tracing::warn!("cannot use the cache {folder}, so each start compiles anew: {why}");
+        });
+    }
+}
+
+fn is_private(found: &fs::Metadata) -> bool {
+    found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0
+}
+
+fn checksum(name: &str, code: &[u8]) -> [u8; 32] {
+    Sha256::new_with_prefix(name)
+        .chain_update(code)
+        .finalize()
+        .into()
+}
+
+/// Removes the entries that were used longest ago, until the rest fit.
+fn prune(folder: &Path, limit: u64) -> io::Result<()> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)?.flatten() {
+        if entry.file_name().to_string_lossy().ends_with(SUFFIX)
+            && let Ok(found) = entry.metadata()
+        {
+            entries.push((found.modified()?, found.len(), entry.path()));
+        }
+    }
+    entries.sort();
+    let mut kept = 0;
+    for (_, size, path) in entries.iter().rev() {
+        kept += size;
+        if kept > limit {
+            // Another process may have got there first.
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+/// Feeds the engine's settings, which wasmtime offers only as a `Hash`, into a digest.
+struct Key(Sha256);
+
+impl Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("the whole digest is used instead")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn pruning_removes_the_oldest_entries_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = ["notes.txt", "c.compiled", "a.compiled", "b.compiled"];
+        for (age, name) in (1..).zip(names) {
+            let file = File::create(folder.path().join(name)).unwrap();
+            file.set_len(10).unwrap();
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(age);
+            file.set_modified(time).unwrap();
+        }
+        prune(folder.path(), 25).unwrap();
+        let left = names.map(|name| folder.path().join(name).exists());
+        assert_eq!(left, [true, false, true, true]);
+    }
+}

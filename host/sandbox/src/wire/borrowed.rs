@@ -1,0 +1,167 @@
+//! Arguments that are copied into a guest straight from the host's own types.
+
+use penstock_core as model;
+use wasmtime::component::{ComponentType, Lower};
+
+use super::bindings::{Cause, handler, source};
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct BatchRef<'a> {
+    topic: &'a str,
+    ids: ColumnRef<'a>,
+    keys: ColumnRef<'a>,
+    values: ColumnRef<'a>,
+    headers: HeadersRef<'a>,
+    timestamps: &'a [i64],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct HeadersRef<'a> {
+    ends: &'a [u32],
+    names: ColumnRef<'a>,
+    values: ColumnRef<'a>,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct ColumnRef<'a> {
+    data: &'a [u8],
+    ends: &'a [u32],
+    nulls: &'a [u32],
+}
+
+impl<'a> From<&'a model::Batch> for BatchRef<'a> {
+    fn from(batch: &'a model::Batch) -> Self {
+        let body = batch.body();
+        Self {
+            topic: batch.topic(),
+            ids: batch.ids().as_ref().into(),
+            keys: (&body.keys).into(),
+            values: (&body.values).into(),
+            headers: HeadersRef {
+                ends: &body.headers.ends,
+                names: (&body.headers.names).into(),
+                values: (&body.headers.values).into(),
+            },
+            timestamps: &body.timestamps,
+        }
+    }
+}
+
+impl<'a> From<&'a model::Column> for ColumnRef<'a> {
+    fn from(column: &'a model::Column) -> Self {
+        Self {
+            data: &column.data,
+            ends: &column.ends,
+            nulls: &column.nulls,
+        }
+    }
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct FailureRef<'a> {
+    stage: handler::Stage,
+    step: &'a str,
+    plugin: &'a str,
+    error: ErrorRef<'a>,
+    message: Option<MessageRef<'a>>,
+    part: u32,
+    attempt: u32,
+    #[component(name = "elapsed-ms")]
+    elapsed_ms: u64,
+    #[component(name = "records-read")]
+    records_read: u64,
+    #[component(name = "records-skipped")]
+    records_skipped: u64,
+    details: &'a [(String, String)],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct ErrorRef<'a> {
+    cause: Cause,
+    code: &'a str,
+    message: &'a str,
+    #[component(name = "retry-after-ms")]
+    retry_after_ms: Option<u32>,
+    details: &'a [(String, String)],
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct MessageRef<'a> {
+    topic: &'a str,
+    id: &'a [u8],
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [(String, Option<Vec<u8>>)],
+    timestamp: Option<i64>,
+}
+
+impl From<&model::Position> for source::Position {
+    fn from(position: &model::Position) -> Self {
+        match position {
+            model::Position::Earliest => Self::Earliest,
+            model::Position::Latest => Self::Latest,
+            model::Position::At(id) => Self::At(id.as_bytes().to_vec()),
+            model::Position::After(id) => Self::After(id.as_bytes().to_vec()),
+            model::Position::Time(time) => Self::Time(*time),
+        }
+    }
+}
+
+impl<'a> From<&'a model::Failure> for FailureRef<'a> {
+    fn from(failure: &'a model::Failure) -> Self {
+        Self {
+            stage: match failure.stage {
+                model::Stage::Read => handler::Stage::Read,
+                model::Stage::Transform => handler::Stage::Transform,
+                model::Stage::Write => handler::Stage::Write,
+            },
+            step: &failure.step,
+            plugin: &failure.plugin,
+            error: (&failure.error).into(),
+            message: failure.message.as_ref().map(Into::into),
+            part: failure.part,
+            attempt: failure.attempt,
+            elapsed_ms: failure.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
+            records_read: failure.records_read,
+            records_skipped: failure.records_skipped,
+            details: &[],
+        }
+    }
+}
+
+impl<'a> From<&'a model::Error> for ErrorRef<'a> {
+    fn from(error: &'a model::Error) -> Self {
+        Self {
+            cause: match error.cause {
+                model::Cause::BadRecord => Cause::BadRecord,
+                model::Cause::Transient => Cause::Transient,
+                model::Cause::Fatal => Cause::Fatal,
+            },
+            code: &error.code,
+            message: &error.message,
+            retry_after_ms: error
+                .retry_after
+                .map(|after| after.as_millis().try_into().unwrap_or(u32::MAX)),
+            details: &error.details,
+        }
+    }
+}
+
+impl<'a> From<&'a model::Message> for MessageRef<'a> {
+    fn from(model::Message { topic, id, record }: &'a model::Message) -> Self {
+        Self {
+            topic,
+            id: id.as_bytes(),
+            key: record.key.as_deref(),
+            value: record.value.as_deref(),
+            headers: &record.headers,
+            timestamp: record.timestamp,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Turns what comes from a guest into the host's types, checked or cut to size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::{
+    Backlog, Batch, Body, Cause, Column, Error, Headers, Location, MAX_ID_BYTES, Message,
+    MessageId, Record, Response, TopicState, Verdict,
+};
+
+use super::bindings::{self as wire, handler, locations, source};
+use crate::limits::{MAX_TEXT_BYTES, MAX_WORD_BYTES, cut, within};
+
+/// Room for any path, which is the longest kind of topic.
+const MAX_TOPIC_BYTES: usize = 4096;
+
+/// Far more than a handler has use for, and still small beside a record.
+const MAX_DETAILS: usize = 32;
+
+/// Room for any path or glob, behind a scheme and an address.
+const MAX_URI_BYTES: usize = 16 << 10;
+
+/// Each location of a source is compared with each of a sink.
+const MAX_LOCATIONS: usize = 1024;
+
+/// An error that is too long is cut rather than refused, as it may be all there is to go on.
+pub fn error(error: wire::Error) -> Error {
+    let details = error.details.into_iter().take(MAX_DETAILS);
+    let mut details: Vec<_> = details
+        .map(|(name, value)| (cut(name, MAX_WORD_BYTES), cut(value, MAX_TEXT_BYTES)))
+        .collect();
+    // Collecting may reuse the guest's list, however long that was.
+    details.shrink_to_fit();
+    let cause = match error.cause {
+        wire::Cause::BadRecord => Cause::BadRecord,
+        wire::Cause::Transient => Cause::Transient,
+        wire::Cause::Fatal => Cause::Fatal,
+    };
+    let code = cut(error.code, MAX_WORD_BYTES);
+    let mut converted = Error::new(cause, code, cut(error.message, MAX_TEXT_BYTES));
+    converted.retry_after = error.retry_after_ms.map(milliseconds);
+    converted.with_details(details)
+}
+
+pub fn milliseconds(count: u32) -> Duration {
+    Duration::from_millis(count.into())
+}
+
+pub fn topic(name: String) -> Result<String, Error> {
+    within("a topic's name", name.len(), MAX_TOPIC_BYTES).map(|()| name)
+}
+
+pub fn id(bytes: Vec<u8>) -> Result<MessageId, Error> {
+    within("an id", bytes.len(), MAX_ID_BYTES).map(|()| MessageId::from_bytes(bytes))
+}
+
+/// Takes over the buffers of a batch that should hold `len` records.
+pub fn batch(topic: Arc<str>, len: usize, batch: wire::Batch) -> Result<Batch, Error> {
+    let column = |wire::Column { data, ends, nulls }| Column { data, ends, nulls };
+    let body = Body {
+        keys: column(batch.keys),
+        values: column(batch.values),
+        headers: Headers {
+            ends: batch.headers.ends,
+            names: column(batch.headers.names),
+            values: column(batch.headers.values),
+        },
+        timestamps: batch.timestamps,
+    };
+    Batch::from_columns(topic, len, column(batch.ids), body)
+        .map_err(|why| Error::misbehaved(format!("the plugin made a malformed batch: {why}")))
+}
+
+pub fn message(mut message: wire::Message) -> Result<Message, Error> {
+    Ok(Message {
+        topic: topic(std::mem::take(&mut message.topic))?,
+        id: id(std::mem::take(&mut message.id))?,
+        record: record(message),
+    })
+}
+
+fn record(message: wire::Message) -> Record {
+    Record {
+        key: message.key,
+        value: message.value,
+        headers: message.headers,
+        timestamp: message.timestamp,
+    }
+}
+
+pub fn topic_state(state: source::TopicState) -> Result<TopicState, Error> {
+    Ok(TopicState {
+        name: topic(state.name)?,
+        last_id: state.last_id.map(id).transpose()?,
+        backlog: state.backlog.map(|amount| match amount {
+            source::Amount::Records(count) => Backlog::Records(count),
+            source::Amount::Bytes(count) => Backlog::Bytes(count),
+        }),
+    })
+}
+
+pub fn verdict(verdict: handler::Verdict) -> Verdict {
+    Verdict {
+        response: match verdict.response {
+            handler::Response::Continue => Response::Continue,
+            handler::Response::Fail => Response::Fail,
+            handler::Response::Retry(after) => Response::Retry(milliseconds(after)),
+            handler::Response::Replace(message) => Response::Replace(record(message)),
+            handler::Response::Discard => Response::Discard,
+        },
+        reason: cut(verdict.reason, MAX_TEXT_BYTES),
+    }
+}
+
+/// Too much is refused and not cut, since the part that is left out might be the one that matters.
+pub fn uris<'a>(
+    what: &str,
+    mut uris: impl ExactSizeIterator<Item = &'a String>,
+    most: usize,
+) -> Result<(), Error> {
+    if uris.len() > most {
+        let message = format!("it declared {} {what}; the limit is {most}", uris.len());
+        return Err(Error::misbehaved(message));
+    }
+    uris.try_for_each(|uri| within("a declared URI", uri.len(), MAX_URI_BYTES))
+}
+
+pub fn locations(found: Vec<locations::Location>) -> Result<Vec<Location>, Error> {
+    uris("locations", found.iter().map(|it| &it.uri), MAX_LOCATIONS)?;
+    let location = |it: locations::Location| Location::new(&cut(it.setting, MAX_WORD_BYTES), it.uri);
+    Ok(found.into_iter().map(location).collect())
+}
