@@ -8,8 +8,12 @@ use std::path::Path;
 use penstock_core::{Error, code};
 use rusqlite::{Connection, ErrorCode};
 
-use super::checksum::{LARGE, SMALL};
-use super::{StateFolder, Store, blocking, disk, explain, open};
+use crate::sqlite::checksum::{LARGE, SMALL};
+use crate::sqlite::connection::{connection, database_path, has_traces, version};
+use crate::sqlite::error::explain;
+use crate::sqlite::open;
+use crate::store::blocking;
+use crate::{StateFolder, Store, disk};
 
 impl StateFolder {
     /// Makes `to` a state folder with all that this one holds now, and gives its size. The format
@@ -25,7 +29,7 @@ impl Store {
     pub async fn copy_to(&self, folder: &Path) -> Result<(), Error> {
         let (connections, folder) = (self.0.clone(), folder.to_owned());
         blocking(move || {
-            let copied = copy(&connections.reader.lock(), &open::database_path(&folder));
+            let copied = copy(&connections.reader.lock(), &database_path(&folder));
             copied.map_err(|error| explain(&folder, &error))
         })
         .await
@@ -34,14 +38,10 @@ impl Store {
 
 fn back_up(folder: &Path, to: &Path) -> Result<u64, Error> {
     let failed = |error: &dyn std::fmt::Display| {
-        let advice = disk::advice(to, "Check that folder's permissions and free space");
-        let message = format!(
-            "cannot write a backup in {}: {error}. {advice}",
-            to.display()
-        );
-        Error::transient(code::STATE_UNAVAILABLE, message)
+        let what = format!("write a backup in {}", to.display());
+        disk::cannot(&what, error, to, "Check that folder's permissions and free space")
     };
-    if open::has_traces(to) {
+    if has_traces(to) {
         let message = format!(
             "{} holds a state database already, and a backup never replaces one; name a new folder",
             to.display()
@@ -78,8 +78,8 @@ fn copy(db: &Connection, to: &Path) -> rusqlite::Result<()> {
 }
 
 fn check(path: &Path) -> rusqlite::Result<()> {
-    let db = open::connection(path)?;
-    match open::version(&db)? {
+    let db = connection(path)?;
+    match version(&db)? {
         1 => Ok(()),
         _ => (SMALL.iter().chain(&LARGE)).try_for_each(|table| table.check_all(&db)),
     }

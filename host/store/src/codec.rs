@@ -6,12 +6,7 @@ use penstock_core::{Batch, Body, Column, Headers};
 const FORMAT: u8 = 1;
 
 pub(super) fn encode(batch: &Batch) -> Vec<u8> {
-    let Body {
-        keys,
-        values,
-        headers,
-        timestamps,
-    } = batch.body();
+    let Body { keys, values, headers, timestamps } = batch.body();
     let mut out = Vec::with_capacity(batch.byte_size() + 64);
     out.push(FORMAT);
     out.extend((batch.len() as u32).to_le_bytes());
@@ -36,12 +31,12 @@ pub(super) fn decode(
     topic: &str,
     bytes: &[u8],
     ids: impl FnOnce(usize) -> Option<Column>,
-) -> rusqlite::Result<Batch> {
+) -> Result<Batch, String> {
     let parts = Input(bytes)
         .body()
         .and_then(|(len, body)| Some((len, ids(len)?, body)));
-    let (len, ids, body) = parts.ok_or_else(|| super::corrupt("stored records cannot be read"))?;
-    Batch::from_columns(topic, len, ids, body).map_err(super::corrupt)
+    let (len, ids, body) = parts.ok_or("stored records cannot be read")?;
+    Batch::from_columns(topic, len, ids, body)
 }
 
 struct Input<'a>(&'a [u8]);
@@ -52,42 +47,30 @@ impl<'a> Input<'a> {
             return None;
         }
         let len = self.count()?;
-        let (keys, values) = (self.column()?, self.column()?);
-        let headers = Headers {
-            names: self.column()?,
+        let body = Body {
+            keys: self.column()?,
             values: self.column()?,
-            ends: self.list(u32::from_le_bytes)?,
-        };
-        let timestamps = self.list(i64::from_le_bytes)?;
-        self.0.is_empty().then_some((
-            len,
-            Body {
-                keys,
-                values,
-                headers,
-                timestamps,
+            headers: Headers {
+                names: self.column()?,
+                values: self.column()?,
+                ends: self.list(u32::from_le_bytes)?,
             },
-        ))
+            timestamps: self.list(i64::from_le_bytes)?,
+        };
+        self.0.is_empty().then_some((len, body))
     }
 
     fn column(&mut self) -> Option<Column> {
-        let data = self.items(1)?.to_vec();
         Some(Column {
-            data,
+            data: self.items(1)?.to_vec(),
             ends: self.list(u32::from_le_bytes)?,
             nulls: self.list(u32::from_le_bytes)?,
         })
     }
 
     fn list<T, const N: usize>(&mut self, item: fn([u8; N]) -> T) -> Option<Vec<T>> {
-        Some(
-            self.items(N)?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&bytes| item(bytes))
-                .collect(),
-        )
+        let (items, _) = self.items(N)?.as_chunks();
+        Some(items.iter().map(|&bytes| item(bytes)).collect())
     }
 
     fn items(&mut self, size: usize) -> Option<&'a [u8]> {

@@ -1,5 +1,6 @@
 //! What the state folder lies on, and whether its files are still there.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -68,14 +69,16 @@ fn network_mount(mounts: &str, device: &str) -> Option<&'static str> {
     NETWORK.into_iter().find(|&known| known == kind)
 }
 
-/// What to do about a failed write in `folder`, which is `usual` unless nothing can be written there.
-pub(super) fn advice<'a>(folder: &Path, usual: &'a str) -> &'a str {
-    match nearest(folder).and_then(|path| statvfs(path).ok()) {
+/// For a failed write in `folder`. The advice is `usual`, unless nothing can be written there.
+pub(super) fn cannot(what: &str, why: impl Display, folder: &Path, usual: &str) -> Error {
+    let advice = match nearest(folder).and_then(|path| statvfs(path).ok()) {
         Some(disk) if disk.f_flag.contains(StatVfsMountFlags::RDONLY) => {
             "It is on a read-only file system; mount that for writing, or choose another folder"
         }
         _ => usual,
-    }
+    };
+    let message = format!("cannot {what}: {why}. {advice}");
+    Error::transient(code::STATE_UNAVAILABLE, message)
 }
 
 pub(super) fn free_bytes(folder: &Path) -> u64 {

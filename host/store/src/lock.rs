@@ -15,9 +15,8 @@ impl Lock {
     pub fn acquire(folder: &Path, what: &str) -> Result<Self, Error> {
         let path = Self::path(folder, what, "lock");
         let failed = |error: io::Error| {
-            let advice = disk::advice(folder, "Check its folder's permissions and free space");
-            let message = format!("cannot lock {}: {error}. {advice}", path.display());
-            Error::transient(code::STATE_UNAVAILABLE, message)
+            let usual = "Check its folder's permissions and free space";
+            disk::cannot(&format!("lock {}", path.display()), error, folder, usual)
         };
         let mut file = File::options()
             .create(true)
@@ -44,7 +43,7 @@ impl Lock {
     }
 
     /// Once its file is deleted, a lock keeps nobody out.
-    pub fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let Some(gone) = self.1.as_ref().filter(|file| file.is_gone()) else {
             return Ok(());
         };

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use penstock_core::Error;
 use rusqlite::{Connection, Result, params};
 
-use super::checksum::PIPELINES;
-use super::{Journal, Store};
+use crate::Journal;
+use crate::sqlite::checksum::PIPELINES;
+use crate::sqlite::connection::{execute, rows};
 
 /// Where a pipeline is written down, and what it joins.
 #[derive(Clone)]
@@ -24,22 +25,17 @@ impl Journal {
     /// this one has been settled with them.
     pub async fn predecessors(&self, home: &Home) -> Result<Vec<String>, Error> {
         let (id, Home { file, ends }) = (self.id, home.clone());
+        let select = "SELECT name, file FROM pipelines WHERE ends = ?1 AND file IS NOT NULL AND
+                      NOT EXISTS (SELECT * FROM pipelines WHERE id = ?2 AND ends = ?1) ORDER BY name";
+        let is_gone = move |(_, old): &(String, Vec<u8>)| {
+            let old = Path::new(OsStr::from_bytes(old));
+            // The whole folder may have moved.
+            let beside = file.with_file_name(old.file_name().unwrap_or_default());
+            !old.exists() && !beside.exists()
+        };
         let found = self.store().read(move |db| {
-            let mut select = db.prepare(
-                "SELECT name, file FROM pipelines WHERE ends = ?1 AND file IS NOT NULL
-                 AND NOT EXISTS (SELECT * FROM pipelines WHERE id = ?2 AND ends = ?1) ORDER BY name",
-            )?;
-            let mut names = Vec::new();
-            for row in select.query_map(params![ends, id], |row| row.try_into())? {
-                let (name, old): (String, Vec<u8>) = row?;
-                let old = Path::new(OsStr::from_bytes(&old));
-                // The whole folder may have moved.
-                let beside = file.with_file_name(old.file_name().unwrap_or_default());
-                if !old.exists() && !beside.exists() {
-                    names.push(name);
-                }
-            }
-            Ok(names)
+            let alike = rows(db, select, params![ends, id], |row| row.try_into())?;
+            Ok(alike.into_iter().filter(is_gone).map(|it| it.0).collect())
         });
         found.await
     }
@@ -53,7 +49,7 @@ impl Journal {
     /// two pipelines are ever known to servers by one name. `parts` are the suffixes of the other
     /// names under which a pipeline saves.
     pub async fn adopt(self, old: &str, parts: &[&str], home: &Home) -> Result<(), Error> {
-        let store: Store = self.store().clone();
+        let store = self.store().clone();
         let mut pairs = vec![(Self::open(&store, old).await?, self.clone())];
         for part in parts {
             let open = async |name: &str| Self::open(&store, &format!("{name}/{part}")).await;
@@ -77,13 +73,10 @@ impl Journal {
 
 fn set_home(db: &Connection, id: i64, Home { file, ends }: &Home) -> Result<()> {
     let update = "UPDATE pipelines SET file = ?, ends = ? WHERE id = ?";
-    db.execute(update, params![file.as_os_str().as_bytes(), ends, id])
-        .map(drop)
+    execute(db, update, params![file.as_os_str().as_bytes(), ends, id])
 }
 
 fn rename(db: &Connection, id: i64, name: &str) -> Result<()> {
     let update = "UPDATE pipelines SET known_as = ifnull(known_as, name), name = ? WHERE id = ?";
-    PIPELINES.amend(db, params![id], || {
-        db.execute(update, params![name, id]).map(drop)
-    })
+    PIPELINES.amend(db, params![id], || execute(db, update, params![name, id]))
 }

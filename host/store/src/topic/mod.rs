@@ -1,8 +1,8 @@
 //! Embedded topics: durable, ordered streams in the state database, for fan-out with no broker.
 
-mod log;
 mod sink;
 mod source;
+mod tables;
 
 use penstock_core::text::suggest;
 use penstock_core::{Error, Location, code};
@@ -25,7 +25,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
 }
 
 async fn unknown_topic(store: &Store, name: &str) -> Error {
-    let known = store.read(log::names).await.unwrap_or_default();
+    let known = store.read(tables::names).await.unwrap_or_default();
     let message = format!(
         "there is no topic {name:?} in {} ({}); `penstock produce` creates one, as does `create = true`",
         store.folder().display(),

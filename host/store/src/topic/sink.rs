@@ -6,7 +6,7 @@ use penstock_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::log::{self, Retention, Topic};
+use super::tables::{self, Retention, Topic};
 use super::{check_name, unknown_topic, yes};
 use crate::StateFolder;
 
@@ -16,6 +16,9 @@ const ROW_BYTES: usize = 256 << 10;
 
 /// A row must stay well under SQLite's limit of 1 GB.
 pub const LARGEST_RECORD: u64 = 256 << 20;
+
+/// Tells this sink's tokens from those of another.
+const TOKEN_PREFIX: &str = "topic/1/";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +39,7 @@ pub struct SinkSettings {
 }
 
 impl SinkSettings {
-    pub fn default_max_record_bytes() -> Size {
+    fn default_max_record_bytes() -> Size {
         Size(8 << 20)
     }
 }
@@ -81,7 +84,7 @@ impl TopicSink {
 
     async fn last_token(&self) -> Result<Option<Vec<u8>>, Error> {
         let (store, writer) = (self.state.store().await?, self.writer.clone());
-        store.read(move |db| log::writer_token(db, &writer)).await
+        store.read(move |db| tables::writer_token(db, &writer)).await
     }
 
     /// Appends the buffered records and applies retention, all in one transaction.
@@ -89,14 +92,11 @@ impl TopicSink {
         let (name, writer) = (self.settings.topic.clone(), self.writer.clone());
         let retention = Retention {
             bytes: self.settings.retention_bytes.map(|size| size.0),
-            age_ms: self
-                .settings
-                .retention_age
-                .map(|age| age.0.as_millis() as i64),
+            age_ms: (self.settings.retention_age).map(|age| age.0.as_millis() as i64),
         };
         let stored = self.state.store().await?.write(move |db| {
             if let Some(token) = token {
-                log::set_writer_token(db, &writer, &token)?;
+                tables::set_writer_token(db, &writer, &token)?;
             }
             let Some(mut topic) = Topic::find(db, &name)? else {
                 // Only a sink that still waits for its topic gets here, and it holds no records.
@@ -134,12 +134,9 @@ impl Sink for TopicSink {
         self.writer.clone_from(&context.pipeline);
         self.rows.clear();
         if self.settings.create && !context.check {
-            let name = self.settings.topic.clone();
-            self.state
-                .store()
-                .await?
-                .write(move |db| Topic::find_or_create(db, &name))
-                .await?;
+            let (store, name) = (self.state.store().await?, self.settings.topic.clone());
+            let created = store.write(move |db| Topic::find_or_create(db, &name));
+            created.await?;
             self.exists = true;
         }
         Ok(())
@@ -147,13 +144,9 @@ impl Sink for TopicSink {
 
     async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
         if !self.exists {
-            let name = self.settings.topic.clone();
-            let store = self.state.store().await?;
-            if store
-                .read(move |db| Topic::find(db, &name))
-                .await?
-                .is_none()
-            {
+            let (store, name) = (self.state.store().await?, self.settings.topic.clone());
+            let found = store.read(move |db| Topic::find(db, &name)).await?;
+            if found.is_none() {
                 return Err(unknown_topic(store, &self.settings.topic).await);
             }
             self.exists = true;
@@ -204,10 +197,8 @@ impl Sink for TopicSink {
         let (topic, rows) = self.committed.as_ref()?;
         let (first, row) =
             rows.get(rows.partition_point(|(_, row)| row.get(row.len() - 1).id() < id))?;
-        Some((
-            topic.name.clone(),
-            topic.id_of(first + row.find(id)? as u64),
-        ))
+        let number = first + row.find(id)? as u64;
+        Some((topic.name.clone(), topic.id_of(number)))
     }
 
     fn is_transactional(&self) -> bool {
@@ -215,7 +206,7 @@ impl Sink for TopicSink {
     }
 
     async fn prepare(&mut self) -> Result<Vec<u8>, Error> {
-        self.token = format!("topic/1/{:032x}", fastrand::u128(..)).into_bytes();
+        self.token = format!("{TOKEN_PREFIX}{:032x}", fastrand::u128(..)).into_bytes();
         Ok(self.token.clone())
     }
 
@@ -231,7 +222,7 @@ impl Sink for TopicSink {
     }
 
     async fn recover(&mut self, token: &[u8]) -> Result<bool, Error> {
-        if !token.starts_with(b"topic/1/") {
+        if !token.starts_with(TOKEN_PREFIX.as_bytes()) {
             let message = "the last run wrote to another sink and did not end cleanly; run it once more with that sink, then change it";
             return Err(Error::fatal(code::INVALID_CONFIG, message));
         }
@@ -241,7 +232,7 @@ impl Sink for TopicSink {
 
     async fn verify(&mut self, token: &[u8]) -> Result<(), Error> {
         let last = self.last_token().await?;
-        if token.starts_with(b"topic/1/") && last.is_some_and(|last| last != token) {
+        if token.starts_with(TOKEN_PREFIX.as_bytes()) && last.is_some_and(|last| last != token) {
             let message = "the last commit to the topic is not the one that this pipeline saved";
             return Err(Error::fatal(code::HISTORY_LOST, message));
         }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +10,7 @@ use rusqlite::Transaction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::log::{self, Topic};
+use super::tables::{self, Topic};
 use super::{check_name, unknown_topic, yes};
 use crate::{Lock, StateFolder, Store};
 
@@ -57,10 +57,7 @@ impl SourceSettings {
 
 impl Settings for SourceSettings {
     fn locations(&self) -> Vec<Location> {
-        self.topic
-            .iter()
-            .chain(&self.topics)
-            .map(|name| super::location(name))
+        self.names().map(|name| super::location(name))
             .collect()
     }
 
@@ -139,41 +136,22 @@ impl Source for TopicSource {
             return Ok(abilities);
         }
         let store = self.state.store().await?.clone();
-        let SourceSettings {
-            start,
-            create,
-            anonymous,
-            ..
-        } = self.settings;
-        let subscription = (!anonymous).then(|| {
-            self.settings
-                .subscription
-                .clone()
-                .unwrap_or_else(|| context.pipeline.clone())
-        });
+        let settings = &self.settings;
+        let (start, create) = (settings.start, settings.create);
+        let subscription = settings.subscription.as_ref().unwrap_or(&context.pipeline);
+        let subscription = (!settings.anonymous).then(|| subscription.clone());
         let (mut cursors, mut origins, mut locks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for name in self
-            .settings
-            .names()
-            .collect::<std::collections::BTreeSet<_>>()
-        {
+        for name in BTreeSet::from_iter(settings.names()) {
             if let Some(subscription) = &subscription {
-                locks.push(Lock::acquire(
-                    store.folder(),
-                    &format!("subscription {subscription:?} of the topic {name:?}"),
-                )?);
+                let what = format!("subscription {subscription:?} of the topic {name:?}");
+                locks.push(Lock::acquire(store.folder(), &what)?);
             }
-            let (key, subscription, resume) = (
-                name.clone(),
-                subscription.clone(),
-                resume.get(name).cloned(),
-            );
-            let writes = create || subscription.is_some();
-            let last = store.transact(writes, move |db| {
-                let topic = if create {
-                    Some(Topic::find_or_create(db, &key)?)
-                } else {
-                    Topic::find(db, &key)?
+            let (key, subscription) = (name.clone(), subscription.clone());
+            let resume = resume.get(name).cloned();
+            let last = store.transact(create || subscription.is_some(), move |db| {
+                let topic = match create {
+                    true => Some(Topic::find_or_create(db, &key)?),
+                    false => Topic::find(db, &key)?,
                 };
                 let join = |topic: Topic| {
                     let last = subscribe(db, &topic, subscription.as_deref(), resume, start)?;
@@ -216,7 +194,7 @@ impl Source for TopicSource {
         let (wanted, share) = (cursors.clone(), (room as usize / cursors.len()).max(1));
         let read = store.read(move |db| {
             let read = |(name, cursor): (String, Cursor)| {
-                let topic = existing(db, &name)?;
+                let topic = Topic::get(db, &name)?;
                 Ok((topic.read(db, cursor.next, share)?, topic))
             };
             wanted.into_iter().map(read).collect::<Result<Vec<_>, _>>()
@@ -255,7 +233,7 @@ impl Source for TopicSource {
         let cursors = cursors.clone();
         let states = store.read(move |db| {
             let state = |(name, cursor): (String, Cursor)| {
-                let topic = existing(db, &name)?;
+                let topic = Topic::get(db, &name)?;
                 let backlog =
                     Backlog::Records(topic.next.saturating_sub(cursor.next.max(topic.first)));
                 Ok(TopicState {
@@ -279,23 +257,17 @@ impl Source for TopicSource {
                 Position::After(id) => number(topic, id).map(|number| number + 1),
                 Position::Time(time) => Ok(topic.number_at(db, *time)?),
             };
-            let next = next.and_then(|next| {
-                if next < topic.first {
-                    Err(history_lost(topic, next))
-                } else {
-                    Ok(next)
-                }
+            let next = next.and_then(|next| match next < topic.first {
+                true => Err(history_lost(topic, next)),
+                false => Ok(next),
             });
             if let (Ok(next), Some(subscription)) = (&next, subscription) {
                 topic.set_subscription(db, subscription, next - 1)?;
             }
             Ok(next.map(|next| (next, topic.id_of(next - 1))))
         });
-        let outcomes = sought
-            .await
-            .into_iter()
-            .zip(positions)
-            .map(|(sought, (name, _))| {
+        let sought = sought.await.into_iter().zip(positions);
+        let outcomes = sought.map(|(sought, (name, _))| {
                 if let Some(origin) = reading.origins.get(name) {
                     reading.queue.check_origin(name, origin)?;
                 }
@@ -338,7 +310,7 @@ impl Source for TopicSource {
     }
 
     fn display_id(id: &MessageId) -> String {
-        match log::number_of(id) {
+        match tables::number_of(id) {
             Some(0) => "the start".into(),
             Some(number) => format!("record {number}"),
             None => id.to_string(),
@@ -366,7 +338,7 @@ impl Reading {
         let writes = moves && subscription.is_some() && !keys.is_empty();
         let outcomes = self.store.transact(writes, move |db| {
             let outcome = |(owned, (name, key)): (bool, (String, K))| match owned {
-                true => work(db, &existing(db, &name)?, subscription.as_deref(), key),
+                true => work(db, &Topic::get(db, &name)?, subscription.as_deref(), key),
                 false => Ok(Err(Error::not_owned(&name))),
             };
             owned.into_iter().map(outcome).collect()
@@ -386,10 +358,7 @@ fn subscribe(
     resume: Option<MessageId>,
     start: Start,
 ) -> rusqlite::Result<u64> {
-    let acknowledged = name
-        .map(|name| topic.subscription(db, name))
-        .transpose()?
-        .flatten();
+    let acknowledged = name.map_or(Ok(None), |name| topic.subscription(db, name))?;
     let last = acknowledged
         .max(resume.and_then(|id| topic.number_of(&id)))
         .unwrap_or(match start {
@@ -400,11 +369,6 @@ fn subscribe(
         topic.set_subscription(db, name, last)?;
     }
     Ok(last)
-}
-
-/// Topics are never deleted.
-fn existing(db: &Transaction, name: &str) -> rusqlite::Result<Topic> {
-    Topic::find(db, name)?.ok_or(rusqlite::Error::QueryReturnedNoRows)
 }
 
 fn number(topic: &Topic, id: &MessageId) -> Result<u64, Error> {

@@ -2,14 +2,15 @@
 
 use flate2::Crc;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql, params_from_iter};
 
-use super::corrupt;
+use super::connection::{execute, rows, value};
+use super::error::corrupt;
 
 /// Shorter values are gathered, since the CRC is fast only on long runs.
 const GATHER_BYTES: usize = 512;
 
-pub(super) struct Table {
+pub struct Table {
     pub name: &'static str,
     /// Its first columns.
     key: &'static [&'static str],
@@ -19,63 +20,63 @@ pub(super) struct Table {
     what: &'static str,
 }
 
-pub(super) const PIPELINES: Table = Table {
+pub const PIPELINES: Table = Table {
     name: "pipelines",
     key: &["id"],
     owner: Some("pipelines"),
     what: "the checkpoint (token and counts) of the pipeline {owner}",
 };
 
-pub(super) const REPORTS: Table = Table {
+pub const REPORTS: Table = Table {
     name: "reports",
     key: &["pipeline"],
     owner: Some("pipelines"),
     what: "the report of the last run of the pipeline {owner}",
 };
 
-pub(super) const POSITIONS: Table = Table {
+pub const POSITIONS: Table = Table {
     name: "positions",
     key: &["pipeline", "topic"],
     owner: Some("pipelines"),
     what: "the position of the pipeline {owner} in {key}",
 };
 
-pub(super) const PLUGIN_STATE: Table = Table {
+pub const PLUGIN_STATE: Table = Table {
     name: "plugin_state",
     key: &["pipeline", "step", "key"],
     owner: Some("pipelines"),
     what: "the value that a plugin of the pipeline {owner} saved as {key}",
 };
 
-pub(super) const LETTERS: Table = Table {
+pub const LETTERS: Table = Table {
     name: "letters",
     key: &["pipeline", "letter"],
     owner: Some("pipelines"),
     what: "dead letter {key} of the pipeline {owner}, which `penstock dead purge --letter {key}` deletes,",
 };
 
-pub(super) const TOPICS: Table = Table {
+pub const TOPICS: Table = Table {
     name: "topics",
     key: &["id"],
     owner: Some("topics"),
     what: "the entry of the topic {owner}",
 };
 
-pub(super) const BATCHES: Table = Table {
+pub const BATCHES: Table = Table {
     name: "batches",
     key: &["topic", "next"],
     owner: Some("topics"),
     what: "the batch of the topic {owner} that ends before record {key}",
 };
 
-pub(super) const SUBSCRIPTIONS: Table = Table {
+pub const SUBSCRIPTIONS: Table = Table {
     name: "subscriptions",
     key: &["topic", "name"],
     owner: Some("topics"),
     what: "the subscription {key} of the topic {owner}",
 };
 
-pub(super) const WRITERS: Table = Table {
+pub const WRITERS: Table = Table {
     name: "writers",
     key: &["name"],
     owner: None,
@@ -83,12 +84,12 @@ pub(super) const WRITERS: Table = Table {
 };
 
 /// The tables with a row or two for each pipeline or topic.
-pub(super) const SMALL: [Table; 4] = [PIPELINES, TOPICS, SUBSCRIPTIONS, WRITERS];
+pub const SMALL: [Table; 4] = [PIPELINES, TOPICS, SUBSCRIPTIONS, WRITERS];
 
-pub(super) const LARGE: [Table; 5] = [REPORTS, POSITIONS, PLUGIN_STATE, LETTERS, BATCHES];
+pub const LARGE: [Table; 5] = [REPORTS, POSITIONS, PLUGIN_STATE, LETTERS, BATCHES];
 
 /// CRC-32 over the place, type, length and bytes of each value that is not null.
-pub(super) fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {
+pub fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {
     let (mut crc, mut gathered) = (Crc::new(), Vec::with_capacity(2 * GATHER_BYTES));
     for (place, value) in (0..).zip(values) {
         let (kind, bytes): (u8, &[u8]) = match value {
@@ -119,59 +120,65 @@ fn due(row: &Row) -> (i64, usize) {
     (of((0..last).map(|index| row.get_ref_unwrap(index))), last)
 }
 
+/// `None` for a pipeline that has never run.
+pub fn pipeline_id(db: &Connection, name: &str) -> Result<Option<i64>> {
+    value(db, "SELECT id FROM pipelines WHERE name = ?", [name]).optional()
+}
+
 impl Table {
-    /// `row` has all of the table's columns. Gives its checksum.
-    pub fn check(&self, db: &Connection, row: &Row) -> Result<i64> {
+    /// `row` has all of the table's columns.
+    pub fn check(&self, db: &Connection, row: &Row) -> Result<()> {
         let (sum, last) = due(row);
-        match row.get_ref(last)? == ValueRef::Integer(sum) {
-            true => Ok(sum),
-            false => Err(corrupt(format!(
-                "{} fails its checksum",
-                self.describe(db, row)?
-            ))),
+        if row.get_ref(last)? != ValueRef::Integer(sum) {
+            let what = self.describe(db, row)?;
+            return Err(corrupt(format!("{what} fails its checksum")));
         }
+        Ok(())
     }
 
     pub fn check_all(&self, db: &Connection) -> Result<()> {
-        db.prepare(&format!("SELECT * FROM {}", self.name))?
-            .query_map([], |row| self.check(db, row).map(drop))?
-            .collect()
+        self.select(db, "true", [], |_| Ok(())).map(drop)
     }
 
-    /// Reads the row with this key, once it has passed its check.
+    /// Reads each row that meets an SQL condition, once it has passed its check.
+    pub fn select<T>(
+        &self,
+        db: &Connection,
+        condition: &str,
+        params: impl Params,
+        mut read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let sql = format!("SELECT * FROM {} WHERE {condition}", self.name);
+        let checked = |row: &Row| self.check(db, row).and_then(|()| read(row));
+        rows(db, &sql, params, checked)
+    }
+
+    /// The same for the row with this key.
     pub fn get<T>(
         &self,
         db: &Connection,
         key: &[&dyn ToSql],
-        read: impl FnOnce(&Row) -> Result<T>,
+        read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        db.prepare_cached(&self.by_key("SELECT * FROM", ""))?
-            .query_row(key, |row| self.check(db, row).and_then(|_| read(row)))
-            .optional()
+        Ok(self.select(db, &self.by_key(), key, read)?.pop())
     }
 
     /// Adds or replaces a row, given all but its checksum, and gives that.
     pub fn put(&self, db: &Connection, values: &[ValueRef]) -> Result<i64> {
         let (name, marks) = (self.name, "?, ".repeat(values.len()));
-        let mut insert =
-            db.prepare_cached(&format!("INSERT OR REPLACE INTO {name} VALUES ({marks}?)"))?;
+        let insert = format!("INSERT OR REPLACE INTO {name} VALUES ({marks}?)");
         let sum = of(values.iter().copied());
         let row = values.iter().copied().chain([ValueRef::Integer(sum)]);
-        insert.execute(params_from_iter(row)).map(|_| sum)
+        execute(db, &insert, params_from_iter(row)).map(|()| sum)
     }
 
-    /// Like `put`, or with no `value` removes the row. Gives what that adds to the table's sums.
-    pub fn set(&self, db: &Connection, key: &[ValueRef], value: Option<ValueRef>) -> Result<i64> {
-        let old: Option<i64> = db
-            .prepare_cached(&self.by_key("SELECT sum FROM", ""))?
-            .query_row(params_from_iter(key), |row| row.get(0))
-            .optional()?;
-        let new = match value {
-            Some(value) => self.put(db, &[key, &[value]].concat())?,
-            None => db
-                .prepare_cached(&self.by_key("DELETE FROM", ""))?
-                .execute(params_from_iter(key))
-                .map(|_| 0)?,
+    /// Like `put`, or with no `last` column removes the row. Gives what that adds to the table's sums.
+    pub fn set(&self, db: &Connection, key: &[ValueRef], last: Option<ValueRef>) -> Result<i64> {
+        let row = format!("FROM {} WHERE {}", self.name, self.by_key());
+        let old = value(db, &format!("SELECT sum {row}"), params_from_iter(key)).optional()?;
+        let new = match last {
+            Some(last) => self.put(db, &[key, &[last]].concat())?,
+            None => execute(db, &format!("DELETE {row}"), params_from_iter(key)).map(|()| 0)?,
         };
         Ok(new.wrapping_sub(old.unwrap_or(0)))
     }
@@ -190,28 +197,22 @@ impl Table {
 
     /// Gives the row with this key, if there is one, the checksum of what it now holds.
     pub fn seal(&self, db: &Connection, key: &[&dyn ToSql]) -> Result<()> {
-        db.prepare_cached(&self.by_key("SELECT * FROM", ""))?
-            .query_map(key, |row| self.seal_row(db, row))?
-            .collect()
+        self.seal_where(db, &self.by_key(), key)
     }
 
-    pub fn seal_all(&self, db: &Connection) -> Result<()> {
-        db.prepare(&format!("SELECT * FROM {}", self.name))?
-            .query_map([], |row| self.seal_row(db, row))?
-            .collect()
+    pub fn seal_where(&self, db: &Connection, condition: &str, params: impl Params) -> Result<()> {
+        let select = format!("SELECT * FROM {} WHERE {condition}", self.name);
+        let update = format!("UPDATE {} SET sum = ? WHERE {}", self.name, self.by_key());
+        let seal = |row: &Row| {
+            let key = (0..self.key.len()).map(|index| row.get_ref_unwrap(index));
+            let values = std::iter::once(ValueRef::Integer(due(row).0)).chain(key);
+            execute(db, &update, params_from_iter(values))
+        };
+        rows(db, &select, params, seal).map(drop)
     }
 
-    fn seal_row(&self, db: &Connection, row: &Row) -> Result<()> {
-        let key = (0..self.key.len()).map(|index| row.get_ref_unwrap(index));
-        let values = std::iter::once(ValueRef::Integer(due(row).0)).chain(key);
-        db.prepare_cached(&self.by_key("UPDATE", " SET sum = ?"))?
-            .execute(params_from_iter(values))
-            .map(drop)
-    }
-
-    fn by_key(&self, verb: &str, change: &str) -> String {
-        let key = self.key.join(" = ? AND ");
-        format!("{verb} {}{change} WHERE {key} = ?", self.name)
+    fn by_key(&self) -> String {
+        self.key.join(" = ? AND ") + " = ?"
     }
 
     fn describe(&self, db: &Connection, row: &Row) -> Result<String> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use super::open::PAGE_BYTES;
+use super::connection::PAGE_BYTES;
 
 const HEADER_BYTES: usize = 32;
 
@@ -15,7 +15,7 @@ const FRAME_HEADER_BYTES: usize = 24;
 const MAGIC: u32 = 0x377f_0682;
 
 /// The length of the whole part of the log, if commits were made after that.
-pub(super) fn damage(path: &Path) -> Option<u64> {
+pub fn damage(path: &Path) -> Option<u64> {
     // A writer may have been at work on that part.
     let first = scan(path).ok()??;
     (scan(path).ok()? == Some(first)).then_some(first)
@@ -24,10 +24,8 @@ pub(super) fn damage(path: &Path) -> Option<u64> {
 fn scan(path: &Path) -> io::Result<Option<u64>> {
     // SQLite locks the database and the log's index, so this file is safe to close.
     let mut log = BufReader::new(File::open(path)?);
-    let (mut header, mut frame) = (
-        [0; HEADER_BYTES],
-        vec![0; FRAME_HEADER_BYTES + PAGE_BYTES as usize],
-    );
+    let mut header = [0; HEADER_BYTES];
+    let mut frame = vec![0; FRAME_HEADER_BYTES + PAGE_BYTES as usize];
     log.read_exact(&mut header)?;
     let big_endian = word(&header, 0) & 1 == 1;
     let mut sum = [word(&header, 24), word(&header, 28)];

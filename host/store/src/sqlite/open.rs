@@ -1,65 +1,39 @@
 //! Creates the database, and refuses one that is damaged, foreign or too new.
 
-use std::fmt::Display;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 use std::{fs, io};
 
 use penstock_core::{Error, code};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 use tempfile::TempPath;
 
-use super::{checksum, corrupt, disk, explain, migrate, reserve};
+use super::connection::{PAGE_BYTES, connection, database_path, files, has_traces, version};
+use super::error::{corrupt, damaged, explain};
+use super::{checksum, migrate, reserve, wal};
+use crate::disk;
 
 const SCHEMA_VERSION: i64 = 2;
 
 /// "PnSk", in the header field that SQLite keeps for the owner of a file.
 const APPLICATION_ID: i64 = 0x506e_536b;
 
-/// Longer than any transaction of ours takes on a slow disk.
-pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// A check reads every page. Past this size it would delay each start, so it covers only the
 /// tables that say where to resume; damage elsewhere is reported when it is read.
 const FULL_CHECK_BYTES: u64 = 64 << 20;
 
-pub(super) const PAGE_BYTES: u64 = 16 << 10;
-
 /// One page of the least size that SQLite has.
 const SMALLEST_DATABASE: u64 = 512;
 
-pub(super) fn database_path(folder: &Path) -> PathBuf {
-    folder.join("state.db")
-}
-
-pub(super) fn has_traces(folder: &Path) -> bool {
-    database_path(folder).exists() || log_path(folder).exists()
-}
-
-pub(super) fn log_path(folder: &Path) -> PathBuf {
-    folder.join("state.db-wal")
-}
-
-/// The database, its log, and the log's index.
-pub(super) fn files(folder: &Path) -> [PathBuf; 3] {
-    let index = folder.join("state.db-shm");
-    [database_path(folder), log_path(folder), index]
-}
-
-pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Error> {
+pub fn connect(folder: &Path) -> Result<(Connection, Connection), Error> {
     disk::check_local(folder)?;
     let path = database_path(folder);
     if !has_traces(folder) {
         create(folder).map_err(|error| {
             let usual =
                 "Check the folder's permissions and free space, or choose another with --state";
-            let message = format!(
-                "cannot create the state database {}: {error}. {}",
-                path.display(),
-                disk::advice(folder, usual)
-            );
-            Error::transient(code::STATE_UNAVAILABLE, message)
+            let what = format!("create the state database {}", path.display());
+            disk::cannot(&what, error, folder, usual)
         })?;
     }
     let sql = |error| explain(folder, &error);
@@ -80,19 +54,20 @@ pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Error> 
 }
 
 /// Opens a database of any version that we know, unless it is damaged.
-pub(super) fn inspect(folder: &Path) -> Result<Connection, Error> {
+pub fn inspect(folder: &Path) -> Result<Connection, Error> {
     let [path, log, index] = files(folder);
     if log.exists() && !path.exists() {
         let why = "the file is missing, but its write-ahead log is there";
         return Err(damaged(&path, why));
     }
-    // SQLite makes the log before its index, and deletes it after.
+    // SQLite makes the log before its index, and deletes it after. Another process may do
+    // either between two looks, so each is looked at twice.
     if !log.exists() && index.exists() && !log.exists() && index.exists() {
         let why = "its write-ahead log was deleted, with the latest commits. To go on without \
                    them, which may repeat records, delete state.db-shm too";
         return Err(damaged(&path, why));
     }
-    if let Some(whole) = super::log::damage(&log) {
+    if let Some(whole) = wal::damage(&log) {
         let why = format!(
             "its write-ahead log has commits behind a part that fails its checksum. To go on \
              without them, which may repeat records, `truncate -s {whole}` state.db-wal"
@@ -124,17 +99,11 @@ pub(super) fn inspect(folder: &Path) -> Result<Connection, Error> {
         version @ 1..=SCHEMA_VERSION => check(&db, version, size).map_err(sql)?,
         version if version > SCHEMA_VERSION => return Err(too_new(&path, version)),
         version => {
-            return Err(damaged(
-                &path,
-                format!("there is no schema version {version}"),
-            ));
+            let why = format!("there is no schema version {version}");
+            return Err(damaged(&path, why));
         }
     }
     Ok(db)
-}
-
-pub(super) fn version(db: &Connection) -> rusqlite::Result<i64> {
-    db.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 fn create(folder: &Path) -> io::Result<()> {
@@ -160,7 +129,7 @@ fn create(folder: &Path) -> io::Result<()> {
 }
 
 /// An empty file that is to become the database of `folder`, which is made if it is missing.
-pub(super) fn draft(folder: &Path) -> io::Result<TempPath> {
+pub fn draft(folder: &Path) -> io::Result<TempPath> {
     fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -172,20 +141,11 @@ pub(super) fn draft(folder: &Path) -> io::Result<TempPath> {
 }
 
 /// The database appears whole or not at all, so a file without our schema is never a fresh start.
-pub(super) fn publish(draft: TempPath, folder: &Path) -> io::Result<()> {
+pub fn publish(draft: TempPath, folder: &Path) -> io::Result<()> {
     fs::File::open(&draft)?.sync_all()?;
     let published = draft.persist_noclobber(database_path(folder));
     fs::File::open(folder)?.sync_all()?;
     published.map_err(|lost| lost.error)
-}
-
-pub(super) fn connection(path: &Path) -> rusqlite::Result<Connection> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(64);
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;")?;
-    Ok(connection)
 }
 
 /// A row whose key or index entry is damaged would never be found, and so never be checked.
@@ -206,15 +166,6 @@ fn check(db: &Connection, version: i64, size: u64) -> rusqlite::Result<()> {
         }
     }
     Ok(())
-}
-
-pub(super) fn damaged(path: &Path, why: impl Display) -> Error {
-    let message = format!(
-        "the state database {} is damaged: {why}. Restore it from a backup. Moving its folder \
-         away starts afresh, which reads every source again and leaves the dead letters behind",
-        path.display()
-    );
-    Error::fatal(code::STATE_UNAVAILABLE, message)
 }
 
 fn too_new(path: &Path, version: i64) -> Error {

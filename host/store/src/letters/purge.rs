@@ -6,10 +6,13 @@ use std::time::Duration;
 use penstock_core::Error;
 use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior, params, params_from_iter};
 
-use super::checksum::{LETTERS, PIPELINES};
-use super::journal::pipeline_id;
-use super::open::{self, PAGE_BYTES};
-use super::{Filter, Store, blocking, disk, explain, letters, reserve};
+use super::{Filter, rows};
+use crate::sqlite::checksum::{LETTERS, PIPELINES, pipeline_id};
+use crate::sqlite::connection::{BUSY_TIMEOUT, PAGE_BYTES, connection, database_path, execute, log_path};
+use crate::sqlite::error::explain;
+use crate::sqlite::reserve;
+use crate::store::blocking;
+use crate::{Store, disk};
 
 /// About how many pages one transaction changes, unless the disk has no room for that.
 const STEP_PAGES: u64 = 512;
@@ -37,7 +40,7 @@ impl Store {
 }
 
 fn purge(folder: &Path, pipeline: &str, filter: &Filter) -> Result<usize> {
-    let mut db = open::connection(&open::database_path(folder))?;
+    let mut db = connection(&database_path(folder))?;
     // Pages that a commit cuts off the end of the file then never reach the log.
     db.execute_batch("PRAGMA cache_spill = OFF; PRAGMA wal_autocheckpoint = 0;")?;
     let Some(pipeline) = pipeline_id(&db, pipeline)? else {
@@ -47,7 +50,7 @@ fn purge(folder: &Path, pipeline: &str, filter: &Filter) -> Result<usize> {
     let deleted = delete(&mut db, folder, pipeline, filter);
     let _ = empty_log(&db);
     drop(released);
-    let _ = reserve::keep(folder, letters::all_bytes(&db)?);
+    let _ = reserve::keep(folder, reserve::letter_bytes(&db)?);
     deleted
 }
 
@@ -60,7 +63,7 @@ fn delete(db: &mut Connection, folder: &Path, pipeline: i64, filter: &Filter) ->
                 deleted += numbers.len();
                 before = numbers.last().copied().unwrap_or(0);
                 // An attempt that fails for want of space would leave us none.
-                let log = open::log_path(folder).metadata().map_or(0, |log| log.len());
+                let log = log_path(folder).metadata().map_or(0, |log| log.len());
                 if (LOG_BYTES..disk::free_bytes(folder)).contains(&log) {
                     empty_log(db)?;
                 }
@@ -87,12 +90,12 @@ fn step(
     let (numbers, bytes) = choose(&db, pipeline, filter, before, pages)?;
     PIPELINES.amend(&db, params![pipeline], || {
         for number in &numbers {
-            db.prepare_cached("DELETE FROM letters WHERE pipeline = ? AND letter = ?")?
-                .execute([pipeline, *number])?;
+            let delete = "DELETE FROM letters WHERE pipeline = ? AND letter = ?";
+            execute(&db, delete, [pipeline, *number])?;
         }
         match numbers.is_empty() && *filter == Filter::default() {
-            true => letters::recount(&db, pipeline),
-            false => letters::tally(&db, pipeline, -(numbers.len() as i64), -(bytes as i64)),
+            true => rows::recount(&db, pipeline),
+            false => rows::tally(&db, pipeline, -(numbers.len() as i64), -(bytes as i64)),
         }
     })?;
     // Each step of this statement gives one page back to the file system.
@@ -138,7 +141,7 @@ fn choose(
 fn empty_log(db: &Connection) -> Result<()> {
     db.busy_timeout(READER_TIME)?;
     let emptied = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-    db.busy_timeout(open::BUSY_TIMEOUT).and(emptied)
+    db.busy_timeout(BUSY_TIMEOUT).and(emptied)
 }
 
 fn is_full(error: &rusqlite::Error) -> bool {

@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use rusqlite::Connection;
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::disk;
+use super::connection::value;
+use crate::disk;
 
 /// Enough to open the database and to delete a few letters in one transaction.
 const LEAST_BYTES: u64 = 512 << 10;
@@ -24,9 +26,15 @@ fn open(folder: &Path, create: bool) -> io::Result<File> {
     options.open(folder.join("reserve"))
 }
 
+/// The size of the letters of all pipelines.
+pub fn letter_bytes(db: &Connection) -> rusqlite::Result<u64> {
+    let select = "SELECT ifnull(sum(max(letter_bytes, 0)), 0) FROM pipelines";
+    value(db, select, [])
+}
+
 /// Grows it to suit this many bytes of letters. Only a full disk is an error: a file system that
 /// cannot set space aside does without.
-pub(super) fn keep(folder: &Path, letter_bytes: u64) -> io::Result<()> {
+pub fn keep(folder: &Path, letter_bytes: u64) -> io::Result<()> {
     let wanted = (LEAST_BYTES + letter_bytes.min(BACKLOG_BYTES)).next_multiple_of(STEP_BYTES);
     let grow = || -> io::Result<()> {
         let file = open(folder, true)?;
@@ -37,21 +45,15 @@ pub(super) fn keep(folder: &Path, letter_bytes: u64) -> io::Result<()> {
         }
         Ok(())
     };
+    let full = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
     match (letter_bytes > 0).then(grow) {
-        Some(Err(error))
-            if matches!(
-                error.kind(),
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-            ) =>
-        {
-            Err(error)
-        }
+        Some(Err(error)) if full.contains(&error.kind()) => Err(error),
         _ => Ok(()),
     }
 }
 
 /// Gives up a little if the disk is full, and says whether it did.
-pub(super) fn lend(folder: &Path) -> bool {
+pub fn lend(folder: &Path) -> bool {
     let shrink = |file: File| -> io::Result<bool> {
         let size = file.metadata()?.len();
         file.set_len(size.saturating_sub(STEP_BYTES))?;
@@ -61,7 +63,7 @@ pub(super) fn lend(folder: &Path) -> bool {
 }
 
 /// Gives up all of it. No pipeline takes it back while the result is kept.
-pub(super) fn release(folder: &Path) -> Option<File> {
+pub fn release(folder: &Path) -> Option<File> {
     let file = open(folder, false).ok()?;
     file.lock().and_then(|()| file.set_len(0)).ok()?;
     Some(file)

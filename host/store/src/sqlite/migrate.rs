@@ -7,15 +7,17 @@ use penstock_core::{Error, code};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::checksum::{LARGE, PIPELINES, SMALL};
-use super::{explain, letters, open, reserve};
+use super::connection::{connection, database_path, version};
+use super::error::explain;
+use super::reserve;
 
 /// Long enough for a command that has the database open to end, or to step aside for us.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// An older Penstock looks at the version only when it opens the database, and would go on
 /// writing rows with no checksum. So this waits until no other connection is open.
-pub(super) fn run(folder: &Path) -> Result<(), Error> {
-    let (path, started) = (open::database_path(folder), Instant::now());
+pub fn run(folder: &Path) -> Result<(), Error> {
+    let (path, started) = (database_path(folder), Instant::now());
     loop {
         match attempt(&path) {
             Ok(None) => return Ok(()),
@@ -46,26 +48,26 @@ pub(super) fn run(folder: &Path) -> Result<(), Error> {
 
 /// Gives the size of all letters, or `None` if another process has come first.
 fn attempt(path: &Path) -> rusqlite::Result<Option<u64>> {
-    let mut connection = open::connection(path)?;
-    if open::version(&connection)? != 1 {
+    let mut connection = connection(path)?;
+    if version(&connection)? != 1 {
         return Ok(None);
     }
     // Each connection to a database in WAL mode holds a shared lock for as long as it is open.
     connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
     connection.busy_timeout(Duration::ZERO)?;
     let db = connection.transaction_with_behavior(TransactionBehavior::Exclusive)?;
-    if open::version(&db)? != 1 {
+    if version(&db)? != 1 {
         return Ok(None);
     }
     apply(&db)?;
-    let letter_bytes = letters::all_bytes(&db)?;
+    let letter_bytes = reserve::letter_bytes(&db)?;
     db.commit().map(|()| Some(letter_bytes))
 }
 
-pub(super) fn apply(db: &Connection) -> rusqlite::Result<()> {
+pub fn apply(db: &Connection) -> rusqlite::Result<()> {
     db.execute_batch(include_str!("migration-2.sql"))?;
     for table in SMALL.iter().chain(&LARGE) {
-        table.seal_all(db)?;
+        table.seal_where(db, "true", [])?;
     }
     db.execute_batch(
         "UPDATE pipelines SET
@@ -74,5 +76,5 @@ pub(super) fn apply(db: &Connection) -> rusqlite::Result<()> {
              (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = pipelines.id);
          PRAGMA user_version = 2;",
     )?;
-    PIPELINES.seal_all(db)
+    PIPELINES.seal_where(db, "true", [])
 }

@@ -4,8 +4,10 @@ use penstock_core::{Batch, Column, MessageId};
 use rusqlite::types::ValueRef;
 use rusqlite::{OptionalExtension, Result, Row, Transaction, params};
 
-use crate::checksum::{self, BATCHES, SUBSCRIPTIONS, TOPICS, WRITERS};
-use crate::{codec, corrupt};
+use crate::codec;
+use crate::sqlite::checksum::{self, BATCHES, SUBSCRIPTIONS, TOPICS, WRITERS};
+use crate::sqlite::connection::{execute, rows};
+use crate::sqlite::error::corrupt;
 
 /// An id is the topic's number and then the record's, big-endian.
 const ID_BYTES: usize = 12;
@@ -34,9 +36,7 @@ pub fn number_of(id: &MessageId) -> Option<u64> {
 
 impl Topic {
     pub fn find(db: &Transaction, name: &str) -> Result<Option<Self>> {
-        let mut select = db.prepare_cached("SELECT * FROM topics WHERE name = ?")?;
         let topic = |row: &Row| {
-            TOPICS.check(db, row)?;
             let (id, name, first, next, bytes) = row.try_into()?;
             Ok(Self {
                 id,
@@ -46,7 +46,7 @@ impl Topic {
                 bytes,
             })
         };
-        select.query_row([name], topic).optional()
+        Ok(TOPICS.select(db, "name = ?", [name], topic)?.pop())
     }
 
     pub fn find_or_create(db: &Transaction, name: &str) -> Result<Self> {
@@ -55,6 +55,11 @@ impl Topic {
         }
         db.execute("INSERT INTO topics (name) VALUES (?)", [name])?;
         TOPICS.seal(db, params![db.last_insert_rowid()])?;
+        Self::get(db, name)
+    }
+
+    /// For a topic that has been found before. Topics are never deleted.
+    pub fn get(db: &Transaction, name: &str) -> Result<Self> {
         Self::find(db, name)?.ok_or(rusqlite::Error::QueryReturnedNoRows)
     }
 
@@ -75,14 +80,12 @@ impl Topic {
 
     pub fn append(&mut self, db: &Transaction, batch: &Batch, now: i64) -> Result<()> {
         let records = codec::encode(batch);
-        let latest = batch
-            .iter()
-            .map(|record| record.timestamp().unwrap_or(now))
-            .max();
+        let times = batch.iter().map(|record| record.timestamp().unwrap_or(now));
+        let latest = times.max().unwrap_or(now);
         self.next += batch.len() as u64;
         self.bytes += records.len() as u64;
         let [id, next, now, latest] =
-            [self.id.into(), self.next as i64, now, latest.unwrap_or(now)].map(ValueRef::Integer);
+            [self.id.into(), self.next as i64, now, latest].map(ValueRef::Integer);
         BATCHES.put(db, &[id, next, now, latest, records[..].into()])?;
         self.save(db)
     }
@@ -166,18 +169,13 @@ impl Topic {
         if self.first == before {
             return Ok(Vec::new());
         }
-        db.execute(
-            "DELETE FROM batches WHERE topic = ? AND next <= ?",
-            params![self.id, self.first],
-        )?;
+        let delete = "DELETE FROM batches WHERE topic = ? AND next <= ?";
+        execute(db, delete, params![self.id, self.first])?;
         self.save(db)?;
-        let mut overtaken = db.prepare_cached(
-            "SELECT name, ?2 - acknowledged - 1 FROM subscriptions
-             WHERE topic = ?1 AND acknowledged + 1 < ?2 AND acknowledged + 1 >= ?3",
-        )?;
-        overtaken
-            .query_map(params![self.id, self.first, before], |row| row.try_into())?
-            .collect()
+        let overtaken = "SELECT name, ?2 - acknowledged - 1 FROM subscriptions
+                         WHERE topic = ?1 AND acknowledged + 1 < ?2 AND acknowledged + 1 >= ?3";
+        let values = params![self.id, self.first, before];
+        rows(db, overtaken, values, |row| row.try_into())
     }
 
     /// The number of the last record that a subscription has acknowledged.
@@ -187,9 +185,8 @@ impl Topic {
 
     pub fn set_subscription(&self, db: &Transaction, name: &str, acknowledged: u64) -> Result<()> {
         let [id, acknowledged] = [self.id.into(), acknowledged as i64].map(ValueRef::Integer);
-        SUBSCRIPTIONS
-            .put(db, &[id, name.into(), acknowledged])
-            .map(drop)
+        let row = [id, name.into(), acknowledged];
+        SUBSCRIPTIONS.put(db, &row).map(drop)
     }
 
     fn save(&self, db: &Transaction) -> Result<()> {
@@ -197,9 +194,7 @@ impl Topic {
             .map(|number: u64| ValueRef::Integer(number as i64));
         let sum = checksum::of([id, self.name.as_str().into(), first, next, bytes]);
         let update = "UPDATE topics SET first = ?, next = ?, bytes = ?, sum = ? WHERE id = ?";
-        db.prepare_cached(update)?
-            .execute(params![first, next, bytes, sum, id])
-            .map(drop)
+        execute(db, update, params![first, next, bytes, sum, id])
     }
 
     /// A row's records, and the number of the first.
@@ -219,15 +214,15 @@ impl Topic {
                 nulls: Vec::new(),
             })
         };
-        let batch = codec::decode(&self.name, row.get_ref("records")?.as_blob()?, ids)?;
+        let records = row.get_ref("records")?.as_blob()?;
+        let batch = codec::decode(&self.name, records, ids).map_err(corrupt)?;
         Ok((next - batch.len() as u64, batch))
     }
 }
 
 pub fn names(db: &Transaction) -> Result<Vec<String>> {
-    db.prepare("SELECT name FROM topics ORDER BY name")?
-        .query_map([], |row| row.get(0))?
-        .collect()
+    let select = "SELECT name FROM topics ORDER BY name";
+    rows(db, select, [], |row| row.get(0))
 }
 
 /// The token of the last transaction that a topic sink committed.

@@ -1,0 +1,206 @@
+//! How a pipeline's checkpoints are saved and read. Each function runs in the caller's transaction.
+
+use std::collections::BTreeMap;
+
+use penstock_core::queue::{SourceState, StateChanges};
+use penstock_core::text::hide_secrets;
+use penstock_core::{Counts, MessageId, Position};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Result, Row, params};
+use serde::{Deserialize, Serialize};
+
+use crate::letters::rows as letters;
+use crate::sqlite::checksum::{PIPELINES, PLUGIN_STATE, POSITIONS};
+use crate::sqlite::connection::{execute, value};
+use crate::sqlite::error::corrupt;
+
+/// The only step that has state.
+const SOURCE: &str = "source";
+
+/// What one commit changes. It is stored as JSON while it is pending.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// `None` forgets the topic.
+    pub positions: BTreeMap<String, Option<MessageId>>,
+    /// The source's writes.
+    #[serde(default, with = "hex_values")]
+    pub state: StateChanges,
+    pub counts: Counts,
+    /// Letters that a replay has delivered or revised.
+    pub replayed: Vec<u64>,
+    /// Letters under whose keys a later record is written.
+    #[serde(default)]
+    pub superseded: Vec<u64>,
+    /// With a token, the checkpoint is pending until the sink has committed.
+    #[serde(with = "hex_token")]
+    pub token: Option<Vec<u8>>,
+}
+
+mod hex_token {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub fn serialize<S: Serializer>(token: &Option<Vec<u8>>, to: S) -> Result<S::Ok, S::Error> {
+        token.as_ref().map(hex::encode).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        text.map(hex::decode).transpose().map_err(de::Error::custom)
+    }
+}
+
+mod hex_values {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::StateChanges;
+
+    pub fn serialize<S: Serializer>(changes: &StateChanges, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map((changes.iter()).map(|(key, value)| (key, value.as_ref().map(hex::encode))))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<StateChanges, D::Error> {
+        (BTreeMap::<String, Option<String>>::deserialize(from)?.into_iter())
+            .map(|(key, text)| Ok((key, text.map(hex::decode).transpose()?)))
+            .collect::<Result<_, hex::FromHexError>>()
+            .map_err(de::Error::custom)
+    }
+}
+
+/// The confirmed state.
+#[derive(Debug, Default)]
+pub struct Saved {
+    pub counts: Counts,
+    pub pass_read: u64,
+    pub pass_skipped: u64,
+    pub positions: BTreeMap<String, Position>,
+    pub state: SourceState,
+    /// The token to recover with. `None` if the sink ended cleanly.
+    pub token: Option<Vec<u8>>,
+    /// Whether that token's checkpoint is pending.
+    pub pending: bool,
+    /// The token of the last run, if that ended cleanly.
+    pub last_token: Option<Vec<u8>>,
+    /// Why the sink may have lost commits.
+    pub doubt: Option<String>,
+    pub skip: Option<(String, MessageId)>,
+}
+
+pub fn saved(db: &Connection, id: i64) -> Result<Saved> {
+    let mut digest = 0;
+    let positions = POSITIONS.select(db, "pipeline = ?", [id], |row| {
+        digest += row.get::<_, i64>("sum")?;
+        Ok((row.get(1)?, decode_position(row.get_ref(2)?.as_str()?)?))
+    })?;
+    let of_source = "pipeline = ? AND step = ?";
+    let state = PLUGIN_STATE.select(db, of_source, params![id, SOURCE], |row| {
+        digest += row.get::<_, i64>("sum")?;
+        Ok((row.get(2)?, row.get(3)?))
+    })?;
+    let saved = PIPELINES.get(db, params![id], |row| pipeline(db, row, digest))?;
+    Ok(Saved {
+        positions: positions.into_iter().collect(),
+        state: state.into_iter().collect(),
+        ..saved.ok_or(rusqlite::Error::QueryReturnedNoRows)?
+    })
+}
+
+/// What the pipeline's own row holds. `digest` is that of its positions and state, as they were read.
+fn pipeline(db: &Connection, row: &Row, digest: i64) -> Result<Saved> {
+    if row.get::<_, i64>("digest")? != digest {
+        let name: String = row.get("name")?;
+        return Err(corrupt(format!(
+            "a position or a plugin's state is missing from the pipeline {name:?}, or is not the \
+             one that it saved"
+        )));
+    }
+    let pending_token = pending(db, row.get("id")?)?.and_then(|checkpoint| checkpoint.token);
+    let last_token: Option<_> = row.get("last_token")?;
+    let skip_topic: Option<String> = row.get("skip_topic")?;
+    let skip_id: Option<Vec<u8>> = row.get("skip_id")?;
+    let [read, written, filtered, skipped] =
+        ["read", "written", "filtered", "skipped"].map(|column| row.get(column));
+    Ok(Saved {
+        counts: Counts::new(read?, written?, filtered?, skipped?),
+        pass_read: row.get("pass_read")?,
+        pass_skipped: row.get("pass_skipped")?,
+        last_token: last_token.filter(|_| pending_token.is_none()),
+        doubt: row.get("doubt")?,
+        pending: pending_token.is_some(),
+        token: pending_token.or(row.get("token")?),
+        skip: skip_topic.zip(skip_id.map(MessageId::from_bytes)),
+        ..Saved::default()
+    })
+}
+
+pub fn pending(db: &Connection, id: i64) -> Result<Option<Checkpoint>> {
+    let json: Option<String> = value(db, "SELECT pending FROM pipelines WHERE id = ?", [id])?;
+    let checkpoint = json.as_deref().map(serde_json::from_str);
+    checkpoint.transpose().map_err(corrupt)
+}
+
+pub fn set_pending(db: &Connection, id: i64, checkpoint: Option<&Checkpoint>) -> Result<()> {
+    let json = checkpoint.map(serde_json::to_string).transpose();
+    let update = "UPDATE pipelines SET pending = ? WHERE id = ?";
+    execute(db, update, params![json.map_err(corrupt)?, id])
+}
+
+pub fn apply(db: &Connection, id: i64, checkpoint: &Checkpoint) -> Result<()> {
+    let positions = (checkpoint.positions.iter())
+        .map(|(topic, last)| (topic.clone(), last.clone().map(Position::After)));
+    set_progress(db, id, positions, &checkpoint.state)?;
+    letters::confirm_pending(db, id, &checkpoint.replayed)?;
+    letters::supersede(db, id, &checkpoint.superseded)?;
+    let update = "UPDATE pipelines SET read = read + ?1, written = written + ?2,
+                  filtered = filtered + ?3, skipped = skipped + ?4, pass_read = pass_read + ?1,
+                  pass_skipped = pass_skipped + ?4, token = ?5, last_token = NULL WHERE id = ?6";
+    let (n, token) = (checkpoint.counts, &checkpoint.token);
+    let values = params![n.read, n.written, n.filtered, n.skipped, token, id];
+    execute(db, update, values)
+}
+
+/// Sets positions and the source's state, and keeps the pipeline's digest in step.
+pub fn set_progress(
+    db: &Connection,
+    id: i64,
+    positions: impl Iterator<Item = (String, Option<Position>)>,
+    state: &StateChanges,
+) -> Result<()> {
+    let (skip_topic, skip_id, mut digest): (Option<String>, Option<Vec<u8>>, i64) = db
+        .prepare_cached("SELECT skip_topic, skip_id, digest FROM pipelines WHERE id = ?")?
+        .query_row([id], |row| row.try_into())?;
+    let (pipeline, mut skip) = (ValueRef::Integer(id), skip_topic.zip(skip_id));
+    for (topic, position) in positions {
+        let text = position.as_ref().map(encode_position);
+        let key = [pipeline, topic.as_str().into()];
+        digest = digest.wrapping_add(POSITIONS.set(db, &key, text.as_deref().map(Into::into))?);
+        // An answer from `skip` is spent once its record is behind us.
+        if let Some(Position::After(last)) = position {
+            skip.take_if(|(of, id)| id[..] <= *last.as_bytes() && *of == hide_secrets(&topic));
+        }
+    }
+    for (key, value) in state {
+        let key = [pipeline, SOURCE.into(), key.as_str().into()];
+        digest =
+            digest.wrapping_add(PLUGIN_STATE.set(db, &key, value.as_deref().map(Into::into))?);
+    }
+    let (skip_topic, skip_id) = skip.unzip();
+    let update = "UPDATE pipelines SET skip_topic = ?, skip_id = ?, digest = ? WHERE id = ?";
+    execute(db, update, params![skip_topic, skip_id, digest, id])
+}
+
+/// As a person types it, but for a time, since the calendar does not reach every `i64`.
+fn encode_position(position: &Position) -> String {
+    match position {
+        Position::Time(ms) => format!("time:{ms}"),
+        other => other.to_string(),
+    }
+}
+
+fn decode_position(text: &str) -> Result<Position> {
+    match text.strip_prefix("time:") {
+        Some(ms) => ms.parse().map(Position::Time).map_err(corrupt),
+        None => text.parse().map_err(corrupt),
+    }
+}

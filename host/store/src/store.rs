@@ -1,0 +1,110 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use penstock_core::{Error, code};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+use crate::disk::Held;
+use crate::sqlite::connection::files;
+use crate::sqlite::error::explain;
+use crate::sqlite::open;
+
+/// The open database. Other processes may use it at the same time.
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<Connections>);
+
+pub(crate) struct Connections {
+    folder: PathBuf,
+    files: [Held; 3],
+    pub max_letter_bytes: u64,
+    writer: Mutex<Connection>,
+    /// Apart, so that reads do not wait for a write to reach the disk.
+    pub reader: Mutex<Connection>,
+}
+
+impl Store {
+    pub(crate) async fn open(folder: PathBuf, max_letter_bytes: u64) -> Result<Self, Error> {
+        blocking(move || {
+            let (writer, reader) = open::connect(&folder)?;
+            let (writer, reader) = (Mutex::new(writer), Mutex::new(reader));
+            Ok(Self(Arc::new(Connections {
+                files: files(&folder).map(Held::new),
+                folder,
+                max_letter_bytes,
+                writer,
+                reader,
+            })))
+        })
+        .await
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0.folder
+    }
+
+    /// Commits to files that are gone would succeed, and the next run would know nothing of them.
+    pub(crate) fn check_present(&self) -> Result<(), Error> {
+        let Some(gone) = self.0.files.iter().find(|file| file.is_gone()) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} was deleted, moved or replaced while in use, so nothing more is committed. Put the \
+             state folder back, or stop Penstock and restore a backup. Without it, the next start \
+             reads every source again, and writes its records a second time",
+            gone.path.display()
+        );
+        Err(Error::fatal(code::STATE_UNAVAILABLE, message))
+    }
+
+    /// Runs one transaction, which is on disk when this returns.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.transact(true, work).await
+    }
+
+    /// Reads one snapshot.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.transact(false, work).await
+    }
+
+    /// [`write`](Self::write) or [`read`](Self::read).
+    pub(crate) async fn transact<T: Send + 'static>(
+        &self,
+        writes: bool,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let store = self.clone();
+        blocking(move || {
+            let (mut connection, behavior) = match writes {
+                true => (store.0.writer.lock(), TransactionBehavior::Immediate),
+                false => (store.0.reader.lock(), TransactionBehavior::Deferred),
+            };
+            store.check_present()?;
+            let result = connection
+                .transaction_with_behavior(behavior)
+                .and_then(|transaction| {
+                    let value = work(&transaction)?;
+                    transaction.commit()?;
+                    Ok(value)
+                });
+            result.map_err(|error| explain(store.folder(), &error))
+        })
+        .await
+    }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(Error::closed("runtime")),
+    }
+}
