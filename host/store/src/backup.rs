@@ -39,7 +39,12 @@ impl Store {
 fn back_up(folder: &Path, to: &Path) -> Result<u64, Error> {
     let failed = |error: &dyn std::fmt::Display| {
         let what = format!("write a backup in {}", to.display());
-        disk::cannot(&what, error, to, "Check that folder's permissions and free space")
+        disk::cannot(
+            &what,
+            error,
+            to,
+            "Check that folder's permissions and free space",
+        )
     };
     if has_traces(to) {
         let message = format!(

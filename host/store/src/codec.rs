@@ -6,7 +6,12 @@ use penstock_core::{Batch, Body, Column, Headers};
 const FORMAT: u8 = 1;
 
 pub(super) fn encode(batch: &Batch) -> Vec<u8> {
-    let Body { keys, values, headers, timestamps } = batch.body();
+    let Body {
+        keys,
+        values,
+        headers,
+        timestamps,
+    } = batch.body();
     let mut out = Vec::with_capacity(batch.byte_size() + 64);
     out.push(FORMAT);
     out.extend((batch.len() as u32).to_le_bytes());

@@ -143,8 +143,7 @@ impl Journal {
 
     /// The sink has ended cleanly, so its next instance has nothing to recover.
     pub async fn clear_token(&self) -> Result<(), Error> {
-        self.update("last_token = token, token = NULL", [])
-            .await
+        self.update("last_token = token, token = NULL", []).await
     }
 
     /// The sink may have lost commits. That stands until `clear_doubt`.
@@ -201,9 +200,7 @@ impl Journal {
     pub async fn letter_bytes(&self) -> Result<u64, Error> {
         let id = self.id;
         let select = "SELECT max(letter_bytes, 0) FROM pipelines WHERE id = ?";
-        self.store
-            .read(move |db| value(db, select, [id]))
-            .await
+        self.store.read(move |db| value(db, select, [id])).await
     }
 
     /// Letters are stored only along with the space that it takes to purge them.
@@ -227,7 +224,8 @@ impl Journal {
     async fn update(&self, set: &str, values: impl Into<Vec<Value>>) -> Result<(), Error> {
         let sql = format!("UPDATE pipelines SET {set} WHERE id = ?");
         let values = values.into().into_iter().chain([self.id.into()]);
-        self.write(move |db, _| execute(db, &sql, params_from_iter(values))).await
+        self.write(move |db, _| execute(db, &sql, params_from_iter(values)))
+            .await
     }
 
     /// One transaction, which is given the pipeline's id and may update its row.

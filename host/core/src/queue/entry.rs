@@ -90,4 +90,3 @@ impl StateWrite {
 pub fn origin_key(topic: &str) -> String {
     format!("{ORIGIN}{topic}")
 }
-

@@ -132,7 +132,8 @@ impl Reader {
 
     /// Adds an error that the host met in a call to the source.
     pub fn report(&self, error: Error) {
-        self.0.change(|state| state.push(Item::Error(Box::new(error), None)));
+        self.0
+            .change(|state| state.push(Item::Error(Box::new(error), None)));
     }
 
     /// The last error with no record that was taken has been dealt with.
@@ -250,9 +251,8 @@ impl Reader {
         self.0.change(|state| {
             let mut changes: StateChanges = moved.map(|topic| (origin_key(topic), None)).collect();
             origins.retain(|key, _| !changes.contains_key(key));
-            let is_new = |entry: &Entry| {
-                entry.sequence > sequence && matches!(entry.item, Item::State(_))
-            };
+            let is_new =
+                |entry: &Entry| entry.sequence > sequence && matches!(entry.item, Item::State(_));
             for item in state.remove(is_new) {
                 if let Item::State(write) = item {
                     changes.insert(write.key, write.value);
@@ -269,4 +269,3 @@ impl Reader {
         })
     }
 }
-

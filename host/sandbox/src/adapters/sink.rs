@@ -165,7 +165,11 @@ impl Sink for Guest<SinkExports> {
 }
 
 fn declaration(declared: destination::Declaration, setup: &Setup) -> Result<Declaration, Error> {
-    check::uris("exclusive destinations", declared.exclusive.iter(), MAX_EXCLUSIVE)?;
+    check::uris(
+        "exclusive destinations",
+        declared.exclusive.iter(),
+        MAX_EXCLUSIVE,
+    )?;
     let mut declaration = match declared.mode {
         destination::WriteMode::Unknown => Declaration::default(),
         destination::WriteMode::Appends => Declaration::appends(),

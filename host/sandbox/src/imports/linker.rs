@@ -23,7 +23,7 @@ use crate::wire;
 const WASI_VERSION: &str = "0.2.12";
 
 pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
-    let mut linker = Linker::new(engine);
+    let mut linker = Linker::<State>::new(engine);
     let mut options = wasmtime_wasi::p2::bindings::LinkOptions::default();
     options.network_error_code(true);
     wasmtime_wasi::p2::add_to_linker_with_options_async(&mut linker, &options)?;
@@ -40,11 +40,17 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     on_file_async(l, "sync", |f, p| streams::sync(f, p).boxed())?;
     on_file_async(l, "sync-data", |f, p| streams::sync_data(f, p).boxed())?;
     on_file_async(l, "open-at", |f, p| paths::open_at(f, p).boxed())?;
-    on_file_async(l, "create-directory-at", |f, p| paths::create_directory_at(f, p).boxed())?;
+    on_file_async(l, "create-directory-at", |f, p| {
+        paths::create_directory_at(f, p).boxed()
+    })?;
     on_file_async(l, "stat", |f, p| status::stat(f, p).boxed())?;
     on_file_async(l, "stat-at", |f, p| status::stat_at(f, p).boxed())?;
-    on_file_async(l, "metadata-hash", |f, p| status::metadata_hash(f, p).boxed())?;
-    on_file_async(l, "metadata-hash-at", |f, p| status::metadata_hash_at(f, p).boxed())?;
+    on_file_async(l, "metadata-hash", |f, p| {
+        status::metadata_hash(f, p).boxed()
+    })?;
+    on_file_async(l, "metadata-hash-at", |f, p| {
+        status::metadata_hash_at(f, p).boxed()
+    })?;
     on_file_async(l, "advise", |f, p| in_use::advise(f, p).boxed())?;
     on_file_async(l, "readlink-at", |f, p| links::readlink_at(f, p).boxed())?;
 
@@ -141,10 +147,7 @@ fn write(
     });
     Ok((match written {
         Ok(()) => Ok(()),
-        Err(error) => Err(io::Host::convert_stream_error(
-            &mut state.table,
-            error,
-        )?),
+        Err(error) => Err(io::Host::convert_stream_error(&mut state.table, error)?),
     },))
 }
 

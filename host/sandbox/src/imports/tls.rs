@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Read as _, Write as _};
 
 use penstock_core::tls as trust;
-use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError, ClientConnection, Error};
 use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError, ClientConnection, Error};
 use wasmtime::component::{Resource, ResourceTable};
 
 pub use self::penstock::plugin::tls::add_to_linker;
@@ -113,8 +113,7 @@ fn connect(server_name: String, ca: Option<&str>) -> Result<ClientConnection, Fa
             "it is neither a host name nor an IP address",
         )
     })?;
-    let config =
-        trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
+    let config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
     let mut connection = ClientConnection::new(config, name).map_err(broken)?;
     // Each call takes out all that it put in.
     connection.set_buffer_limit(None);
@@ -126,9 +125,7 @@ fn receive(connection: &mut ClientConnection, mut ciphertext: &[u8]) -> Result<R
     let phase = loop {
         // An empty read would tell rustls that the socket has closed.
         if !ciphertext.is_empty() {
-            connection
-                .read_tls(&mut ciphertext)
-                .map_err(broken)?;
+            connection.read_tls(&mut ciphertext).map_err(broken)?;
         }
         if let Err(error) = connection.process_new_packets() {
             return Err(explain(error, connection));

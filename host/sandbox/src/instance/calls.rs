@@ -21,7 +21,12 @@ pub struct Instance {
 
 impl Instance {
     /// Gives a guest what `setup` grants. With `check`, no folder is created.
-    pub async fn start(code: &Code, setup: &Setup, check: bool, log: &Arc<Log>) -> Result<Self, Error> {
+    pub async fn start(
+        code: &Code,
+        setup: &Setup,
+        check: bool,
+        log: &Arc<Log>,
+    ) -> Result<Self, Error> {
         let state = State::new(setup, check, log, code.kind == Kind::Sink)?;
         let watch = Watch {
             engine: code.engine.clone(),
@@ -36,7 +41,9 @@ impl Instance {
         store.epoch_deadline_callback(move |_| Ok(meter.on_tick()));
         store.set_epoch_deadline(1);
 
-        let outcome = watch.run(pin!(code.linked.instantiate_async(&mut store))).await;
+        let outcome = watch
+            .run(pin!(code.linked.instantiate_async(&mut store)))
+            .await;
         let instance = conclude(store.data(), "start", outcome)?;
         Ok(Self {
             store,

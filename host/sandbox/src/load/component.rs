@@ -75,7 +75,8 @@ impl Component {
         let failed = |error| Unfit::Describe(Box::new(error));
         let mut instance = grantless(&code).await.map_err(failed)?;
         let questions = Questions::find(&mut instance, kind);
-        let Questions { describe, locate } = questions.map_err(|why| Unfit::Mismatch(brief(why)))?;
+        let Questions { describe, locate } =
+            questions.map_err(|why| Unfit::Mismatch(brief(why)))?;
         let (description,) = instance.call(describe, ()).await.map_err(failed)?;
         drop(instance);
         let schema = tokio::task::spawn_blocking(move || schema(&description.config_schema))

@@ -127,6 +127,7 @@ pub fn uris<'a>(
 
 pub fn locations(found: Vec<locations::Location>) -> Result<Vec<Location>, Error> {
     uris("locations", found.iter().map(|it| &it.uri), MAX_LOCATIONS)?;
-    let location = |it: locations::Location| Location::new(&cut(it.setting, MAX_WORD_BYTES), it.uri);
+    let location =
+        |it: locations::Location| Location::new(&cut(it.setting, MAX_WORD_BYTES), it.uri);
     Ok(found.into_iter().map(location).collect())
 }

@@ -8,7 +8,9 @@ use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior, params, param
 
 use super::{Filter, rows};
 use crate::sqlite::checksum::{LETTERS, PIPELINES, pipeline_id};
-use crate::sqlite::connection::{BUSY_TIMEOUT, PAGE_BYTES, connection, database_path, execute, log_path};
+use crate::sqlite::connection::{
+    BUSY_TIMEOUT, PAGE_BYTES, connection, database_path, execute, log_path,
+};
 use crate::sqlite::error::explain;
 use crate::sqlite::reserve;
 use crate::store::blocking;

@@ -46,12 +46,7 @@ impl NewLetter {
 }
 
 /// Accounts for letters that were added, or with negative numbers removed.
-pub fn tally(
-    db: &Connection,
-    pipeline: i64,
-    count: i64,
-    bytes: i64,
-) -> Result<()> {
+pub fn tally(db: &Connection, pipeline: i64, count: i64, bytes: i64) -> Result<()> {
     let update = "UPDATE pipelines SET letter_count = letter_count + ?,
                   letter_bytes = letter_bytes + ? WHERE id = ?";
     execute(db, update, [count, bytes, pipeline])
@@ -69,11 +64,7 @@ pub fn next_letter(db: &Connection, pipeline: i64) -> Result<u64> {
     value(db, select, [pipeline])
 }
 
-pub fn add_pending(
-    db: &Connection,
-    pipeline: i64,
-    letters: Vec<NewLetter>,
-) -> Result<()> {
+pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> Result<()> {
     if letters.is_empty() {
         return Ok(());
     }
@@ -134,11 +125,7 @@ pub fn add_pending(
     tally(db, pipeline, letters.len() as i64, all_bytes)
 }
 
-pub fn confirm_pending(
-    db: &Connection,
-    pipeline: i64,
-    replayed: &[u64],
-) -> Result<()> {
+pub fn confirm_pending(db: &Connection, pipeline: i64, replayed: &[u64]) -> Result<()> {
     for number in replayed {
         delete(db, pipeline, "letter = ?", *number)?;
     }
@@ -155,7 +142,10 @@ pub fn confirm_pending(
 
 /// Deletes the letters that pass `test`, which takes `number`. Damage could make any letter pass.
 fn delete(db: &Connection, pipeline: i64, test: &str, number: u64) -> Result<()> {
-    let (test, values) = (format!("pipeline = ? AND {test}"), params![pipeline, number]);
+    let (test, values) = (
+        format!("pipeline = ? AND {test}"),
+        params![pipeline, number],
+    );
     let sizes: Vec<i64> = LETTERS.select(db, &test, values, |row| row.get("bytes"))?;
     execute(db, &format!("DELETE FROM letters WHERE {test}"), values)?;
     let (count, bytes) = (sizes.len() as i64, sizes.iter().sum::<i64>());

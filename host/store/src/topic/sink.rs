@@ -84,7 +84,9 @@ impl TopicSink {
 
     async fn last_token(&self) -> Result<Option<Vec<u8>>, Error> {
         let (store, writer) = (self.state.store().await?, self.writer.clone());
-        store.read(move |db| tables::writer_token(db, &writer)).await
+        store
+            .read(move |db| tables::writer_token(db, &writer))
+            .await
     }
 
     /// Appends the buffered records and applies retention, all in one transaction.

@@ -57,8 +57,7 @@ impl SourceSettings {
 
 impl Settings for SourceSettings {
     fn locations(&self) -> Vec<Location> {
-        self.names().map(|name| super::location(name))
-            .collect()
+        self.names().map(|name| super::location(name)).collect()
     }
 
     fn check(&self) -> Result<(), String> {
@@ -268,13 +267,13 @@ impl Source for TopicSource {
         });
         let sought = sought.await.into_iter().zip(positions);
         let outcomes = sought.map(|(sought, (name, _))| {
-                if let Some(origin) = reading.origins.get(name) {
-                    reading.queue.check_origin(name, origin)?;
-                }
-                let (next, before) = sought?;
-                reading.cursors.insert(name.clone(), Cursor::at(next));
-                reading.queue.advance(name, before)
-            });
+            if let Some(origin) = reading.origins.get(name) {
+                reading.queue.check_origin(name, origin)?;
+            }
+            let (next, before) = sought?;
+            reading.cursors.insert(name.clone(), Cursor::at(next));
+            reading.queue.advance(name, before)
+        });
         outcomes.collect()
     }
 

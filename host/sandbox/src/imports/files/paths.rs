@@ -29,7 +29,9 @@ pub async fn open_at(
         return refuse(&files, &path, owner, found);
     }
 
-    let opening = files.wasi.open_at(folder, follow, path.clone(), how, rights);
+    let opening = files
+        .wasi
+        .open_at(folder, follow, path.clone(), how, rights);
     let handle = match opening.await {
         Ok(handle) => handle,
         Err(error) => return explain(error, start, path).await,

@@ -4,8 +4,8 @@
 use std::fs::File;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
-use wasmtime_wasi::filesystem::{self, Descriptor, WasiFilesystemCtxView};
-use wasmtime_wasi::p2::FsResult;
+use wasmtime::Result;
+use wasmtime_wasi::filesystem::{self, Descriptor};
 use wasmtime_wasi::p2::bindings::filesystem::types::{
     DescriptorStat, HostDescriptor as _, MetadataHashValue, PathFlags,
 };
@@ -13,66 +13,60 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use super::device::on_local_disk;
 use super::view::{Answer, Files, Handle, again, answer};
 
-pub async fn stat(files: Files<'_>, (file,): (Handle,)) -> Answer<DescriptorStat> {
-    on_the_spot(files, file, None, async |wasi, file| wasi.stat(file).await).await
+pub async fn stat(mut files: Files<'_>, (file,): (Handle,)) -> Answer<DescriptorStat> {
+    let usual = lend(&mut files, &file, None)?;
+    let found = files.wasi.stat(again(&file)).await;
+    take_back(files, &file, usual).and(answer(found))
 }
 
-pub async fn metadata_hash(files: Files<'_>, (file,): (Handle,)) -> Answer<MetadataHashValue> {
-    on_the_spot(files, file, None, async |wasi, file| {
-        wasi.metadata_hash(file).await
-    })
-    .await
+pub async fn metadata_hash(mut files: Files<'_>, (file,): (Handle,)) -> Answer<MetadataHashValue> {
+    let usual = lend(&mut files, &file, None)?;
+    let found = files.wasi.metadata_hash(again(&file)).await;
+    take_back(files, &file, usual).and(answer(found))
 }
 
 pub async fn stat_at(
-    files: Files<'_>,
+    mut files: Files<'_>,
     (folder, flags, path): (Handle, PathFlags, String),
 ) -> Answer<DescriptorStat> {
-    let own = path.clone();
-    on_the_spot(files, folder, Some(&path), async move |wasi, folder| {
-        wasi.stat_at(folder, flags, own).await
-    })
-    .await
+    let usual = lend(&mut files, &folder, Some(&path))?;
+    let found = files.wasi.stat_at(again(&folder), flags, path).await;
+    take_back(files, &folder, usual).and(answer(found))
 }
 
 pub async fn metadata_hash_at(
-    files: Files<'_>,
+    mut files: Files<'_>,
     (folder, flags, path): (Handle, PathFlags, String),
 ) -> Answer<MetadataHashValue> {
-    let own = path.clone();
-    on_the_spot(files, folder, Some(&path), async move |wasi, folder| {
-        wasi.metadata_hash_at(folder, flags, own).await
-    })
-    .await
+    let usual = lend(&mut files, &folder, Some(&path))?;
+    let found = files.wasi.metadata_hash_at(again(&folder), flags, path);
+    let found = found.await;
+    take_back(files, &folder, usual).and(answer(found))
 }
 
-/// Has WASI answer on this thread if that cannot wait, by lending it a descriptor that may block.
-/// With a `path`, the question is about a file in the folder `file`.
-async fn on_the_spot<'a, T>(
-    Files { mut wasi, .. }: Files<'a>,
-    file: Handle,
-    path: Option<&str>,
-    ask: impl AsyncFnOnce(&mut WasiFilesystemCtxView<'a>, Handle) -> FsResult<T>,
-) -> Answer<T> {
-    let entry = wasi.table.get_mut(&file)?;
+/// Has WASI answer on this thread if that cannot wait, by lending it a descriptor that may block,
+/// and gives the one that was there. With a `path`, the question is about a file in the folder `file`.
+fn lend(files: &mut Files, file: &Handle, path: Option<&str>) -> Result<Option<Descriptor>> {
+    let entry = files.wasi.table.get_mut(file)?;
     let quick = match (&*entry, path) {
         (Descriptor::File(open), None) if on_local_disk(&open.file).is_some() => {
-            let lend = |copy| filesystem::File::new(copy, open.perms, open.open_mode, true);
-            open.file.try_clone().ok().map(lend).map(Descriptor::File)
+            let loan = |copy| filesystem::File::new(copy, open.perms, open.open_mode, true);
+            open.file.try_clone().ok().map(loan).map(Descriptor::File)
         }
         (Descriptor::Dir(open), Some(path)) if is_at_hand(&open.dir, path) => {
-            let lend = |copy| filesystem::Dir::new(copy, open.perms, open.open_mode, true);
-            open.dir.try_clone().ok().map(lend).map(Descriptor::Dir)
+            let loan = |copy| filesystem::Dir::new(copy, open.perms, open.open_mode, true);
+            open.dir.try_clone().ok().map(loan).map(Descriptor::Dir)
         }
         _ => None,
     };
-    let Some(quick) = quick else {
-        return answer(ask(&mut wasi, file).await);
-    };
-    let usual = std::mem::replace(entry, quick);
-    let found = ask(&mut wasi, again(&file)).await;
-    *wasi.table.get_mut(&file)? = usual;
-    answer(found)
+    Ok(quick.map(|quick| std::mem::replace(entry, quick)))
+}
+
+fn take_back(files: Files, file: &Handle, usual: Option<Descriptor>) -> Result<()> {
+    if let Some(usual) = usual {
+        *files.wasi.table.get_mut(file)? = usual;
+    }
+    Ok(())
 }
 
 /// Whether the kernel has the whole way to a file on a local disk in memory. The file is only
