@@ -18,7 +18,7 @@ pub struct BatchRef<'a> {
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
-struct HeadersRef<'a> {
+pub struct HeadersRef<'a> {
     ends: &'a [u32],
     names: ColumnRef<'a>,
     values: ColumnRef<'a>,
@@ -26,7 +26,7 @@ struct HeadersRef<'a> {
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
-struct ColumnRef<'a> {
+pub struct ColumnRef<'a> {
     data: &'a [u8],
     ends: &'a [u32],
     nulls: &'a [u32],
@@ -81,7 +81,7 @@ pub struct FailureRef<'a> {
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
-struct ErrorRef<'a> {
+pub struct ErrorRef<'a> {
     cause: Cause,
     code: &'a str,
     message: &'a str,
@@ -92,7 +92,7 @@ struct ErrorRef<'a> {
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
-struct MessageRef<'a> {
+pub struct MessageRef<'a> {
     topic: &'a str,
     id: &'a [u8],
     key: Option<&'a [u8]>,
