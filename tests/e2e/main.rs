@@ -6,6 +6,7 @@ mod blame;
 mod conformance;
 mod crashes;
 mod dead;
+mod declarations;
 mod describe;
 mod doubt;
 mod engine;

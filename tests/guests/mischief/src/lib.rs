@@ -71,6 +71,20 @@ pub struct Settings {
     pub path: Option<String>,
     /// Where to wait to be killed: a moment that the guest names, and which time, from 1.
     park: Option<(String, u32)>,
+    /// Whether to say what it is opened for, and what is acknowledged.
+    #[serde(default)]
+    verbose: bool,
+    /// The source's topic.
+    pub topic: Option<String>,
+    // These are what the guest declares.
+    location: Option<String>,
+    #[serde(default)]
+    pub unordered: bool,
+    #[serde(default)]
+    pub offsets: bool,
+    pub commit_within_ms: Option<u32>,
+    #[serde(default)]
+    pub wants_resend: bool,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -89,6 +103,8 @@ pub enum Act {
     HugeRandom,
     Overwrite,
     LongError,
+    PanicInLocate,
+    FloodLocations,
     // These fail if the sandbox refuses, and otherwise say what they got.
     Read,
     Write,
@@ -104,6 +120,8 @@ pub enum Act {
     FloodErrors,
     IgnoreRoom,
     FallingIds,
+    NewestFirst,
+    Deadlock,
     LongTopic,
     LongToken,
     DropRepeats,
@@ -118,12 +136,33 @@ pub fn open(context: &Context) -> Result<(), Error> {
     let settings = serde_json::from_str(&context.config)
         .map_err(|why| error(Cause::Fatal, "invalid-config", why))?;
     assert!(SETTINGS.set(settings).is_ok(), "an instance is opened once");
+    for (name, value) in &context.details {
+        tell(&format!("{name} is {value}"));
+    }
     let act = self::settings().act.filter(|_| self::settings().in_open);
     act.map_or(Ok(()), perform)
 }
 
 pub fn settings() -> &'static Settings {
     SETTINGS.get().expect("`open` comes first")
+}
+
+pub fn tell(line: &str) {
+    if settings().verbose {
+        eprintln!("{line}");
+    }
+}
+
+/// The URIs to declare for the setting `location`. Bad settings are left for `open` to refuse.
+pub fn locate(config: &str) -> Vec<String> {
+    let Ok(Settings { act, location, .. }) = serde_json::from_str(config) else {
+        return Vec::new();
+    };
+    match act {
+        Some(Act::PanicInLocate) => panic!("the guest is lost"),
+        Some(Act::FloodLocations) => (0..2000).map(|n| format!("shelf:{n}")).collect(),
+        _ => location.into_iter().collect(),
+    }
 }
 
 /// Says `parked` and waits for ever, if the settings ask for that at this moment.

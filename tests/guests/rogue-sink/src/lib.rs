@@ -4,11 +4,11 @@ use std::fs;
 use std::io::Write as _;
 use std::sync::{Mutex, MutexGuard};
 
-use exports::penstock::plugin::{sink, transaction};
+use exports::penstock::plugin::{destination, locations, sink, transaction};
 use mischief::types::{Batch, Cause, Context, Error, Rejection};
 use mischief::{Act, settings};
 
-mischief::guest!(Rogue, "transactional-sink-plugin");
+mischief::guest!(Rogue, "declared-transactional-sink-plugin");
 
 impl sink::Guest for Rogue {
     fn open(context: Context) -> Result<(), Error> {
@@ -34,6 +34,14 @@ impl sink::Guest for Rogue {
 
     fn flush() -> Result<(), Error> {
         mischief::pass("flush");
+        // The file remembers, so that it happens once even if the sink is opened again.
+        if settings().act == Some(Act::Deadlock)
+            && !pending().is_empty()
+            && fs::File::create_new(format!("{}.deadlocked", path())).is_ok()
+        {
+            pending().clear();
+            return Err(mischief::error(Cause::Transient, "deadlock", "it lost"));
+        }
         Ok(())
     }
 
@@ -68,6 +76,39 @@ impl transaction::Guest for Rogue {
     fn recover(token: Vec<u8>) -> Result<bool, Error> {
         mischief::pass("recover");
         Ok(token == length().to_be_bytes())
+    }
+}
+
+impl destination::Guest for Rogue {
+    fn declare() -> destination::Declaration {
+        destination::Declaration {
+            mode: destination::WriteMode::Unknown,
+            exclusive: Vec::new(),
+            commit_within_ms: settings().commit_within_ms,
+            details: Vec::new(),
+        }
+    }
+
+    fn keys(records: Batch) -> Vec<Option<Vec<u8>>> {
+        vec![None; records.ids.ends.len()]
+    }
+
+    fn verify(_: Vec<u8>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn wants_resend() -> bool {
+        settings().wants_resend
+    }
+}
+
+impl locations::Guest for Rogue {
+    fn locate(config: String) -> Vec<locations::Location> {
+        let location = |uri| locations::Location {
+            setting: "location".into(),
+            uri,
+        };
+        Vec::from_iter(mischief::locate(&config).into_iter().map(location))
     }
 }
 

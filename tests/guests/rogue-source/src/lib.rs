@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use exports::penstock::plugin::source::{
     Abilities, Guest, Outcomes, Position, Progress, TopicState,
 };
+use exports::penstock::plugin::{input, locations};
 use mischief::types::{Cause, Context, Error, MessageId};
 use mischief::{Act, batch, settings};
 use penstock::plugin::queue;
 
-mischief::guest!(Rogue, "source-plugin");
-
-const TOPIC: &str = "numbers";
+mischief::guest!(Rogue, "declared-source-plugin");
 
 const RECORDS_PER_TURN: usize = 1000;
 
@@ -33,13 +32,19 @@ impl Guest for Rogue {
         }
         let numbers = (first..=settings().count).take(RECORDS_PER_TURN);
         let records: Vec<_> = numbers.map(|n| (n, format!("record {n}"))).collect();
-        let mut turn = batch(TOPIC, &records);
+        let mut turn = batch(topic(), &records);
         match mischief::meet(mischief::values(&turn))? {
             Some(Act::MalformedBatch) => mischief::malform(&mut turn),
             Some(Act::FallingIds) => queue::consume(&turn),
+            Some(Act::NewestFirst) => {
+                for record in records[1..].rchunks(1) {
+                    queue::consume(&batch(topic(), record));
+                }
+                turn = batch(topic(), &records[..1]);
+            }
             Some(Act::LongTopic) => turn.topic = "t".repeat(1 << 20),
             Some(Act::IgnoreRoom) => (first..u64::MAX)
-                .for_each(|n| queue::consume(&batch(TOPIC, &[(n, "x".repeat(1 << 16))]))),
+                .for_each(|n| queue::consume(&batch(topic(), &[(n, "x".repeat(1 << 16))]))),
             Some(Act::FloodErrors) => (0..u64::MAX).for_each(|n| {
                 queue::notify_error(&mischief::error(Cause::Transient, "unavailable", n), None);
             }),
@@ -52,7 +57,7 @@ impl Guest for Rogue {
 
     fn topics() -> Result<Vec<TopicState>, Error> {
         Ok(vec![TopicState {
-            name: TOPIC.into(),
+            name: topic().into(),
             last_id: None,
             backlog: None,
         }])
@@ -63,12 +68,11 @@ impl Guest for Rogue {
     }
 
     fn acknowledge(ids: Vec<(String, MessageId)>) -> Outcomes {
-        mischief::pass("acknowledge");
-        vec![Ok(()); ids.len()]
+        acknowledged("singly", &ids)
     }
 
     fn acknowledge_cumulative(ids: Vec<(String, MessageId)>) -> Outcomes {
-        Self::acknowledge(ids)
+        acknowledged("through", &ids)
     }
 
     fn display_id(id: MessageId) -> String {
@@ -76,6 +80,38 @@ impl Guest for Rogue {
     }
 
     fn close() {}
+}
+
+impl input::Guest for Rogue {
+    fn declare() -> input::Declaration {
+        input::Declaration {
+            unordered: settings().unordered,
+            offsets: settings().offsets,
+            details: Vec::new(),
+        }
+    }
+}
+
+impl locations::Guest for Rogue {
+    fn locate(config: String) -> Vec<locations::Location> {
+        let location = |uri| locations::Location {
+            setting: "location".into(),
+            uri,
+        };
+        Vec::from_iter(mischief::locate(&config).into_iter().map(location))
+    }
+}
+
+fn topic() -> &'static str {
+    settings().topic.as_deref().unwrap_or("numbers")
+}
+
+fn acknowledged(how: &str, ids: &[(String, MessageId)]) -> Outcomes {
+    mischief::pass("acknowledge");
+    for (_, id) in ids {
+        mischief::tell(&format!("acknowledged {how} {}", number(id)));
+    }
+    vec![Ok(()); ids.len()]
 }
 
 fn number(id: &[u8]) -> u64 {
