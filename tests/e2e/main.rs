@@ -8,7 +8,6 @@ mod crashes;
 mod dead;
 mod describe;
 mod doubt;
-mod engine;
 mod files;
 mod follow;
 mod formats;

@@ -1,4 +1,6 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// Backoff doubles from the first of these to the second, so recovery is never far behind.
 pub(super) const BACKOFF: (Duration, Duration) =

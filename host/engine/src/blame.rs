@@ -4,10 +4,11 @@
 //! Handlers may skip a suspect, but the writer commits such skips only while they are few.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock_core::{Cause, Error, Incident, Stage, code};
+use tokio::time::Instant;
 
 use super::Step;
 use super::parcel::Piece;

@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_core::queue::{Entry, Item};
 use penstock_core::{Batch, Error, Message, MessageId, Position, Stage};
 use penstock_store::Saved;
+use tokio::time::Instant;
 
 use super::attempts::Attempts;
 use super::blame::Blame;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock_core::queue::Reader;
 use penstock_core::{Backlog, Counts, Error, Incident, Response, Stage, TopicState};
+use tokio::time::Instant;
 
 use super::Step;
 

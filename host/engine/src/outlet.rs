@@ -1,7 +1,6 @@
 //! A sink's life: open, recover, abort and commit, each kept in step with the journal.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use penstock_core::text::hide_secrets;
 use penstock_core::{
@@ -9,6 +8,7 @@ use penstock_core::{
     code,
 };
 use penstock_store::{Checkpoint, Journal, NewLetter, Saved};
+use tokio::time::Instant;
 
 use super::call::{caught, in_order};
 use super::writer_lock::WriterLock;

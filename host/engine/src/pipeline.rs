@@ -330,7 +330,7 @@ async fn deliver(
         // While more records are coming, skips on suspicion wait for what those show.
         let due = writer.due.filter(|_| is_idle || !writer.awaits_proof());
         let demanded = writer.due.and(writer.outlet.commit_by());
-        let commit_at = due.into_iter().chain(demanded).min().map(Instant::from_std);
+        let commit_at = due.into_iter().chain(demanded).min();
         tokio::select! {
             biased;
             swap = next_swap(&mut writer.swaps) => {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use penstock_core::{
     Cause, Context, Error, Outcome, Plugin, Purpose, Rejection, Stage, Transform, code,
 };
 use penstock_store::Journal;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::attempts::Attempts;
 use super::blame::{Blame, Evidence};

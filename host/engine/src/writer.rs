@@ -1,11 +1,12 @@
 //! Gets a transaction into the sink and commits it, whatever fails on the way.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_core::{Error, Plugin, Purpose, Sink};
 use penstock_store::Journal;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::Halt;
 use super::attempts::Attempts;

@@ -1,8 +1,38 @@
-use penstock::*;
+use std::collections::BTreeMap;
 
-use crate::support::Project;
+use async_trait::async_trait;
+use penstock_core::*;
+use penstock_engine::Pipeline;
+use penstock_store::StateFolder;
+
+const LETTERS: &[u8] = b"abcdefghijklmnopqrst";
 
 const RECORD_BYTES: usize = 8 << 20;
+
+/// Gives one batch, with a record for each letter.
+struct Letters;
+
+#[async_trait]
+impl Source for Letters {
+    async fn open(
+        &mut self,
+        _: &Context,
+        queue: Queue,
+        _: &BTreeMap<String, MessageId>,
+    ) -> Result<Abilities, Error> {
+        let mut batch = Batch::new("letters");
+        for &letter in LETTERS {
+            batch.push([letter], &Record::new([letter]));
+        }
+        queue.consume_now(batch)?;
+        queue.finish()?;
+        Ok(Abilities::default())
+    }
+
+    async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Vec<Result<(), Error>> {
+        vec![Ok(()); ids.len()]
+    }
+}
 
 /// Makes a large record from each, and fails on a batch, as one that ran out of memory would.
 struct Inflate;
@@ -53,20 +83,15 @@ impl Sink for Observe {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_transform_that_makes_much_from_little_is_passed_on_in_bounded_batches() {
-    let (project, letters) = (Project::new(), b"abcdefghijklmnopqrst");
-    project.write("in/a", letters.map(|letter| [letter, b'\n']).concat());
-    let (host, (sender, batches)) = (project.host(), std::sync::mpsc::channel());
-    let source = host
-        .source(
-            &Spec::new("file-source")
-                .set("path", "in/a")
-                .allow_read("in"),
-        )
-        .await
-        .unwrap();
-    let pipeline = host.pipeline("p", source, Plugin::sink("observe", Observe(sender)));
+    let (folder, (sender, batches)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+    let pipeline = Pipeline::new(
+        StateFolder::new(folder.path().join("state")),
+        "p",
+        Plugin::source("letters", Letters),
+        Plugin::sink("observe", Observe(sender)),
+    );
     let counts = pipeline
         .transform(Plugin::transform("inflate", Inflate))
         .run()
@@ -75,5 +100,5 @@ async fn a_transform_that_makes_much_from_little_is_passed_on_in_bounded_batches
     assert_eq!((counts.read, counts.written), (20, 20));
     let batches: Vec<_> = batches.try_iter().collect();
     assert!(batches.iter().all(|batch| batch.len() <= 8), "{batches:?}");
-    assert_eq!(batches.concat(), letters);
+    assert_eq!(batches.concat(), LETTERS);
 }
