@@ -15,6 +15,12 @@ use super::{Monitor, context};
 
 pub(super) type Reply<T> = oneshot::Sender<T>;
 
+/// Where a topic is to be read from, and the entry of the queue that this follows from. If the
+/// topic has been revoked since that entry, the place is void: the records before it were dropped.
+pub(super) type Place = (Position, u64);
+
+pub(super) type Places = BTreeMap<String, Place>;
+
 /// Commands are carried out in order, between the source's turns.
 pub(super) enum Command {
     Start(BTreeMap<String, Position>, Reply<Result<(), Error>>),
@@ -25,8 +31,8 @@ pub(super) enum Command {
     },
     Reread {
         topic: String,
-        id: MessageId,
-        taken: BTreeMap<String, Position>,
+        place: Place,
+        taken: Arc<Places>,
         reply: Reply<()>,
     },
     Seek(Vec<(String, Position)>, Reply<Sought>),
@@ -121,12 +127,12 @@ impl Driver {
             .await;
     }
 
-    /// Has the record `id` read again. `taken` says how far each topic was read before it.
-    pub async fn reread(&self, topic: String, id: MessageId, taken: BTreeMap<String, Position>) {
+    /// Has the record at `place` read again. `taken` says how far each topic was read before it.
+    pub async fn reread(&self, topic: String, place: Place, taken: Arc<Places>) {
         let _ = self
             .ask(|reply| Command::Reread {
                 topic,
-                id,
+                place,
                 taken,
                 reply,
             })

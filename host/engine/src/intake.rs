@@ -1,7 +1,7 @@
 //! The read stage of a pipeline: takes what the source queued, has its errors decided, and sends
 //! the records through the transforms to the writer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::attempts::Attempts;
 use super::blame::Blame;
 use super::chain::{Case, Chain, Decision};
 use super::deliveries::{self, Delivery};
-use super::driver::Driver;
+use super::driver::{Driver, Places};
 use super::parcel::{InputKind, Parcel, Piece, Tag};
 use super::transforms::Transforms;
 use super::{Halt, Step};
@@ -29,7 +29,7 @@ pub(super) struct Intake {
     transforms: Transforms,
     writer: deliveries::Sender,
     /// How far each topic has been taken, to reopen at.
-    taken: BTreeMap<String, Position>,
+    taken: Arc<Places>,
     /// For each topic, the record that is being read again.
     rereading: HashMap<String, (MessageId, Attempts)>,
     /// The source's own failures, and when the last was dealt with.
@@ -51,7 +51,7 @@ impl Intake {
             chain,
             transforms,
             writer,
-            taken: BTreeMap::new(),
+            taken: Arc::default(),
             rereading: HashMap::new(),
             failures: None,
             sequence: 0,
@@ -60,7 +60,11 @@ impl Intake {
     }
 
     pub async fn run(mut self, saved: Saved) {
-        self.taken.clone_from(&saved.positions);
+        let places = saved
+            .positions
+            .iter()
+            .map(|(topic, position)| (topic.clone(), (position.clone(), 0)));
+        self.taken = Arc::new(places.collect());
         // An error here is met again in the queue.
         let _ = self.driver.start(saved.positions, saved.state).await;
         let end = self.read().await;
@@ -85,8 +89,8 @@ impl Intake {
                 }
                 Item::Error(error, None) => self.decide_source(*error, instance).await?,
                 Item::Advance(topic, id) => {
-                    self.taken
-                        .insert(topic.to_string(), Position::After(id.clone()));
+                    Arc::make_mut(&mut self.taken)
+                        .insert(topic.to_string(), (Position::After(id.clone()), sequence));
                     self.announce(InputKind::Advance {
                         topic,
                         id,
@@ -95,7 +99,7 @@ impl Intake {
                     .await;
                 }
                 Item::Forget(topic) => {
-                    self.taken.remove(&*topic);
+                    Arc::make_mut(&mut self.taken).remove(&*topic);
                     self.rereading.remove(&*topic);
                     self.announce(InputKind::Forget(topic)).await;
                 }
@@ -149,8 +153,10 @@ impl Intake {
     /// Gives the ordinal of the batch's first record.
     fn note_taken(&mut self, batch: &Batch) -> u64 {
         let last = MessageId::from_bytes(batch.get(batch.len() - 1).id());
-        self.taken
-            .insert(batch.topic().to_owned(), Position::After(last));
+        Arc::make_mut(&mut self.taken).insert(
+            batch.topic().to_owned(),
+            (Position::After(last), self.sequence),
+        );
         self.chain.monitor.read(batch.len(), batch.payload_size());
         self.chain.number(batch.len())
     }
@@ -217,7 +223,9 @@ impl Intake {
                 self.send(Delivery::Idle).await;
                 wait.pass().await?;
                 self.rereading.insert(topic.clone(), (id.clone(), attempts));
-                self.driver.reread(topic, id, self.taken.clone()).await;
+                self.driver
+                    .reread(topic, (Position::At(id), self.sequence), self.taken.clone())
+                    .await;
                 Ok(())
             }
             Decision::Halt(halt) => Err(halt),

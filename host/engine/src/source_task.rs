@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::call::{Swap, caught, guarded};
-use super::driver::{Command, Facts, Reply, Sought};
+use super::driver::{Command, Facts, Place, Places, Reply, Sought};
 use super::parcel::{Input, InputKind};
 use super::{Monitor, Step};
 
@@ -37,6 +37,9 @@ const SWAP_PATIENCE: Duration = Duration::from_secs(2);
 /// Keeps the list of one call small beside a guest's memory.
 const ACKS_PER_CALL: usize = 4096;
 
+/// For a place that an operator chose, which no revocation makes void.
+const FOR_GOOD: u64 = u64::MAX;
+
 pub(super) struct SourceTask {
     plugin: Plugin<dyn Source>,
     context: Context,
@@ -48,7 +51,7 @@ pub(super) struct SourceTask {
     draining: bool,
     abilities: Abilities,
     /// Where a topic begins if no id has entered the queue since. Repeated after each open.
-    seeks: BTreeMap<String, Position>,
+    seeks: Places,
     next_turn: Instant,
     last_turn: Instant,
     next_survey: Instant,
@@ -124,7 +127,12 @@ impl SourceTask {
     async fn serve(&mut self, command: Command) {
         match command {
             Command::Start(positions, reply) => {
-                let resume = self.begin_at(positions);
+                let resume = self.begin_at(
+                    positions
+                        .into_iter()
+                        .map(|(topic, position)| (topic, (position, FOR_GOOD)))
+                        .collect(),
+                );
                 self.started = true;
                 let _ = reply.send(self.reopen(resume).await);
             }
@@ -140,11 +148,11 @@ impl SourceTask {
             }
             Command::Reread {
                 topic,
-                id,
+                place,
                 taken,
                 reply,
             } => {
-                self.reread(topic, id, taken).await;
+                self.reread(topic, place, taken).await;
                 let _ = reply.send(());
             }
             Command::Seek(positions, reply) => drop(reply.send(self.seek_afresh(positions).await)),
@@ -182,11 +190,12 @@ impl SourceTask {
     }
 
     /// Gives the ids to resume after, and notes the other positions as seeks.
-    fn begin_at(&mut self, positions: BTreeMap<String, Position>) -> BTreeMap<String, MessageId> {
+    fn begin_at(&mut self, places: Places) -> BTreeMap<String, MessageId> {
         let mut resume = BTreeMap::new();
-        for (topic, position) in positions {
-            match position {
-                Position::After(id) => drop(resume.insert(topic, id)),
+        for (topic, place) in places {
+            match place {
+                (_, sequence) if self.queue.is_revoked(&topic, sequence) => {}
+                (Position::After(id), _) => drop(resume.insert(topic, id)),
                 other => drop(self.seeks.insert(topic, other)),
             }
         }
@@ -284,7 +293,9 @@ impl SourceTask {
         self.facts.lock().abilities = self.abilities;
         (self.open, self.overdraft, self.next_turn) = (true, 0, Instant::now());
 
-        self.seeks.retain(|topic, _| !resume.contains_key(topic));
+        self.seeks.retain(|topic, (_, sequence)| {
+            !resume.contains_key(topic) && !self.queue.is_revoked(topic, *sequence)
+        });
         let seeks: Vec<_> = self.seeks.clone().into_iter().collect();
         if self.abilities.seek && !seeks.is_empty() {
             let mut failures = self.seek(seeks).await.into_iter().filter_map(Result::err);
@@ -319,23 +330,24 @@ impl SourceTask {
         let _ = reply.send(result);
     }
 
-    async fn reread(
-        &mut self,
-        topic: String,
-        id: MessageId,
-        mut taken: BTreeMap<String, Position>,
-    ) {
+    async fn reread(&mut self, topic: String, place: Place, taken: Arc<Places>) {
+        // Whoever has the topic now reads the record again, after those that were dropped with it.
+        if self.queue.is_revoked(&topic, place.1) {
+            return;
+        }
         // A seek would leave the source's state ahead of the records that it drops.
         let rewinds = self.abilities.resume && self.queue.holds_values();
-        if self.abilities.seek {
-            let place = Position::At(id);
-            if !rewinds && self.seek(vec![(topic.clone(), place.clone())]).await[0].is_ok() {
-                return;
-            }
-            // With no record before it to resume after, only a seek can find it again.
-            if !matches!(taken.get(&topic), Some(Position::After(_))) {
-                taken.insert(topic, place);
-            }
+        if self.abilities.seek
+            && !rewinds
+            && self.seek(vec![(topic.clone(), place.clone())]).await[0].is_ok()
+        {
+            return;
+        }
+        let mut taken = Arc::unwrap_or_clone(taken);
+        // With no record before it to resume after, only a seek can find it again.
+        let resumes = matches!(taken.get(&topic), Some((Position::After(_), sequence)) if !self.queue.is_revoked(&topic, *sequence));
+        if self.abilities.seek && !resumes {
+            taken.insert(topic, place);
         }
         self.close().await;
         let mut resume = self.queue.last_ids();
@@ -359,17 +371,21 @@ impl SourceTask {
     async fn seek_afresh(&mut self, positions: Vec<(String, Position)>) -> Sought {
         let topics: Vec<_> = positions.iter().map(|(topic, _)| topic.clone()).collect();
         let withheld = (self.queue).withhold_origins(topics.iter().map(String::as_str));
-        let outcomes = self.seek(positions).await;
+        let places = positions
+            .into_iter()
+            .map(|(topic, position)| (topic, (position, FOR_GOOD)));
+        let outcomes = self.seek(places.collect()).await;
         let moved = (topics.iter().zip(&outcomes))
             .filter_map(|(topic, outcome)| outcome.is_ok().then_some(topic.as_str()));
         let changes = self.queue.adopt_origins(withheld, moved);
         (outcomes, changes)
     }
 
-    async fn seek(
-        &mut self,
-        mut positions: Vec<(String, Position)>,
-    ) -> Vec<Result<Position, Error>> {
+    async fn seek(&mut self, places: Vec<(String, Place)>) -> Vec<Result<Position, Error>> {
+        let (mut positions, sequences): (Vec<_>, Vec<_>) = places
+            .into_iter()
+            .map(|(topic, (position, sequence))| ((topic, position), sequence))
+            .unzip();
         if let Err(error) = self.require(self.abilities.seek, "seek") {
             return vec![Err(error); positions.len()];
         }
@@ -402,15 +418,14 @@ impl SourceTask {
             .collect();
         let mut named = self.queue.end_seek(&moved).into_iter();
         self.next_turn = Instant::now();
-        let saved = positions
-            .into_iter()
-            .zip(outcomes)
-            .map(|((topic, position), outcome)| {
+        let saved = positions.into_iter().zip(outcomes).zip(sequences).map(
+            |(((topic, position), outcome), sequence)| {
                 outcome?;
                 let position = named.next().flatten().map_or(position, Position::After);
-                self.seeks.insert(topic, position.clone());
+                self.seeks.insert(topic, (position.clone(), sequence));
                 Ok(position)
-            });
+            },
+        );
         saved.collect()
     }
 
