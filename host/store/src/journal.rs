@@ -99,6 +99,19 @@ pub struct Saved {
     pub skip: Option<(String, MessageId)>,
 }
 
+/// What a sink needs when it opens.
+#[derive(Debug, Default)]
+pub struct Recovery {
+    /// The token of the checkpoint that is pending.
+    pub pending: Option<Vec<u8>>,
+    /// The token of the last confirmed commit, unless the sink has ended cleanly since.
+    pub token: Option<Vec<u8>>,
+    /// That token, if it has.
+    pub last_token: Option<Vec<u8>>,
+    /// Why the sink may have lost commits.
+    pub doubt: Option<String>,
+}
+
 impl Journal {
     /// How the lock and the control socket name a pipeline.
     pub fn describe(name: &str) -> String {
@@ -164,6 +177,23 @@ impl Journal {
 
     pub async fn saved(&self) -> Result<Saved, Error> {
         self.store.saved(&self.name).await
+    }
+
+    /// Unlike `saved`, this reads no positions and no state of the source.
+    pub async fn recovery(&self) -> Result<Recovery, Error> {
+        let id = self.id;
+        let read = move |db: &Transaction| {
+            let recovery = PIPELINES.get(db, params![id], |row| {
+                Ok(Recovery {
+                    pending: pending(db, id)?.and_then(|checkpoint| checkpoint.token),
+                    token: row.get("token")?,
+                    last_token: row.get("last_token")?,
+                    doubt: row.get("doubt")?,
+                })
+            });
+            recovery?.ok_or(rusqlite::Error::QueryReturnedNoRows)
+        };
+        self.store.read(read).await
     }
 
     pub async fn save(&self, checkpoint: Checkpoint, letters: Vec<NewLetter>) -> Result<(), Error> {

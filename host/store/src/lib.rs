@@ -24,7 +24,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use tokio::sync::OnceCell;
 
 use self::disk::Held;
-pub use journal::{Checkpoint, Journal, Saved};
+pub use journal::{Checkpoint, Journal, Recovery, Saved};
 pub use letters::{Filter, MAX_LETTER_BYTES, NewLetter, letter_size};
 pub use lock::Lock;
 pub use renames::Home;
