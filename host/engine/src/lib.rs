@@ -1,53 +1,34 @@
 //! Moves records from a source to a sink. It knows the plugin traits, and nothing of wasm.
 //!
 //! ```text
-//! driver ──queue──> intake ──> transforms ──parcels──> writer ──> outlet
-//!    ^                 └────────── chain ────────────────┘          │
-//!    └──────────────────── acknowledge ─────────────────────── commit
+//! source ──read queue──> transform ──channel──> sink ──> commit ──> acknowledge
+//!    └───────────────────── errors ──────────────┘         └──> dead_letters
 //! ```
 //!
-//! A `Consumer` is a driver with a ledger, a `Producer` is a writer with receipts, and a
-//! `Pipeline` joins a driver to a writer.
+//! Each module uses only those before it: `errors`, `source`, `transform`, `sink`, `dead_letters`,
+//! `commit`, `pipeline`, `client`. The other files are small parts that they share.
 
-mod attempts;
-mod blame;
+mod batch;
+mod bisect;
 mod call;
-mod chain;
-mod consumer;
-mod courier;
-mod deliveries;
-mod driver;
-mod halt;
-mod handlers;
-mod handover;
-mod intake;
-mod keeper;
-mod ledger;
-mod letter_limit;
-mod monitor;
-mod outlet;
-mod pace;
-mod parcel;
-mod per_topic;
+mod channel;
+mod client;
+mod commit;
+mod dead_letters;
+mod errors;
 mod pipeline;
-mod producer;
-mod replay;
-mod source_task;
-mod supersede;
-mod transaction;
-mod transforms;
-mod triage;
-mod writer;
-mod writer_lock;
+mod sink;
+mod sizing;
+mod source;
+mod stats;
+mod transform;
 
-use call::context;
-pub use call::{Checked, guarded, in_order};
-pub use consumer::Consumer;
-pub use courier::DeadLetters;
-pub use halt::{Halt, Step};
-pub use handlers::Handlers;
-pub use monitor::Monitor;
-pub use per_topic::{PerTopic, TopicFuture};
-pub use pipeline::{CommitPolicy, Controls, Pipeline, Plugins};
-pub use producer::{Producer, Receipt, Sent};
-pub use replay::{Replay, Replayed};
+pub use bisect::bisect;
+pub use call::{Step, guarded, in_order};
+pub use client::{Consumer, PerTopic, Pipeline, Producer, Receipt, Replayed, Sent, TopicFuture};
+pub use commit::CommitPolicy;
+pub use dead_letters::{DeadLetters, Replay};
+pub use errors::Halt;
+pub use pipeline::{Controls, Plugins};
+pub use stats::Stats as Monitor;
+pub use transform::Checked;

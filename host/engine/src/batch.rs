@@ -1,0 +1,255 @@
+//! What travels from the source to the commit: records, and the account of where each came from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use penstock_core::queue::{ENTRY_OVERHEAD, Reader, StateWrite};
+use penstock_core::{Batch, Column, Error, Incident, MessageId};
+
+/// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
+pub const BATCH_BYTES: usize = 512 << 10;
+
+/// Consecutive source records, and all that has become of them so far.
+///
+/// Source records are numbered as they are read. Everything here carries that ordinal, so the
+/// work can be cut between any two of them.
+pub struct TrackedBatch {
+    pub input: Input,
+    pub records: Records,
+    pub dropped: Vec<Dropped>,
+}
+
+impl TrackedBatch {
+    /// Source records as they were read, numbered from `first`.
+    pub fn read(batch: Batch, first: u64) -> Self {
+        let kind = InputKind::Records {
+            topic: batch.shared_topic().clone(),
+            ids: batch.ids().clone(),
+            base: first,
+        };
+        Self::new(kind, batch, first)
+    }
+
+    pub fn new(kind: InputKind, batch: Batch, first: u64) -> Self {
+        let ordinals = first..first + batch.len() as u64;
+        let tags = ordinals.clone().map(Tag::new).collect();
+        Self {
+            input: Input {
+                ordinals,
+                kind,
+                instance: 0,
+                sequence: 0,
+            },
+            records: Records { batch, tags },
+            dropped: Vec::new(),
+        }
+    }
+
+    /// Takes away the source record `ordinal`, all after it, and all that was made from them.
+    /// Gives those of them that had been dropped.
+    pub fn truncate(&mut self, ordinal: u64) -> Vec<Dropped> {
+        self.input.ordinals.end = self.input.ordinals.end.min(ordinal);
+        self.records = self.records.slice(0..self.records.count_before(ordinal));
+        let later = self.dropped.extract_if(.., |it| it.ordinal >= ordinal);
+        later.collect()
+    }
+
+    pub fn byte_size(&self) -> usize {
+        let input = match &self.input.kind {
+            InputKind::Records { ids, .. } if !Arc::ptr_eq(ids, self.records.batch.ids()) => {
+                ids.byte_size()
+            }
+            InputKind::State(write) => write.byte_size(),
+            _ => 0,
+        };
+        let dropped: usize = self.dropped.iter().map(Dropped::byte_size).sum();
+        ENTRY_OVERHEAD + input + self.records.byte_size() + dropped
+    }
+}
+
+/// What a commit has to save and acknowledge.
+#[derive(Clone)]
+pub struct Input {
+    /// Empty for news that holds no record, which stands just before the record `ordinals.start`.
+    pub ordinals: Range<u64>,
+    pub kind: InputKind,
+    /// If it came from the read queue: which opening of the source added its entry, and where.
+    pub instance: u64,
+    pub sequence: u64,
+}
+
+impl Input {
+    pub fn count(&self) -> u64 {
+        self.ordinals.end - self.ordinals.start
+    }
+
+    /// The topic and id of one of its source records.
+    pub fn id(&self, ordinal: u64) -> Option<(String, MessageId)> {
+        let InputKind::Records { topic, ids, base } = &self.kind else {
+            return None;
+        };
+        let id = MessageId::from_bytes(ids.bytes((ordinal - base) as usize));
+        Some((topic.to_string(), id))
+    }
+
+    /// The topic that it moves on, and how far.
+    pub fn last_id(&self) -> Option<(String, MessageId)> {
+        match &self.kind {
+            InputKind::Advance(topic, id) => Some((topic.to_string(), id.clone())),
+            _ => self.id(self.ordinals.clone().next_back()?),
+        }
+    }
+
+    pub fn is_revoked(&self, queue: &Reader) -> bool {
+        match &self.kind {
+            InputKind::Records { topic, .. } | InputKind::Advance(topic, _) => {
+                queue.is_revoked(topic, self.sequence)
+            }
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum InputKind {
+    /// `base` is the ordinal of the first of `ids`.
+    Records {
+        topic: Arc<str>,
+        ids: Arc<Column>,
+        base: u64,
+    },
+    Advance(Arc<str>, MessageId),
+    Forget(Arc<str>),
+    State(Box<StateWrite>),
+    Letter(ReplayedLetter),
+    /// Records from a `Producer`, which have no position.
+    Sent,
+}
+
+/// A dead letter that is being replayed, and what it keeps if it fails again.
+#[derive(Clone)]
+pub struct ReplayedLetter {
+    pub number: u64,
+    pub attempts: u32,
+    pub position: String,
+    pub key: Option<Vec<u8>>,
+    pub superseded: bool,
+}
+
+/// Records on their way to the sink, each with its tag.
+#[derive(Clone)]
+pub struct Records {
+    pub batch: Batch,
+    pub tags: Vec<Tag>,
+}
+
+/// Which source record a record was made from, and which of those made from it this is.
+#[derive(Clone, Copy)]
+pub struct Tag {
+    pub ordinal: u64,
+    pub part: u32,
+}
+
+impl Tag {
+    pub fn new(ordinal: u64) -> Self {
+        Self { ordinal, part: 0 }
+    }
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        self.tags.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tags.is_empty()
+    }
+
+    /// Takes the records, and leaves none of the same topic.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, self.slice(0..0))
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self {
+            batch: self.batch.slice(range.clone()),
+            tags: self.tags[range].to_vec(),
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self, range: Range<usize>) {
+        self.batch.extend(&other.batch, range.clone());
+        self.tags.extend_from_slice(&other.tags[range]);
+    }
+
+    /// Makes room for all of `other`, so that taking it in parts moves nothing twice.
+    pub fn reserve(&mut self, other: &Self) {
+        self.batch.reserve(&other.batch);
+        self.tags.reserve(other.len());
+    }
+
+    /// After a transform: numbers the parts of each source record, and frees spare room.
+    pub fn finish(&mut self) {
+        self.batch.shrink_to_fit();
+        self.tags.shrink_to_fit();
+        for parts in self.tags.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
+            (0..).zip(parts).for_each(|(part, tag)| tag.part = part);
+        }
+    }
+
+    /// Whether the two would make one batch: of one topic, in order, and not over the full size.
+    pub fn can_join(&self, next: &Self) -> bool {
+        let (ours, theirs) = (&self.batch, &next.batch);
+        self.byte_size() + next.byte_size() <= BATCH_BYTES
+            && ours.topic() == theirs.topic()
+            && ours.get(ours.len() - 1).id() < theirs.get(0).id()
+    }
+
+    /// Of the source records that these were made from. It must not be empty.
+    pub fn ordinals(&self) -> Range<u64> {
+        self.tags[0].ordinal..self.tags[self.len() - 1].ordinal + 1
+    }
+
+    pub fn count_before(&self, ordinal: u64) -> usize {
+        self.tags.partition_point(|tag| tag.ordinal < ordinal)
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.batch.byte_size() + size_of_val(&self.tags[..])
+    }
+}
+
+/// A record that will not be written.
+pub struct Dropped {
+    pub ordinal: u64,
+    pub reason: Reason,
+}
+
+pub enum Reason {
+    Filtered,
+    Discarded(Box<Error>),
+    DeadLetter(Arc<Incident>),
+}
+
+impl Dropped {
+    /// Why a handler skipped it. `None` if it was filtered out.
+    pub fn error(&self) -> Option<&Error> {
+        match &self.reason {
+            Reason::Filtered => None,
+            Reason::Discarded(error) => Some(error),
+            Reason::DeadLetter(letter) => Some(&letter.error),
+        }
+    }
+
+    pub fn byte_size(&self) -> usize {
+        let held = match &self.reason {
+            Reason::Filtered => 0,
+            Reason::Discarded(error) => ENTRY_OVERHEAD + error.message.len(),
+            Reason::DeadLetter(letter) => {
+                let record = (letter.message.as_ref()).map_or(0, |it| it.record.byte_size());
+                2 * ENTRY_OVERHEAD + letter.error.message.len() + record
+            }
+        };
+        size_of::<Self>() + held
+    }
+}

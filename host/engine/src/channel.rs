@@ -1,0 +1,85 @@
+//! The way from the transforms to the sink. It is bounded in bytes, which gives backpressure, and
+//! lets small batches gather while the sink is busy, to be written together.
+
+use std::sync::Arc;
+
+use penstock_core::queue::ENTRY_OVERHEAD;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::batch::{BATCH_BYTES, TrackedBatch};
+use crate::errors::Halt;
+
+/// Full batches on the way: enough that neither end waits for the other's wake-up.
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// What the sink's side is sent, in order.
+pub enum Event {
+    Batch(TrackedBatch),
+    Idle,
+    Barrier(oneshot::Sender<()>),
+    /// `Ok` if the source has finished.
+    End(Result<(), Halt>),
+}
+
+pub struct Sender {
+    channel: mpsc::UnboundedSender<(Event, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+}
+
+pub struct Receiver {
+    channel: mpsc::UnboundedReceiver<(Event, OwnedSemaphorePermit)>,
+    /// Taken while looking for a batch.
+    held: Option<Event>,
+}
+
+pub fn channel() -> (Sender, Receiver) {
+    let room = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT * BATCH_BYTES));
+    let (channel, receiver) = mpsc::unbounded_channel();
+    let receiver = Receiver {
+        channel: receiver,
+        held: None,
+    };
+    (Sender { channel, room }, receiver)
+}
+
+impl Sender {
+    /// If the receiver has ended, this does nothing, and the caller is about to be aborted.
+    pub async fn send(&self, event: Event) {
+        let size = match &event {
+            Event::Batch(batch) => batch.byte_size().min(BATCH_BYTES),
+            _ => ENTRY_OVERHEAD,
+        };
+        if let Ok(room) = self.room.clone().acquire_many_owned(size as u32).await {
+            let _ = self.channel.send((event, room));
+        }
+    }
+}
+
+impl Receiver {
+    /// Nothing is lost if the future is dropped.
+    pub async fn next(&mut self) -> Event {
+        match self.held.take() {
+            Some(held) => held,
+            None => self.channel.recv().await.expect("`End` comes first").0,
+        }
+    }
+
+    /// The next event, if it is here already and is a batch. A source that has gone on since is
+    /// no longer idle, so that news is passed over.
+    pub fn waiting_batch(&mut self) -> Option<TrackedBatch> {
+        while matches!(self.held, None | Some(Event::Idle)) {
+            match self.channel.try_recv().ok()?.0 {
+                Event::Batch(batch) => {
+                    self.held = None;
+                    return Some(batch);
+                }
+                other => self.held = Some(other),
+            }
+        }
+        None
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_none() && self.channel.is_empty()
+    }
+}

@@ -1,0 +1,165 @@
+//! Two-phase commit: joins the sink's transaction, the checkpoint and the dead letters.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::batch::Dropped;
+use crate::dead_letters::{KeyIndex, LetterWriter, first_beyond_limit, pending_letters};
+use crate::errors::Halt;
+use crate::sink::{Interrupt, Writer, resend};
+
+/// When to commit: at whichever comes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CommitPolicy {
+    pub interval: Duration,
+    pub bytes: u64,
+    pub on_idle: bool,
+}
+
+impl Default for CommitPolicy {
+    /// Uncommitted records are held in memory in case they must be sent again. 32 MiB keeps that
+    /// small, and still spreads the cost of a commit over a great many records.
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(1),
+            bytes: 32 << 20,
+            on_idle: true,
+        }
+    }
+}
+
+/// How far to take the records that the writer has been given.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Written,
+    Flushed,
+    Committed,
+}
+
+pub struct Committer {
+    pub writer: Writer,
+    pub letter_writer: Option<LetterWriter>,
+    keys: KeyIndex,
+    /// With no source, the records that the last commit left out.
+    pub dropped: Vec<Dropped>,
+    /// The letters of a replay that have been committed, and those of them that failed again.
+    pub replayed: u64,
+    pub failed_again: u64,
+}
+
+impl Committer {
+    pub fn new(writer: Writer) -> Self {
+        Self {
+            writer,
+            letter_writer: None,
+            keys: KeyIndex::default(),
+            dropped: Vec::new(),
+            replayed: 0,
+            failed_again: 0,
+        }
+    }
+
+    /// After an `Err` the transaction is empty: what could not be committed was aborted.
+    pub async fn reach(&mut self, goal: Goal) -> Result<(), Halt> {
+        let (mut reached, since) = (Ok(false), Instant::now());
+        while let Ok(false) | Err(Interrupt::Resend) = reached {
+            self.writer.update_deadline();
+            reached = self.advance(goal, since).await;
+            tokio::task::coop::consume_budget().await;
+        }
+        self.writer.update_deadline();
+        self.writer.forget_failures();
+        if let Err(Interrupt::Halt(halt)) = reached {
+            self.writer.note(halt);
+        }
+        let Some(halt) = self.writer.halt.take() else {
+            return Ok(());
+        };
+        self.writer.abort().await;
+        Err(halt)
+    }
+
+    /// Closes the sink and the dead letters' sink.
+    pub async fn close(&mut self) -> Result<(), Halt> {
+        let closed = self.writer.close().await;
+        match self.letter_writer.take() {
+            Some(mut letters) => closed.and(letters.session.close().await.map_err(Halt::state)),
+            None => closed,
+        }
+    }
+
+    /// Takes one step, and says whether the goal is reached.
+    async fn advance(&mut self, goal: Goal, since: Instant) -> Result<bool, Interrupt> {
+        let writer = &mut self.writer;
+        writer.drop_revoked().await;
+        let commits = goal == Goal::Committed || writer.halt.is_some() || !writer.later.is_empty();
+        if commits && writer.open.is_empty() {
+            writer.open = std::mem::take(&mut writer.later);
+            return Ok(writer.open.is_empty());
+        }
+        if writer.send_next(since).await? {
+            return Ok(false);
+        }
+        if commits {
+            self.commit().await?;
+        } else if goal == Goal::Flushed {
+            writer.flush().await?;
+        }
+        Ok(!commits)
+    }
+
+    async fn commit(&mut self) -> Result<(), Interrupt> {
+        let (writer, letter_writer) = (&mut self.writer, &mut self.letter_writer);
+        let (chain, started) = (writer.chain.clone(), Instant::now());
+        writer.flush().await?;
+        let mut checkpoint = writer.open.checkpoint(writer.resumes());
+        let mut letters = pending_letters(&writer.open);
+        // A replay's letters take the place of those that it read.
+        let needs_room = |letter: &&_| {
+            !chain.is_replay() && (letter_writer.as_ref()).is_none_or(|it| it.stays_local(letter))
+        };
+        let local: Vec<_> = letters.iter().filter(needs_room).collect();
+        if let Some((ordinal, halt)) = first_beyond_limit(&chain.journal, &local).await? {
+            writer.rewind().await;
+            return resend(writer.stop_short(ordinal, halt).await);
+        }
+        checkpoint.superseded = self.keys.mark(writer, &mut letters).await?;
+        if let Some(letter_writer) = letter_writer {
+            letter_writer.send(writer, &letters, true).await?;
+        }
+        writer.enclose(&checkpoint).await?;
+        let token = writer.prepare().await?;
+
+        let stopping = chain.stop.is_cancelled() && writer.may_leave_records();
+        let end = writer.open.ordinals().end;
+        if let Err((ordinal, halt)) = chain.release_suspects(end, stopping).await {
+            writer.rewind().await;
+            return resend(writer.stop_short(ordinal, halt).await);
+        }
+        // As late as can be, since letters that go apart from the transaction cannot be taken back.
+        if let Some(letter_writer) = letter_writer {
+            letter_writer.send(writer, &letters, false).await?;
+            letters.retain(|letter| letter_writer.stays_local(letter));
+        }
+        let letters: Vec<_> = letters.into_iter().map(|letter| letter.new).collect();
+        self.keys.add(&chain.journal, &letters).await?;
+        let replayed = checkpoint.replayed.len();
+        let failed_again = letters.iter().filter(|it| it.revises.is_some()).count();
+        writer.commit(token, checkpoint, letters).await?;
+
+        self.replayed += replayed as u64;
+        self.failed_again += failed_again as u64;
+        self.keys.committed();
+        if let Some(letter_writer) = letter_writer {
+            letter_writer.committed();
+        }
+        let done = writer.committed(started.elapsed());
+        (chain.stats).committed(done.counts(), done.payload_size(), started.elapsed());
+        match &writer.source {
+            Some(source) => source.acknowledge_inputs(done.inputs),
+            None => self.dropped = done.dropped,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! The dead-letter queue: what a commit saves or sends of skipped records, and which to replay.
+
+mod encode;
+mod letter;
+mod limit;
+mod selection;
+mod supersede;
+mod writer;
+
+pub use letter::pending_letters;
+pub use limit::first_beyond_limit;
+pub use selection::{Kept, Replay};
+pub use supersede::{KeyIndex, may_replay};
+pub use writer::{DeadLetters, LetterWriter};

@@ -1,0 +1,9 @@
+//! Runs a source in a task of its own, and takes records and errors out of its read queue.
+
+mod handle;
+mod session;
+mod stage;
+mod task;
+
+pub use handle::SourceHandle;
+pub use stage::ReadStage;

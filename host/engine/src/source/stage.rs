@@ -1,0 +1,202 @@
+//! The read stage of a pipeline: takes what the source queued, and has its errors decided.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::queue::{Entry, Item};
+use penstock_core::{Batch, Error, Message, MessageId, Position};
+use penstock_store::Saved;
+use tokio::time::Instant;
+
+use super::handle::SourceHandle;
+use super::session::Places;
+use crate::batch::{InputKind, Tag, TrackedBatch};
+use crate::channel::{Event, Sender};
+use crate::errors::{Attempts, Blame, Case, Chain, Decision, Halt, History};
+
+/// An error after this long without one is a new failure, even if no record came in between. It
+/// is longer than the default limit on a call, so that a run of timeouts counts as one.
+const QUIET_SPELL: Duration = Duration::from_secs(120);
+
+pub struct ReadStage {
+    pub source: SourceHandle,
+    chain: Arc<Chain>,
+    sink: Sender,
+    /// How far each topic has been taken, to reopen at. A retry shares it.
+    taken: Arc<Places>,
+    /// For each topic, the record that is being read again.
+    rereading: HashMap<String, (MessageId, Attempts)>,
+    /// The source's own failures, and when the last was dealt with.
+    failures: Option<(Attempts, Instant)>,
+    /// Of the entry that was taken last.
+    instance: u64,
+    sequence: u64,
+    draining: bool,
+}
+
+impl ReadStage {
+    pub async fn start(
+        source: SourceHandle,
+        saved: Saved,
+        chain: Arc<Chain>,
+        sink: Sender,
+    ) -> Self {
+        let taken = (saved.positions.iter()).map(|(topic, at)| (topic.clone(), (at.clone(), 0)));
+        let taken = Arc::new(taken.collect());
+        // An error here is met again in the queue.
+        let _ = source.start(saved.positions, saved.state).await;
+        Self {
+            source,
+            chain,
+            sink,
+            taken,
+            rereading: HashMap::new(),
+            failures: None,
+            instance: 0,
+            sequence: 0,
+            draining: false,
+        }
+    }
+
+    /// The next records for the transforms, and the ordinal of the first. All else goes straight
+    /// to the sink's side. `None` once the source has finished.
+    pub async fn next(&mut self) -> Result<Option<(Batch, u64)>, Halt> {
+        loop {
+            let entry = self.next_entry().await?;
+            (self.instance, self.sequence) = (entry.instance, entry.sequence);
+            match entry.item {
+                Item::Records(batch) => {
+                    self.failures = None;
+                    return Ok(Some(self.take(batch)));
+                }
+                Item::Error(error, Some(failed)) => {
+                    if let Some(replacement) = self.decide_record(*error, *failed).await? {
+                        return Ok(Some(self.take(replacement)));
+                    }
+                }
+                Item::Error(error, None) => self.decide_source(*error).await?,
+                Item::Advance(topic, id) => {
+                    self.note_taken(&topic, id.clone());
+                    self.announce(InputKind::Advance(topic, id)).await;
+                }
+                Item::Forget(topic) => {
+                    Arc::make_mut(&mut self.taken).remove(&*topic);
+                    self.rereading.remove(&*topic);
+                    self.announce(InputKind::Forget(topic)).await;
+                }
+                Item::State(write) => self.announce(InputKind::State(write)).await,
+                Item::Barrier(reply) => self.sink.send(Event::Barrier(reply)).await,
+                Item::Idle => self.sink.send(Event::Idle).await,
+                Item::Finished if self.draining => return Err(Halt::Stopped),
+                Item::Finished => return Ok(None),
+            }
+        }
+    }
+
+    /// Passes on what was made from the entry that was taken last.
+    pub async fn send(&self, mut batch: TrackedBatch) {
+        (batch.input.instance, batch.input.sequence) = (self.instance, self.sequence);
+        self.sink.send(Event::Batch(batch)).await;
+    }
+
+    pub async fn end(self, end: Result<(), Halt>) {
+        self.sink.send(Event::End(end)).await;
+    }
+
+    async fn next_entry(&mut self) -> Result<Entry, Halt> {
+        if !self.draining {
+            tokio::select! {
+                biased;
+                () = self.chain.stop.cancelled() => {}
+                entry = self.source.queue.next() => return Ok(entry),
+            }
+            // What a source without positions has queued may never come again, so it goes through.
+            if self.source.abilities().resume {
+                return Err(Halt::Stopped);
+            }
+            self.draining = true;
+            self.source.drain();
+        }
+        Ok(self.source.queue.next().await)
+    }
+
+    /// Counts and numbers the records.
+    fn take(&mut self, batch: Batch) -> (Batch, u64) {
+        let last = MessageId::from_bytes(batch.get(batch.len() - 1).id());
+        self.note_taken(batch.topic(), last);
+        self.chain.stats.read(batch.len(), batch.payload_size());
+        let first = self.chain.number(batch.len());
+        (batch, first)
+    }
+
+    fn note_taken(&mut self, topic: &str, id: MessageId) {
+        let place = (Position::After(id), self.sequence);
+        Arc::make_mut(&mut self.taken).insert(topic.to_owned(), place);
+    }
+
+    async fn announce(&self, news: InputKind) {
+        let batch = TrackedBatch::new(news, Batch::new(""), self.chain.number(0));
+        self.send(batch).await;
+    }
+
+    /// Gives the record's replacement, if that is the verdict.
+    async fn decide_record(
+        &mut self,
+        error: Error,
+        message: Message,
+    ) -> Result<Option<Batch>, Halt> {
+        let attempts = match self.rereading.remove(&message.topic) {
+            Some((id, earlier)) if id == message.id => earlier.next(),
+            _ => Attempts::default().next(),
+        };
+        let (step, batch) = (self.source.step(), Batch::single(&message));
+        let mut case = Case {
+            message,
+            tag: Tag::new(self.chain.number(0)),
+            history: History::default(),
+        };
+        case.history.attempts = attempts;
+        match self.chain.decide(&step, error, Blame::Proven, case).await? {
+            Decision::Skip(dropped) => {
+                let (batch, ordinal) = self.take(batch);
+                let mut skipped = TrackedBatch::read(batch, ordinal);
+                skipped.records.take();
+                skipped.dropped.push(dropped);
+                self.send(skipped).await;
+            }
+            Decision::Again(case, None) => return Ok(Some(Batch::single(&case.message))),
+            Decision::Again(case, Some(mut wait)) => {
+                let Message { topic, id, .. } = case.message;
+                self.sink.send(Event::Idle).await;
+                wait.pass().await?;
+                self.rereading.insert(topic.clone(), (id.clone(), attempts));
+                let place = (Position::At(id), self.sequence);
+                self.source.reread(topic, place, self.taken.clone()).await;
+            }
+        }
+        Ok(None)
+    }
+
+    async fn decide_source(&mut self, error: Error) -> Result<(), Halt> {
+        let attempts = match self.failures {
+            Some((earlier, last)) if last.elapsed() < QUIET_SPELL => earlier.next(),
+            _ => Attempts::default().next(),
+        };
+        let (step, queue) = (self.source.step(), &self.source.queue);
+        // A source that is open may have settings that suit one input and not another.
+        let mut wait = match queue.level().open {
+            true => self.chain.offer_plugin(&step, error, attempts).await?,
+            false => self.chain.decide_plugin(&step, error, attempts).await?,
+        };
+        // If the source has been reopened since, that was the retry.
+        if self.instance == queue.level().instance {
+            self.sink.send(Event::Idle).await;
+            wait.pass().await?;
+            self.source.reopen(self.instance, wait.reopen).await;
+        }
+        queue.decided();
+        self.failures = Some((attempts, Instant::now()));
+        Ok(())
+    }
+}

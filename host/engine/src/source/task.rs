@@ -1,0 +1,121 @@
+//! The task that owns a source: it polls while there is room, and serves requests in between.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use penstock_core::Source;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::session::Session;
+use crate::call::Swap;
+
+/// How often a source under backpressure is polled, and how often the backlog is refreshed. It is
+/// short enough for an error to reach `status` within a second.
+const HEARTBEAT: Duration = Duration::from_millis(750);
+
+/// The backlog of more topics is refreshed less often, so that it takes a fixed share of the time.
+const TOPICS_PER_BEAT: usize = 10_000;
+
+/// Less room than this is not worth a poll: it would only make batches small.
+const LEAST_ROOM: usize = 256 << 10;
+
+/// What a source may add in polls with no room, for errors. Past it, it gets no more such polls.
+const OVERDRAFT: usize = 64 << 10;
+
+/// How long a swap waits for the old source's records to be committed, in case they are stuck.
+const SWAP_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Requests are served in order, between polls.
+pub enum Request {
+    Call(Box<dyn FnOnce(&mut Session) -> BoxFuture<'_, ()> + Send>),
+    Swap(Swap<dyn Source>),
+    Close,
+}
+
+struct WaitingSwap {
+    swap: Swap<dyn Source>,
+    committed: oneshot::Receiver<()>,
+    deadline: Instant,
+}
+
+pub async fn run(mut source: Session, inbox: &mut mpsc::UnboundedReceiver<Request>) {
+    let (queue, mut waiting) = (source.queue.clone(), None);
+    let (mut last_poll, mut next_refresh) = (Instant::now(), Instant::now());
+    loop {
+        let changed = queue.changed();
+        if source.is_cut_off() {
+            source.close().await;
+        }
+        let poll = if !source.open || waiting.is_some() || queue.level().finished {
+            None
+        } else if room(&source) > 0 {
+            Some(source.next_poll)
+        } else {
+            (source.overdraft <= OVERDRAFT).then_some(last_poll + HEARTBEAT)
+        };
+        tokio::select! {
+            biased;
+            request = inbox.recv() => match request {
+                Some(Request::Call(call)) => call(&mut source).await,
+                Some(Request::Swap(swap)) => waiting = Some(WaitingSwap::new(swap, &source)),
+                Some(Request::Close) | None => break,
+            },
+            Swap { plugin, reply } = ready(&mut waiting) => drop(reply.send(source.swap(plugin).await)),
+            () = due(source.open.then_some(next_refresh)) => next_refresh = refresh_backlog(&mut source).await,
+            () = due(poll) => {
+                source.poll(room(&source)).await;
+                last_poll = Instant::now();
+                // A poll may never wait, and the reader may share this thread.
+                tokio::task::yield_now().await;
+            }
+            () = changed => {}
+        }
+    }
+    refresh_backlog(&mut source).await;
+    source.close().await;
+    source.stats.set_source(None);
+}
+
+fn room(source: &Session) -> usize {
+    let room = source.queue.level().room;
+    if room >= LEAST_ROOM { room } else { 0 }
+}
+
+/// Gives the time to do so again.
+async fn refresh_backlog(source: &mut Session) -> Instant {
+    let mut beats = 1;
+    if let Ok(topics) = source.topics().await {
+        beats += (topics.len() / TOPICS_PER_BEAT) as u32;
+        source.stats.set_topics(topics);
+    }
+    Instant::now() + HEARTBEAT * beats
+}
+
+/// Ready at once if `time` has passed, where a timer would take up to a millisecond.
+async fn due(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}
+
+impl WaitingSwap {
+    fn new(swap: Swap<dyn Source>, source: &Session) -> Self {
+        let stuck = !source.open || source.queue.level().undecided.is_some();
+        Self {
+            swap,
+            committed: source.queue.barrier(),
+            deadline: Instant::now() + if stuck { Duration::ZERO } else { SWAP_PATIENCE },
+        }
+    }
+}
+
+async fn ready(waiting: &mut Option<WaitingSwap>) -> Swap<dyn Source> {
+    match waiting {
+        Some(it) => drop(timeout_at(it.deadline, &mut it.committed).await),
+        None => std::future::pending().await,
+    }
+    waiting.take().expect("it was matched above").swap
+}

@@ -1,0 +1,53 @@
+//! Checks what a transform says that it made of a batch.
+
+use penstock_core::{Batch, Error, Outcome, Output, Rejection};
+
+use crate::call::in_order;
+
+/// What a transform made of a batch, once its indexes are known to be sound.
+pub struct Checked {
+    /// For each output, the index of the input that it is, or was made from.
+    pub origins: Vec<u32>,
+    /// `None` if the outputs are the inputs themselves.
+    pub records: Option<Batch>,
+    pub rejections: Vec<Rejection>,
+}
+
+impl Checked {
+    /// `len` is that of the input.
+    pub fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
+        let rejections = in_order(outcome.rejections, len)?;
+        let (origins, records) = match outcome.output {
+            Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),
+            Output::Rewrite { records, origins }
+                if origins.is_sorted() && origins.len() == records.len() =>
+            {
+                (origins, Some(records))
+            }
+            Output::Keep(_) => {
+                return Err(Error::misbehaved("the indexes in `keep` do not ascend"));
+            }
+            Output::Rewrite { .. } => {
+                return Err(Error::misbehaved(
+                    "`origins` must have one index for each record, and never decrease",
+                ));
+            }
+        };
+        if let Some(last) = origins.last().filter(|&&last| last as usize >= len) {
+            return Err(Error::misbehaved(format!(
+                "its output names the record at index {last} of a batch of {len}"
+            )));
+        }
+        let mut rejected = rejections.iter().map(|rejection| rejection.index);
+        if let Some(both) = rejected.find(|index| origins.binary_search(index).is_ok()) {
+            return Err(Error::misbehaved(format!(
+                "it both rejected and passed the record at index {both}"
+            )));
+        }
+        Ok(Self {
+            origins,
+            records,
+            rejections,
+        })
+    }
+}
