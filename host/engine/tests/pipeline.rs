@@ -1,3 +1,5 @@
+//! Cases that the model test meets seldom or never.
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -101,4 +103,43 @@ async fn a_transform_that_makes_much_from_little_is_passed_on_in_bounded_batches
     let batches: Vec<_> = batches.try_iter().collect();
     assert!(batches.iter().all(|batch| batch.len() <= 8), "{batches:?}");
     assert_eq!(batches.concat(), LETTERS);
+}
+
+/// Has no transactions. It rejects `b`, and takes `c` but cannot flush it.
+struct Buffer(Vec<u8>);
+
+#[async_trait]
+impl Sink for Buffer {
+    async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>, Error> {
+        let mut rejections = Vec::new();
+        for (index, record) in (0..).zip(batch.iter()) {
+            match record.value().unwrap()[0] {
+                b'b' => {
+                    let error = Error::bad_record("rejected", "");
+                    rejections.push(Rejection { index, error });
+                }
+                letter => self.0.push(letter),
+            }
+        }
+        Ok(rejections)
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        match std::mem::take(&mut self.0).contains(&b'c') {
+            true => Err(Error::bad_record("unflushed", "")),
+            false => Ok(()),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_record_that_the_sink_holds_from_beyond_a_fail_is_not_laid_on_an_earlier_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = StateFolder::new(folder.path().join("state"));
+    let source = Plugin::source("letters", Letters);
+    let sink = Plugin::sink("buffer", Buffer(Vec::new()));
+    let end = Pipeline::new(state.clone(), "p", source, sink).run().await;
+    assert_eq!(end.unwrap_err().failed.unwrap().id.as_bytes(), b"b");
+    let saved = state.store().await.unwrap().saved("p").await.unwrap();
+    assert_eq!((saved.counts.read, saved.counts.written), (1, 1));
 }
