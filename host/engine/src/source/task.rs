@@ -26,9 +26,11 @@ const OVERDRAFT: usize = 64 << 10;
 /// How long a swap waits for the old source's records to be committed, in case they are stuck.
 const SWAP_PATIENCE: Duration = Duration::from_secs(2);
 
+type Call = Box<dyn FnOnce(&mut Session) -> BoxFuture<'_, ()> + Send>;
+
 /// Requests are served in order, between polls.
 pub enum Request {
-    Call(Box<dyn FnOnce(&mut Session) -> BoxFuture<'_, ()> + Send>),
+    Call(Call),
     Swap(Swap<dyn Source>),
     Close,
 }
