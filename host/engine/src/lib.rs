@@ -30,5 +30,5 @@ pub use commit::CommitPolicy;
 pub use dead_letters::{DeadLetters, Replay};
 pub use errors::Halt;
 pub use pipeline::{Controls, Plugins};
-pub use stats::Stats as Monitor;
+pub use stats::Stats;
 pub use transform::Checked;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use penstock_core::{Counts, Error, Identity, Incident};
-use penstock_engine::Monitor;
+use penstock_engine::Stats;
 use penstock_store::{Filter, Store};
 use serde::{Deserialize, Serialize};
 
@@ -126,7 +126,7 @@ pub(crate) type Boards = Arc<Mutex<BTreeMap<String, Board>>>;
 /// What a supervisor shows to others. Reading it never waits for the pipeline.
 #[derive(Clone)]
 pub(crate) struct Board {
-    pub monitor: Monitor,
+    pub monitor: Stats,
     notes: Arc<Mutex<Notes>>,
 }
 
@@ -144,7 +144,7 @@ impl Board {
         let mut notes = Notes::default();
         notes.report.state = State::Starting;
         Self {
-            monitor: Monitor::new(pipeline),
+            monitor: Stats::new(pipeline),
             notes: Arc::new(Mutex::new(notes)),
         }
     }

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use penstock_engine::{CommitPolicy, Controls, DeadLetters, Halt, Monitor, Plugins};
+use penstock_engine::{CommitPolicy, Controls, DeadLetters, Halt, Plugins, Stats};
 use penstock_store::{Filter, Journal, StateFolder, Store};
 use tokio::time::{sleep, timeout};
 
@@ -128,7 +128,7 @@ async fn run(journal: Journal, world: &Shared) -> Result<(), Halt> {
             keep_local,
         }),
     };
-    let stats = Monitor::new(journal.name());
+    let stats = Stats::new(journal.name());
     let (controls, run) = plugins.start(journal, policy, stats, stop);
     let operator = async {
         while let Some((pause, index)) = { world.lock().next_swap(STEPS.len()) } {
