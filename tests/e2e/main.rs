@@ -9,7 +9,6 @@ mod dead;
 mod declarations;
 mod describe;
 mod doubt;
-mod engine;
 mod files;
 mod follow;
 mod formats;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use penstock_core::{Counts, Error, Identity, Incident};
-use penstock_engine::Monitor;
+use penstock_engine::Stats;
 use penstock_store::{Filter, Store};
 use serde::{Deserialize, Serialize};
 
@@ -137,7 +137,7 @@ impl LiveStatus {
         let mut notes = Notes::default();
         notes.report.state = State::Starting;
         Self {
-            monitor: Monitor::new(pipeline),
+            monitor: Stats::new(pipeline),
             notes: Arc::new(Mutex::new(notes)),
         }
     }

@@ -68,6 +68,19 @@ mod hex_values {
     }
 }
 
+/// What a sink needs when it opens.
+#[derive(Debug, Default)]
+pub struct Recovery {
+    /// The token of the checkpoint that is pending.
+    pub pending: Option<Vec<u8>>,
+    /// The token of the last confirmed commit, unless the sink has ended cleanly since.
+    pub token: Option<Vec<u8>>,
+    /// That token, if it has.
+    pub last_token: Option<Vec<u8>>,
+    /// Why the sink may have lost commits.
+    pub doubt: Option<String>,
+}
+
 /// The confirmed state.
 #[derive(Debug, Default)]
 pub struct Saved {

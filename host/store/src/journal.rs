@@ -96,6 +96,23 @@ impl Journal {
         self.store.saved(&self.name).await
     }
 
+    /// Unlike `saved`, this reads no positions and no state of the source.
+    pub async fn recovery(&self) -> Result<Recovery, Error> {
+        let id = self.id;
+        let read = move |db: &Transaction| {
+            let recovery = PIPELINES.get(db, params![id], |row| {
+                Ok(Recovery {
+                    pending: pending(db, id)?.and_then(|checkpoint| checkpoint.token),
+                    token: row.get("token")?,
+                    last_token: row.get("last_token")?,
+                    doubt: row.get("doubt")?,
+                })
+            });
+            recovery?.ok_or(rusqlite::Error::QueryReturnedNoRows)
+        };
+        self.store.read(read).await
+    }
+
     pub async fn save(&self, checkpoint: Checkpoint, letters: Vec<NewLetter>) -> Result<(), Error> {
         self.reserve_for(&letters).await?;
         self.write(move |db, id| {
