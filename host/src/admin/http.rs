@@ -74,6 +74,6 @@ fn respond<B>(request: &Request<B>, pipelines: &[LiveStatus]) -> Response<String
 }
 
 fn trouble(pipeline: &LiveStatus) -> Option<String> {
-    let (name, state) = (pipeline.monitor.pipeline(), pipeline.report().state);
+    let (name, state) = (pipeline.stats.pipeline(), pipeline.report().state);
     (state.is_troubled()).then(|| format!("{}: {state}\n", printable(name)))
 }

@@ -16,14 +16,14 @@ const STATES: [State; 5] = {
 pub(super) fn render(pipelines: &[LiveStatus]) -> String {
     let mut page = Page::default();
     for status in pipelines {
-        page.pipeline = escape(status.monitor.pipeline());
+        page.pipeline = escape(status.stats.pipeline());
         add_pipeline(&mut page, status);
     }
     page.families.into_values().collect()
 }
 
 fn add_pipeline(page: &mut Page, status: &LiveStatus) {
-    let (readings, report) = (status.monitor.readings(), status.report());
+    let (readings, report) = (status.stats.readings(), status.report());
     let (swaps, restarts) = status.swaps_and_restarts();
 
     page.counter("records_total", "Committed records, by outcome.");

@@ -19,6 +19,7 @@ mod trial;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use penstock_core::text::{printable, printable_lines};
@@ -28,6 +29,10 @@ use self::console::{Exit, say_lines};
 use self::options::Options;
 use crate::admin::{LogFormat, start_log};
 use crate::config::ConfigError;
+
+/// Lets the last tasks close the state database. A guest that timed out may have left a thread
+/// blocked in the system for good, so the wait has an end.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Runs data connectors and error policy as sandboxed WebAssembly components
 #[derive(Parser)]
@@ -123,8 +128,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, options: &Options) -> anyhow::Result<Exit> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(dispatch(command, options));
-    // A guest that timed out may have left a thread blocked in the system for good.
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
     result
 }
 

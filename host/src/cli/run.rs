@@ -77,7 +77,7 @@ pub(super) async fn run(options: &Options, file: &Path, listen: Listen) -> anyho
     let (state, counts) = (status.report().state, status.counts());
     if as_text {
         say(format!("{name} {state}: {counts}"));
-        let mut verdicts = status.monitor.readings().verdicts.into_keys();
+        let mut verdicts = status.stats.readings().verdicts.into_keys();
         let kept = verdicts.any(|(.., response)| response == Response::Continue.name());
         if kept && topology.policy.keep_local && counts.skipped > 0 {
             let command = explain::command("dead list", file, options);

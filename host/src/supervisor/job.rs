@@ -29,6 +29,6 @@ pub(crate) struct Job {
 
 impl Job {
     pub fn name(&self) -> &str {
-        self.status.monitor.pipeline()
+        self.status.stats.pipeline()
     }
 }

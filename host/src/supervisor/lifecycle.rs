@@ -178,12 +178,12 @@ impl Supervisor {
         self.was_changed = false;
         self.job.status.started(topology);
         self.save_report().await;
-        let (monitor, stop) = (self.job.status.monitor.clone(), self.job.stop.clone());
-        let (opens, pause) = (monitor.readings().opens, stop.child_token());
-        let has_opened = || monitor.readings().opens > opens;
+        let (stats, stop) = (self.job.status.stats.clone(), self.job.stop.clone());
+        let (opens, pause) = (stats.readings().opens, stop.child_token());
+        let has_opened = || stats.readings().opens > opens;
         let (plugins, commit) = (topology.plugins(), topology.policy.commit);
         let journal = self.journal.clone();
-        let (controls, run) = plugins.start(journal, commit, monitor.clone(), pause.clone());
+        let (controls, run) = plugins.start(journal, commit, stats.clone(), pause.clone());
         let mut run = std::pin::pin!(join(tokio::spawn(run), &stop, topology.call_limit()));
         let interruption = loop {
             tokio::select! {
@@ -280,7 +280,7 @@ impl Supervisor {
     ) -> bool {
         let status = &self.job.status;
         let answer = if matches!(request.operation, Operation::Skip) {
-            let failure = status.monitor.stuck_record().or(status.report().failure);
+            let failure = status.stats.stuck_record().or(status.report().failure);
             let answer = operations::skip(&self.journal, failure.as_ref()).await;
             if let Ok(Answer::Skip(Some(_))) = answer
                 && let Some(message) = failure.and_then(|failure| failure.message)
@@ -289,7 +289,7 @@ impl Supervisor {
             }
             answer
         } else {
-            operations::positions(&self.journal, topology, status.monitor.readings().topics).await
+            operations::positions(&self.journal, topology, status.stats.readings().topics).await
         };
         request.respond(answer)
     }

@@ -55,7 +55,7 @@ type Reply = Result<Answer, (String, String)>;
 impl ControlSocket {
     /// The caller holds the pipeline's lock, so any socket that is there is a dead process's.
     pub fn bind(store: Store, status: LiveStatus) -> Result<Self, Error> {
-        let path = socket_path(store.folder(), status.monitor.pipeline());
+        let path = socket_path(store.folder(), status.stats.pipeline());
         let listener = bind_privately(&path).map_err(|error| {
             let why = format!("cannot listen on {}: {error}", path.display());
             Error::transient(code::STATE_UNAVAILABLE, why)
@@ -133,7 +133,7 @@ async fn serve_connection(
     let answer = match serde_json::from_slice(&request) {
         // Answered here, so that it works however stuck the pipeline is.
         Ok(Operation::Status) => {
-            let (pipeline, pid) = (live.monitor.pipeline(), std::process::id());
+            let (pipeline, pid) = (live.stats.pipeline(), std::process::id());
             let status = Status::new(&store, pipeline, Some(pid), live.report()).await;
             status.map(|status| Answer::Status(Box::new(status)))
         }

@@ -119,7 +119,7 @@ pub(crate) type LiveStatuses = Arc<Mutex<BTreeMap<String, LiveStatus>>>;
 /// What a supervisor shows to others. Reading it never waits for the pipeline.
 #[derive(Clone)]
 pub(crate) struct LiveStatus {
-    pub monitor: Monitor,
+    pub stats: Stats,
     notes: Arc<Mutex<Notes>>,
 }
 
@@ -137,18 +137,18 @@ impl LiveStatus {
         let mut notes = Notes::default();
         notes.report.state = State::Starting;
         Self {
-            monitor: Stats::new(pipeline),
+            stats: Stats::new(pipeline),
             notes: Arc::new(Mutex::new(notes)),
         }
     }
 
     /// What has been committed in this process.
     pub fn counts(&self) -> Counts {
-        self.monitor.readings().counts
+        self.stats.readings().counts
     }
 
     pub fn report(&self) -> Report {
-        let (readings, notes) = (self.monitor.readings(), self.notes.lock());
+        let (readings, notes) = (self.stats.readings(), self.notes.lock());
         let mut report = notes.report.clone();
         let on_probation = notes.probation.is_some_and(|(since, commits)| {
             since.elapsed() < PROBATION && commits == readings.commits
@@ -179,7 +179,7 @@ impl LiveStatus {
     }
 
     pub(super) fn started(&self, topology: &Topology) {
-        let (commits, mut notes) = (self.monitor.readings().commits, self.notes.lock());
+        let (commits, mut notes) = (self.stats.readings().commits, self.notes.lock());
         let restarted = notes.report.state == State::Failed;
         notes.restarts += u64::from(restarted);
         notes.probation = restarted.then(|| (Instant::now(), commits));

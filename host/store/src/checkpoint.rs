@@ -89,14 +89,6 @@ pub struct Saved {
     pub pass_skipped: u64,
     pub positions: BTreeMap<String, Position>,
     pub state: SourceState,
-    /// The token to recover with. `None` if the sink ended cleanly.
-    pub token: Option<Vec<u8>>,
-    /// Whether that token's checkpoint is pending.
-    pub pending: bool,
-    /// The token of the last run, if that ended cleanly.
-    pub last_token: Option<Vec<u8>>,
-    /// Why the sink may have lost commits.
-    pub doubt: Option<String>,
     pub skip: Option<(String, MessageId)>,
 }
 
@@ -111,7 +103,7 @@ pub fn saved(db: &Connection, id: i64) -> Result<Saved> {
         digest += row.get::<_, i64>("sum")?;
         Ok((row.get(2)?, row.get(3)?))
     })?;
-    let saved = PIPELINES.get(db, params![id], |row| pipeline(db, row, digest))?;
+    let saved = PIPELINES.get(db, params![id], |row| pipeline(row, digest))?;
     Ok(Saved {
         positions: positions.into_iter().collect(),
         state: state.into_iter().collect(),
@@ -120,7 +112,7 @@ pub fn saved(db: &Connection, id: i64) -> Result<Saved> {
 }
 
 /// What the pipeline's own row holds. `digest` is that of its positions and state, as they were read.
-fn pipeline(db: &Connection, row: &Row, digest: i64) -> Result<Saved> {
+fn pipeline(row: &Row, digest: i64) -> Result<Saved> {
     if row.get::<_, i64>("digest")? != digest {
         let name: String = row.get("name")?;
         return Err(corrupt(format!(
@@ -128,8 +120,6 @@ fn pipeline(db: &Connection, row: &Row, digest: i64) -> Result<Saved> {
              one that it saved"
         )));
     }
-    let pending_token = pending(db, row.get("id")?)?.and_then(|checkpoint| checkpoint.token);
-    let last_token: Option<_> = row.get("last_token")?;
     let skip_topic: Option<String> = row.get("skip_topic")?;
     let skip_id: Option<Vec<u8>> = row.get("skip_id")?;
     let [read, written, filtered, skipped] =
@@ -138,10 +128,6 @@ fn pipeline(db: &Connection, row: &Row, digest: i64) -> Result<Saved> {
         counts: Counts::new(read?, written?, filtered?, skipped?),
         pass_read: row.get("pass_read")?,
         pass_skipped: row.get("pass_skipped")?,
-        last_token: last_token.filter(|_| pending_token.is_none()),
-        doubt: row.get("doubt")?,
-        pending: pending_token.is_some(),
-        token: pending_token.or(row.get("token")?),
         skip: skip_topic.zip(skip_id.map(MessageId::from_bytes)),
         ..Saved::default()
     })

@@ -8,7 +8,9 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Transaction, params, params_from_iter};
 use serde::de::DeserializeOwned;
 
-use crate::checkpoint::{Checkpoint, Saved, apply, pending, saved, set_pending, set_progress};
+use crate::checkpoint::{
+    Checkpoint, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
+};
 use crate::letters::rows::{self as letters, NewLetter, letter_size};
 use crate::sqlite::checksum::{PIPELINES, REPORTS, pipeline_id};
 use crate::sqlite::connection::{execute, value};

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use penstock_core::{
     Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Verdict,
 };
-use penstock_engine::{Checked, Producer, Sent};
+use penstock_engine::{Checked, Producer, Sent, bisect};
 
 use super::harness::{NotOpened, Trial};
 use crate::cli::console::Exit;
@@ -36,9 +36,8 @@ pub(super) async fn transform(trial: &mut Trial<'_>) -> anyhow::Result<()> {
                 Err(error) => return Ok(trial.show_failure(error, None)?),
             };
             let is_ruined = error.ruins_instance();
-            if batch.len() > 1 {
-                let half = batch.len() / 2;
-                waiting.extend([batch.slice(half..batch.len()), batch.slice(0..half)]);
+            if let Some(halves) = bisect(0..batch.len()) {
+                waiting.extend(halves.into_iter().rev().map(|half| batch.slice(half)));
             } else {
                 // As in a pipeline, a crash on a single record is that record's fault.
                 let error = error.with_cause(Cause::BadRecord);

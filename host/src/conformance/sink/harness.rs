@@ -1,7 +1,7 @@
 //! Drives a sink as the host would, and checks what its destination then holds.
 
 use penstock_core::{Cause, Error, Record, Sink};
-use penstock_engine::in_order;
+use penstock_engine::{bisect, in_order};
 
 use super::destination::read_back;
 use crate::conformance::rule::{Check, Subject, assume, failed, is_refusal, require, unchecked};
@@ -144,8 +144,9 @@ async fn write_in_pieces(
     let (mut pieces, splits) = (vec![records], !sink.is_transactional());
     while let Some(piece) = pieces.pop() {
         match sink.write(&batches.of(piece)).await {
-            Err(error) if error.cause == Cause::BadRecord && piece.len() > 1 && splits => {
-                pieces.extend(piece.chunks(1).rev());
+            Err(error) if error.cause == Cause::BadRecord && splits => {
+                let halves = bisect(0..piece.len()).ok_or(error)?;
+                pieces.extend(halves.into_iter().rev().map(|half| &piece[half]));
             }
             written => {
                 if let Some(rejection) = in_order(written?, piece.len())?.pop() {
