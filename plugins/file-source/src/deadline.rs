@@ -3,10 +3,13 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
+
+/// Work that is under way.
+pub type Task<T> = Pin<Box<dyn Future<Output = T>>>;
 
 /// When the present call should end. Its clones share it.
 #[derive(Clone)]

@@ -27,44 +27,33 @@ pub enum LastLine {
 }
 
 /// `is_superseded` says that a later content of its topic is not empty.
-pub fn judge(
-    content: &Content,
-    opened: &OpenFile,
-    is_superseded: bool,
-    config: &Config,
-) -> LastLine {
+pub fn judge(content: &Content, file: &OpenFile, is_superseded: bool, config: &Config) -> LastLine {
     let Some(sample) = content.sample.as_ref().filter(|it| !it.is_archive) else {
         return LastLine::Whole;
     };
     let is_passed_over = content.skip_to.is_some() && !config.follow;
-    let quiet = content.clock.quiet();
+    let (clock, quiet) = (content.clock, content.clock.quiet());
     let is_settled = config.settle.is_some_and(|settle| quiet >= settle);
     if is_passed_over || (is_settled && content.place == Place::Named) {
         return LastLine::Whole;
     }
     let after = |pause: Duration| pause.saturating_sub(quiet);
-    let is_upload = is_upload(&opened.stat);
-    let wait = if !config.follow {
-        after(if sample.is_ended {
-            Duration::ZERO
-        } else {
-            patience(config)
-        })
-    } else if is_superseded || content.place == Place::Detached {
-        after(config.settle.unwrap_or_default().max(ROTATED_PAUSE))
-    } else if sample.is_one_line && is_upload {
-        after(PAUSE)
-    } else if is_upload {
-        after(LOG_PAUSE).min(UPLOAD_PAUSE.saturating_sub(content.clock.watched()))
-    } else {
-        after(LOG_PAUSE)
+    let is_upload = is_upload(&file.stat);
+    let has_passed_on = is_superseded || content.place == Place::Detached;
+    let wait = match config.follow {
+        false if sample.is_ended => Duration::ZERO,
+        false => after(patience(config)),
+        _ if has_passed_on => after(config.settle.unwrap_or_default().max(ROTATED_PAUSE)),
+        _ if is_upload && sample.is_one_line => after(PAUSE),
+        _ if is_upload => after(LOG_PAUSE).min(UPLOAD_PAUSE.saturating_sub(clock.watched())),
+        _ => after(LOG_PAUSE),
     };
     // Only in CSV can a row go on behind a line end.
     let may_be_half =
         !sample.is_ended || (config.decode.is_csv(&content.name) && quiet < LOG_PAUSE);
     if !wait.is_zero() && (sample.is_ended || quiet < PAUSE) {
         LastLine::Fresh(wait)
-    } else if may_be_half && disk::has_writer(&opened.file) {
+    } else if may_be_half && disk::has_writer(&file.file) {
         LastLine::Written
     } else if wait.is_zero() || content.was_written {
         LastLine::Whole

@@ -4,6 +4,7 @@
 //! by their text, and the target is opened through whichever grant covers it.
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use penstock_sdk::{Context, Error, Result, code};
 
@@ -50,10 +51,7 @@ impl Links {
     /// A path to the same place that has no link below its grant.
     pub fn resolve(&self, path: &str) -> Result<String> {
         let names = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
-        let mut rest = names(path);
-        if !path.starts_with('/') {
-            rest.extend(names(&self.base));
-        }
+        let mut rest = names(&Path::new(&self.base).join(path).to_string_lossy());
         let (mut real, mut links) = (String::new(), 0);
         while let Some(name) = rest.pop() {
             step(&mut real, &name);
@@ -108,24 +106,16 @@ impl Links {
             if rest.is_empty() {
                 return Some((typed.clone(), true));
             }
-            let path = format!(
-                "{}/{}",
-                typed.trim_end_matches('/'),
-                rest.strip_prefix('/')?
-            );
+            let (folder, rest) = (typed.trim_end_matches('/'), rest.strip_prefix('/')?);
+            let path = format!("{folder}/{rest}");
             Some((path.trim_start_matches("./").to_owned(), false))
         })
     }
 
     /// With no slash at its end, so the root folder is empty.
     fn absolute(&self, path: &str) -> String {
-        let start = if path.starts_with('/') {
-            ""
-        } else {
-            &self.base
-        };
-        let mut real = String::new();
-        (start.split('/').chain(path.split('/'))).for_each(|name| step(&mut real, name));
+        let (path, mut real) = (Path::new(&self.base).join(path), String::new());
+        (path.to_string_lossy().split('/')).for_each(|name| step(&mut real, name));
         real
     }
 }

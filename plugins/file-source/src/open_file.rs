@@ -62,10 +62,10 @@ impl OpenFile {
         if stat.size <= SNAPSHOT {
             opened.snapshot = Some(opened.read(0, stat.size)?.into());
         }
-        opened.archive = match held {
-            Some(held) if held.on_disk == stat => held.archive.clone(),
-            _ => opened.unpack(options, deadline).await?,
-        };
+        match held.filter(|held| held.on_disk == stat) {
+            Some(held) => opened.archive = held.archive.clone(),
+            None => opened.unpack(options, deadline).await?,
+        }
         if let Some(archive) = &opened.archive {
             (opened.stat.size, opened.snapshot) = (archive.size(), None);
             opened.latest = opened.stat;
@@ -73,21 +73,18 @@ impl OpenFile {
         Ok(opened)
     }
 
-    /// If the file is compressed, its text, once all of that is verified.
-    async fn unpack(
-        &self,
-        options: &Options,
-        deadline: &Deadline,
-    ) -> Result<Option<Rc<Gzip<OpenFile>>>, ReadError> {
+    /// If the file is compressed, turns to its text, once all of that is verified.
+    async fn unpack(&mut self, options: &Options, deadline: &Deadline) -> ReadResult<()> {
         let start = self.read(0, self.size().min(Compression::SIGNATURE_BYTES))?;
         let mut archive = match options.compression(&self.path, &start) {
-            None => return Ok(None),
+            None => return Ok(()),
             Some(Compression::Gzip) => Gzip::new(self.clone()),
         };
         while !archive.verify_more()? {
             deadline.pause().await;
         }
-        Ok(Some(Rc::new(archive)))
+        self.archive = Some(Rc::new(archive));
+        Ok(())
     }
 
     pub fn is_archive(&self) -> bool {
@@ -173,9 +170,8 @@ impl Input for OpenFile {
     /// Had the file been truncated and written again, the chunk would be another file's bytes.
     fn check_unchanged(&mut self, offset: u64, guard: Option<u64>) -> ReadResult<()> {
         let now = self.stat_now()?;
-        if now != self.latest
-            && (now.size <= self.latest.size || Some(self.guard(offset)?) != guard)
-        {
+        let is_longer = now.size > self.latest.size;
+        if now != self.latest && !(is_longer && Some(self.guard(offset)?) == guard) {
             return Err(ReadError::Changed);
         }
         self.latest = now;

@@ -13,6 +13,8 @@ use crate::deadline::Deadline;
 use crate::disk::{self, Entry, Stat, cannot_read};
 use crate::links::Links;
 
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
 /// Braces multiply, and no real pattern comes near this many choices in one name.
 const MAX_CHOICES: usize = 1024;
 
@@ -46,11 +48,16 @@ impl Listing {
     /// Whether a file of this name may be there without having been listed.
     pub fn hides(&self, name: &str) -> bool {
         let folders = name.match_indices('/').map(|(slash, _)| &name[..=slash]);
+        let mut paths = folders.chain(["", name]);
         !self.faults.is_empty()
             && !self.files.contains_key(name)
-            && folders
-                .chain(["", name])
-                .any(|path| self.faults.contains_key(path))
+            && paths.any(|path| self.faults.contains_key(path))
+    }
+
+    /// The files, with symbolic links last: of a file's several names, the first is its topic.
+    pub fn links_last(&self) -> impl DoubleEndedIterator<Item = (&Rc<str>, &Found)> {
+        let plain = self.files.iter().filter(|(name, it)| it.path == **name);
+        plain.chain(self.files.iter().filter(|(name, it)| it.path != **name))
     }
 }
 
@@ -73,10 +80,8 @@ enum Part {
 
 impl Pattern {
     pub fn new(path: &str) -> Result<Pattern> {
-        let mut names: Vec<&str> = path
-            .split('/')
-            .filter(|name| !matches!(*name, "" | "."))
-            .collect();
+        let is_name = |name: &&str| !matches!(*name, "" | ".");
+        let mut names: Vec<&str> = path.split('/').filter(is_name).collect();
         if names.is_empty() || path.ends_with('/') {
             return Err(is_a_folder(path));
         }
@@ -88,13 +93,9 @@ impl Pattern {
         let mut parts = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let is_last = index + 1 == names.len();
-            let exists = || {
-                !matches!(
-                    disk::look(&format!("{root}{name}")),
-                    Ok(Entry::Missing) | Err(_)
-                )
-            };
-            if parts.is_empty() && (!name.contains(['*', '?', '[', '{']) || exists()) {
+            let look = || disk::look(&format!("{root}{name}"));
+            let exists = || !matches!(look(), Ok(Entry::Missing) | Err(_));
+            if parts.is_empty() && (!name.contains(WILDCARDS) || exists()) {
                 match is_last {
                     true => parts.push(Part::Name(name.to_string())),
                     false => root = format!("{root}{name}/"),
@@ -118,10 +119,8 @@ impl Pattern {
     }
 
     pub fn matches(&self, path: &str) -> bool {
-        let Some(rest) = path.strip_prefix(&self.root) else {
-            return false;
-        };
-        matches(&self.parts, &rest.split('/').collect::<Vec<_>>())
+        let rest = path.strip_prefix(&self.root);
+        rest.is_some_and(|rest| matches(&self.parts, &Vec::from_iter(rest.split('/'))))
     }
 
     /// Finds the files, stopping once there are `most`.
@@ -184,13 +183,8 @@ impl Part {
     fn new(text: &str) -> Result<Part, glob::PatternError> {
         Ok(match text {
             "**" => Part::Folders,
-            _ if !text.contains(['*', '?', '[', '{']) => Part::Name(text.to_owned()),
-            _ => {
-                let choices = choices(text)?
-                    .into_iter()
-                    .map(|choice| glob::Pattern::new(&choice));
-                Part::Glob(text.to_owned(), choices.collect::<Result<_, _>>()?)
-            }
+            _ if !text.contains(WILDCARDS) => Part::Name(text.to_owned()),
+            _ => Part::Glob(text.to_owned(), globs(text)?),
         })
     }
 
@@ -201,10 +195,8 @@ impl Part {
             Part::Name(text) => text == name,
             Part::Glob(text, globs) => {
                 let is_entry = !matches!(name, "" | "." | "..");
-                text == name
-                    || ((is_visible || text.starts_with('.'))
-                        && is_entry
-                        && globs.iter().any(|glob| glob.matches(name)))
+                let may_match = is_entry && (is_visible || text.starts_with('.'));
+                text == name || (may_match && globs.iter().any(|glob| glob.matches(name)))
             }
             Part::Folders => is_visible,
         }
@@ -212,7 +204,7 @@ impl Part {
 }
 
 /// Spells out `a.{csv,tsv}` as `a.csv` and `a.tsv`.
-fn choices(text: &str) -> Result<Vec<String>, glob::PatternError> {
+fn globs(text: &str) -> Result<Vec<glob::Pattern>, glob::PatternError> {
     let bad = |msg| glob::PatternError { pos: 0, msg };
     let mut pieces = text.split('{');
     let mut choices = Vec::from_iter(pieces.next().map(str::to_owned));
@@ -223,16 +215,10 @@ fn choices(text: &str) -> Result<Vec<String>, glob::PatternError> {
         if choices.len() * inside.split(',').count() > MAX_CHOICES {
             return Err(bad("too many choices in braces"));
         }
-        choices = choices
-            .iter()
-            .flat_map(|start| {
-                inside
-                    .split(',')
-                    .map(move |choice| format!("{start}{choice}{rest}"))
-            })
-            .collect();
+        let extend = |start| (inside.split(',')).map(move |it| format!("{start}{it}{rest}"));
+        choices = choices.iter().flat_map(extend).collect();
     }
-    Ok(choices)
+    choices.iter().map(|it| glob::Pattern::new(it)).collect()
 }
 
 fn matches(parts: &[Part], names: &[&str]) -> bool {

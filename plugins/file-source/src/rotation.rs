@@ -25,11 +25,10 @@ impl<'a> Rotation<'a> {
         let inserted = || other.strip_prefix(stem)?.strip_suffix(&name[stem.len()..]);
         let appended = other.strip_prefix(name);
         let addition = appended.or_else(inserted)?;
+        let is_digit = |letter: char| letter.is_ascii_digit();
         let is_number = addition.starts_with(JOINTS)
-            && addition.contains(|letter: char| letter.is_ascii_digit())
-            && addition
-                .chars()
-                .all(|letter| letter.is_ascii_digit() || ".-_:TZ".contains(letter));
+            && addition.contains(is_digit)
+            && (addition.chars()).all(|letter| is_digit(letter) || ".-_:TZ".contains(letter));
         is_number.then_some(Rotation {
             addition,
             is_appended: appended.is_some(),
@@ -39,10 +38,8 @@ impl<'a> Rotation<'a> {
     /// Which place it has in a row of counted files.
     pub fn count(&self) -> Option<u32> {
         let digits = &self.addition[1..];
-        digits
-            .parse()
-            .ok()
-            .filter(|_| digits.len() <= LONGEST_COUNT)
+        let count = digits.parse().ok()?;
+        (digits.len() <= LONGEST_COUNT).then_some(count)
     }
 }
 
@@ -54,12 +51,9 @@ pub fn age(name: &str, path: &str, stat: &Stat) -> (bool, u64, u64, i128) {
         .replace(|letter: char| !letter.is_ascii_digit(), "");
     let number: i128 = digits.parse().unwrap_or(0);
     let is_count = digits.len() <= LONGEST_COUNT;
-    (
-        !is_archive_name(path),
-        born(path, stat),
-        stat.modified,
-        if is_count { -number } else { number },
-    )
+    let rank = if is_count { -number } else { number };
+    let is_plain = !is_archive_name(path);
+    (is_plain, born(path, stat), stat.modified, rank)
 }
 
 /// When a rotated file came to be. An archive is made later, but keeps the time of its text.
@@ -95,12 +89,8 @@ pub fn is_backup(path: &str) -> bool {
 
 /// A path without its extension. Every rotation of it starts with this.
 pub fn stem(path: &str) -> &str {
-    let start = folder(path).len();
-    match path[start..]
-        .rfind('.')
-        .map(|dot| path.split_at(start + dot))
-    {
-        Some((stem, extension)) if extension.contains(char::is_alphabetic) => stem,
+    match path.rsplit_once('.') {
+        Some((stem, end)) if !end.contains('/') && end.contains(char::is_alphabetic) => stem,
         _ => path,
     }
 }

@@ -75,9 +75,7 @@ impl Settings {
         decode.check_name(&self.path)?;
         Ok(Config {
             pattern: Pattern::new(&self.path)?,
-            may_be_empty: self
-                .on_empty
-                .map_or(self.follow, |choice| choice == OnEmpty::Ok),
+            may_be_empty: self.on_empty.map_or(self.follow, |it| it == OnEmpty::Ok),
             follow: self.follow,
             rereads: self.on_change == Some(OnChange::Reread),
             remember: self.remember.map_or(DEFAULT_REMEMBER, |period| period.0),

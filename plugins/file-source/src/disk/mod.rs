@@ -6,6 +6,7 @@ mod stat;
 mod system;
 
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, UnexpectedEof};
 use std::io::{self, Read, Seek, SeekFrom};
 
 use penstock_sdk::codecs::decode::ReadError;
@@ -23,10 +24,7 @@ pub fn look(path: &str) -> io::Result<Entry> {
 }
 
 pub fn is_missing(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-    )
+    matches!(error.kind(), NotFound | NotADirectory)
 }
 
 /// Fills `buffer`. It always seeks: under WASI a file that once gave its end gives nothing more
@@ -40,7 +38,7 @@ pub fn read_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()
 /// since, the next scan will sort that out.
 pub fn read_error(path: &str, error: io::Error) -> ReadError {
     match error.kind() {
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound => ReadError::Changed,
+        UnexpectedEof | NotFound => ReadError::Changed,
         _ => ReadError::Failed(cannot_read(path, &error)),
     }
 }
@@ -49,18 +47,12 @@ pub fn cannot_read(path: &str, error: &io::Error) -> Error {
     let message = format!("cannot read {path:?}: {error}");
     #[cfg(target_os = "wasi")]
     if error.raw_os_error() == Some(rustix::io::Errno::ILSEQ.raw_os_error()) {
-        return Error::fatal(
-            code::UNSUPPORTED,
-            format!(
-                "cannot list {path:?}: a name in it is not UTF-8; rename that file, or move it away"
-            ),
-        );
+        let message = format!("cannot list {path:?}: a name in it is not UTF-8");
+        let advice = "rename that file, or move it away";
+        return Error::fatal(code::UNSUPPORTED, message).with_advice(advice);
     }
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => Error::fatal(
-            code::UNAUTHORIZED,
-            format!("{message}; check its permissions"),
-        ),
-        _ => Error::transient(code::UNAVAILABLE, message),
+    if error.kind() == PermissionDenied {
+        return Error::fatal(code::UNAUTHORIZED, message).with_advice("check its permissions");
     }
+    Error::transient(code::UNAVAILABLE, message)
 }

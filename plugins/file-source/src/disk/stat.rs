@@ -60,13 +60,12 @@ pub struct Clock {
 
 impl Clock {
     /// The file's own time counts only at first sight: after that our clock is the safer one.
-    pub fn start(stat: &Stat, earlier: Option<&Stat>) -> Clock {
+    pub fn start(stat: Option<Stat>, earlier: Option<Stat>) -> Clock {
+        let is_new = |stat: &Stat| earlier.is_none_or(|it| it.identity != stat.identity);
+        let age_then = stat.filter(is_new).map(|stat| age(stat.modified));
         Clock {
             started: Instant::now(),
-            age_then: match earlier {
-                Some(earlier) if earlier.identity == stat.identity => Duration::ZERO,
-                _ => age(stat.modified),
-            },
+            age_then: age_then.unwrap_or_default(),
         }
     }
 
@@ -77,15 +76,6 @@ impl Clock {
     /// The part of that time that this instance has seen for itself.
     pub fn watched(&self) -> Duration {
         self.started.elapsed()
-    }
-}
-
-impl Default for Clock {
-    fn default() -> Clock {
-        Clock {
-            started: Instant::now(),
-            age_then: Duration::ZERO,
-        }
     }
 }
 

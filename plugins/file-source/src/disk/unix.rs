@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
 use super::stat::{Entry, Stat};
 
@@ -35,9 +35,7 @@ pub fn has_writer(_: &File) -> bool {
 
 fn convert(metadata: &Metadata) -> Stat {
     let [modified, created] = [metadata.modified(), metadata.created()].map(|time| {
-        let since = time
-            .ok()
-            .and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let since = time.unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH);
         since.unwrap_or_default().as_nanos() as u64
     });
     Stat::new(metadata.ino(), metadata.len(), modified, created)

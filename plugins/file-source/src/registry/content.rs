@@ -145,7 +145,7 @@ impl Content {
             former: None,
             seen,
             sample: None,
-            clock: seen.map_or_else(Clock::default, |seen| Clock::start(&seen, None)),
+            clock: Clock::start(seen, None),
             checked: Checked::No,
             guard: None,
             is_ready: false,
@@ -217,7 +217,7 @@ impl Content {
 
     pub fn see(&mut self, stat: Stat) {
         if self.seen != Some(stat) {
-            self.clock = Clock::start(&stat, self.seen.as_ref());
+            self.clock = Clock::start(Some(stat), self.seen);
             (self.handle).take_if(|handle| handle.opened.stat.identity != stat.identity);
             if self.work == Work::Done {
                 self.work = Work::Due;
@@ -237,12 +237,11 @@ impl Content {
     }
 
     pub fn has_work(&self) -> bool {
-        self.is_ready
-            && match self.work {
-                Work::Due => true,
-                Work::Later(time) => time <= Instant::now(),
-                Work::Done => false,
-            }
+        match self.work {
+            Work::Due => self.is_ready,
+            Work::Later(time) => self.is_ready && time <= Instant::now(),
+            Work::Done => false,
+        }
     }
 
     /// The bytes behind the position when the file was last seen, but for a last line end.
@@ -365,10 +364,8 @@ impl Content {
         }
         let guard = opened.guard(end)?;
         let is_plausible = self.guard.is_none_or(|known| known == guard);
-        let is_evident = end > SMALL
-            && (self.seen).is_some_and(|seen| {
-                seen == stat || (self.guard.is_some() && stat.grew_from(&seen))
-            });
+        let is_known = |seen| seen == stat || (self.guard.is_some() && stat.grew_from(&seen));
+        let is_evident = end > SMALL && self.seen.is_some_and(is_known);
         let holds = is_plausible
             && (is_evident || opened.sum(0, end, deadline).await? == self.position.checksum);
         Ok(holds.then_some(guard))
@@ -386,9 +383,7 @@ impl Content {
             return Ok(false);
         }
         let behind = opened.read(end, opened.stat.size.min(end + 2))?;
-        Ok(!matches!(
-            behind[..],
-            [] | [b'\r' | b'\n', ..] | [0, b'\r' | b'\n']
-        ))
+        let is_ended = matches!(behind[..], [] | [b'\r' | b'\n', ..] | [0, b'\r' | b'\n']);
+        Ok(!is_ended)
     }
 }

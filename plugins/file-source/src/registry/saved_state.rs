@@ -25,6 +25,12 @@ const BEGUN: &str = "begun";
 
 const VERSION: u8 = 1;
 
+/// Writes of one kind in a turn. The host counts each as half a KiB against the queue's 4 MiB.
+const WRITES_PER_TURN: usize = 2_000;
+
+/// Far more files than can be deleted while the acknowledgement of one is under way.
+const FORGOTTEN: usize = 10_000;
+
 /// Stored with postcard, in which the order of fields and cases is the format.
 #[derive(Serialize, Deserialize)]
 struct SavedContent {
@@ -45,12 +51,7 @@ struct SavedContent {
 }
 
 impl Registry {
-    pub fn load(
-        state: &State,
-        resume: &Resume,
-        config: &Config,
-        links: &Links,
-    ) -> Result<Registry> {
+    pub fn load(state: &State, resume: &Resume, config: &Config, links: &Links) -> Result<Self> {
         let mut loader = Loader {
             registry: Registry::default(),
             resume,
@@ -94,18 +95,17 @@ impl Registry {
         false
     }
 
-    /// Tells the host of up to `most` topics that are gone, or that a content has moved to. Says
-    /// whether that was all.
-    pub fn save_topics(
-        &mut self,
-        queue: &mut Queue,
-        most: usize,
-        mut on_forget: impl FnMut(Rc<str>),
-    ) -> bool {
-        for _ in 0..most {
+    /// Saves entries, and then tells the host of topics that are gone, or that a content has moved
+    /// to. Says whether it now has all that must come before the next record.
+    pub fn save(&mut self, queue: &mut Queue) -> bool {
+        if !self.save_contents(queue, WRITES_PER_TURN) {
+            return false;
+        }
+        for _ in 0..WRITES_PER_TURN {
             if let Some(label) = self.unsaved.gone.pop() {
                 queue.forget(&label);
-                on_forget(label);
+                self.forgotten.truncate(FORGOTTEN - 1);
+                self.forgotten.push_front(label);
                 continue;
             }
             let Some(name) = self.unsaved.moved.pop() else {
@@ -121,9 +121,9 @@ impl Registry {
         false
     }
 
-    /// Whether the host is about to be told to forget this topic.
-    pub fn is_going(&self, label: &str) -> bool {
-        self.unsaved.gone.iter().any(|gone| **gone == *label)
+    /// Whether the host has been told to forget this topic, or is about to be.
+    pub fn is_forgotten(&self, label: &str) -> bool {
+        (self.forgotten.iter().chain(&self.unsaved.gone)).any(|gone| **gone == *label)
     }
 
     /// A seek has given this topic a position again.
@@ -187,12 +187,8 @@ impl Loader<'_> {
             Some(_) => self.respell(&entry.topic),
             None => self.topic(&entry.topic, base.generation),
         };
-        let home = entry
-            .home
-            .map_or_else(|| name.clone(), |it| self.locate(&it));
-        let path = entry
-            .path
-            .map_or_else(|| home.clone(), |it| self.locate(&it));
+        let home = self.locate(entry.home).unwrap_or_else(|| name.clone());
+        let path = self.locate(entry.path).unwrap_or_else(|| home.clone());
         let mut content = Content {
             place: match entry.leave {
                 Some(leave) => Place::Left(leave),
@@ -265,8 +261,8 @@ impl Loader<'_> {
     }
 
     /// The target of a link may lie under another grant.
-    fn locate(&self, path: &str) -> Rc<str> {
-        self.respell(self.links.regrant(path).as_deref().unwrap_or(path))
+    fn locate(&self, path: Option<String>) -> Option<Rc<str>> {
+        path.map(|path| self.respell(&self.links.regrant(&path).unwrap_or(path)))
     }
 
     fn respell(&self, path: &str) -> Rc<str> {

@@ -35,6 +35,8 @@ pub struct Registry {
     /// The contents that hold a handle, the least recently read first.
     handles: VecDeque<Serial>,
     pub(super) unsaved: Unsaved,
+    /// The labels that the host was told to forget. Acknowledgements may still come for them.
+    pub(super) forgotten: VecDeque<Rc<str>>,
 }
 
 pub struct Topic {

@@ -38,12 +38,8 @@ impl FolderCache {
     /// The name under which a file is listed. Of several, one that is no symbolic link.
     pub fn name_of(&mut self, identity: u64) -> Option<Rc<str>> {
         let names = self.names.get_or_insert_with(|| {
-            let files = self.listing.files.iter().rev();
-            let links = files.clone().filter(|(name, found)| found.path != **name);
-            let plain = files.filter(|(name, found)| found.path == **name);
-            (links.chain(plain))
-                .map(|(name, found)| (found.stat.identity, name.clone()))
-                .collect()
+            let files = self.listing.links_last().rev();
+            HashMap::from_iter(files.map(|(name, found)| (found.stat.identity, name.clone())))
         });
         names.get(&identity).cloned()
     }
@@ -100,13 +96,11 @@ impl FolderCache {
         if let Some(found) = self.listing.files.get(path) {
             return Some(found.stat);
         }
-        *self
-            .stats
-            .entry(path.clone())
-            .or_insert_with(|| match disk::look(path) {
-                Ok(Entry::File(stat)) => Some(stat),
-                _ => None,
-            })
+        let look = || match disk::look(path) {
+            Ok(Entry::File(stat)) => Some(stat),
+            _ => None,
+        };
+        *self.stats.entry(path.clone()).or_insert_with(look)
     }
 
     /// Whether this is an archive whose text is still there as a plain file.
@@ -114,15 +108,13 @@ impl FolderCache {
         is_archive_name(path) && self.stat(&plain_name(path).into()).is_some()
     }
 
-    async fn folder(&mut self, folder: &str) -> Result<Rc<BTreeSet<Rc<str>>>, ReadError> {
+    async fn folder(&mut self, folder: &str) -> ReadResult<Rc<BTreeSet<Rc<str>>>> {
         if !self.folders.contains_key(folder) {
-            let entries =
-                pattern::entries(folder, &self.shared.links, &self.shared.deadline).await?;
-            let paths = entries
-                .iter()
-                .map(|(name, _)| format!("{folder}{name}").into());
-            self.folders
-                .insert(folder.to_owned(), Rc::new(paths.collect()));
+            let (links, deadline) = (&self.shared.links, &self.shared.deadline);
+            let entries = pattern::entries(folder, links, deadline).await?;
+            let path = |(name, _)| format!("{folder}{name}").into();
+            let paths = entries.into_iter().map(path).collect();
+            self.folders.insert(folder.to_owned(), Rc::new(paths));
         }
         Ok(self.folders[folder].clone())
     }

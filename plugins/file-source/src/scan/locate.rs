@@ -17,13 +17,12 @@ const BOILERPLATE: u64 = 64 << 10;
 /// Some compressors keep a file's time only to the second or two. In nanoseconds.
 const TIME_SLACK: u64 = 2_000_000_000;
 
+/// Where a content was found, if anywhere.
+type Located = ReadResult<Option<Home>>;
+
 impl Scan<'_> {
     /// It may take the content back a little, to what a copy of it has.
-    pub(super) async fn locate(
-        &mut self,
-        content: &mut Content,
-        is_newest: bool,
-    ) -> ReadResult<Option<Home>> {
+    pub async fn locate(&mut self, content: &mut Content, is_newest: bool) -> Located {
         let at_name = self.listing.files.get(&content.name);
         if let Some(found) = at_name.filter(|found| content.is_in(&found.stat)) {
             if let Some(copy) = self.diverged_copy(content, found).await? {
@@ -92,7 +91,7 @@ impl Scan<'_> {
 
     /// A copy or an archive under a name that rotation would give it. With `is_open`, the handle is
     /// better than any archive that no topic is going to read.
-    async fn find_copy(&mut self, content: &Content, is_open: bool) -> ReadResult<Option<Home>> {
+    async fn find_copy(&mut self, content: &Content, is_open: bool) -> Located {
         if content.position.end == 0 && content.sample.is_none() {
             return Ok(None);
         }
@@ -102,9 +101,7 @@ impl Scan<'_> {
         let is_replaced = self.listing.files.contains_key(&content.name);
         let is_wanted = |path: &str| {
             let rotation = Rotation::of(original, path);
-            let is_extended = path
-                .strip_prefix(home)
-                .is_some_and(|it| it.starts_with(JOINTS));
+            let is_extended = (path.strip_prefix(home)).is_some_and(|it| it.starts_with(JOINTS));
             let is_telling = rotation.as_ref().is_some_and(|it| it.is_appended) && original == home;
             let is_likely = match is_archive_name(path) {
                 true if is_open && !pattern.matches(path) => false,
@@ -133,11 +130,7 @@ impl Scan<'_> {
 
     /// A file that was rotated and begun the same way again passes for one that grew, but for its
     /// new copy, which goes on differently.
-    async fn diverged_copy(
-        &mut self,
-        content: &Content,
-        found: &Found,
-    ) -> ReadResult<Option<Home>> {
+    async fn diverged_copy(&mut self, content: &Content, found: &Found) -> Located {
         let (Some(seen), stat) = (content.seen, found.stat) else {
             return Ok(None);
         };
@@ -170,7 +163,7 @@ impl Scan<'_> {
 
     /// Lines that were written between the copy and the truncation may have been read. The copy
     /// then ends before the position, and all of it is passed over.
-    async fn short_copy(&mut self, content: &mut Content) -> ReadResult<Option<Home>> {
+    async fn short_copy(&mut self, content: &mut Content) -> Located {
         let Some(milestones) = content.handle.as_ref().map(|it| it.milestones.clone()) else {
             return Ok(None);
         };
@@ -204,7 +197,7 @@ impl Scan<'_> {
     }
 
     /// The file through the handle that was kept, if it was deleted or moved out of sight.
-    async fn detached(&self, content: &Content) -> ReadResult<Option<Home>> {
+    async fn detached(&self, content: &Content) -> Located {
         let Some(Ok(stat)) = (content.handle.as_ref()).map(|it| disk::stat(&it.opened.file)) else {
             return Ok(None);
         };
@@ -225,11 +218,7 @@ impl Scan<'_> {
             && content.seen.is_some_and(|seen| stat.size < seen.size)
     }
 
-    pub(super) async fn try_home(
-        &self,
-        content: &Content,
-        found: &Found,
-    ) -> ReadResult<Option<Home>> {
+    pub async fn try_home(&self, content: &Content, found: &Found) -> Located {
         let mut checked = None;
         if !content.surely_holds(&found.stat) {
             let opened = self.open(content, found).await?;
@@ -246,7 +235,7 @@ impl Scan<'_> {
     }
 
     /// The same for a file that the content's topic did not ask for, and so need not be readable.
-    async fn try_elsewhere(&self, content: &Content, found: &Found) -> ReadResult<Option<Home>> {
+    async fn try_elsewhere(&self, content: &Content, found: &Found) -> Located {
         match self.try_home(content, found).await {
             Err(ReadError::Failed(_) | ReadError::Unfinished(_)) => Ok(None),
             outcome => outcome,
@@ -254,11 +243,7 @@ impl Scan<'_> {
     }
 
     /// The same for another file. Where nothing has been read, what was seen has to do.
-    pub(super) async fn try_copy(
-        &self,
-        content: &Content,
-        copy: &Found,
-    ) -> ReadResult<Option<Home>> {
+    pub async fn try_copy(&self, content: &Content, copy: &Found) -> Located {
         let home = self.try_elsewhere(content, copy).await?;
         if let Some((opened, _)) = home.as_ref().and_then(|home| home.checked.as_ref())
             && content.position.end == 0
@@ -269,12 +254,12 @@ impl Scan<'_> {
         Ok(home)
     }
 
-    pub(super) async fn open(&self, content: &Content, found: &Found) -> ReadResult<OpenFile> {
+    pub async fn open(&self, content: &Content, found: &Found) -> ReadResult<OpenFile> {
         (content.open(found, &self.shared.config, &self.shared.deadline)).await
     }
 
     /// Whether `copy` is a copy of the file under `name`, which is not truncated yet.
-    pub(super) async fn is_copy_of(&self, name: &Rc<str>, copy: &Found) -> ReadResult<bool> {
+    pub async fn is_copy_of(&self, name: &Rc<str>, copy: &Found) -> ReadResult<bool> {
         let Some(found) = self.listing.files.get(name) else {
             return Ok(false);
         };

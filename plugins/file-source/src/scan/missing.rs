@@ -17,7 +17,7 @@ use crate::rotation::{self, Rotation};
 const FEW_ROTATIONS: u32 = 3;
 
 impl Scan<'_> {
-    pub(super) async fn miss(&mut self, serial: Serial) -> ReadResult<()> {
+    pub async fn miss(&mut self, serial: Serial) -> ReadResult<()> {
         let config = &self.shared.config;
         let since = *(self.registry()[serial].away_since).get_or_insert_with(Instant::now);
         let (content, is_newest) = self.copy(serial);
@@ -60,7 +60,7 @@ impl Scan<'_> {
                 content.position
             );
         }
-        self.queue_rotations(&content, later).await?;
+        self.queue_rotations(&content, &later).await?;
         self.disown(serial, content.seen);
         let keeps_name = self.registry().is_newest(serial)
             && content.place != Place::Moved
@@ -72,7 +72,7 @@ impl Scan<'_> {
         Ok(())
     }
 
-    pub(super) fn lose(&mut self, serial: Serial) {
+    pub fn lose(&mut self, serial: Serial) {
         let mut registry = self.registry();
         self.blocked.insert(registry[serial].name.clone());
         self.found.lost.push(serial);
@@ -80,7 +80,7 @@ impl Scan<'_> {
     }
 
     /// Whether a content has been rotated more often than there are files to show for it.
-    pub(super) async fn has_gap_behind(&mut self, content: &Content) -> ReadResult<bool> {
+    pub async fn has_gap_behind(&mut self, content: &Content) -> ReadResult<bool> {
         let home = &*content.home;
         let count = |path: &str| Rotation::of(home, path)?.count();
         let (Some(own @ 2..), Some(seen), Place::Moved) =
@@ -102,11 +102,7 @@ impl Scan<'_> {
 
     /// Fails if reading `found` as new would repeat records of `previous`, which had its name.
     /// Says whether the two are alike.
-    pub(super) async fn check_edit(
-        &mut self,
-        previous: &Content,
-        found: &Found,
-    ) -> ReadResult<bool> {
+    pub async fn check_edit(&mut self, previous: &Content, found: &Found) -> ReadResult<bool> {
         if previous.sample.is_none() || self.shared.config.rereads {
             return Ok(false);
         }
@@ -117,16 +113,12 @@ impl Scan<'_> {
         }
         let (name, line) = (&previous.name, previous.position.line);
         let topic = (self.registry().topics.get(name)).map_or(name.clone(), |it| it.label.clone());
-        let go_on = match self.id_of_line(previous, opened, line).await? {
-            Some(id) => {
-                let id: String = id.to_bytes().iter().map(|it| format!("{it:02x}")).collect();
-                format!(
-                    "with {:?} to go on after line {line}, ",
-                    format!("{topic}=after:{id}")
-                )
-            }
-            None => String::new(),
-        };
+        let id = self.id_of_line(previous, opened).await;
+        let go_on = id.map_or_else(String::new, |id| {
+            let id: String = id.to_bytes().iter().map(|it| format!("{it:02x}")).collect();
+            let after = format!("{topic}=after:{id}");
+            format!("with {after:?} to go on after line {line}, ")
+        });
         let [latest, earliest] = ["latest", "earliest"].map(|to| format!("{topic}={to}"));
         let message = format!(
             "{name:?} was edited at or before line {line}, up to which it has been read, so reading it again would repeat records. Undo the edit, or run `penstock seek` {go_on}with {latest:?} to pass over all that it has now, or with {earliest:?} to read it again. `penstock dead replay` sends a skipped line on its own, and on_change = \"reread\" reads changed files again without asking"
@@ -134,21 +126,15 @@ impl Scan<'_> {
         Err(Error::fatal(code::HISTORY_LOST, message).into())
     }
 
-    /// The id of the last row that starts on or before a line, in the generation after `previous`.
-    async fn id_of_line(
-        &self,
-        previous: &Content,
-        opened: OpenFile,
-        line: u64,
-    ) -> ReadResult<Option<Id>> {
+    /// The id, in the generation after `previous`, of the last row that starts on or before the
+    /// line up to which that was read.
+    async fn id_of_line(&self, previous: &Content, opened: OpenFile) -> Option<Id> {
         let (config, deadline) = (&self.shared.config, &self.shared.deadline);
         let mut content = Content::new(&previous.name, &previous.home, opened.on_disk);
         content.renumber(previous.position.generation + 1);
-        let Ok(Some(mut reader)) = content.reader(opened, config, !config.follow) else {
-            return Ok(None);
-        };
+        let mut reader = content.reader(opened, config, !config.follow).ok()??;
         let mut search = Search {
-            line,
+            line: previous.position.line,
             found: None,
             is_over: false,
         };
@@ -157,11 +143,11 @@ impl Scan<'_> {
         {
             deadline.pause().await;
         }
-        Ok(search.found)
+        search.found
     }
 
     /// A file that goes away while it is waited for becomes a content, to be looked for like any other.
-    pub(super) fn adopt_vanished(&mut self) {
+    pub fn adopt_vanished(&mut self) {
         for (name, sighting) in &self.before.sightings {
             if sighting.is_owed
                 // An upload may be begun again.

@@ -11,12 +11,12 @@ mod state;
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use penstock_sdk::codecs::decode::ReadResult;
 
 pub use self::folder_cache::FolderCache;
-pub use self::state::{Carryover, Findings};
+pub use self::state::Findings;
 use self::state::{GRACE, Scan};
 use crate::registry::{Checked, Place, Serial, Work};
 use crate::shared::Shared;
@@ -28,7 +28,8 @@ const WATCH_ROTATED: Duration = Duration::from_secs(24 * 60 * 60);
 /// The same once that file is deleted, when the handle keeps its disk space in use.
 const WATCH_DELETED: Duration = Duration::from_secs(5 * 60);
 
-pub async fn scan(shared: Rc<Shared>, before: Carryover) -> Findings {
+pub async fn scan(shared: Rc<Shared>, before: Findings) -> Findings {
+    let started = Instant::now();
     let (pattern, links) = (&shared.config.pattern, &shared.links);
     let listing = Rc::new(pattern.list(usize::MAX, links, &shared.deadline).await);
     let mut scan = Scan {
@@ -42,6 +43,7 @@ pub async fn scan(shared: Rc<Shared>, before: Carryover) -> Findings {
         archived: HashSet::new(),
     };
     scan.run().await;
+    scan.found.cost = started.elapsed();
     scan.found
 }
 
@@ -52,12 +54,12 @@ impl Scan<'_> {
             if !self.before.faults.contains(path) {
                 self.found.errors.push(error.clone());
             }
-            self.found.carryover.faults.insert(path.clone());
+            self.found.faults.insert(path.clone());
         }
         for (name, stat) in std::mem::take(&mut self.before.stuck) {
             if (listing.files.get(&name)).is_some_and(|found| found.stat == stat) {
                 self.blocked.insert(name.clone());
-                self.found.carryover.stuck.insert(name, stat);
+                self.found.stuck.insert(name, stat);
             }
         }
         self.adopt_vanished();
@@ -109,7 +111,7 @@ impl Scan<'_> {
             });
             (is_named, content.skip_to.is_some(), is_as_it_was)
         };
-        if self.listing.hides(name) || self.found.carryover.stuck.contains_key(name) {
+        if self.listing.hides(name) || self.found.stuck.contains_key(name) {
             return Ok(true);
         }
         if let Some(found) = at_name {

@@ -25,15 +25,12 @@ const RETURN_WAIT: Duration = Duration::from_secs(3);
 const RETURN_PAUSE: Duration = Duration::from_millis(250);
 
 impl Scan<'_> {
-    pub(super) async fn add_new_files(&mut self) {
+    pub async fn add_new_files(&mut self) {
         let displaced: Vec<Serial> = {
             let registry = self.registry();
-            let newest = registry.topics.values().filter_map(|it| it.contents.last());
             let is_displaced = |it: &Content| it.is_ready && it.place != Place::Named;
-            newest
-                .copied()
-                .filter(|&it| is_displaced(&registry[it]))
-                .collect()
+            let newest = (registry.topics.values()).filter_map(|it| it.contents.last().copied());
+            newest.filter(|&it| is_displaced(&registry[it])).collect()
         };
         for serial in displaced {
             self.shared.deadline.pause().await;
@@ -42,18 +39,12 @@ impl Scan<'_> {
                 self.on_error(&content.name, error);
             }
         }
-        // Of a file's several names, one that is no symbolic link is its topic.
-        let files = self.listing.files.iter();
-        let links = files.clone().filter(|(name, found)| found.path != **name);
-        for (name, found) in files
-            .filter(|(name, found)| found.path == **name)
-            .chain(links)
-        {
+        for (name, found) in self.listing.links_last() {
             if self.is_owned(found) {
                 continue;
             }
             if self.blocked.contains(name) {
-                let is_stuck = self.found.carryover.stuck.contains_key(name);
+                let is_stuck = self.found.stuck.contains_key(name);
                 self.sight(name, found.stat).is_owed = !is_stuck;
                 continue;
             }
@@ -70,11 +61,11 @@ impl Scan<'_> {
             return Ok(());
         }
         let later = self.later_rotations(content).await?;
-        self.queue_rotations(content, later).await
+        self.queue_rotations(content, &later).await
     }
 
     /// The files that had a content's name after it and are no topics, oldest first.
-    pub(super) async fn later_rotations(&mut self, content: &Content) -> ReadResult<Vec<Found>> {
+    pub async fn later_rotations(&mut self, content: &Content) -> ReadResult<Vec<Found>> {
         let (home, pattern) = (&*content.home, &self.shared.config.pattern);
         let Some(seen) = content.seen else {
             return Ok(Vec::new());
@@ -98,16 +89,14 @@ impl Scan<'_> {
                 false if is_archive => stat.modified >= seen.modified,
                 false => rotation::born(path, stat) > seen.modified,
             };
-            if !is_later || stat.size == 0 || self.is_owned(&found) {
-                continue;
-            }
-            if self.folders.has_original(path) {
+            let is_new = is_later && stat.size > 0 && !self.is_owned(&found);
+            if !is_new || self.folders.has_original(path) {
                 continue;
             }
             if self.before.dismissed.contains(&stat.identity)
                 || (!is_there && self.is_read(content, &found).await?)
             {
-                self.found.carryover.dismissed.insert(stat.identity);
+                self.found.dismissed.insert(stat.identity);
                 self.archived.insert(content.name.clone());
                 continue;
             }
@@ -124,10 +113,8 @@ impl Scan<'_> {
         }
         let mut known = self.registry().departed.find(Clue::family(&content.name));
         let own = self.registry().topics[&content.name].contents.clone();
-        known.extend(
-            own.iter()
-                .filter(|&&it| self.registry()[it].place == Place::Detached),
-        );
+        let is_detached = |&it: &Serial| self.registry()[it].place == Place::Detached;
+        known.extend(own.into_iter().filter(is_detached));
         for serial in known {
             let (other, _) = self.copy(serial);
             let home = self.try_copy(&other, found).await?;
@@ -138,19 +125,15 @@ impl Scan<'_> {
         Ok(false)
     }
 
-    pub(super) async fn queue_rotations(
-        &mut self,
-        previous: &Content,
-        later: Vec<Found>,
-    ) -> ReadResult<()> {
+    pub async fn queue_rotations(&mut self, previous: &Content, later: &[Found]) -> ReadResult<()> {
         let name = &previous.name;
         for found in later {
-            if self.is_fresh_copy(name, &found).await? {
+            if self.is_fresh_copy(name, found).await? {
                 self.wait(name);
                 break;
             }
-            let content = Content::rotated(name, &previous.home, &found);
-            self.begin(content, &found).await;
+            let content = Content::rotated(name, &previous.home, found);
+            self.begin(content, found).await;
         }
         Ok(())
     }
@@ -203,15 +186,10 @@ impl Scan<'_> {
     /// The content that a file is, if no topic reads that now.
     async fn recognise(&mut self, name: &str, found: &Found) -> ReadResult<Option<(Serial, Home)>> {
         let stat = &found.stat;
-        let clues = [
-            Clue::Identity(stat.identity),
-            Clue::name(name),
-            Clue::stamp(name, stat),
-        ];
-        for clue in clues
-            .into_iter()
-            .chain(is_archive_name(name).then(|| Clue::family(name)))
-        {
+        let (identity, stamp) = (Clue::Identity(stat.identity), Clue::stamp(name, stat));
+        let family = is_archive_name(name).then(|| Clue::family(name));
+        let clues = [identity, Clue::name(name), stamp];
+        for clue in clues.into_iter().chain(family) {
             let serials = self.registry().departed.find(clue);
             for serial in serials {
                 let (content, _) = self.copy(serial);
@@ -289,7 +267,7 @@ impl Scan<'_> {
     fn is_awaited(&self, name: &str) -> bool {
         let registry = self.registry();
         let is_open = |serial| !registry[serial].is_ready && !self.found.lost.contains(&serial);
-        registry.newest(name).is_some_and(is_open) && !self.found.carryover.stuck.contains_key(name)
+        registry.newest(name).is_some_and(is_open) && !self.found.stuck.contains_key(name)
     }
 
     async fn is_fresh_copy(&mut self, name: &Rc<str>, copy: &Found) -> ReadResult<bool> {

@@ -27,6 +27,7 @@ pub struct Home {
     pub is_detached: bool,
 }
 
+/// The outcome of a scan, on which the next one builds.
 #[derive(Default)]
 pub struct Findings {
     pub errors: Vec<Error>,
@@ -34,12 +35,8 @@ pub struct Findings {
     pub lost: Vec<Serial>,
     /// Something is left for a later scan.
     pub is_waiting: bool,
-    pub carryover: Carryover,
-}
-
-/// What one scan passes on to the next.
-#[derive(Default)]
-pub struct Carryover {
+    /// How long the scan took.
+    pub cost: Duration,
     pub(super) sightings: HashMap<Rc<str>, Sighting>,
     /// Names whose failure has been reported, and which are left alone until their files change.
     pub(super) stuck: HashMap<Rc<str>, Stat>,
@@ -63,7 +60,7 @@ pub struct Scan<'a> {
     pub shared: &'a Shared,
     pub listing: &'a Listing,
     pub folders: FolderCache,
-    pub before: Carryover,
+    pub before: Findings,
     pub found: Findings,
     /// The content of each identity, and whether this scan has found it there.
     pub owners: HashMap<u64, (Serial, bool)>,
@@ -73,7 +70,7 @@ pub struct Scan<'a> {
     pub archived: HashSet<Rc<str>>,
 }
 
-impl Carryover {
+impl Findings {
     /// The new files that are waited for, with their sizes.
     pub fn unsettled(&self) -> impl Iterator<Item = (&Rc<str>, u64)> {
         let owed = self.sightings.iter().filter(|(_, it)| it.is_owed);
@@ -147,8 +144,8 @@ impl<'a> Scan<'a> {
         if let Some((other, true)) = self.owners.insert(identity, (serial, true))
             && other != serial
         {
-            let (kept, dropped) = match registry[serial].position.end > registry[other].position.end
-            {
+            let end = |serial| registry[serial].position.end;
+            let (kept, dropped) = match end(serial) > end(other) {
                 true => (serial, other),
                 false => (other, serial),
             };
@@ -178,7 +175,7 @@ impl<'a> Scan<'a> {
             }
             ReadError::Unfinished(error) | ReadError::Failed(error) => {
                 if let Some(found) = at_name.filter(|_| error.cause == Cause::Fatal) {
-                    self.found.carryover.stuck.insert(name.clone(), found.stat);
+                    self.found.stuck.insert(name.clone(), found.stat);
                 }
                 self.found.errors.push(error);
             }
@@ -204,12 +201,12 @@ impl<'a> Scan<'a> {
     /// Keeps an eye on a file until the next scan.
     pub fn sight(&mut self, path: &Rc<str>, stat: Stat) -> &mut Sighting {
         let earlier = self.before.sightings.get(path);
-        let sightings = &mut self.found.carryover.sightings;
+        let sightings = &mut self.found.sightings;
         sightings.entry(path.clone()).or_insert_with(|| Sighting {
             stat,
             clock: match earlier {
                 Some(earlier) if earlier.stat == stat => earlier.clock,
-                _ => Clock::start(&stat, earlier.map(|it| &it.stat)),
+                _ => Clock::start(Some(stat), earlier.map(|it| it.stat)),
             },
             first_seen: earlier.map_or_else(Instant::now, |it| it.first_seen),
             is_owed: false,

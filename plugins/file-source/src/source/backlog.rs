@@ -22,14 +22,12 @@ const IDLE_TIME: Duration = Duration::from_millis(500);
 
 impl FileSource {
     pub(super) fn report(&mut self) -> Vec<Topic> {
-        let time = if self.has_pumped {
-            BUSY_TIME
-        } else {
-            IDLE_TIME
-        };
-        let deadline = Deadline::new(time);
+        let deadline = Deadline::new(match self.has_pumped {
+            true => BUSY_TIME,
+            false => IDLE_TIME,
+        });
         let registry = &mut *self.shared.registry();
-        let mut unsettled: BTreeMap<_, _> = self.carryover.unsettled().collect();
+        let mut unsettled: BTreeMap<_, _> = self.findings.unsettled().collect();
         let (mut reports, mut newest) = (Vec::new(), Vec::new());
         for (name, topic) in registry.topics.iter().filter(|(_, it)| !it.is_dormant) {
             let contents = topic.contents.iter().map(|&serial| &registry[serial]);

@@ -20,7 +20,7 @@ use crate::deadline::{self, Deadline};
 use crate::disk::Entry;
 use crate::links::Links;
 use crate::registry::{Registry, parse_id};
-use crate::scan::Carryover;
+use crate::scan::Findings;
 use crate::settings::Settings;
 use crate::shared::Shared;
 
@@ -78,14 +78,11 @@ impl SourceBase for FileSource {
         let pattern = &config.pattern;
         let name = self.name_of(label);
         let registry = self.shared.registry.borrow();
+        let is_file = || matches!(links.look(label), Ok((Entry::File(_), _)));
         match registry.topics.get(&name) {
             Some(topic) if !topic.is_dormant => *topic.label == *label,
             _ if label == pattern.text => pattern.is_literal() || !registry.lost(None).is_empty(),
-            _ => {
-                (pattern.matches(label) && matches!(links.look(label), Ok((Entry::File(_), _))))
-                    || self.forgotten.iter().any(|gone| **gone == *label)
-                    || registry.is_going(label)
-            }
+            _ => (pattern.matches(label) && is_file()) || registry.is_forgotten(label),
         }
     }
 
@@ -102,15 +99,13 @@ impl SourceBase for FileSource {
             self.shared.deadline.renew(LONG_CALL);
         }
         (self.scan, self.scanned, self.reading) = (None, None, None);
-        (self.carryover, self.undecided) = (Carryover::default(), None);
+        (self.findings, self.undecided) = (Findings::default(), None);
         self.errors.clear();
         let sought = self.sought(label, position);
         self.last_seek = Some(Instant::now());
+        let changed = || format!("{label:?} changed during the seek; try again");
         let id = sought.map_err(|error| match error {
-            ReadError::Changed => Error::transient(
-                code::UNAVAILABLE,
-                format!("{label:?} changed during the seek; try again"),
-            ),
+            ReadError::Changed => Error::transient(code::UNAVAILABLE, changed()),
             ReadError::Unfinished(error) | ReadError::Failed(error) => error,
         })?;
         let mut registry = self.shared.registry();

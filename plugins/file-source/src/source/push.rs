@@ -1,11 +1,12 @@
 //! One turn: scan when it is time, tell the host what that found, and read.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use penstock_sdk::codecs::decode::is_archive_name;
 use penstock_sdk::{Error, Progress, PushSource, Queue, Result, code};
 
-use super::state::{FileSource, Reading, Scanning};
+use super::state::{FileSource, Reading};
 use crate::deadline;
 use crate::registry::{Content, Fate, Serial, Work};
 use crate::scan::scan;
@@ -33,12 +34,6 @@ const SPOOL_TIME: Duration = Duration::from_secs(10);
 /// After this many new files, the next scan comes as soon as they are read.
 const BURST: usize = 16;
 
-/// Writes of one kind in a turn. The host counts each as half a KiB against the queue's 4 MiB.
-const WRITES_PER_TURN: usize = 2_000;
-
-/// Far more files than can be deleted while the acknowledgement of one is under way.
-const FORGOTTEN: usize = 10_000;
-
 impl PushSource for FileSource {
     fn push(&mut self, queue: &mut Queue) -> Result<Progress> {
         self.shared.deadline.renew(TURN);
@@ -59,7 +54,7 @@ impl PushSource for FileSource {
                 }
                 has_scanned = true;
             }
-            if !queue.has_room() || !self.save(queue) {
+            if !queue.has_room() || !self.shared.registry().save(queue) {
                 return Ok(Progress::More);
             }
             if let Some((error, lost)) = self.errors.pop_front() {
@@ -93,7 +88,7 @@ impl FileSource {
                     && (spacing <= SHORTEST_PAUSE || ended.elapsed() >= spacing)
             }
             _ if !follows => false,
-            Some(Reading::Opening { .. }) => false,
+            Some(Reading::Opening(..)) => false,
             // A reader in the middle of a huge line would have to begin it again.
             Some(Reading::Rows(rows)) if !rows.has_moved() && queue.has_room() => false,
             _ => ended.elapsed() >= spacing.max(BUSY_INTERVAL),
@@ -103,30 +98,20 @@ impl FileSource {
     /// Starts or goes on with a scan, and says whether it has ended.
     pub(super) fn scan(&mut self) -> bool {
         (self.reading, self.scanned) = (None, None);
-        let scanning = self.scan.get_or_insert_with(|| Scanning {
-            work: Box::pin(scan(
-                self.shared.clone(),
-                std::mem::take(&mut self.carryover),
-            )),
-            started: Instant::now(),
-        });
-        let Some(found) = deadline::run(scanning.work.as_mut()) else {
+        let start = || Box::pin(scan(self.shared.clone(), take(&mut self.findings))) as _;
+        let Some(mut found) = deadline::run(self.scan.get_or_insert_with(start)) else {
             return false;
         };
-        let cost = scanning.started.elapsed();
-        (self.scan, self.carryover) = (None, found.carryover);
-        self.errors = (found.errors.into_iter())
-            .map(|error| (error, Vec::new()))
-            .collect();
+        self.scan = None;
+        self.errors = found.errors.drain(..).map(|it| (it, Vec::new())).collect();
         if !found.lost.is_empty() {
-            self.errors.push_front((self.loss(&found.lost), found.lost));
+            let lost = take(&mut found.lost);
+            self.errors.push_front((self.loss(&lost), lost));
         }
 
         let registry = self.shared.registry.borrow();
-        let mut ready: Vec<_> = registry
-            .tracked()
-            .filter(|&it| registry[it].has_work())
-            .collect();
+        let has_work = |&serial: &Serial| registry[serial].has_work();
+        let mut ready: Vec<_> = registry.tracked().filter(has_work).collect();
         if self.shared.config.follow {
             // An open archive takes much memory, so one is finished before the next is begun.
             let is_packed = |it: &Content| it.handle.is_none() && is_archive_name(&it.path);
@@ -135,10 +120,8 @@ impl FileSource {
                 (is_packed(content), registry.topics[&content.name].last_turn)
             });
         }
-        let arrivals = ready
-            .iter()
-            .filter(|&&it| registry[it].sample.is_none())
-            .count();
+        let is_new = |serial: &&Serial| registry[**serial].sample.is_none();
+        let arrivals = ready.iter().filter(is_new).count();
         if arrivals > 0 {
             self.last_arrival = Some(Instant::now());
         }
@@ -148,22 +131,11 @@ impl FileSource {
             _ if is_spool => 1,
             _ => SCAN_SHARE,
         };
-        self.scanned = Some((Instant::now(), LONGEST_INTERVAL.min(cost * share)));
+        self.scanned = Some((Instant::now(), LONGEST_INTERVAL.min(found.cost * share)));
         let is_put_off = |serial| matches!(registry[serial].work, Work::Later(_));
         self.is_waiting = found.is_waiting || registry.tracked().any(is_put_off);
-        self.ready = ready.into();
+        (self.ready, self.findings) = (ready.into(), found);
         true
-    }
-
-    /// Says whether the host now has all that must come before the next record.
-    fn save(&mut self, queue: &mut Queue) -> bool {
-        let mut registry = self.shared.registry();
-        let forgotten = &mut self.forgotten;
-        registry.save_contents(queue, WRITES_PER_TURN)
-            && registry.save_topics(queue, WRITES_PER_TURN, |label| {
-                forgotten.truncate(FORGOTTEN - 1);
-                forgotten.push_front(label);
-            })
     }
 
     /// What to say when nothing is left to read.
@@ -193,12 +165,10 @@ impl FileSource {
             (bytes, 0) => format!("{name:?} went away before any of its {bytes} bytes were read"),
             (bytes, _) => format!("{name:?} went away with {bytes} bytes unread after {position}"),
         };
+        let pattern = &*self.shared.config.pattern.text;
         let (others, topic) = match lost.len() - 1 {
             0 => (String::new(), &*registry.topics[name].label),
-            more => (
-                format!(", and {more} more went too"),
-                &*self.shared.config.pattern.text,
-            ),
+            more => (format!(", and {more} more went too"), pattern),
         };
         let seek = format!("{topic}=earliest");
         let message = format!(

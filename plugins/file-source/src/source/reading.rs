@@ -25,10 +25,10 @@ impl FileSource {
     pub(super) fn read(&mut self, queue: &mut Queue) -> Option<Duration> {
         let reading = self.reading.take().or_else(|| self.next())?;
         let (serial, outcome) = match reading {
-            Reading::Opening { serial, mut work } => match deadline::run(work.as_mut()) {
+            Reading::Opening(serial, mut work) => match deadline::run(work.as_mut()) {
                 Some(opened) => (serial, opened.and_then(|it| self.begin(serial, it, queue))),
                 None => {
-                    self.reading = Some(Reading::Opening { serial, work });
+                    self.reading = Some(Reading::Opening(serial, work));
                     return None;
                 }
             },
@@ -56,8 +56,7 @@ impl FileSource {
         let (content, shared) = (registry[serial].clone(), self.shared.clone());
         let found = content.found()?;
         let work = async move { content.open(&found, &shared.config, &shared.deadline).await };
-        let work = Box::pin(work);
-        Some(Reading::Opening { serial, work })
+        Some(Reading::Opening(serial, Box::pin(work)))
     }
 
     fn begin(
@@ -68,9 +67,7 @@ impl FileSource {
     ) -> ReadResult<Option<Duration>> {
         let shared = self.shared.clone();
         let (config, registry) = (&shared.config, &mut *shared.registry());
-        let is_news =
-            registry[serial].sample.is_none() && registry[serial].rest_on(&opened, config)?;
-        if is_news {
+        if registry[serial].sample.is_none() && registry[serial].rest_on(&opened, config)? {
             registry.touch(serial);
         }
         registry.hold(serial, opened.clone());
@@ -93,20 +90,17 @@ impl FileSource {
         let began_at = content.position;
         let reader = content.reader(opened, config, matches!(last_line, LastLine::Whole))?;
         registry.save_contents(queue, usize::MAX);
-        match reader {
-            Some(reader) => {
-                self.reading = Some(Reading::Rows(Box::new(Rows {
-                    serial,
-                    reader,
-                    began_at,
-                    last_line,
-                })));
-            }
-            None => {
-                self.announce(registry, serial, queue);
-                self.end(registry, serial, false, &last_line);
-            }
-        }
+        let Some(reader) = reader else {
+            self.announce(registry, serial, queue);
+            self.end(registry, serial, false, &last_line);
+            return Ok(None);
+        };
+        self.reading = Some(Reading::Rows(Box::new(Rows {
+            serial,
+            reader,
+            began_at,
+            last_line,
+        })));
         Ok(None)
     }
 
@@ -148,29 +142,22 @@ impl FileSource {
 
     /// Notes that a content has been read as far as it can be for now. `has_grown` says that the
     /// file has grown since the scan, behind a last row that is still unread.
-    fn end(
-        &mut self,
-        registry: &mut Registry,
-        serial: Serial,
-        has_grown: bool,
-        last_line: &LastLine,
-    ) {
+    fn end(&mut self, registry: &mut Registry, serial: Serial, has_grown: bool, last: &LastLine) {
         let (follows, is_superseded) = (self.shared.config.follow, is_superseded(registry, serial));
         let content = &mut registry[serial];
         let mut is_news = content.fate == Fate::Refused;
         if is_news {
             content.fate = Fate::Usual;
         }
-        let is_whole = matches!(last_line, LastLine::Whole) && !has_grown;
+        let is_whole = matches!(last, LastLine::Whole) && !has_grown;
         if content.skip_to.take().is_some() {
             content.review();
             self.ready.push_front(serial);
             is_news = true;
         } else if is_whole || content.unread() == 0 {
-            if let Some(sample) =
-                (content.sample.as_mut()).filter(|it| !it.ends_at(&content.position))
-            {
-                sample.end_at(&content.position);
+            let position = content.position;
+            if let Some(sample) = content.sample.as_mut().filter(|it| !it.ends_at(&position)) {
+                sample.end_at(&position);
                 is_news = true;
             }
             content.review();
@@ -180,8 +167,8 @@ impl FileSource {
             if is_superseded || !follows {
                 content.waits = content.waits.saturating_add(1);
             }
-            content.was_written |= matches!(last_line, LastLine::Written);
-            let wait = match last_line {
+            content.was_written |= matches!(last, LastLine::Written);
+            let wait = match last {
                 LastLine::Fresh(wait) if content.place == Place::Named => PAUSE.min(*wait),
                 LastLine::Fresh(wait) => RECHECK.min(*wait),
                 _ => RECHECK,
@@ -234,10 +221,7 @@ impl FileSource {
 }
 
 fn is_superseded(registry: &Registry, serial: Serial) -> bool {
-    let contents = registry.topics[&registry[serial].name]
-        .contents
-        .iter()
-        .rev();
-    (contents.take_while(|&&later| later != serial))
+    let contents = &registry.topics[&registry[serial].name].contents;
+    (contents.iter().rev().take_while(|&&later| later != serial))
         .any(|&later| registry[later].seen.is_some_and(|seen| seen.size > 0))
 }

@@ -21,10 +21,8 @@ impl FileSource {
         let (name, pattern) = (self.name_of(label), &self.shared.config.pattern);
         let at_name = Found::at(&name, &self.shared.links)?.ok();
         let is_pattern = label == pattern.text && !pattern.is_literal();
-        let lost = self
-            .shared
-            .registry()
-            .lost(Some(&*name).filter(|_| !is_pattern));
+        let topic = (!is_pattern).then_some(&*name);
+        let lost = self.shared.registry().lost(topic);
         let serial = match (position, at_name) {
             (Position::Time(_), _) => {
                 let message =
@@ -178,9 +176,7 @@ impl FileSource {
             for &serial in registry.topics.get(name).iter().flat_map(|it| &it.contents) {
                 let content = &registry[serial];
                 let through_handle = || disk::stat(&content.handle.as_ref()?.opened.file).ok();
-                let stat = folders
-                    .stat(&content.path)
-                    .filter(|stat| content.is_in(stat));
+                let stat = folders.stat(&content.path).filter(|it| content.is_in(it));
                 if let Some(stat) = stat.or_else(through_handle) {
                     let path = content.path.clone();
                     candidates.push((Some(serial), content.clone(), Found { path, stat }));
@@ -189,54 +185,47 @@ impl FileSource {
         }
         candidates.sort_by_key(|(_, content, _)| content.position.generation != id.generation);
         let home = at_name.as_ref().map_or(name, |found| &found.path).clone();
-        let mut others = Vec::from_iter(at_name);
+        let unknown = |found| (None, Content::rotated(name, &home, &found), found);
+        let is_rotation =
+            |path: &str| Rotation::of(&home, path).is_some() && !config.pattern.matches(path);
+        candidates.extend(at_name.map(unknown));
         // Rotated files are listed only once the others have been tried.
-        let mut has_listed = false;
-        loop {
-            for found in others.drain(..) {
-                candidates.push((None, Content::rotated(name, &home, &found), found));
+        for lists_rotations in [false, true] {
+            if lists_rotations {
+                let rotations = folders.family(&home, is_rotation).await?;
+                candidates.extend(rotations.into_iter().map(unknown));
             }
             for (serial, content, found) in candidates.drain(..) {
                 let opened = match content.open(&found, config, deadline).await {
                     Err(_) if content.place != Place::Named => continue,
                     opened => opened?,
                 };
-                if has_id(&content, &opened, id, deadline).await? {
+                if self.has_id(&content, &opened, id).await? {
                     return Ok((serial, content, opened));
                 }
             }
-            if std::mem::replace(&mut has_listed, true) {
-                return Err(not_in_file(name, id).into());
-            }
-            let is_rotation =
-                |path: &str| Rotation::of(&home, path).is_some() && !config.pattern.matches(path);
-            others = folders.family(&home, is_rotation).await?;
         }
+        Err(not_in_file(name, id).into())
     }
-}
 
-async fn has_id(
-    content: &Content,
-    opened: &OpenFile,
-    id: Id,
-    deadline: &Deadline,
-) -> ReadResult<bool> {
-    if opened.stat.size < id.end {
-        return Ok(false);
-    }
-    // A retry goes back only a little, so the present position is the nearer start.
-    let near = content.position;
-    let is_near = content.guard.is_some()
-        && near.end.abs_diff(id.end) < id.end
-        && content.verify(opened, deadline).await?.is_some();
-    let checksum = match is_near {
-        false => opened.sum(0, id.end, deadline).await?,
-        true if near.end < id.end => {
-            (near.checksum).wrapping_add(opened.sum(near.end, id.end, deadline).await?)
+    async fn has_id(&self, content: &Content, opened: &OpenFile, id: Id) -> ReadResult<bool> {
+        if opened.stat.size < id.end {
+            return Ok(false);
         }
-        true => (near.checksum).wrapping_sub(opened.sum(id.end, near.end, deadline).await?),
-    };
-    Ok(checksum == id.checksum)
+        // A retry goes back only a little, so the present position is the nearer start.
+        let (near, deadline) = (content.position, &self.shared.deadline);
+        let is_near = content.guard.is_some()
+            && near.end.abs_diff(id.end) < id.end
+            && content.verify(opened, deadline).await?.is_some();
+        let checksum = match is_near {
+            false => opened.sum(0, id.end, deadline).await?,
+            true if near.end < id.end => {
+                (near.checksum).wrapping_add(opened.sum(near.end, id.end, deadline).await?)
+            }
+            true => (near.checksum).wrapping_sub(opened.sum(id.end, near.end, deadline).await?),
+        };
+        Ok(checksum == id.checksum)
+    }
 }
 
 /// The position just before a record.

@@ -1,17 +1,17 @@
 //! What the source keeps from one call to the next.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use penstock_sdk::Error;
-use penstock_sdk::codecs::decode::{Id, ReadError, Reader};
+use penstock_sdk::codecs::decode::{Id, ReadResult, Reader};
 
+use crate::deadline::Task;
 use crate::last_line::LastLine;
 use crate::open_file::OpenFile;
 use crate::registry::Serial;
-use crate::scan::{Carryover, Findings};
+use crate::scan::Findings;
 use crate::shared::Shared;
 
 /// `open`, and a run of seeks, work for this long at most and leave the rest to later turns. It
@@ -20,12 +20,12 @@ pub const LONG_CALL: Duration = Duration::from_millis(1500);
 
 pub struct FileSource {
     pub(super) shared: Rc<Shared>,
-    pub(super) scan: Option<Scanning>,
+    pub(super) scan: Option<Task<Findings>>,
     /// When the last scan ended and how long it will do, or `None` if one is needed now.
     pub(super) scanned: Option<(Instant, Duration)>,
     /// When a scan last found a new file.
     pub(super) last_arrival: Option<Instant>,
-    pub(super) carryover: Carryover,
+    pub(super) findings: Findings,
     /// Another scan is needed once there is nothing to read.
     pub(super) is_waiting: bool,
     /// The failures that have yet to be reported, each with the contents that it says are lost.
@@ -35,25 +35,15 @@ pub struct FileSource {
     /// The contents that the last scan found work for, in the order in which they are read.
     pub(super) ready: VecDeque<Serial>,
     pub(super) reading: Option<Reading>,
-    /// Acknowledgements may still come for these.
-    pub(super) forgotten: VecDeque<Rc<str>>,
     pub(super) has_pumped: bool,
     /// How long to wait when there is next nothing to read.
     pub(super) pause: Duration,
     pub(super) last_seek: Option<Instant>,
 }
 
-pub struct Scanning {
-    pub work: Pin<Box<dyn Future<Output = Findings>>>,
-    pub started: Instant,
-}
-
 pub enum Reading {
     /// For an archive this takes many turns.
-    Opening {
-        serial: Serial,
-        work: Pin<Box<dyn Future<Output = Result<OpenFile, ReadError>>>>,
-    },
+    Opening(Serial, Task<ReadResult<OpenFile>>),
     Rows(Box<Rows>),
 }
 
@@ -77,13 +67,12 @@ impl FileSource {
             scan: None,
             scanned: None,
             last_arrival: None,
-            carryover: Carryover::default(),
+            findings: Findings::default(),
             is_waiting: false,
             errors: VecDeque::new(),
             undecided: None,
             ready: VecDeque::new(),
             reading: None,
-            forgotten: VecDeque::new(),
             has_pumped: false,
             pause: Duration::ZERO,
             last_seek: None,
