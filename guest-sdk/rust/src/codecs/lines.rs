@@ -111,11 +111,10 @@ fn envelope(record: Record<'_>, out: &mut Vec<u8>) {
     member("value", record.value(), out);
     out.extend_from_slice(b",\"headers\":[");
     for (index, (name, value)) in record.headers().iter().enumerate() {
-        out.extend_from_slice(if index == 0 {
-            b"{\"name\":"
-        } else {
-            b",{\"name\":"
-        });
+        if index > 0 {
+            out.push(b',');
+        }
+        out.extend_from_slice(b"{\"name\":");
         json(name, out);
         out.push(b',');
         member("value", value, out);
@@ -129,10 +128,8 @@ fn envelope(record: Record<'_>, out: &mut Vec<u8>) {
 fn member(name: &str, bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     out.push(b'"');
     out.extend_from_slice(name.as_bytes());
-    match bytes
-        .map(|bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| bytes))
-        .transpose()
-    {
+    let text = bytes.map(|bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| bytes));
+    match text.transpose() {
         Ok(text) => {
             out.extend_from_slice(b"\":");
             json(text, out);

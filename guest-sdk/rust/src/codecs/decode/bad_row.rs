@@ -14,15 +14,12 @@ impl Fault {
     /// The error, and the value that goes with it. `raw` is the row, or else its beginning.
     #[cold]
     pub fn report(self, id: &Id, raw: &[u8], layout: &Layout) -> (Error, Vec<u8>) {
-        let (limit, mut scratch) = (layout.limit, Vec::new());
-        let decoded = layout.framing.encoding.decode(raw, limit, &mut scratch);
-        let (value, is_cut) = match decoded {
-            _ if (raw.len() as u64) < id.length => {
-                (excerpt(raw, layout.framing.encoding, limit), true)
-            }
+        let (encoding, limit, mut scratch) = (layout.framing.encoding, layout.limit, Vec::new());
+        let (value, is_cut) = match encoding.decode(raw, limit, &mut scratch) {
+            _ if (raw.len() as u64) < id.length => (excerpt(raw, encoding, limit), true),
             Ok(text) => (text.to_vec(), false),
             Err(Fault::NotText) if raw.len() <= limit => (raw.to_vec(), false),
-            Err(_) => (excerpt(raw, layout.framing.encoding, limit), true),
+            Err(_) => (excerpt(raw, encoding, limit), true),
         };
         let code = match self {
             Fault::TooLarge => code::RECORD_TOO_LARGE,
@@ -50,45 +47,43 @@ impl Fault {
     }
 
     fn message(&self, id: &Id, layout: &Layout) -> String {
-        match (*self, &layout.table) {
-            (Fault::TooLarge, table) => format!(
-                "{id} has {} bytes{} over the limit of {}; raise `max_record_bytes` to read it",
+        let (which_is, or_binary) = match layout.table {
+            Some(_) => ("and as JSON is", ""),
+            None => (
+                "which is",
+                ", or pass bytes on as they are with encoding = \"binary\"",
+            ),
+        };
+        match *self {
+            Fault::TooLarge => format!(
+                "{id} has {} bytes, {which_is} over the limit of {}; raise `max_record_bytes` to read it",
                 id.length,
-                if table.is_some() {
-                    ", and as JSON is"
-                } else {
-                    ", which is"
-                },
                 Size(layout.limit as u64),
             ),
-            (Fault::NotText, table) => format!(
-                "{id} is not valid {}; if the file is in another encoding, name it, as in encoding = \"windows-1252\"{}",
+            Fault::NotText => format!(
+                "{id} is not valid {}; if the file is in another encoding, name it, as in encoding = \"windows-1252\"{or_binary}",
                 layout.framing.encoding.name(),
-                if table.is_some() {
-                    ""
-                } else {
-                    ", or pass bytes on as they are with encoding = \"binary\""
-                },
             ),
-            (Fault::Unclosed, _) => {
+            Fault::Unclosed => {
                 format!("{id} opens a quote that is never closed; close it, or remove it")
             }
-            (Fault::Quote(field), _) => format!(
+            Fault::Quote(field) => format!(
                 "{id} has a stray or unclosed quote in field {field}; a quoted field ends with its closing quote, and a quote inside it is doubled"
             ),
-            (Fault::Repeated, _) => format!(
+            Fault::Repeated => format!(
                 "{id} equals the header, and could be either that or data; set repeated_header = \"skip\" or repeated_header = \"keep\""
             ),
-            (Fault::Reordered, _) => format!(
+            Fault::Reordered => format!(
                 "{id} is a second header with the columns in another order; move the lines from there on to a file of their own, or set repeated_header = \"keep\" if it is data"
             ),
-            (Fault::Totals, _) => format!(
+            Fault::Totals => format!(
                 "{id} looks like a row of totals; set totals = \"skip\" to pass over such rows, or totals = \"keep\" to read them as records"
             ),
-            (Fault::Width(fields), table) => {
-                let (columns, separator, header) = table.as_ref().map_or((1, b',', 0), |table| {
-                    (table.width(), table.dialect.separator, table.header_line)
-                });
+            Fault::Width(fields) => {
+                let (columns, separator, header) = match &layout.table {
+                    Some(table) => (table.width(), table.dialect.separator, table.header_line),
+                    None => (1, b',', 0),
+                };
                 let header = match header {
                     0 => String::new(),
                     line => format!(" under the header on line {line}"),
@@ -109,26 +104,18 @@ fn advice(row: &[u8], table: &Table) -> String {
     let dialect = table.dialect;
     let has = |pair: [u8; 2]| memchr::memmem::find(row, &pair).is_some();
     let has_escape = has(*b"\\\"") || has([b'\\', dialect.separator]) || row.ends_with(b"\\");
-    let hints = [
-        (
-            has_escape && !dialect.escapes,
-            r"; if a backslash escapes what follows it, set escape = '\'",
-        ),
-        (
-            table.doubts_quoting && row.contains(&b'"'),
-            "; if quotes are ordinary text in this file, set quoting = false, or confirm that they enclose fields with quoting = true",
-        ),
-        (
-            dialect.quoting
-                && dialect.padding == Padding::BeforeQuotes
-                && has([dialect.separator, b' '])
-                && has(*b" \""),
-            "; if a quote behind a space is ordinary text, set trim = false",
-        ),
-    ];
-    (hints.into_iter())
-        .filter_map(|(applies, hint)| applies.then_some(hint))
-        .collect()
+    let pads_quotes = dialect.quoting && dialect.padding == Padding::BeforeQuotes;
+    let mut advice = String::new();
+    if has_escape && !dialect.escapes {
+        advice += r"; if a backslash escapes what follows it, set escape = '\'";
+    }
+    if table.doubts_quoting && row.contains(&b'"') {
+        advice += "; if quotes are ordinary text in this file, set quoting = false, or confirm that they enclose fields with quoting = true";
+    }
+    if pads_quotes && has([dialect.separator, b' ']) && has(*b" \"") {
+        advice += "; if a quote behind a space is ordinary text, set trim = false";
+    }
+    advice
 }
 
 fn count(number: usize, noun: &str) -> String {

@@ -42,22 +42,16 @@ impl Encoding {
         if setting == Some(Encoding::Binary) {
             return Ok((Encoding::Binary, 0));
         }
-        let utf16 = |name| {
-            format!(
-                "looks like UTF-16 with no byte-order mark; if it is, set encoding = \"{name}\""
-            )
-        };
-        match head {
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
+        let utf16 = "looks like UTF-16 with no byte-order mark; if it is, set encoding =";
+        match (encoding_rs::Encoding::for_bom(head), setting, head) {
+            (.., [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) => {
                 Err("is in UTF-32, which cannot be read; save it as UTF-8".into())
             }
-            _ => match (encoding_rs::Encoding::for_bom(head), setting, head) {
-                (Some((encoding, length)), ..) => Ok((encoding.into(), length)),
-                (None, Some(encoding), _) => Ok((encoding, 0)),
-                (None, None, [1..=255, 0, 1..=255, 0, ..]) => Err(utf16("utf-16le")),
-                (None, None, [0, 1..=255, 0, 1..=255, ..]) => Err(utf16("utf-16be")),
-                (None, None, _) => Ok((Encoding::Utf8, 0)),
-            },
+            (Some((encoding, length)), ..) => Ok((encoding.into(), length)),
+            (None, Some(encoding), _) => Ok((encoding, 0)),
+            (None, None, [1..=255, 0, 1..=255, 0, ..]) => Err(format!("{utf16} \"utf-16le\"")),
+            (None, None, [0, 1..=255, 0, 1..=255, ..]) => Err(format!("{utf16} \"utf-16be\"")),
+            (None, None, _) => Ok((Encoding::Utf8, 0)),
         }
     }
 

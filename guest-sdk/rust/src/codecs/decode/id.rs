@@ -22,7 +22,7 @@ pub type IdBuffer = [u8; 96];
 
 /// A place in one generation of an input. As bytes, ids order by generation and then by offset.
 /// They depend on nothing but the generation and the content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Id {
     /// Rises each time the topic's name comes to stand for other content.
     pub generation: u64,
@@ -44,9 +44,10 @@ pub struct Id {
 }
 
 /// What an id is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     /// The start of a line.
+    #[default]
     Boundary = 0,
     /// A row that was delivered, or that failed.
     Record = 1,
@@ -59,13 +60,7 @@ impl Id {
     pub fn start_of(generation: u64) -> Id {
         Id {
             generation,
-            end: 0,
-            kind: Kind::Boundary,
-            length: 0,
-            line: 0,
-            breaks: 0,
-            is_open: false,
-            checksum: 0,
+            ..Id::default()
         }
     }
 
@@ -171,11 +166,8 @@ fn put_leb128(buffer: &mut IdBuffer, mut at: usize, mut value: u64) -> usize {
 fn take_ordered(rest: &mut &[u8]) -> Option<u64> {
     let first = *rest.split_off_first()?;
     let tail = rest.split_off(..usize::from(first >> 5))?;
-    let top = u64::from(first & 31);
-    Some(
-        tail.iter()
-            .fold(top, |value, &byte| value << 8 | u64::from(byte)),
-    )
+    let append = |value, &byte| value << 8 | u64::from(byte);
+    Some(tail.iter().fold(u64::from(first & 31), append))
 }
 
 fn take_leb128(rest: &mut &[u8]) -> Option<u64> {

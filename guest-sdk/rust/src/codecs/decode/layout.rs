@@ -4,7 +4,7 @@ use super::csv::{self, Head, Table};
 use super::encoding::{Encoding, Unit};
 use super::framing::{Framing, LineEnds, nuls};
 use super::id::Id;
-use super::input::{Extent, Input, ReadResult};
+use super::input::{Extent, Input, ReadError::Failed, ReadResult};
 use super::settings::{self, Format, Options};
 use super::sniff::{self, Json};
 use crate::{Error, code};
@@ -39,8 +39,9 @@ impl Layout {
         options.check_name(name)?;
         let label = input.name();
         let (format, usual_separator) = options.format(name);
-        let ambiguous = |message: &str| Error::invalid_config(format!("{label:?}: {message}"));
-        let refused = |fault: String| Error::fatal(code::UNSUPPORTED, format!("{label:?} {fault}"));
+        let ambiguous = |why: &str| Failed(Error::invalid_config(format!("{label:?}: {why}")));
+        let unsupported = |message| Failed(Error::fatal(code::UNSUPPORTED, message));
+        let refused = |fault| unsupported(format!("{label:?} {fault}"));
         let not_text = |(what, advice): (&str, &str)| {
             let skip = I::HOW_TO_SKIP;
             refused(format!("is {what}, not lines of text; {advice}, or {skip}"))
@@ -58,7 +59,7 @@ impl Layout {
             };
             let head = input.read(offset, input.size().min(offset + size))?;
             if may_refuse && let Some(signature) = sniff::signature(&head) {
-                return Err(not_text(signature).into());
+                return Err(not_text(signature));
             }
             let (encoding, mark) = Encoding::detect(&head, options.encoding).map_err(refused)?;
             let text = encoding.decode_lossily(&head[mark..]);
@@ -67,14 +68,12 @@ impl Layout {
                 if encoding.unit() == Unit::Byte && sniff::is_binary(&head) {
                     let advice =
                         "to read it anyway, set format = \"lines\" and encoding = \"binary\"";
-                    return Err(not_text(("binary data", advice)).into());
+                    return Err(not_text(("binary data", advice)));
                 }
                 match sniff::json(text, &settings::extension(name), extent) {
                     Json::Lines => {}
                     Json::Undecided => return Ok(None),
-                    Json::Other(what, filter) => {
-                        return Err(refused(not_lines(what, filter)).into());
-                    }
+                    Json::Other(what, filter) => return Err(refused(not_lines(what, filter))),
                 }
             }
             let layout = |line_ends, table| Layout {
@@ -106,13 +105,13 @@ impl Layout {
                 (Extent::Whole, Some(line @ 2..)) if !text.trim().is_empty() => {
                     let why =
                         format!("header_line = {line}, but the file's text ends before that line");
-                    return Err(ambiguous(&why).into());
+                    return Err(ambiguous(&why));
                 }
                 _ => return Ok(None),
             }
         }
         let why = "no header ends within its first 1 MiB; if it is not CSV, set format = \"lines\"";
-        Err(ambiguous(why).into())
+        Err(ambiguous(why))
     }
 }
 

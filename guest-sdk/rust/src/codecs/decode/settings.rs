@@ -91,88 +91,55 @@ pub struct Options {
 impl Settings {
     /// Fails with `invalid-config` if a setting is wrong, or contradicts another.
     pub fn check(self) -> Result<Options> {
-        self.0.check()
-    }
-}
-
-impl Fields {
-    fn check(self) -> Result<Options> {
-        let invalid = |message: &str| Err(Error::invalid_config(message));
-        if !(Size(1)..=GREATEST_MAX_RECORD).contains(&self.max_record_bytes) {
-            return invalid(&format!(
-                "`max_record_bytes` must be from 1 to {GREATEST_MAX_RECORD}"
-            ));
-        }
-        let encoding = self.encoding.as_deref().map(|label| {
-            Encoding::named(label).ok_or_else(|| {
-                Error::invalid_config(format!(
-                    "unknown `encoding` {label:?}; use a name such as \"utf-8\", \"utf-16le\", \"windows-1252\", \"shift_jis\" or \"binary\""
-                ))
-            })
-        });
-        let separator = match self.separator.as_deref().map(str::as_bytes) {
-            None => None,
+        let Settings(fields) = self;
+        let encoding = fields.encoding.as_deref().and_then(Encoding::named);
+        let separator = match fields.separator.as_deref().map(str::as_bytes) {
             Some(b"\\t" | b"tab") => Some(b'\t'),
             Some(&[byte]) if csv::can_separate(byte) => Some(byte),
-            Some(_) => {
-                return invalid(
-                    r#"`separator` must be one ASCII sign other than a quote, such as ";" or "\t""#,
-                );
-            }
+            _ => None,
         };
-        match &self.columns {
-            None if self.header_line == Some(0) => {
-                return invalid(
-                    r#"with header_line = 0 there is no header, so name the columns: columns = ["id", "name"]"#,
-                );
-            }
-            Some(names)
-                if names.is_empty() || HashSet::<&String>::from_iter(names).len() < names.len() =>
-            {
-                return invalid("`columns` must give each column a name of its own");
-            }
-            _ => {}
-        }
-        let encoding = encoding.transpose()?;
-        match self.escape.as_deref() {
-            Some("\\") if separator == Some(b'\\') => {
-                return invalid("`escape` and `separator` must differ");
-            }
-            Some("\\") if encoding.is_some_and(Encoding::hides_backslashes) => {
-                return invalid(
-                    "`escape` cannot be used with this `encoding`, in which a backslash can be half of a character; convert the file to UTF-8",
-                );
-            }
-            None | Some("\\") => {}
-            Some(_) => {
-                return invalid(
-                    r"`escape` can only be a backslash, written escape = '\'; doubled quotes need no setting",
-                );
-            }
-        }
         let csv = csv::Options {
             separator,
-            header_line: self.header_line,
-            columns: self.columns,
-            trim: self.trim,
-            quoting: self.quoting,
-            escapes: self.escape.is_some(),
-            nulls: self.nulls.unwrap_or_default(),
-            repeats: self.repeated_header,
-            totals: self.totals,
+            header_line: fields.header_line,
+            columns: fields.columns,
+            trim: fields.trim,
+            quoting: fields.quoting,
+            escapes: fields.escape.is_some(),
+            nulls: fields.nulls.unwrap_or_default(),
+            repeats: fields.repeated_header,
+            totals: fields.totals,
         };
         let is_for_csv = csv != csv::Options::default();
-        if is_for_csv && self.format == Some(Format::Lines) {
-            return invalid(
-                "`separator`, `header_line`, `columns`, `trim`, `quoting`, `escape`, `nulls`, `repeated_header` and `totals` are for CSV, but `format` is \"lines\"",
-            );
-        }
-        Ok(Options {
-            format: self.format.or(is_for_csv.then_some(Format::Csv)),
-            max_record: self.max_record_bytes.as_usize(),
-            encoding,
-            csv,
-        })
+        let are_distinct = |names: &Vec<_>| HashSet::<_>::from_iter(names).len() == names.len();
+        let fault = if !(Size(1)..=GREATEST_MAX_RECORD).contains(&fields.max_record_bytes) {
+            &format!("`max_record_bytes` must be from 1 to {GREATEST_MAX_RECORD}")
+        } else if fields.separator.is_some() && separator.is_none() {
+            r#"`separator` must be one ASCII sign other than a quote, such as ";" or "\t""#
+        } else if csv.columns.is_none() && csv.header_line == Some(0) {
+            r#"with header_line = 0 there is no header, so name the columns: columns = ["id", "name"]"#
+        } else if (csv.columns.as_ref()).is_some_and(|it| it.is_empty() || !are_distinct(it)) {
+            "`columns` must give each column a name of its own"
+        } else if let (Some(label), None) = (&fields.encoding, encoding) {
+            &format!(
+                "unknown `encoding` {label:?}; use a name such as \"utf-8\", \"utf-16le\", \"windows-1252\", \"shift_jis\" or \"binary\""
+            )
+        } else if fields.escape.is_some_and(|escape| escape != "\\") {
+            r"`escape` can only be a backslash, written escape = '\'; doubled quotes need no setting"
+        } else if csv.escapes && separator == Some(b'\\') {
+            "`escape` and `separator` must differ"
+        } else if csv.escapes && encoding.is_some_and(Encoding::hides_backslashes) {
+            "`escape` cannot be used with this `encoding`, in which a backslash can be half of a character; convert the file to UTF-8"
+        } else if is_for_csv && fields.format == Some(Format::Lines) {
+            "`separator`, `header_line`, `columns`, `trim`, `quoting`, `escape`, `nulls`, `repeated_header` and `totals` are for CSV, but `format` is \"lines\""
+        } else {
+            return Ok(Options {
+                format: fields.format.or(is_for_csv.then_some(Format::Csv)),
+                max_record: fields.max_record_bytes.as_usize(),
+                encoding,
+                csv,
+            });
+        };
+        Err(Error::invalid_config(fault))
     }
 }
 

@@ -6,6 +6,7 @@ use super::framing::nuls;
 use super::input::Extent;
 
 const UNPACK: &str = "unpack it";
+const SAVE_OR_UNPACK: &str = "save it as CSV, or unpack it";
 const EXPORT: &str = "export it as CSV or JSON Lines";
 
 /// Each format's first bytes, what to call it, and what to do with it.
@@ -18,11 +19,7 @@ const SIGNATURES: [(&[u8], &str, &str); 22] = [
     (b"\xff\x06\0\0sNaPpY", "compressed with Snappy", UNPACK),
     (b"7z\xbc\xaf\x27\x1c", "a 7z archive", UNPACK),
     (b"Rar!\x1a\x07", "a RAR archive", UNPACK),
-    (
-        b"PK\x03\x04",
-        "a workbook or a zip archive",
-        "save it as CSV, or unpack it",
-    ),
+    (b"PK\x03\x04", "a workbook or a zip archive", SAVE_OR_UNPACK),
     (b"PK\x05\x06", "an empty zip archive", "remove it"),
     (b"\xd0\xcf\x11\xe0", "a workbook", "save it as CSV"),
     (b"PAR1\x15", "a Parquet file", EXPORT),
@@ -59,18 +56,15 @@ pub enum Json {
 /// What a file with a known signature is, and what to do with it.
 pub fn signature(head: &[u8]) -> Option<(&'static str, &'static str)> {
     let tar = head.get(TAR_OFFSET..).unwrap_or_default();
+    let is_tar = tar.starts_with(b"ustar\0") || tar.starts_with(b"ustar  \0");
+    let is_bzip2 = head.starts_with(b"BZh") && matches!(head.get(4..8), Some(b"1AY&" | b"\x17rE8"));
     match head {
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..]
-        | [b'B', b'Z', b'h', _, 0x17, b'r', b'E', b'8', ..] => {
-            Some(("compressed with bzip2", UNPACK))
-        }
+        _ if is_bzip2 => Some(("compressed with bzip2", UNPACK)),
         [b'P', b'A', b'R', b'1', ..] if head.ends_with(b"\0PAR1") => {
             Some(("a Parquet file", EXPORT))
         }
         [b'O', b'R', b'C', ..] if is_binary(head) => Some(("an ORC file", EXPORT)),
-        _ if tar.starts_with(b"ustar\0") || tar.starts_with(b"ustar  \0") => {
-            Some(("a tar archive", UNPACK))
-        }
+        _ if is_tar => Some(("a tar archive", UNPACK)),
         _ => (SIGNATURES.iter())
             .find(|(signature, ..)| head.starts_with(signature))
             .map(|&(_, what, advice)| (what, advice)),

@@ -24,7 +24,7 @@ pub enum Padding {
 pub struct Cell<'a> {
     /// With its quotes and escapes, but without padding.
     pub written: &'a [u8],
-    quoted: bool,
+    pub quoted: bool,
     escapes: bool,
 }
 
@@ -132,10 +132,6 @@ impl Dialect {
 impl Cell<'_> {
     pub fn is_blank(&self) -> bool {
         self.inside().trim_ascii().is_empty()
-    }
-
-    pub fn is_quoted(&self) -> bool {
-        self.quoted
     }
 
     /// Without its outer quotes, but with inner ones still doubled.

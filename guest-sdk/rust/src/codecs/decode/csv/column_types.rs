@@ -51,32 +51,30 @@ impl<'a> Columns<'a> {
 
     /// How many typed columns have text in `row`, which is how a header shows.
     pub fn named_by(&self, row: &[String]) -> usize {
-        self.typed_cells(row)
-            .filter(|shape| *shape == Shape::Text)
-            .count()
+        let shapes = self.typed_cells(row);
+        shapes.filter(|shape| *shape == Shape::Text).count()
     }
 
     /// Whether `row` is plainly one more row of data.
     pub fn include(&self, row: &[String]) -> bool {
         let series = self.series(row);
-        let cells = || row[..series].iter().zip(&self.typed).enumerate();
         if self.rows.is_empty() {
-            return cells().any(|(_, (cell, _))| {
+            return row[..series].iter().any(|cell| {
                 cell.starts_with(|first: char| first.is_ascii_digit())
                     && !matches!(Shape::of(cell), Shape::Text | Shape::Year)
             });
         }
         // A table's corner is often left empty, above the labels of its rows.
         let has_corner = row[0].is_empty() && self.rows.iter().all(|row| !row[0].is_empty());
-        let is_alike = |(index, (cell, typed)): (usize, (&String, &Option<Vec<Shape>>))| {
-            let shape = Shape::of(cell);
-            let repeats = self.rows.iter().filter(|row| row[index] == *cell);
-            match typed {
+        let is_alike = |index: usize| {
+            let shape = Shape::of(&row[index]);
+            let repeats = self.rows.iter().filter(|below| below[index] == row[index]);
+            match &self.typed[index] {
                 Some(shapes) => shapes.iter().any(|other| shape.is_like(other)),
                 None => shape != Shape::Missing && repeats.count() > 1,
             }
         };
-        !has_corner && self.named_by(row) == 0 && cells().any(is_alike)
+        !has_corner && self.named_by(row) == 0 && (0..series).any(is_alike)
     }
 
     /// Whether `row`, which is just below `header`, is plainly a second row of names, or of units.

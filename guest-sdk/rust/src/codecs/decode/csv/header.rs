@@ -35,37 +35,25 @@ pub fn detect(head: &Head, options: &Options) -> Result<Option<Table>, String> {
     };
     let given = options.separator.or(declared);
     let candidates = given.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
-    let mut readings: Vec<Reading> = candidates
-        .iter()
-        .map(|&separator| Reading::new(head.text, first_line, separator, options))
-        .collect();
+    let read = |&separator| Reading::new(head.text, first_line, separator, options);
+    let mut readings: Vec<Reading> = candidates.iter().map(read).collect();
     readings.retain(|reading| !reading.rows.is_empty());
-    readings.sort_by_key(|reading| {
-        (
-            Reverse(reading.rank()),
-            Some(reading.separator) != head.usual_separator,
-        )
-    });
+    let is_unusual = |reading: &Reading| Some(reading.separator) != head.usual_separator;
+    readings.sort_by_key(|reading| (Reverse(reading.rank()), is_unusual(reading)));
     let Some(best) = readings.first() else {
         return Ok(None);
     };
-    if !head.complete
-        && options.header_line.is_none()
-        && !best.is_table()
-        && readings.iter().any(Reading::may_have_titles)
-    {
-        return Ok(None);
-    }
-    let header = &best.rows[best.header];
+    let (header, is_guessed) = (&best.rows[best.header], options.header_line.is_none());
+    let may_be_title = || !best.is_table() && readings.iter().any(Reading::may_have_titles);
     // Only the next row can show whether this one is whole, and whether it is a header at all.
-    let is_in_doubt = header.cells.is_empty() || options.header_line.is_none();
-    if !head.complete && is_in_doubt && best.rows.len() == 1 {
+    let is_in_doubt = (header.cells.is_empty() || is_guessed) && best.rows.len() == 1;
+    if !head.complete && (is_in_doubt || (is_guessed && may_be_title())) {
         return Ok(None);
     }
     if let Some(rival) = readings.get(1)
         && best.is_table()
         && rival.rank() == best.rank()
-        && Some(best.separator) != head.usual_separator
+        && is_unusual(best)
     {
         let [one, other] =
             [best, rival].map(|reading| format!("{:?}", char::from(reading.separator).to_string()));
@@ -85,7 +73,7 @@ pub fn detect(head: &Head, options: &Options) -> Result<Option<Table>, String> {
     let dialect = options.dialect(best.separator, padding);
     // A file from which records have come goes on as it began.
     let is_new = head.read <= header.line;
-    if is_new && options.header_line.is_none() {
+    if is_new && is_guessed {
         check_header(best, head.read)?;
     }
     let names = match &options.columns {
@@ -114,12 +102,8 @@ pub fn detect(head: &Head, options: &Options) -> Result<Option<Table>, String> {
 fn check_header(reading: &Reading, read: u64) -> Result<(), String> {
     let header = &reading.rows[reading.header];
     let (line, width) = (header.line, header.filled_width());
-    let below = |skipped| {
-        Columns::new(
-            reading.data().skip(skipped).map(|row| &row.cells[..]),
-            width,
-        )
-    };
+    let rows = || reading.data().map(|row| &row.cells[..]);
+    let below = |skipped| Columns::new(rows().skip(skipped), width);
     if width == 0 {
         return Ok(());
     }
@@ -153,7 +137,7 @@ fn check_quoting(reading: &Reading, table: &Table) -> Result<(), String> {
     let has_needless_quotes = |row: &&Row| {
         let needs_them = |byte: &u8| b"\"\r\n".contains(byte) || *byte == dialect.separator;
         let mut cells = dialect.cells(row.text.as_bytes()).flatten();
-        cells.any(|cell| cell.is_quoted() && !cell.inside().iter().any(needs_them))
+        cells.any(|cell| cell.quoted && !cell.inside().iter().any(needs_them))
     };
     let rows = || reading.rows[reading.header..].iter();
     match (rows().find(is_stray), rows().find(has_needless_quotes)) {
@@ -201,9 +185,7 @@ fn names(header: &Row, dialect: Dialect, trim: bool) -> Result<Vec<String>, Stri
         ));
     };
     if trim {
-        names
-            .iter_mut()
-            .for_each(|name| *name = name.trim().to_owned());
+        names = names.iter().map(|name| name.trim().to_owned()).collect();
     }
     while names.len() > 1 && names.last().is_some_and(String::is_empty) {
         names.pop();

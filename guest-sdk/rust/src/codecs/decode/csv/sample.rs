@@ -49,10 +49,9 @@ impl<'a> Reading<'a> {
             rest = &rest[next_line(rest, end)..];
             line += breaks + 1;
         }
+        let guess = || below_titles(&rows).or_else(|| below_wide_titles(&rows));
         let header = match options.header_line {
-            None => below_titles(&rows)
-                .or_else(|| below_wide_titles(&rows))
-                .unwrap_or(0),
+            None => guess().unwrap_or(0),
             Some(_) => 0,
         };
         Reading {
@@ -71,11 +70,8 @@ impl<'a> Reading<'a> {
     pub fn may_have_titles(&self) -> bool {
         let lone = self.rows.iter().take_while(|row| row.is_lone()).count();
         // A broken row may be the first line of one that is still being written.
-        let whole = self
-            .rows
-            .iter()
-            .take_while(|row| !row.cells.is_empty())
-            .count();
+        let broken = self.rows.iter().position(|row| row.cells.is_empty());
+        let whole = broken.unwrap_or(self.rows.len());
         let are_lone = (1..whole).contains(&lone) && could_be_headed(&self.rows[lone..whole]);
         let are_wide = matches!(&self.rows[..], [above @ .., last] if last.could_be_below(above));
         self.rows.len() < SAMPLE_ROWS && (are_lone || are_wide)
@@ -89,13 +85,9 @@ impl<'a> Reading<'a> {
     pub fn rank(&self) -> impl Ord + use<> {
         let rows = &self.rows[self.header..];
         let split = rows[0].cells.len() != 1 && rows[0].text.contains(char::from(self.separator));
-        (
-            self.is_table(),
-            split,
-            Reverse(rows[0].line),
-            fitting(rows) * usize::from(split),
-            rows[0].cells.len(),
-        )
+        let (line, width) = (Reverse(rows[0].line), rows[0].cells.len());
+        let fitting = fitting(rows) * usize::from(split);
+        (self.is_table(), split, line, fitting, width)
     }
 }
 
@@ -162,10 +154,8 @@ impl Row<'_> {
 
     /// The width without trailing separators.
     pub fn filled_width(&self) -> usize {
-        self.cells
-            .iter()
-            .rposition(|cell| !cell.is_empty())
-            .map_or(0, |index| index + 1)
+        let last = self.cells.iter().rposition(|cell| !cell.is_empty());
+        last.map_or(0, |index| index + 1)
     }
 
     /// Whether this could be a header, and `above` its titles. A spreadsheet pads them to the
@@ -188,12 +178,10 @@ impl Row<'_> {
 
     /// Whether every separator has a space behind it, as in `id, name, city`.
     pub fn is_padded(&self, separator: u8) -> bool {
-        let mut rest = self
-            .text
-            .trim_end_matches([char::from(separator), ' '])
-            .split(char::from(separator))
-            .skip(1);
-        self.filled() > 1 && separator != b' ' && rest.all(|cell| cell.starts_with(' '))
+        let separator = char::from(separator);
+        let text = self.text.trim_end_matches([separator, ' ']);
+        let mut rest = text.split(separator).skip(1);
+        self.filled() > 1 && separator != ' ' && rest.all(|cell| cell.starts_with(' '))
     }
 }
 
@@ -205,10 +193,8 @@ fn row_end(text: &str, dialect: Dialect) -> (usize, u64) {
     let first = line_end(text, 0);
     let mut end = first;
     for breaks in 0..=MAX_BREAKS {
-        if dialect
-            .cells(&text.as_bytes()[..end])
-            .all(|cell| cell.is_ok())
-        {
+        let row = &text.as_bytes()[..end];
+        if dialect.cells(row).all(|cell| cell.is_ok()) {
             return (end, breaks);
         }
         end = line_end(text, next_line(text, end));

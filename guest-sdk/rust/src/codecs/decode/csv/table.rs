@@ -1,6 +1,6 @@
 //! Turns CSV rows into JSON objects.
 
-use super::cells::{BYTE_ORDER_MARK, BadQuote, Cell, Dialect, Padding};
+use super::cells::{BYTE_ORDER_MARK, BadQuote, Dialect, Padding};
 use super::options::{Choice, Options};
 use super::repeated_header::Header;
 use super::totals::Totals;
@@ -234,7 +234,7 @@ impl Table {
         let ends = [lines.next()?, lines.next_back()?];
         let is_row = |line: &&[u8]| self.check(line, self.dialect.without_quoting()).is_ok();
         let mut cells = self.dialect.cells(row).flatten();
-        let index = cells.position(|cell| cell.is_quoted() && cell.written.iter().any(is_line_end));
+        let index = cells.position(|cell| cell.quoted && cell.written.iter().any(is_line_end));
         ends.iter().all(is_row).then_some(index? + 1)
     }
 
@@ -243,7 +243,7 @@ impl Table {
         let (mut fields, mut surplus) = (0, false);
         for cell in dialect.cells(row) {
             fields += 1;
-            let cell: Cell = cell.map_err(|BadQuote| Fault::Quote(fields))?;
+            let cell = cell.map_err(|BadQuote| Fault::Quote(fields))?;
             surplus |= fields > self.width() && !cell.is_blank();
         }
         if surplus || fields < self.width() {

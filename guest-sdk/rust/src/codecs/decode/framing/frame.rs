@@ -28,6 +28,7 @@ pub enum LineEnds {
 }
 
 /// A row whose end is being looked for.
+#[derive(Default)]
 pub struct Frame {
     pub start: u64,
     /// Everything before this has been looked at.
@@ -80,12 +81,7 @@ impl Frame {
             scanned: start,
             floor,
             dialect,
-            is_behind_hole: false,
-            in_quotes: false,
-            breaks: 0,
-            first_break: None,
-            quoted_break: None,
-            beginning: None,
+            ..Frame::default()
         }
     }
 
@@ -109,7 +105,7 @@ impl Frame {
         while let Some((index, found)) = unit.find(wanted, window.from(self.scanned)) {
             let at = self.scanned + index as u64;
             let next = unit.first(window.from(at + size));
-            let is_escaped = escapes && self.is_escaped(window, unit, at);
+            let is_escaped = escapes && ends_in_escape(self.before(window, unit, at));
             let needs_next = match found {
                 b'"' => self.in_quotes,
                 b'\r' => self.in_quotes || is_escaped || framing.line_ends != LineEnds::Any,
@@ -202,21 +198,10 @@ impl Frame {
         })
     }
 
-    fn is_escaped(&self, window: &Window, unit: Unit, at: u64) -> bool {
-        ends_in_escape(self.before(window, unit, at))
-    }
-
     /// The row's code units before `at`, last first, as far back as is always in view.
-    fn before<'a>(
-        &self,
-        window: &'a Window,
-        unit: Unit,
-        at: u64,
-    ) -> impl Iterator<Item = u16> + use<'a> {
-        window
-            .before(self.start, at)
-            .rchunks_exact(unit.size() as usize)
-            .filter_map(move |bytes| unit.first(bytes))
+    fn before(&self, window: &Window, unit: Unit, at: u64) -> impl Iterator<Item = u16> {
+        let bytes = window.before(self.start, at);
+        (bytes.rchunks_exact(unit.size() as usize)).filter_map(move |bytes| unit.first(bytes))
     }
 }
 

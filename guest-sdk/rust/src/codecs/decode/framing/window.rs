@@ -5,6 +5,7 @@ use crate::codecs::decode::encoding::grow;
 use crate::codecs::decode::id::Id;
 use crate::codecs::decode::input::{Input, ReadResult};
 
+#[derive(Default)]
 pub struct Window {
     buffer: Vec<u8>,
     /// The offsets in the input of the buffer's first byte, and of the byte after its last.
@@ -19,12 +20,9 @@ pub struct Window {
 impl Window {
     pub fn new<I: Input>(longest_row: u64) -> Window {
         Window {
-            buffer: Vec::new(),
-            base: 0,
-            end: 0,
             capacity: (longest_row + 2 * (I::CHUNK + I::LOOKBACK)) as usize,
             lookback: I::LOOKBACK,
-            checksum: Checksum::default(),
+            ..Window::default()
         }
     }
 
