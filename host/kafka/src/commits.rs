@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use penstock_core::{Error, code};
 use serde::{Deserialize, Serialize};
 
-use super::id::Partition;
-use super::mark::{Mark, Presence};
+use super::errors::resend;
+use super::id::{Partition, annotated};
+use super::last_writes::{LastWrites, Written, lost, require_present};
 use super::probe::Probe;
 use super::token::{Fate, Span, Token, fates};
 
@@ -27,12 +28,6 @@ const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 /// Waits between two looks at the stable offsets begin at the first and double up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
 
-/// Each token carries the partitions that are remembered, and records can name any number.
-const MAX_REMEMBERED: usize = 1024;
-
-/// For each partition, the first offset and the last record of the open transaction.
-pub(super) type Written = BTreeMap<Partition, (i64, Mark)>;
-
 pub(super) struct Commits {
     cluster: Option<String>,
     /// Under which the note is kept, and the offset that goes with it. `None` if that is refused.
@@ -40,11 +35,9 @@ pub(super) struct Commits {
     /// As it was when the sink opened.
     note: Option<Note>,
     number: u64,
-    /// The last that was committed to each partition.
-    latest: BTreeMap<Partition, Span>,
+    last: LastWrites,
     /// The leader epoch under which no earlier transaction of ours is open in a partition.
     sealed: BTreeMap<Partition, i32>,
-    topic_ids: BTreeMap<String, Option<String>>,
     prepared: Vec<Span>,
     /// Where records with no key go until the next commit, so that one abort is enough.
     pinned: Vec<Partition>,
@@ -61,9 +54,9 @@ struct Note {
 impl Commits {
     pub fn open(probe: &Probe, topic: &str) -> Result<Self, Error> {
         let anchor = Partition::new(topic, 0);
-        let (anchor, note) = match probe.own_offset(&anchor) {
-            Ok(found) => {
-                let (offset, note) = found.unwrap_or_default();
+        let (anchor, note) = match probe.own_offsets(std::slice::from_ref(&anchor)) {
+            Ok(mut found) => {
+                let (offset, note) = found.remove(0).unwrap_or_default();
                 (Some((anchor, offset)), serde_json::from_str(&note).ok())
             }
             Err(error) if error.code == code::UNKNOWN_TOPIC => (Some((anchor, 0)), None),
@@ -75,9 +68,8 @@ impl Commits {
             anchor,
             number: note.as_ref().map_or(0, |note| note.number),
             note,
-            latest: BTreeMap::new(),
+            last: LastWrites::default(),
             sealed: BTreeMap::new(),
-            topic_ids: BTreeMap::new(),
             prepared: Vec::new(),
             pinned: Vec::new(),
         })
@@ -97,25 +89,7 @@ impl Commits {
         written: Written,
         has_offsets: bool,
     ) -> Result<Vec<u8>, Error> {
-        // This also fails while a partition has no leader.
-        let partitions: Vec<_> = written.keys().cloned().collect();
-        let ends = probe.ends(&partitions)?;
-        let mut spans = Vec::new();
-        for ((partition, (first, last)), end) in written.into_iter().zip(&ends) {
-            if !self.topic_ids.contains_key(&partition.topic) {
-                let id = probe.topic_id(&partition.topic)?;
-                self.topic_ids.insert(partition.topic.clone(), id);
-            }
-            spans.push(Span {
-                topic_id: self.topic_ids[&partition.topic].clone(),
-                partition,
-                first,
-                last: Mark {
-                    epoch: end.epoch,
-                    ..last
-                },
-            });
-        }
+        let (spans, ends) = self.last.spans_of(probe, written)?;
         self.check_new_leaders(probe, &spans)?;
         let behind_others = (spans.iter().zip(ends)).filter(|(span, end)| {
             end.offset < span.first && self.sealed.get(&span.partition) != Some(&end.epoch)
@@ -131,7 +105,7 @@ impl Commits {
         let epochs = spans.iter().map(|it| (it.partition.clone(), it.last.epoch));
         self.sealed.extend(epochs);
         if let Some(Span { partition, .. }) = suspect {
-            self.pinned = partitions;
+            self.pinned = spans.iter().map(|it| it.partition.clone()).collect();
             return Err(resend(format!(
                 "{partition} has an older open transaction, which may be one that this sink aborted"
             )));
@@ -139,7 +113,7 @@ impl Commits {
 
         let mut token = Token::new(self.cluster.clone());
         token.number = self.number + u64::from(!spans.is_empty());
-        token.earlier = self.latest.values().cloned().collect();
+        token.earlier = self.last.spans.values().cloned().collect();
         (token.spans, token.has_offsets) = (spans, has_offsets);
         // Offsets in the transaction make a state that is too old harmless.
         if !has_offsets {
@@ -152,24 +126,13 @@ impl Commits {
 
     /// A new leader may lack what the old one took, be it committed or of this transaction.
     fn check_new_leaders(&self, probe: &Probe, spans: &[Span]) -> Result<(), Error> {
-        let earlier = spans.iter().filter_map(|span| {
-            let earlier = self.latest.get(&span.partition)?;
-            (earlier.last.epoch != span.last.epoch).then(|| earlier.clone())
-        });
-        let earlier: Vec<_> = earlier.collect();
+        let earlier = self.last.in_doubt(spans);
         let fates = require_kept(probe, &earlier, STABLE_PATIENCE)?;
         require_visible(&earlier, &fates)?;
         let is_new = |span: &&Span| {
             (self.sealed.get(&span.partition)).is_some_and(|&epoch| epoch != span.last.epoch)
         };
-        let marks: Vec<_> = spans.iter().filter(is_new).map(Span::mark).collect();
-        match probe.look_for(&marks) {
-            Ok(found) if found.contains(&Presence::Lost) => Err(resend(
-                "a partition has lost records of the open transaction".into(),
-            )),
-            Err(error) if error.code != code::UNAUTHORIZED => Err(error),
-            _ => Ok(()),
-        }
+        require_present(probe, spans.iter().filter(is_new))
     }
 
     fn leave_note(&mut self, probe: &Probe, token: &Token) {
@@ -184,7 +147,7 @@ impl Commits {
             span: span.clone(),
         };
         let note = serde_json::to_string(&note).expect("a note has only strings and numbers");
-        probe.set_own_offset(anchor, *offset, &note);
+        probe.set_own_offsets(&annotated([(&*anchor, *offset, Some(note))]));
     }
 
     /// After the coordinator has taken the commit: waits for its markers. One behind another
@@ -201,22 +164,14 @@ impl Commits {
             self.number += 1;
             self.pinned.clear();
         }
-        self.remember(spans);
+        self.last.remember(spans);
         Ok(())
     }
 
     /// A topic that is made again shows as a failure of some kind.
     pub fn aborted(&mut self) {
         self.prepared.clear();
-        self.topic_ids.clear();
-    }
-
-    fn remember(&mut self, spans: Vec<Span>) {
-        let spans = spans.into_iter().map(|span| (span.partition.clone(), span));
-        self.latest.extend(spans);
-        while self.latest.len() > MAX_REMEMBERED {
-            self.latest.pop_last();
-        }
+        self.last.forget_topic_ids();
     }
 
     /// For a token whose commit is known to have taken effect.
@@ -229,8 +184,8 @@ impl Commits {
     pub fn recover(&mut self, probe: &Probe, token: Token) -> Result<bool, Error> {
         self.require_none_later(probe, token.number)?;
         self.number = self.number.max(token.number);
-        self.remember(token.earlier);
-        let earlier: Vec<_> = self.latest.values().cloned().collect();
+        self.last.remember(token.earlier);
+        let earlier: Vec<_> = self.last.spans.values().cloned().collect();
         require_kept(probe, &earlier, Duration::ZERO)?;
 
         let spans = token.spans;
@@ -259,7 +214,7 @@ impl Commits {
             (_, None, None) if !spans.is_empty() => {
                 return cannot_tell(format!("{} have been deleted", spans[0]));
             }
-            _ => self.remember(spans),
+            _ => self.last.remember(spans),
         }
         Ok(true)
     }
@@ -328,19 +283,4 @@ fn require_visible(spans: &[Span], fates: &[Fate]) -> Result<(), Error> {
         spans[place]
     );
     Err(Error::transient(code::UNAVAILABLE, message))
-}
-
-fn lost(span: &Span, fate: Fate) -> Error {
-    let why = match fate {
-        Fate::Lost => {
-            "the partition has lost its tail, as in an unclean leader election or a restore from a backup"
-        }
-        _ => "the cluster dropped the commit's marker while the partition had no leader",
-    };
-    let message = format!("readers will not get the records that were written at {span}: {why}");
-    Error::fatal(code::HISTORY_LOST, message)
-}
-
-fn resend(message: String) -> Error {
-    Error::transient(code::UNAVAILABLE, message).asking_for_resend()
 }

@@ -162,6 +162,11 @@ pub(super) fn timed_out(error: Error) -> Error {
     }
 }
 
+/// For a write that is lost through nobody's fault.
+pub(super) fn resend(message: impl Into<String>) -> Error {
+    Error::transient(code::UNAVAILABLE, message).asking_for_resend()
+}
+
 pub(super) fn unknown_topic(topic: &str) -> Error {
     let message = format!("the cluster has no topic {topic:?}; create it");
     Error::transient(code::UNKNOWN_TOPIC, message).with_detail("kafka.topic", topic)
@@ -212,7 +217,7 @@ pub(super) fn classify(doing: &str, kafka: Code, why: &str) -> Error {
             let message = format!(
                 "{message}; either the transaction outlasted `transaction.timeout.ms`, or another copy has the same --instance"
             );
-            Error::transient(code::UNAVAILABLE, message).asking_for_resend()
+            resend(message)
         }
         // The group has moved on, the broker has given up the transaction, or a batch that it
         // refused in the last one has left a gap in the sequence numbers.
@@ -230,7 +235,7 @@ pub(super) fn classify(doing: &str, kafka: Code, why: &str) -> Error {
         | Inconsistent
         | State
         | PurgeQueue
-        | PurgeInflight => Error::transient(code::UNAVAILABLE, message).asking_for_resend(),
+        | PurgeInflight => resend(message),
         MessageTimedOut | OperationTimedOut | RequestTimedOut | TimedOutQueue => {
             timed_out(Error::transient(code::UNAVAILABLE, message))
         }

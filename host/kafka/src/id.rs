@@ -49,14 +49,14 @@ pub(super) fn list<'a>(
 
 /// Offsets for a group, each with its metadata.
 pub(super) fn annotated<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, i64, Option<&'a str>)>,
+    offsets: impl IntoIterator<Item = (&'a Partition, i64, Option<String>)>,
 ) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for (Partition { topic, index }, offset, metadata) in offsets {
         let mut added = list.add_partition(topic, *index);
         (added.set_offset(Offset::Offset(offset))).expect("no offset here is negative");
         if let Some(metadata) = metadata {
-            added.set_metadata(metadata);
+            added.set_metadata(&metadata);
         }
     }
     list

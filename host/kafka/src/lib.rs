@@ -5,9 +5,11 @@
 
 mod commits;
 mod errors;
+mod flushes;
 mod held;
 mod history;
 mod id;
+mod last_writes;
 mod mark;
 mod member;
 mod native;

@@ -68,7 +68,7 @@ impl Membership {
         offsets: impl Iterator<Item = (&'a Partition, i64)>,
     ) -> TopicPartitionList {
         let receipts = self.receipts.lock();
-        let receipt = |partition| receipts.get(partition).map(String::as_str);
+        let receipt = |partition| receipts.get(partition).cloned();
         annotated(offsets.map(|(partition, next)| (partition, next, receipt(partition))))
     }
 

@@ -13,7 +13,7 @@ use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::errors::{Watch, explain, from_code, is_of_missing_topic, unknown_topic};
-use super::id::{Partition, annotated, list};
+use super::id::{Partition, list};
 use super::native;
 use super::settings::Connection;
 
@@ -284,19 +284,20 @@ impl Probe {
         }
     }
 
-    /// For a group that has no members, and serves only to keep this.
-    pub fn own_offset(&self, partition: &Partition) -> Result<Option<(i64, String)>, Error> {
-        self.persistently(&[&partition.topic], COORDINATOR_PATIENCE, || {
-            let found = self.committed(std::slice::from_ref(partition), CONTACT_TRIES[1])?;
-            Ok(found.into_iter().next().flatten())
+    /// For a group that has no members, and serves only to keep these. All are of one topic.
+    pub fn own_offsets(
+        &self,
+        partitions: &[Partition],
+    ) -> Result<Vec<Option<(i64, String)>>, Error> {
+        self.persistently(&[&partitions[0].topic], COORDINATOR_PATIENCE, || {
+            self.committed(partitions, CONTACT_TRIES[1])
         })
     }
 
     /// Does not wait for the answer.
-    pub fn set_own_offset(&self, partition: &Partition, offset: i64, metadata: &str) {
+    pub fn set_own_offsets(&self, offsets: &TopicPartitionList) {
         self.consumer.poll(Duration::ZERO);
-        let offsets = annotated([(partition, offset, Some(metadata))]);
-        let _ = self.consumer.commit(&offsets, CommitMode::Async);
+        let _ = self.consumer.commit(offsets, CommitMode::Async);
     }
 
     /// Moves the group from outside, which the broker allows only while it has no members.

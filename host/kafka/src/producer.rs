@@ -16,6 +16,7 @@ use super::commits::Commits;
 use super::errors::{
     Watch, classify, explain, from_code, is_of_missing_topic, timed_out, unknown_topic,
 };
+use super::flushes::Flushes;
 use super::id::Partition;
 use super::pace::{Pace, weight};
 use super::probe::{PATIENCE, Probe};
@@ -391,10 +392,21 @@ impl Writer {
 
     /// After `flush`: gives the token.
     pub fn prepare(&mut self) -> Result<Vec<u8>, Error> {
-        let written = self.producer.context().arrivals.lock().written();
+        let written = self.producer.context().arrivals.lock().written()?;
         let has_offsets = self.has_offsets;
         let (commits, probe) = self.commits();
         commits.prepare(probe, written, has_offsets)
+    }
+
+    /// After `flush`, without transactions: makes sure that the records are there, and gives where.
+    pub fn confirm(
+        &mut self,
+        flushes: &mut Flushes,
+    ) -> Result<HashMap<Vec<u8>, (Partition, i64)>, Error> {
+        let written = self.producer.context().arrivals.lock().written();
+        let places = self.take_places();
+        flushes.confirm(&self.routes.probe, written?)?;
+        Ok(places)
     }
 
     /// After `flush`: where each record went, by its id.

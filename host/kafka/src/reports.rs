@@ -11,9 +11,9 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use super::commits::Written;
-use super::errors::{Watch, explain};
+use super::errors::{Watch, explain, resend};
 use super::id::Partition;
+use super::last_writes::Written;
 use super::mark::Mark;
 use super::pace::weight;
 
@@ -49,18 +49,30 @@ impl Arrivals {
         match self.runs.last_mut() {
             // A broker may not know where it put a batch that was sent twice.
             _ if offset < 0 => {}
-            Some((one, _, last)) if one.index == index && one.topic == topic => *last = mark,
+            Some((one, _, last))
+                if one.index == index && one.topic == topic && last.offset < offset =>
+            {
+                *last = mark
+            }
             _ => self.runs.push((Partition::new(topic, index), offset, mark)),
         }
     }
 
-    pub fn written(&self) -> Written {
+    pub fn written(&self) -> Result<Written, Error> {
         let mut written = Written::new();
         for (partition, first, last) in &self.runs {
-            let span = written.entry(partition.clone()).or_insert((*first, *last));
-            span.1 = *last;
+            let first = match written.get(partition) {
+                Some((_, before)) if before.offset >= *first => {
+                    return Err(resend(format!(
+                        "{partition} has given out offset {first} twice"
+                    )));
+                }
+                Some(&(earliest, _)) => earliest,
+                None => *first,
+            };
+            written.insert(partition.clone(), (first, *last));
         }
-        written
+        Ok(written)
     }
 }
 

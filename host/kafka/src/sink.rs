@@ -10,6 +10,7 @@ use penstock_core::{
     Batch, Context, Declaration, Error, Link, MessageId, Plugin, Purpose, Rejection, Sink, code,
 };
 
+use super::flushes::Flushes;
 use super::id::{Partition, id_of, offset_of};
 use super::probe::Probe;
 use super::producer::Writer;
@@ -32,6 +33,7 @@ pub fn plugin(settings: SinkSettings) -> Plugin<dyn Sink> {
         context: None,
         declaration: Declaration::default(),
         needs_mending: false,
+        flushes: Arc::default(),
         places: HashMap::new(),
     };
     Plugin {
@@ -46,6 +48,8 @@ struct KafkaSink {
     declaration: Declaration,
     /// A flush has failed, and the client is of no more use.
     needs_mending: bool,
+    /// Used without transactions.
+    flushes: Arc<Mutex<Flushes>>,
     /// Where the records of the last commit went, by the ids that they were written with.
     places: HashMap<Vec<u8>, (Partition, i64)>,
 }
@@ -168,11 +172,15 @@ impl Sink for KafkaSink {
                 move || probe(&link.settings, &context)?.partitions(&link.settings.topic)?;
             return blocking(check).await.map(drop);
         }
+        let flushes = self.flushes.clone();
         let open = move || {
             let probe = probe(&link.settings, &context)?;
             // The cluster's id is known once it has answered.
             let _ = probe.partitions(&link.settings.topic)?;
             *link.cluster.lock() = probe.cluster();
+            if !link.settings.transactional {
+                flushes.lock().open(&probe, &link.settings.topic)?;
+            }
             let locates = context.purpose != Purpose::Pipeline;
             let for_program = context.purpose == Purpose::Program;
             Writer::open(
@@ -219,11 +227,9 @@ impl Sink for KafkaSink {
         self.needs_mending = is_broken && !self.is_transactional();
         flushed?;
         if !self.is_transactional() {
-            self.places = self
-                .link
-                .writer
-                .with(|writer| Ok(writer.take_places()))
-                .await?;
+            let flushes = self.flushes.clone();
+            let confirm = move |writer: &mut Writer| writer.confirm(&mut flushes.lock());
+            self.places = self.link.writer.with(confirm).await?;
         }
         Ok(())
     }

@@ -74,15 +74,17 @@ impl Token {
     /// `None` if it is of another sink or cluster.
     pub fn decode(bytes: &[u8], cluster: Option<&str>) -> Option<Self> {
         let mut token = serde_json::from_slice::<Self>(bytes).ok()?;
-        let last = token.last.take().map(|(topic, index, offset)| Span {
-            partition: Partition { topic, index },
-            topic_id: None,
-            first: offset,
-            last: Mark {
+        let last = token.last.take().map(|(topic, index, offset)| {
+            let (epoch, time) = (-1, None);
+            Span::new(
+                Partition { topic, index },
                 offset,
-                epoch: -1,
-                time: None,
-            },
+                Mark {
+                    offset,
+                    epoch,
+                    time,
+                },
+            )
         });
         token.spans.extend(last);
         let is_ours = [FORMAT, FIRST_FORMAT].contains(&&*token.format);
@@ -91,6 +93,15 @@ impl Token {
 }
 
 impl Span {
+    pub fn new(partition: Partition, first: i64, last: Mark) -> Self {
+        Self {
+            partition,
+            topic_id: None,
+            first,
+            last,
+        }
+    }
+
     pub fn mark(&self) -> (Partition, Mark) {
         (self.partition.clone(), self.last)
     }
@@ -103,10 +114,8 @@ impl std::fmt::Display for Span {
     }
 }
 
-/// The fate of each span, in order. Each is of another partition, and of a transaction that the
-/// cluster is done with. This waits up to `patience` for those that are hidden.
-pub(super) fn fates(probe: &Probe, spans: &[Span], patience: Duration) -> Result<Vec<Fate>, Error> {
-    let mut fates = vec![Fate::Removed; spans.len()];
+/// What has become of each span's last record, in order. Each is of another partition.
+pub(super) fn presences(probe: &Probe, spans: &[Span]) -> Result<Vec<Presence>, Error> {
     let (mut ids, mut left) = (BTreeMap::new(), Vec::new());
     for (place, span) in spans.iter().enumerate() {
         let topic = &span.partition.topic;
@@ -120,39 +129,42 @@ pub(super) fn fates(probe: &Probe, spans: &[Span], patience: Duration) -> Result
             left.push(place);
         }
     }
+    let mut presences = vec![Presence::Removed; spans.len()];
     let marks: Vec<_> = left.iter().map(|&place| spans[place].mark()).collect();
-    for (&place, presence) in left.iter().zip(probe.look_for(&marks)?) {
-        fates[place] = match presence {
-            Presence::There => Fate::Hidden,
-            Presence::Removed => Fate::Removed,
-            Presence::Lost => Fate::Lost,
-        };
+    for (place, presence) in left.into_iter().zip(probe.look_for(&marks)?) {
+        presences[place] = presence;
     }
+    Ok(presences)
+}
+
+/// The fate of each span, in order. Each is of another partition, and of a transaction that the
+/// cluster is done with. This waits up to `patience` for those that are hidden.
+pub(super) fn fates(probe: &Probe, spans: &[Span], patience: Duration) -> Result<Vec<Fate>, Error> {
+    let fate = |presence| match presence {
+        Presence::There => Fate::Hidden,
+        Presence::Removed => Fate::Removed,
+        Presence::Lost => Fate::Lost,
+    };
+    let mut fates: Vec<_> = presences(probe, spans)?.into_iter().map(fate).collect();
     let deadline = Instant::now() + patience;
     loop {
-        left.retain(|&place| fates[place] == Fate::Hidden);
-        let partitions: Vec<_> = (left.iter())
-            .map(|&place| spans[place].partition.clone())
-            .collect();
+        let mut hidden: Vec<_> = spans.iter().zip(&mut fates).collect();
+        hidden.retain(|(_, fate)| **fate == Fate::Hidden);
+        let partitions: Vec<_> = hidden.iter().map(|it| it.0.partition.clone()).collect();
         let mut stable = BTreeMap::new();
-        for (&place, end) in left.iter().zip(probe.ends(&partitions)?) {
-            let Span {
-                partition,
-                first,
-                last,
-                ..
-            } = &spans[place];
-            if end.offset > last.offset {
-                fates[place] = Fate::Aborted;
-                stable.insert(partition.clone(), last.offset..last.offset + 1);
-            } else if end.offset == *first {
-                fates[place] = Fate::Unmarked;
+        for ((span, fate), end) in hidden.iter_mut().zip(probe.ends(&partitions)?) {
+            let last = span.last.offset;
+            if end.offset > last {
+                **fate = Fate::Aborted;
+                stable.insert(span.partition.clone(), last..last + 1);
+            } else if end.offset == span.first {
+                **fate = Fate::Unmarked;
             }
         }
         let found = probe.last_records(stable)?;
-        for &place in &left {
-            if found.contains_key(&spans[place].partition) {
-                fates[place] = Fate::Committed;
+        for (span, fate) in hidden {
+            if found.contains_key(&span.partition) {
+                *fate = Fate::Committed;
             }
         }
         if !fates.contains(&Fate::Hidden) || Instant::now() >= deadline {

@@ -228,3 +228,82 @@ fn a_transaction_is_committed_within_its_timeout_whatever_the_interval() {
     run_until_read(&project, 3);
     assert_eq!(kafka.values(&topic), numbers(0..3));
 }
+
+#[test]
+fn a_lost_tail_stops_a_sink_without_transactions_within_a_run_and_between_two() {
+    let kafka = Kafka::apart("tails");
+    let topics = [(); 3].map(|()| kafka.topic(1, &[]));
+    let run = |topic: &str| format!("run p.toml --instance {topic}");
+    let log = |topic: &str| (kafka.folder).join(format!("data/{topic}-0/00000000000000000000.log"));
+    let [stopped, live, intact] = topics.each_ref().map(|topic| {
+        let project = Project::new();
+        let sink = kafka.sink(topic, "transactional = false");
+        project.write("p.toml", file_source("follow = true") + &sink);
+        let mut running = project.write("in/a", lines(0..3)).start(&run(topic));
+        wait_for_read(&project, &mut running, 3);
+        let backup = std::fs::read(log(topic)).unwrap();
+        project.append("in/a", lines(3..6));
+        wait_for_read(&project, &mut running, 6);
+        wait_until("the sink's note", || {
+            kafka.committed(&format!("penstock.p.{topic}"), topic, 1) == 6
+        });
+        (project, running, backup)
+    });
+    stopped.1.stop().exits(0);
+    signal(&live.1, Signal::STOP);
+    signal(&intact.1, Signal::STOP);
+    server("stop", &kafka.folder);
+    std::fs::write(log(&topics[0]), &stopped.2).unwrap();
+    std::fs::write(log(&topics[1]), &live.2).unwrap();
+    server("start", &kafka.folder);
+    let kafka = Kafka::at(kafka.folder);
+    for topic in &topics {
+        kafka.wait_for_leaders(topic, 1);
+        // Another producer's records take the offsets that were lost.
+        kafka.produce(topic, &lines(100..110), &[]);
+    }
+
+    for (project, running, _) in [&live, &intact] {
+        project.append("in/a", lines(6..7));
+        signal(running, Signal::CONT);
+    }
+    let lost = format!("to 5 of {}-0", topics[1]);
+    (live.1.finish().exits(1).says("history-lost")).says(&lost);
+    let (project, mut running, _) = intact;
+    wait_for_read(&project, &mut running, 7);
+    running.stop().exits(0);
+
+    let (project, topic) = (stopped.0, &topics[0]);
+    for _ in 0..2 {
+        let stop = project.run(&run(topic)).exits(1);
+        stop.says("history-lost").says("lost its tail");
+    }
+    project.run("skip p.toml").exits(0);
+    project.append("in/a", lines(6..7));
+    let mut running = project.start(&run(topic));
+    wait_for_read(&project, &mut running, 7);
+    running.stop().exits(0);
+    let kept = [numbers(0..3), numbers(100..110), numbers(6..7)];
+    assert_eq!(kafka.values(topic), kept.concat());
+    server("stop", &kafka.folder);
+}
+
+#[test]
+fn a_topic_that_is_made_again_does_not_stop_a_sink_without_transactions() {
+    let (kafka, project) = (Kafka::shared(), Project::new());
+    let topic = kafka.topic(1, &[]);
+    let sink = kafka.sink(&topic, "transactional = false");
+    project.write("p.toml", file_source("follow = true") + &sink);
+    let mut running = project.write("in/a", lines(0..3)).start("run p.toml");
+    wait_for_read(&project, &mut running, 3);
+    kafka.delete(&topic);
+    kafka.create(&topic, 1, &[]);
+    project.append("in/a", lines(3..4));
+    wait_for_read(&project, &mut running, 4);
+    running.stop().exits(0);
+    project.append("in/a", lines(4..5));
+    run_until_read(&project, 5);
+    let mut values = kafka.values(&topic);
+    values.dedup();
+    assert_eq!(values, numbers(3..5));
+}

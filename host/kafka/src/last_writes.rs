@@ -1,0 +1,99 @@
+//! The sink's last records in each partition, by which it notices that one has lost its tail.
+
+use std::collections::BTreeMap;
+
+use penstock_core::{Error, code};
+
+use super::errors::resend;
+use super::id::Partition;
+use super::mark::{Mark, Presence};
+use super::probe::{End, Probe};
+use super::token::{Fate, Span};
+
+/// Each token carries the partitions that are remembered, and records can name any number.
+const MAX_REMEMBERED: usize = 1024;
+
+/// For each partition, the first offset and the last record since the last commit.
+pub(super) type Written = BTreeMap<Partition, (i64, Mark)>;
+
+#[derive(Default)]
+pub(super) struct LastWrites {
+    pub spans: BTreeMap<Partition, Span>,
+    topic_ids: BTreeMap<String, Option<String>>,
+}
+
+impl LastWrites {
+    /// Gives each span with its partition's end. This fails while a partition has no leader.
+    pub fn spans_of(
+        &mut self,
+        probe: &Probe,
+        written: Written,
+    ) -> Result<(Vec<Span>, Vec<End>), Error> {
+        let ends = probe.ends(&Vec::from_iter(written.keys().cloned()))?;
+        let mut spans = Vec::new();
+        for ((partition, (first, mut last)), end) in written.into_iter().zip(&ends) {
+            last.epoch = end.epoch;
+            spans.push(Span::new(partition, first, last));
+        }
+        if !self.in_doubt(&spans).is_empty() {
+            self.forget_topic_ids();
+        }
+        for span in &mut spans {
+            let topic = &span.partition.topic;
+            if !self.topic_ids.contains_key(topic) {
+                self.topic_ids.insert(topic.clone(), probe.topic_id(topic)?);
+            }
+            span.topic_id = self.topic_ids[topic].clone();
+        }
+        Ok((spans, ends))
+    }
+
+    /// The earlier writes that `spans` put in doubt. A new leader may lack what the old one took,
+    /// and a cluster that is restored from a backup gives out the same epochs and offsets again.
+    pub fn in_doubt(&self, spans: &[Span]) -> Vec<Span> {
+        let earlier = spans.iter().filter_map(|span| {
+            let earlier = self.spans.get(&span.partition)?;
+            let last = earlier.last;
+            (last.epoch != span.last.epoch || last.offset >= span.first).then(|| earlier.clone())
+        });
+        earlier.collect()
+    }
+
+    pub fn remember(&mut self, spans: Vec<Span>) {
+        let spans = spans.into_iter().map(|span| (span.partition.clone(), span));
+        self.spans.extend(spans);
+        while self.spans.len() > MAX_REMEMBERED {
+            self.spans.pop_last();
+        }
+    }
+
+    /// For when a topic may have been made again.
+    pub fn forget_topic_ids(&mut self) {
+        self.topic_ids.clear();
+    }
+}
+
+/// For spans that are not committed yet, and so can be sent again.
+pub(super) fn require_present<'a>(
+    probe: &Probe,
+    spans: impl Iterator<Item = &'a Span>,
+) -> Result<(), Error> {
+    match probe.look_for(&Vec::from_iter(spans.map(Span::mark))) {
+        Ok(found) if found.contains(&Presence::Lost) => Err(resend(
+            "a partition has lost records that were just written",
+        )),
+        Err(error) if error.code != code::UNAUTHORIZED => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn lost(span: &Span, fate: Fate) -> Error {
+    let why = match fate {
+        Fate::Lost => {
+            "the partition has lost its tail, as in an unclean leader election or a restore from a backup"
+        }
+        _ => "the cluster dropped the commit's marker while the partition had no leader",
+    };
+    let message = format!("readers will not get the records that were written at {span}: {why}");
+    Error::fatal(code::HISTORY_LOST, message)
+}
