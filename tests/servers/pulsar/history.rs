@@ -212,6 +212,45 @@ fn the_deletion_of_what_was_read_is_no_loss() {
     }
 }
 
+/// The second half pins the reason for a limit in the docs. If a broker ever leaves the two cursors
+/// in different places, the source can tell them apart.
+#[test]
+fn a_topic_made_again_with_its_subscription_stops_the_source_if_messages_were_seen_waiting() {
+    let pulsar = Pulsar::shared();
+    let make_again = |topic: &str| {
+        pulsar.manage("DELETE", &format!("{topic}?force=true"), "");
+        pulsar.manage("PUT", topic, "");
+        pulsar.manage("PUT", &format!("{topic}/subscription/s"), "");
+    };
+    let topic = pulsar.unkept_topic();
+    let project = having_read(&pulsar, &topic, "failover");
+    pulsar.send(&topic, &numbered(10..20), &batches_of(5));
+    let strict = pulsar.source(&topic, "failover") + &file_sink("max_record_bytes = 1");
+    let failed = project.write("p.toml", strict).run("run p.toml");
+    failed.exits(1).says("record-too-large");
+    make_again(&topic);
+    pulsar.send(&topic, &numbered(20..30), &batches_of(5));
+    stops(&project, "have left the subscription");
+
+    for is_made_again in [false, true] {
+        let topic = pulsar.unkept_topic();
+        let project = having_read(&pulsar, &topic, "failover");
+        let stats = || pulsar.manage("GET", &format!("{topic}/internalStats"), "");
+        let oldest_ledger = || stats()["ledgers"][0]["ledgerId"].as_u64().unwrap();
+        let before = oldest_ledger();
+        match is_made_again {
+            true => make_again(&topic),
+            false => pulsar.trim(&topic),
+        }
+        pulsar.send(&topic, &numbered(10..20), &batches_of(5));
+        let (now, cursor) = (oldest_ledger(), &stats()["cursors"]["s"]);
+        assert!(now > before);
+        assert_eq!(cursor["markDeletePosition"], format!("{now}:-1"));
+        pulsar.drain(&project, &topic);
+        assert_eq!(written(&project), Vec::from_iter(0..20));
+    }
+}
+
 #[test]
 fn a_subscription_that_is_gone_is_made_again_unless_messages_may_have_gone_with_it() {
     let pulsar = Pulsar::shared();
