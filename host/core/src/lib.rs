@@ -10,6 +10,7 @@ pub mod queue;
 pub mod text;
 #[cfg(feature = "tls")]
 pub mod tls;
+pub mod topics;
 mod units;
 
 pub use grants::{Endpoint, Grants, Limits};

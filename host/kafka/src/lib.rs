@@ -1,88 +1,19 @@
-//! Apache Kafka, through librdkafka. Its calls block, so each is made on a blocking thread.
+//! Apache Kafka, through librdkafka.
 //!
-//! A source and a transactional sink on one cluster find each other through their links, and the
-//! group's offsets then travel in the sink's transaction.
+//! A transactional sink finds a source on its own cluster through their links, and the group's
+//! offsets then travel in the sink's transaction.
 
-mod commits;
+mod blocking;
+mod callbacks;
+mod cluster;
 mod errors;
-mod flushes;
-mod held;
-mod history;
-mod id;
-mod last_writes;
-mod mark;
-mod member;
-mod native;
-mod pace;
-mod probe;
-mod producer;
-mod reader;
-mod rebalance;
-mod reports;
-mod routes;
+mod format;
 mod settings;
 mod sink;
 mod source;
-mod tail;
-mod token;
-
-use std::sync::Arc;
-use std::time::Duration;
-
-use parking_lot::Mutex;
-use penstock_core::Error;
 
 pub use self::settings::{SinkSettings, SourceSettings};
 pub use self::sink::plugin as sink;
 pub use self::source::plugin as source;
 
 const NAME: &str = "kafka";
-
-/// Leaving a group waits for brokers that may be gone. After this long it goes on unwatched.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Holds a connector's clients while it is open.
-struct Slot<T>(Arc<Mutex<Option<T>>>);
-
-impl<T: Send + 'static> Slot<T> {
-    fn new() -> Self {
-        Self(Arc::default())
-    }
-
-    async fn open(
-        &self,
-        make: impl FnOnce() -> Result<T, Error> + Send + 'static,
-    ) -> Result<(), Error> {
-        let slot = self.0.clone();
-        blocking(move || make().map(|clients| *slot.lock() = Some(clients))).await
-    }
-
-    async fn with<R: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut T) -> Result<R, Error> + Send + 'static,
-    ) -> Result<R, Error> {
-        let slot = self.0.clone();
-        blocking(move || work(slot.lock().as_mut().ok_or(Error::closed("connector"))?)).await
-    }
-
-    async fn close(&self) {
-        let slot = self.0.clone();
-        let Ok(Some(clients)) = blocking(move || Ok(slot.lock().take())).await else {
-            return;
-        };
-        // Not one of the runtime's threads, since a runtime waits for those when it ends.
-        let (done, dropped) = tokio::sync::oneshot::channel::<()>();
-        std::thread::spawn(move || drop((clients, done)));
-        let _ = tokio::time::timeout(CLOSE_PATIENCE, dropped).await;
-    }
-}
-
-async fn blocking<R: Send + 'static>(
-    work: impl FnOnce() -> Result<R, Error> + Send + 'static,
-) -> Result<R, Error> {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_) => Err(Error::closed("runtime")),
-    }
-}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use penstock_core::{Location, Settings};
+use penstock_core::{Location, Settings, topics};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use schemars::JsonSchema;
@@ -64,7 +64,7 @@ pub struct SinkSettings {
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub(super) enum OldTimestamps {
+pub enum OldTimestamps {
     #[default]
     Reject,
     Now,
@@ -73,7 +73,7 @@ pub(super) enum OldTimestamps {
 
 /// Where a partition with no offset begins.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Start {
+pub enum Start {
     Earliest,
     Latest,
     Error,
@@ -99,7 +99,7 @@ enum Property {
 
 /// How to reach a cluster, with all the user's properties.
 #[derive(Clone, PartialEq)]
-pub(super) struct Connection {
+pub struct Connection {
     pub brokers: String,
     pub properties: BTreeMap<String, String>,
 }
@@ -232,9 +232,7 @@ impl Settings for SourceSettings {
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.topic.is_some() != self.topics.is_empty() {
-            return Err("set either `topic` or `topics`".into());
-        }
+        topics::check_either(&self.topic, &self.topics)?;
         if (self.group.as_ref()).is_some_and(|group| group.is_empty() || group.contains('\0')) {
             return Err("`group` needs a name; leave it out for the default".into());
         }
@@ -270,7 +268,7 @@ impl Settings for SinkSettings {
     }
 }
 
-pub(super) fn check_topic(name: &str) -> Result<(), String> {
+pub fn check_topic(name: &str) -> Result<(), String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if name.len() > MAX_TOPIC_BYTES
         || ["", ".", ".."].contains(&name)

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-const SPELL: Duration = Duration::from_secs(1);
+const WINDOW: Duration = Duration::from_secs(1);
 
 /// This much may always be under way, so that a trickle waits for no round trip.
 const LEAST_BYTES: usize = 64 << 10;
@@ -13,18 +13,18 @@ const LEAST_BYTES: usize = 64 << 10;
 /// Counted for each record, so that empty ones count too.
 const FRAMING_BYTES: usize = 16;
 
-pub(super) struct Pace {
+pub struct Throttle {
     sent: usize,
     /// When the measuring last began, and the bytes that had been answered for by then.
     since: (Instant, usize),
     allowance: usize,
 }
 
-pub(super) fn weight(key: Option<&[u8]>, value: Option<&[u8]>) -> usize {
+pub fn weight(key: Option<&[u8]>, value: Option<&[u8]>) -> usize {
     key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + FRAMING_BYTES
 }
 
-impl Pace {
+impl Throttle {
     pub fn new() -> Self {
         Self {
             sent: 0,
@@ -40,10 +40,10 @@ impl Pace {
     /// `answered` is the weight of all records that have arrived or failed.
     pub fn has_room(&mut self, answered: usize) -> bool {
         let (age, lately) = (self.since.0.elapsed(), answered - self.since.1);
-        if age < SPELL {
+        if age < WINDOW {
             self.allowance = self.allowance.max(lately);
         } else if lately > 0 {
-            self.allowance = (lately as f64 * SPELL.div_duration_f64(age)) as usize;
+            self.allowance = (lately as f64 * WINDOW.div_duration_f64(age)) as usize;
             self.since = (Instant::now(), answered);
         }
         self.sent.saturating_sub(answered) <= self.allowance.max(LEAST_BYTES)

@@ -1,31 +1,39 @@
 //! The source, as the engine sees it.
+//!
+//! `reader` holds an open source's state. `history` checks it against the log, and `rebalance`,
+//! `poll` and `offsets` build on those two.
 
-use std::any::Any;
+mod consumer;
+mod history;
+mod link;
+mod listener;
+mod offsets;
+mod partition;
+mod poll;
+mod reader;
+mod rebalance;
+
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use penstock_core::{
-    Abilities, Context, Error, Link, MessageId, Plugin, Position, Progress, Purpose, Queue, Source,
+    Abilities, Context, Error, MessageId, Plugin, Position, Progress, Purpose, Queue, Source,
     TopicState,
 };
 
-use super::id::offset_of;
-use super::member::Membership;
-use super::reader::{Reader, Role};
-use super::settings::SourceSettings;
-use super::sink::SinkLink;
-use super::{NAME, Slot};
+pub use self::link::SourceLink;
+use self::reader::Reader;
+use crate::NAME;
+use crate::blocking::Slot;
+use crate::format::id::offset_of;
+use crate::settings::SourceSettings;
 
 pub fn plugin(settings: SourceSettings) -> Plugin<dyn Source> {
-    let link = Arc::new(SourceLink {
-        reader: Slot::new(),
-        sink: Mutex::default(),
-        membership: Arc::default(),
-    });
+    let link = Arc::<SourceLink>::default();
     let source = KafkaSource {
         settings,
+        reader: Slot::new(),
         link: link.clone(),
         committed: None,
     };
@@ -37,23 +45,10 @@ pub fn plugin(settings: SourceSettings) -> Plugin<dyn Source> {
 
 struct KafkaSource {
     settings: SourceSettings,
+    reader: Slot<Reader>,
     link: Arc<SourceLink>,
     /// Where to open again, if closing dropped records that the host counts as read.
     committed: Option<BTreeMap<String, i64>>,
-}
-
-pub(super) struct SourceLink {
-    reader: Slot<Reader>,
-    /// The pipeline's sink, if that is Kafka too.
-    sink: Mutex<Weak<SinkLink>>,
-    pub membership: Arc<Membership>,
-}
-
-impl Link for SourceLink {
-    fn pair(&self, sink: Arc<dyn Link>) {
-        let sink = (sink as Arc<dyn Any + Send + Sync>).downcast();
-        *self.sink.lock() = sink.as_ref().map(Arc::downgrade).unwrap_or_default();
-    }
 }
 
 impl KafkaSource {
@@ -63,7 +58,7 @@ impl KafkaSource {
         work: impl FnOnce(&mut Reader, &[(String, T)]) -> Vec<Result<(), Error>> + Send + 'static,
     ) -> Vec<Result<(), Error>> {
         let (count, keys) = (keys.len(), keys.to_vec());
-        let outcomes = self.link.reader.with(move |reader| Ok(work(reader, &keys)));
+        let outcomes = self.reader.with(move |reader| Ok(work(reader, &keys)));
         (outcomes.await).unwrap_or_else(|error| vec![Err(error); count])
     }
 }
@@ -76,27 +71,20 @@ impl Source for KafkaSource {
         queue: Queue,
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
-        let role = match context.purpose {
-            Purpose::Pipeline => Role::Pipeline,
-            Purpose::Inspect | Purpose::Check => Role::Visitor,
-            _ => Role::Consumer,
-        };
-        let sink = self.link.sink.lock().clone();
         // A position that is not ours was left by the source that this pipeline had before.
         let saved = resume
             .iter()
             .filter_map(|(name, id)| Some((name.clone(), offset_of(id).ok()? + 1)));
         let checkpoints = self.committed.clone().unwrap_or_else(|| saved.collect());
-        let (settings, context) = (self.settings.clone(), context.clone());
-        let membership = self.link.membership.clone();
+        let (settings, context, link) = (self.settings.clone(), context.clone(), self.link.clone());
         let open = move || {
-            let mut reader = Reader::connect(&settings, &context, role, queue, checkpoints)?;
-            if role != Role::Visitor {
-                reader.join(&settings, &context.pipeline, sink, membership)?;
+            let mut reader = Reader::open(&settings, context, queue, checkpoints, link)?;
+            if reader.context.purpose != Purpose::Pipeline {
+                reader.wait_for_partitions()?;
             }
             Ok(reader)
         };
-        self.link.reader.open(open).await?;
+        self.reader.open(open).await?;
         let mut abilities = Abilities::default().with_resume().with_seek();
         abilities.offsets = true;
         Ok(abilities.with_cumulative_ack())
@@ -104,15 +92,15 @@ impl Source for KafkaSource {
 
     async fn pump(&mut self, room: u64) -> Result<Progress, Error> {
         let turn = move |reader: &mut Reader| reader.turn(room as usize);
-        self.link.reader.with(turn).await
+        self.reader.with(turn).await
     }
 
     async fn topics(&mut self) -> Result<Vec<TopicState>, Error> {
-        self.link.reader.with(Reader::topics).await
+        self.reader.with(Reader::topics).await
     }
 
     async fn find_last_ids(&mut self) -> Result<(), Error> {
-        self.link.reader.with(Reader::find_last_records).await
+        self.reader.with(Reader::find_last_records).await
     }
 
     async fn seek(&mut self, positions: &[(String, Position)]) -> Vec<Result<(), Error>> {
@@ -137,10 +125,10 @@ impl Source for KafkaSource {
     }
 
     async fn close(&mut self) {
-        if let Ok(committed) = self.link.reader.with(Reader::let_go).await {
+        if let Ok(committed) = self.reader.with(Reader::leave).await {
             self.committed = committed;
         }
-        self.link.reader.close().await;
+        self.reader.close().await;
     }
 
     fn display_id(id: &MessageId) -> String {

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use penstock_core::{Error, MessageId, code};
-use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 /// Stands before offset 0, so that every position can be saved as the id before it.
@@ -11,7 +10,7 @@ const START: [u8; 1] = [0];
 
 /// Shown as Kafka's own tools show it: `orders-3`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Partition {
+pub struct Partition {
     pub topic: String,
     pub index: i32,
 }
@@ -36,34 +35,8 @@ impl fmt::Display for Partition {
     }
 }
 
-pub(super) fn list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for (Partition { topic, index }, offset) in offsets {
-        let added = list.add_partition(topic, *index).set_offset(offset);
-        added.expect("no offset here is negative");
-    }
-    list
-}
-
-/// Offsets for a group, each with its metadata.
-pub(super) fn annotated<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, i64, Option<String>)>,
-) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for (Partition { topic, index }, offset, metadata) in offsets {
-        let mut added = list.add_partition(topic, *index);
-        (added.set_offset(Offset::Offset(offset))).expect("no offset here is negative");
-        if let Some(metadata) = metadata {
-            added.set_metadata(&metadata);
-        }
-    }
-    list
-}
-
 /// The offset in eight bytes, big-endian. -1 is the start.
-pub(super) fn id_of(offset: i64) -> MessageId {
+pub fn id_of(offset: i64) -> MessageId {
     match offset {
         ..0 => MessageId::from_bytes(START),
         _ => MessageId::from_bytes(offset.to_be_bytes()),
@@ -71,7 +44,7 @@ pub(super) fn id_of(offset: i64) -> MessageId {
 }
 
 /// Undoes [`id_of`]. One more than the result is an offset too.
-pub(super) fn offset_of(id: &MessageId) -> Result<i64, Error> {
+pub fn offset_of(id: &MessageId) -> Result<i64, Error> {
     match id.as_bytes().try_into().map(i64::from_be_bytes) {
         Ok(offset) if (0..i64::MAX).contains(&offset) => Ok(offset),
         _ if id.as_bytes() == START => Ok(-1),

@@ -1,6 +1,10 @@
 //! A client that asks the cluster questions. It joins no group and fences nobody, and its
 //! connections are its own, so that no answer waits behind a long fetch.
 
+mod fetch;
+mod ffi;
+mod list;
+
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -12,10 +16,12 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::errors::{Watch, explain, from_code, is_of_missing_topic, unknown_topic};
-use super::id::{Partition, list};
-use super::native;
-use super::settings::Connection;
+pub use self::fetch::{Presence, before, fingerprint};
+pub use self::list::{annotated, list};
+use crate::callbacks::{Callbacks, new_client};
+use crate::errors::{explain, from_code, is_of_missing_topic, unknown_topic};
+use crate::format::id::Partition;
+use crate::settings::Connection;
 
 /// Short tries, so that refused credentials show soon, and then one that suits a distant cluster.
 const CONTACT_TRIES: [Duration; 3] = [
@@ -25,7 +31,7 @@ const CONTACT_TRIES: [Duration; 3] = [
 ];
 
 /// For a question to a cluster that has just been reached.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// One try at a question that is repeated, since it may have gone to a broker that has left.
 const TRY: Duration = Duration::from_secs(4);
@@ -34,29 +40,29 @@ const TRY: Duration = Duration::from_secs(4);
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(60);
 
 /// It sees only what is committed, records and a group's offsets alike.
-pub(super) struct Probe {
-    pub consumer: BaseConsumer<Watch>,
+pub struct Cluster {
+    consumer: BaseConsumer<Callbacks>,
     connection: Connection,
     group: String,
-    uncommitted: OnceCell<Box<Probe>>,
-    admin: OnceCell<AdminClient<Watch>>,
+    uncommitted: OnceCell<Box<Cluster>>,
+    admin: OnceCell<AdminClient<Callbacks>>,
 }
 
-/// The offset before which all is there to be read, and the epoch of the leader that says so.
-pub(super) struct End {
+/// An offset, and the epoch of the leader that gave it.
+pub struct ListedOffset {
     pub offset: i64,
     pub epoch: i32,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct TopicConfig {
+pub struct TopicConfig {
     pub max_message_bytes: usize,
     pub compacts: bool,
     /// `None` unless records are deleted by the timestamps that they were sent with.
     pub retention_ms: Option<i64>,
 }
 
-impl Probe {
+impl Cluster {
     pub fn new(connection: &Connection, pipeline: &str, group: &str) -> Result<Self, Error> {
         Self::seeing("read_committed", connection, pipeline, group)
     }
@@ -67,8 +73,8 @@ impl Probe {
         pipeline: &str,
         group: &str,
     ) -> Result<Self, Error> {
-        let consumer = connection
-            .config(&[("check.crcs", "true")])
+        let mut config = connection.config(&[("check.crcs", "true")]);
+        config
             .set("group.id", group)
             .remove("group.instance.id")
             .set("isolation.level", isolation)
@@ -79,11 +85,9 @@ impl Probe {
             .set("fetch.wait.max.ms", "10")
             // It wants single records, and should not fetch far ahead of them.
             .set("queued.min.messages", "1")
-            .set("fetch.queue.backoff.ms", "10")
-            .create_with_context(Watch::new(pipeline, &connection.brokers))
-            .map_err(|error| explain("make a client", &error))?;
+            .set("fetch.queue.backoff.ms", "10");
         Ok(Self {
-            consumer,
+            consumer: new_client(&config, pipeline)?,
             connection: connection.clone(),
             group: group.to_owned(),
             uncommitted: OnceCell::new(),
@@ -91,43 +95,49 @@ impl Probe {
         })
     }
 
-    /// A probe that also sees records that are aborted, or not committed yet.
-    pub fn uncommitted(&self) -> Result<&Self, Error> {
-        if let Some(probe) = self.uncommitted.get() {
-            return Ok(probe);
-        }
-        let pipeline = self.consumer.context().pipeline();
-        let probe = Self::seeing("read_uncommitted", &self.connection, pipeline, &self.group)?;
-        Ok(self.uncommitted.get_or_init(|| Box::new(probe)))
+    pub fn pipeline(&self) -> &str {
+        &self.consumer.context().pipeline
     }
 
-    pub fn admin(&self) -> Result<&AdminClient<Watch>, Error> {
+    /// A client that also sees records that are aborted, or not committed yet.
+    pub fn uncommitted(&self) -> Result<&Self, Error> {
+        if let Some(cluster) = self.uncommitted.get() {
+            return Ok(cluster);
+        }
+        let cluster = Self::seeing(
+            "read_uncommitted",
+            &self.connection,
+            self.pipeline(),
+            &self.group,
+        )?;
+        Ok(self.uncommitted.get_or_init(|| Box::new(cluster)))
+    }
+
+    pub fn admin(&self) -> Result<&AdminClient<Callbacks>, Error> {
         if let Some(admin) = self.admin.get() {
             return Ok(admin);
         }
-        let watch = Watch::new(self.consumer.context().pipeline(), &self.connection.brokers);
-        let admin = self.connection.config(&[]).create_with_context(watch);
-        let admin = admin.map_err(|error| explain("make a client", &error))?;
+        let admin = new_client(&self.connection.config(&[]), self.pipeline())?;
         Ok(self.admin.get_or_init(|| admin))
     }
 
     /// The outer error is that the cluster cannot be reached, and the inner one is the topic's.
     pub fn partitions(&self, topic: &str) -> Result<Result<Vec<Partition>, Error>, Error> {
-        let watch = self.consumer.context();
+        let callbacks = self.consumer.context();
         for timeout in CONTACT_TRIES {
             let metadata = self.consumer.fetch_metadata(Some(topic), timeout);
             self.listen();
-            match (metadata, watch.refusal()) {
+            match (metadata, callbacks.refusal()) {
                 (Ok(metadata), _) => {
-                    watch.clear();
+                    callbacks.take_refusal();
                     return Ok(partitions_in(&metadata, topic));
                 }
                 (_, Some(refusal)) => return Err(refusal),
-                _ if timeout > CONTACT_TRIES[0] && watch.is_hopeless() => break,
+                _ if timeout > CONTACT_TRIES[0] && callbacks.is_hopeless() => break,
                 _ => {}
             }
         }
-        Err(watch.unreachable())
+        Err(callbacks.unreachable())
     }
 
     fn listen(&self) {
@@ -156,7 +166,7 @@ impl Probe {
 
     pub fn topic_id(&self, topic: &str) -> Result<Option<String>, Error> {
         self.persistently(&[topic], PATIENCE, || {
-            let id = native::topic_id(self.consumer.client(), topic, TRY);
+            let id = ffi::topic_id(self.consumer.client(), topic, TRY);
             id.map_err(|code| from_code(&format!("describe the topic {topic:?}"), code))
         })
     }
@@ -187,28 +197,18 @@ impl Probe {
     }
 
     /// Known once the cluster has been reached, unless it has none.
-    pub fn cluster(&self) -> Option<String> {
+    pub fn id(&self) -> Option<String> {
         self.consumer.client().fetch_cluster_id(PATIENCE)
     }
 
     /// For each partition, the offset of its `Beginning`, of its `End`, or of the first record
     /// from a time on.
-    pub fn offsets(
+    pub fn list_offsets(
         &self,
         partitions: &[Partition],
         which: Offset,
         timeout: Duration,
-    ) -> Result<Vec<Option<i64>>, Error> {
-        let found = self.list_offsets(partitions, which, timeout)?.into_iter();
-        Ok(found.map(|end| end.map(|end| end.offset)).collect())
-    }
-
-    fn list_offsets(
-        &self,
-        partitions: &[Partition],
-        which: Offset,
-        timeout: Duration,
-    ) -> Result<Vec<Option<End>>, Error> {
+    ) -> Result<Vec<Option<ListedOffset>>, Error> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
@@ -217,15 +217,15 @@ impl Probe {
         let answer = answer.map_err(|error| explain(&listing(partitions), &error))?;
         let offsets = in_order(partitions, &answer, &listing(partitions))?;
         let ends = partitions.iter().zip(offsets).map(|(partition, found)| {
-            Some(End {
+            Some(ListedOffset {
                 offset: found?.0,
-                epoch: native::listed_epoch(&answer, partition),
+                epoch: ffi::listed_epoch(&answer, partition),
             })
         });
         Ok(ends.collect())
     }
 
-    fn edges(&self, partitions: &[Partition], which: Offset) -> Result<Vec<End>, Error> {
+    fn edges(&self, partitions: &[Partition], which: Offset) -> Result<Vec<ListedOffset>, Error> {
         let mut topics: Vec<_> = partitions.iter().map(|one| &*one.topic).collect();
         topics.dedup();
         self.persistently(&topics, PATIENCE, || {
@@ -235,8 +235,8 @@ impl Probe {
         })
     }
 
-    /// The last stable offsets, unless this probe sees what is uncommitted.
-    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<End>, Error> {
+    /// The last stable offsets, unless this client sees what is uncommitted.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<ListedOffset>, Error> {
         self.edges(partitions, Offset::End)
     }
 
@@ -266,11 +266,7 @@ impl Probe {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
-        let request = list(
-            partitions
-                .iter()
-                .map(|partition| (partition, Offset::Invalid)),
-        );
+        let request = list(partitions.iter().map(|one| (one, Offset::Invalid)));
         let doing = "fetch the group's offsets";
         match self.consumer.committed_offsets(request, timeout) {
             Ok(answer) => in_order(partitions, &answer, doing),
@@ -323,7 +319,7 @@ fn listing(partitions: &[Partition]) -> String {
     }
 }
 
-pub(super) fn partitions_in(metadata: &Metadata, topic: &str) -> Result<Vec<Partition>, Error> {
+pub fn partitions_in(metadata: &Metadata, topic: &str) -> Result<Vec<Partition>, Error> {
     let found = metadata.topics().iter().find(|found| found.name() == topic);
     let found = found.ok_or_else(|| unknown_topic(topic))?;
     match found.error().map(Code::from) {

@@ -8,12 +8,16 @@ use std::time::{Duration, Instant};
 use penstock_core::{Error, code};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
-use super::errors::{explain, from_code, is_of_damage};
-use super::id::{Partition, list};
-use super::mark::Mark;
-use super::probe::Probe;
+use super::{Cluster, ffi, list};
+use crate::errors::{explain, from_code, is_of_damage};
+use crate::format::fingerprint::Fingerprint;
+use crate::format::id::Partition;
+
+/// How far before a record that compaction has removed to look for one that is left.
+const LOOK_BACK: i64 = 4096;
 
 /// The last offset is tried first, and each miss looks this many times as far back.
 const WIDENING: i64 = 16;
@@ -21,12 +25,62 @@ const WIDENING: i64 = 16;
 /// For the next partition to be done. A slow link has to carry a whole fetch in this time.
 const READ_PATIENCE: Duration = Duration::from_secs(30);
 
-impl Probe {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    There,
+    /// By retention or compaction.
+    Removed,
+    /// The partition has gone back to before it.
+    Lost,
+}
+
+pub fn fingerprint(message: &BorrowedMessage) -> Fingerprint {
+    Fingerprint {
+        offset: message.offset(),
+        epoch: ffi::record_epoch(message),
+        time: message.timestamp().to_millis(),
+    }
+}
+
+/// Where to look for the last record before `next`.
+pub fn before(next: i64, bounds: &Range<i64>) -> Range<i64> {
+    bounds.start.max(next - LOOK_BACK)..next
+}
+
+impl Cluster {
+    /// What has become of each record, in order. It does not matter whether it was committed.
+    pub fn look_for(&self, records: &[(Partition, Fingerprint)]) -> Result<Vec<Presence>, Error> {
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+        let cluster = self.uncommitted()?;
+        let partitions: Vec<_> = records.iter().map(|(one, _)| one.clone()).collect();
+        let bounds = cluster.bounds(&partitions)?;
+        let ranges = (records.iter().zip(&bounds))
+            .filter(|((_, record), bounds)| bounds.contains(&record.offset))
+            .map(|((one, record), bounds)| (one.clone(), before(record.offset + 1, bounds)));
+        let found = cluster.last_records(ranges.collect())?;
+        let presence = |((partition, record), bounds): (&(Partition, Fingerprint), Range<i64>)| {
+            Ok(match found.get(partition) {
+                _ if record.offset < bounds.start => Presence::Removed,
+                _ if record.offset >= bounds.end => Presence::Lost,
+                Some(found) if record.is_contradicted_by(found) => Presence::Lost,
+                Some(found) if found.offset == record.offset => Presence::There,
+                // Without compaction, the offset can only have gone to a transaction's marker.
+                _ => match self.config(&partition.topic)? {
+                    Some(config) if !config.compacts => Presence::Lost,
+                    _ => Presence::Removed,
+                },
+            })
+        };
+        records.iter().zip(bounds).map(presence).collect()
+    }
+
     /// The last record within each range.
     pub fn last_records(
         &self,
         mut ranges: BTreeMap<Partition, Range<i64>>,
-    ) -> Result<BTreeMap<Partition, Mark>, Error> {
+    ) -> Result<BTreeMap<Partition, Fingerprint>, Error> {
         let (mut found, mut window) = (BTreeMap::new(), 1);
         ranges.retain(|_, range| !range.is_empty());
         while !ranges.is_empty() {
@@ -53,7 +107,7 @@ impl Probe {
     fn read(
         &self,
         ranges: &[(Partition, Range<i64>)],
-        found: &mut BTreeMap<Partition, Mark>,
+        found: &mut BTreeMap<Partition, Fingerprint>,
     ) -> Result<(), Error> {
         let topic = &ranges[0].0.topic;
         let doing = format!("read the topic {topic:?}");
@@ -70,7 +124,7 @@ impl Probe {
             let done = match self.consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => match open.get(&message.partition()) {
                     Some((partition, range)) if range.contains(&message.offset()) => {
-                        found.insert(partition.clone(), Mark::of(&message));
+                        found.insert(partition.clone(), fingerprint(&message));
                         Some(message.partition()).filter(|_| message.offset() + 1 == range.end)
                     }
                     _ => Some(message.partition()),

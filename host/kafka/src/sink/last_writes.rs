@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use penstock_core::{Error, code};
 
-use super::errors::resend;
-use super::id::Partition;
-use super::mark::{Mark, Presence};
-use super::probe::{End, Probe};
-use super::token::{Fate, Span};
+use crate::cluster::{Cluster, ListedOffset, Presence};
+use crate::errors::resend;
+use crate::format::fingerprint::Fingerprint;
+use crate::format::id::Partition;
+use crate::format::token::Span;
 
 /// Each token carries the partitions that are remembered, and records can name any number.
 const MAX_REMEMBERED: usize = 1024;
 
 /// For each partition, the first offset and the last record since the last commit.
-pub(super) type Written = BTreeMap<Partition, (i64, Mark)>;
+pub type Written = BTreeMap<Partition, (i64, Fingerprint)>;
 
 #[derive(Default)]
-pub(super) struct LastWrites {
+pub struct LastWrites {
     pub spans: BTreeMap<Partition, Span>,
     topic_ids: BTreeMap<String, Option<String>>,
 }
@@ -26,10 +26,10 @@ impl LastWrites {
     /// Gives each span with its partition's end. This fails while a partition has no leader.
     pub fn spans_of(
         &mut self,
-        probe: &Probe,
+        cluster: &Cluster,
         written: Written,
-    ) -> Result<(Vec<Span>, Vec<End>), Error> {
-        let ends = probe.ends(&Vec::from_iter(written.keys().cloned()))?;
+    ) -> Result<(Vec<Span>, Vec<ListedOffset>), Error> {
+        let ends = cluster.ends(&Vec::from_iter(written.keys().cloned()))?;
         let mut spans = Vec::new();
         for ((partition, (first, mut last)), end) in written.into_iter().zip(&ends) {
             last.epoch = end.epoch;
@@ -41,7 +41,8 @@ impl LastWrites {
         for span in &mut spans {
             let topic = &span.partition.topic;
             if !self.topic_ids.contains_key(topic) {
-                self.topic_ids.insert(topic.clone(), probe.topic_id(topic)?);
+                self.topic_ids
+                    .insert(topic.clone(), cluster.topic_id(topic)?);
             }
             span.topic_id = self.topic_ids[topic].clone();
         }
@@ -74,26 +75,15 @@ impl LastWrites {
 }
 
 /// For spans that are not committed yet, and so can be sent again.
-pub(super) fn require_present<'a>(
-    probe: &Probe,
+pub fn require_present<'a>(
+    cluster: &Cluster,
     spans: impl Iterator<Item = &'a Span>,
 ) -> Result<(), Error> {
-    match probe.look_for(&Vec::from_iter(spans.map(Span::mark))) {
+    match cluster.look_for(&Vec::from_iter(spans.map(Span::last_record))) {
         Ok(found) if found.contains(&Presence::Lost) => Err(resend(
             "a partition has lost records that were just written",
         )),
         Err(error) if error.code != code::UNAUTHORIZED => Err(error),
         _ => Ok(()),
     }
-}
-
-pub(super) fn lost(span: &Span, fate: Fate) -> Error {
-    let why = match fate {
-        Fate::Lost => {
-            "the partition has lost its tail, as in an unclean leader election or a restore from a backup"
-        }
-        _ => "the cluster dropped the commit's marker while the partition had no leader",
-    };
-    let message = format!("readers will not get the records that were written at {span}: {why}");
-    Error::fatal(code::HISTORY_LOST, message)
 }

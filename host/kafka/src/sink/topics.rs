@@ -1,4 +1,4 @@
-//! Which topic a record goes to, and whether that topic will take it and keep it.
+//! Whether a topic will take a record and keep it.
 //!
 //! A record that the broker refuses costs its whole transaction, and one for a missing topic waits
 //! for a long time first. So the sink asks beforehand.
@@ -6,13 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use glob::Pattern;
-use penstock_core::{Cause, Declaration, Error, RecordRef, code};
+use penstock_core::{Cause, Error, code};
 
-use super::probe::{Probe, TopicConfig, partitions_in};
-use super::settings::{OldTimestamps, SinkSettings, check_topic};
-
-const TOPIC_HEADER: &str = "penstock.topic";
+use crate::cluster::{Cluster, TopicConfig, partitions_in};
+use crate::settings::{OldTimestamps, SinkSettings};
 
 /// An answer that refuses a record is asked for again once it is this old.
 const FRESH: Duration = Duration::from_millis(500);
@@ -29,16 +26,7 @@ const BATCH_HEADER_BYTES: usize = 61;
 /// A broker's default of seven days, for a topic whose settings this login may not see.
 const STOCK_RETENTION_MS: i64 = 7 * 24 * 3600 * 1000;
 
-/// The topics that a sink may write.
-pub(super) struct Destinations {
-    pub default: String,
-    allowed: Vec<Pattern>,
-    /// The header with which dead letters name their topic. No record can guess it.
-    private_header: String,
-}
-
-pub(super) struct Routes {
-    pub probe: Probe,
+pub struct Topics {
     /// The limit is on compressed size, which only the broker sees.
     compresses: bool,
     old_timestamps: OldTimestamps,
@@ -54,74 +42,19 @@ struct Known {
 
 /// What a topic goes by, when it is offered a record.
 #[derive(Clone, Copy)]
-pub(super) struct Offer {
+pub struct Offer {
     pub size: usize,
     pub timestamp: Option<i64>,
     pub now: i64,
 }
 
-impl Destinations {
-    /// The headers of a record that a program has made are that program's own choice.
-    pub fn new(settings: &SinkSettings, private_header: &str, for_program: bool) -> Self {
-        let mut allowed: Vec<_> = settings.allowed_topics.iter().map(String::as_str).collect();
-        if for_program && allowed.is_empty() {
-            allowed.push("*");
-        }
-        let allowed = allowed.into_iter().map(Pattern::new);
-        Self {
-            default: settings.topic.clone(),
-            allowed: (allowed.collect::<Result<_, _>>()).expect("the settings were checked"),
-            private_header: private_header.to_owned(),
-        }
-    }
-
-    /// Such a header is not written.
-    pub fn is_route(&self, header: &str) -> bool {
-        header == TOPIC_HEADER || header == self.private_header
-    }
-
-    /// The last such header wins, as in Kafka's clients.
-    pub fn of<'a>(&'a self, record: RecordRef<'a>) -> Result<&'a str, Error> {
-        let routes = record.headers().filter(|(name, _)| self.is_route(name));
-        let Some((header, value)) = routes.last() else {
-            return Ok(&self.default);
-        };
-        let invalid = |why: &str| {
-            let message = format!("the header `{TOPIC_HEADER}`: {why}");
-            Error::bad_record(code::INVALID_RECORD, message)
-        };
-        let topic = str::from_utf8(value.unwrap_or_default());
-        let topic = topic.map_err(|_| invalid("it is not text"))?;
-        check_topic(topic).map_err(|why| invalid(&why))?;
-        if header == TOPIC_HEADER
-            && topic != self.default
-            && !self.allowed.iter().any(|pattern| pattern.matches(topic))
-        {
-            return Err(invalid(&format!(
-                "this sink may not write the topic {topic:?}; if it should, add that to its `allowed_topics`"
-            )));
-        }
-        Ok(topic)
-    }
-
-    /// `config` is that of the default topic.
-    pub fn declare(&self, config: Option<TopicConfig>) -> Declaration {
-        match config {
-            Some(config) if config.compacts => Declaration::overwrites(),
-            Some(_) if self.allowed.is_empty() => Declaration::appends(),
-            _ => Declaration::default(),
-        }
-    }
-}
-
-impl Routes {
-    pub fn new(settings: &SinkSettings, probe: Probe) -> Self {
+impl Topics {
+    pub fn new(settings: &SinkSettings) -> Self {
         let connection = settings.connection();
         let codec = connection
             .get("compression.type")
             .or(connection.get("compression.codec"));
         Self {
-            probe,
             compresses: codec.is_some_and(|codec| codec != "none"),
             old_timestamps: settings.old_timestamps,
             known: BTreeMap::new(),
@@ -132,6 +65,7 @@ impl Routes {
     /// the cluster does not answer.
     pub fn admit(
         &mut self,
+        cluster: &Cluster,
         topic: &str,
         offer: Offer,
     ) -> Result<Result<Option<i64>, Error>, Error> {
@@ -143,7 +77,7 @@ impl Routes {
             Some(_) => Duration::ZERO,
             None => CREATION,
         };
-        let known = self.ask(topic, wait)?;
+        let known = Known::ask(cluster, topic, wait)?;
         let outcome = self.judge(topic, &known, offer);
         if self.known.len() >= MAX_KNOWN {
             self.known.clear();
@@ -196,45 +130,44 @@ impl Routes {
     }
 
     /// A topic that was there when it was asked for, and has been deleted since.
-    pub fn deleted_topic(&self) -> Option<Error> {
+    pub fn deleted(&self, cluster: &Cluster) -> Option<Error> {
         let used = self.known.iter().filter(|(_, known)| known.config.is_ok());
-        used.map_while(|(topic, _)| self.probe.partitions(topic).ok())
-            .find_map(|found| {
-                found
-                    .err()
-                    .filter(|error| error.code == code::UNKNOWN_TOPIC)
-            })
+        used.map_while(|(topic, _)| cluster.partitions(topic).ok())
+            .filter_map(Result::err)
+            .find(|error| error.code == code::UNKNOWN_TOPIC)
     }
 
     pub fn forget(&mut self) {
         self.known.clear();
     }
+}
 
-    fn ask(&self, topic: &str, wait: Duration) -> Result<Known, Error> {
+impl Known {
+    fn ask(cluster: &Cluster, topic: &str, wait: Duration) -> Result<Self, Error> {
         let deadline = Instant::now() + wait;
         let config = loop {
-            // Unlike the probe's own, this client has the topic created where the broker allows that.
-            let client = self.probe.admin()?.inner();
+            // Unlike the other, this client has the topic created where the broker allows that.
+            let client = cluster.admin()?.inner();
             let found = match client.fetch_metadata(Some(topic), CREATION) {
                 Ok(metadata) => partitions_in(&metadata, topic),
-                Err(_) => self.probe.partitions(topic)?,
+                Err(_) => cluster.partitions(topic)?,
             };
             match found {
                 Err(error) if error.cause == Cause::Transient && Instant::now() < deadline => {
                     std::thread::sleep(wait / 10);
                 }
                 Err(error) => break Err(error),
-                Ok(_) => break Ok(self.probe.config(topic)?),
+                Ok(_) => break Ok(cluster.config(topic)?),
             }
         };
-        Ok(Known {
+        Ok(Self {
             config,
             asked: Instant::now(),
         })
     }
 }
 
-pub(super) fn too_large(message: String, size: usize, limit: usize) -> Error {
+pub fn too_large(message: String, size: usize, limit: usize) -> Error {
     Error::bad_record(code::RECORD_TOO_LARGE, message)
         .with_detail("size", size.to_string())
         .with_detail("limit", limit.to_string())

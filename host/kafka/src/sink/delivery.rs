@@ -1,24 +1,23 @@
-//! What the producer's client says of the records that it was given.
+//! Delivery reports: what the producer's client says of the records that it was given.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use penstock_core::{Cause, Error, code};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
+use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientContext, Message};
 
-use super::errors::{Watch, explain, resend};
-use super::id::Partition;
+use super::backpressure::weight;
 use super::last_writes::Written;
-use super::mark::Mark;
-use super::pace::weight;
+use crate::callbacks::Callbacks;
+use crate::errors::{explain, resend};
+use crate::format::fingerprint::Fingerprint;
+use crate::format::id::Partition;
 
-pub(super) struct Reports {
-    pub watch: Watch,
+#[derive(Default)]
+pub struct Reports {
     pub arrivals: Mutex<Arrivals>,
     /// The most telling of the failures since the last flush.
     pub failure: Mutex<Option<Error>>,
@@ -27,11 +26,11 @@ pub(super) struct Reports {
 }
 
 #[derive(Default)]
-pub(super) struct Arrivals {
+pub struct Arrivals {
     /// The partition and offset of each record, by its number.
     pub places: Vec<(i32, i64)>,
     /// Records that arrived one after another in one partition: its first offset, and the last.
-    runs: Vec<(Partition, i64, Mark)>,
+    runs: Vec<(Partition, i64, Fingerprint)>,
 }
 
 impl Arrivals {
@@ -41,20 +40,18 @@ impl Arrivals {
             self.places.resize(number + 1, (0, -1));
         }
         self.places[number] = (index, offset);
-        let mark = Mark {
-            offset,
-            epoch: -1,
-            time: message.timestamp().to_millis(),
-        };
+        let record = Fingerprint::new(offset, message.timestamp().to_millis());
         match self.runs.last_mut() {
             // A broker may not know where it put a batch that was sent twice.
             _ if offset < 0 => {}
             Some((one, _, last))
                 if one.index == index && one.topic == topic && last.offset < offset =>
             {
-                *last = mark
+                *last = record
             }
-            _ => self.runs.push((Partition::new(topic, index), offset, mark)),
+            _ => self
+                .runs
+                .push((Partition::new(topic, index), offset, record)),
         }
     }
 
@@ -77,15 +74,6 @@ impl Arrivals {
 }
 
 impl Reports {
-    pub fn new(watch: Watch) -> Self {
-        Self {
-            watch,
-            arrivals: Mutex::default(),
-            failure: Mutex::default(),
-            answered: AtomicUsize::new(0),
-        }
-    }
-
     pub fn fail(&self, error: Error) {
         // One failure brings down the whole transaction, and its victims may be reported first.
         let rank = |error: &Error| {
@@ -105,30 +93,18 @@ impl Reports {
     }
 }
 
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.watch.log(level, facility, message);
-    }
-
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.watch.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for Callbacks<Reports> {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         let (Ok(message) | Err((_, message))) = result;
-        (self.answered).fetch_add(weight(message.key(), message.payload()), Relaxed);
+        (self.events.answered).fetch_add(weight(message.key(), message.payload()), Relaxed);
         match result {
-            Ok(message) => self.arrivals.lock().add(number, message),
+            Ok(message) => self.events.arrivals.lock().add(number, message),
             Err((error, message)) => {
                 let error = explain(&format!("write to the topic {:?}", message.topic()), error);
                 // It may be back by now. If not, `write` will refuse its records alone.
-                self.fail(match error.code == code::UNKNOWN_TOPIC {
+                self.events.fail(match error.code == code::UNKNOWN_TOPIC {
                     true => error.asking_for_resend(),
                     false => error,
                 });

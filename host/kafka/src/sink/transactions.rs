@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use penstock_core::{Error, code};
 use serde::{Deserialize, Serialize};
 
-use super::errors::resend;
-use super::id::{Partition, annotated};
-use super::last_writes::{LastWrites, Written, lost, require_present};
-use super::probe::Probe;
-use super::token::{Fate, Span, Token, fates};
+use super::last_writes::{LastWrites, Written, require_present};
+use super::outcome::{Outcome, lost, outcomes};
+use crate::cluster::{Cluster, annotated};
+use crate::errors::resend;
+use crate::format::id::Partition;
+use crate::format::token::{Span, Token};
 
 /// An open transaction of any producer hides all behind it. This outlasts that of a dead copy.
 const STABLE_PATIENCE: Duration = Duration::from_secs(30);
@@ -28,8 +29,8 @@ const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 /// Waits between two looks at the stable offsets begin at the first and double up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
 
-pub(super) struct Commits {
-    cluster: Option<String>,
+pub struct Transactions {
+    pub cluster_id: Option<String>,
     /// Under which the note is kept, and the offset that goes with it. `None` if that is refused.
     anchor: Option<(Partition, i64)>,
     /// As it was when the sink opened.
@@ -51,10 +52,10 @@ struct Note {
     span: Span,
 }
 
-impl Commits {
-    pub fn open(probe: &Probe, topic: &str) -> Result<Self, Error> {
+impl Transactions {
+    pub fn open(cluster: &Cluster, topic: &str) -> Result<Self, Error> {
         let anchor = Partition::new(topic, 0);
-        let (anchor, note) = match probe.own_offsets(std::slice::from_ref(&anchor)) {
+        let (anchor, note) = match cluster.own_offsets(std::slice::from_ref(&anchor)) {
             Ok(mut found) => {
                 let (offset, note) = found.remove(0).unwrap_or_default();
                 (Some((anchor, offset)), serde_json::from_str(&note).ok())
@@ -64,7 +65,7 @@ impl Commits {
             Err(error) => return Err(error),
         };
         Ok(Self {
-            cluster: probe.cluster(),
+            cluster_id: cluster.id(),
             anchor,
             number: note.as_ref().map_or(0, |note| note.number),
             note,
@@ -85,18 +86,18 @@ impl Commits {
     /// Gives the token, if a commit would publish these records and no others.
     pub fn prepare(
         &mut self,
-        probe: &Probe,
+        cluster: &Cluster,
         written: Written,
         has_offsets: bool,
     ) -> Result<Vec<u8>, Error> {
-        let (spans, ends) = self.last.spans_of(probe, written)?;
-        self.check_new_leaders(probe, &spans)?;
+        let (spans, ends) = self.last.spans_of(cluster, written)?;
+        self.check_new_leaders(cluster, &spans)?;
         let behind_others = (spans.iter().zip(ends)).filter(|(span, end)| {
             end.offset < span.first && self.sealed.get(&span.partition) != Some(&end.epoch)
         });
         let behind_others = behind_others.map(|(span, _)| span).collect();
         let suspect = outlasting(
-            probe,
+            cluster,
             behind_others,
             NEIGHBOUR_PATIENCE,
             |span, stable, _| stable < span.first,
@@ -111,13 +112,13 @@ impl Commits {
             )));
         }
 
-        let mut token = Token::new(self.cluster.clone());
+        let mut token = Token::new(self.cluster_id.clone());
         token.number = self.number + u64::from(!spans.is_empty());
         token.earlier = self.last.spans.values().cloned().collect();
         (token.spans, token.has_offsets) = (spans, has_offsets);
         // Offsets in the transaction make a state that is too old harmless.
         if !has_offsets {
-            self.leave_note(probe, &token);
+            self.leave_note(cluster, &token);
         }
         let encoded = token.encode();
         self.prepared = token.spans;
@@ -125,17 +126,17 @@ impl Commits {
     }
 
     /// A new leader may lack what the old one took, be it committed or of this transaction.
-    fn check_new_leaders(&self, probe: &Probe, spans: &[Span]) -> Result<(), Error> {
+    fn check_new_leaders(&self, cluster: &Cluster, spans: &[Span]) -> Result<(), Error> {
         let earlier = self.last.in_doubt(spans);
-        let fates = require_kept(probe, &earlier, STABLE_PATIENCE)?;
-        require_visible(&earlier, &fates)?;
+        let outcomes = require_kept(cluster, &earlier, STABLE_PATIENCE)?;
+        require_visible(&earlier, &outcomes)?;
         let is_new = |span: &&Span| {
             (self.sealed.get(&span.partition)).is_some_and(|&epoch| epoch != span.last.epoch)
         };
-        require_present(probe, spans.iter().filter(is_new))
+        require_present(cluster, spans.iter().filter(is_new))
     }
 
-    fn leave_note(&mut self, probe: &Probe, token: &Token) {
+    fn leave_note(&mut self, cluster: &Cluster, token: &Token) {
         let (Some((anchor, offset)), Some(span)) = (&mut self.anchor, token.spans.first()) else {
             return;
         };
@@ -147,17 +148,17 @@ impl Commits {
             span: span.clone(),
         };
         let note = serde_json::to_string(&note).expect("a note has only strings and numbers");
-        probe.set_own_offsets(&annotated([(&*anchor, *offset, Some(note))]));
+        cluster.set_own_offsets(&annotated([(&*anchor, *offset, Some(note))]));
     }
 
     /// After the coordinator has taken the commit: waits for its markers. One behind another
     /// producer's transaction cannot be seen, and is looked for if the leader changes.
-    pub fn confirm(&mut self, probe: &Probe) -> Result<(), Error> {
+    pub fn confirm(&mut self, cluster: &Cluster) -> Result<(), Error> {
         let spans = std::mem::take(&mut self.prepared);
         let is_open = |span: &Span, stable, epoch| {
             stable == span.first || (stable < span.first && epoch != span.last.epoch)
         };
-        if let Some(span) = outlasting(probe, spans.iter().collect(), MARKER_PATIENCE, is_open)? {
+        if let Some(span) = outlasting(cluster, spans.iter().collect(), MARKER_PATIENCE, is_open)? {
             return Err(resend(format!("the commit has not reached {span}")));
         }
         if !spans.is_empty() {
@@ -174,37 +175,31 @@ impl Commits {
         self.last.forget_topic_ids();
     }
 
-    /// For a token whose commit is known to have taken effect.
-    pub fn verify(&mut self, probe: &Probe, mut token: Token) -> Result<(), Error> {
-        token.earlier.append(&mut token.spans);
-        self.recover(probe, token).map(drop)
-    }
-
     /// Whether the token's transaction took effect. The producer has fenced its forerunner.
-    pub fn recover(&mut self, probe: &Probe, token: Token) -> Result<bool, Error> {
-        self.require_none_later(probe, token.number)?;
+    pub fn recover(&mut self, cluster: &Cluster, token: Token) -> Result<bool, Error> {
+        self.require_none_later(cluster, token.number)?;
         self.number = self.number.max(token.number);
         self.last.remember(token.earlier);
         let earlier: Vec<_> = self.last.spans.values().cloned().collect();
-        require_kept(probe, &earlier, Duration::ZERO)?;
+        require_kept(cluster, &earlier, Duration::ZERO)?;
 
         let spans = token.spans;
         // A broker that has just started may not know of a topic yet.
         for spans in spans.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
-            probe.partitions(&spans[0].partition.topic)??;
+            cluster.partitions(&spans[0].partition.topic)??;
         }
-        let fates = fates(probe, &spans, STABLE_PATIENCE)?;
-        require_visible(&spans, &fates)?;
-        let first = |wanted| Some(&spans[fates.iter().position(|&fate| fate == wanted)?]);
+        let outcomes = outcomes(cluster, &spans, STABLE_PATIENCE)?;
+        require_visible(&spans, &outcomes)?;
+        let first = |wanted| Some(&spans[outcomes.iter().position(|&outcome| outcome == wanted)?]);
         let cannot_tell = |why: String| {
             let message = format!("nothing tells whether the last commit took effect: {why}");
             Err(Error::fatal(code::HISTORY_LOST, message))
         };
-        let undone = first(Fate::Aborted).or(first(Fate::Unmarked));
-        match (first(Fate::Lost), first(Fate::Committed), undone) {
-            (Some(span), ..) => return Err(lost(span, Fate::Lost)),
-            (_, Some(_), Some(span)) => return Err(lost(span, Fate::Unmarked)),
-            (_, None, Some(span)) if token.has_offsets && first(Fate::Aborted).is_none() => {
+        let undone = first(Outcome::Aborted).or(first(Outcome::Unmarked));
+        match (first(Outcome::Lost), first(Outcome::Committed), undone) {
+            (Some(span), ..) => return Err(lost(span, Outcome::Lost)),
+            (_, Some(_), Some(span)) => return Err(lost(span, Outcome::Unmarked)),
+            (_, None, Some(span)) if token.has_offsets && first(Outcome::Aborted).is_none() => {
                 return cannot_tell(format!(
                     "the marker for {span} was dropped, and the group's offsets may have moved"
                 ));
@@ -219,14 +214,14 @@ impl Commits {
         Ok(true)
     }
 
-    fn require_none_later(&self, probe: &Probe, number: u64) -> Result<(), Error> {
+    fn require_none_later(&self, cluster: &Cluster, number: u64) -> Result<(), Error> {
         let Some(note) = self.note.as_ref().filter(|note| note.number > number) else {
             return Ok(());
         };
         // The next commit may have been begun by a run that died before it could save the token.
         if note.number == number + 1 {
-            match fates(probe, std::slice::from_ref(&note.span), STABLE_PATIENCE) {
-                Ok(fates) if fates == [Fate::Committed] => {}
+            match outcomes(cluster, std::slice::from_ref(&note.span), STABLE_PATIENCE) {
+                Ok(outcomes) if outcomes == [Outcome::Committed] => {}
                 Err(error) if error.code != code::UNAUTHORIZED => return Err(error),
                 _ => return Ok(()),
             }
@@ -244,7 +239,7 @@ impl Commits {
 /// A span that still passes `test`, with its partition's last stable offset and leader epoch, once
 /// `patience` is over.
 fn outlasting<'a>(
-    probe: &Probe,
+    cluster: &Cluster,
     mut spans: Vec<&'a Span>,
     patience: Duration,
     test: impl Fn(&Span, i64, i32) -> bool,
@@ -254,28 +249,38 @@ fn outlasting<'a>(
         std::thread::sleep(pause);
         pause = PAUSES.1.min(pause * 2);
         let partitions: Vec<_> = spans.iter().map(|span| span.partition.clone()).collect();
-        let mut ends = probe.ends(&partitions)?.into_iter();
+        let mut ends = cluster.ends(&partitions)?.into_iter();
         spans.retain(|span| (ends.next()).is_some_and(|end| test(span, end.offset, end.epoch)));
     }
     Ok(spans.first().copied())
 }
 
 /// For spans that were committed. A login that may only write cannot look.
-fn require_kept(probe: &Probe, spans: &[Span], patience: Duration) -> Result<Vec<Fate>, Error> {
-    let fates = match fates(probe, spans, patience) {
+fn require_kept(
+    cluster: &Cluster,
+    spans: &[Span],
+    patience: Duration,
+) -> Result<Vec<Outcome>, Error> {
+    let outcomes = match outcomes(cluster, spans, patience) {
         Err(error) if error.code == code::UNAUTHORIZED => return Ok(Vec::new()),
-        fates => fates?,
+        outcomes => outcomes?,
     };
-    for (span, &fate) in spans.iter().zip(&fates) {
-        if matches!(fate, Fate::Aborted | Fate::Unmarked | Fate::Lost) {
-            return Err(lost(span, fate));
+    for (span, &outcome) in spans.iter().zip(&outcomes) {
+        if matches!(
+            outcome,
+            Outcome::Aborted | Outcome::Unmarked | Outcome::Lost
+        ) {
+            return Err(lost(span, outcome));
         }
     }
-    Ok(fates)
+    Ok(outcomes)
 }
 
-fn require_visible(spans: &[Span], fates: &[Fate]) -> Result<(), Error> {
-    let Some(place) = fates.iter().position(|&fate| fate == Fate::Hidden) else {
+fn require_visible(spans: &[Span], outcomes: &[Outcome]) -> Result<(), Error> {
+    let Some(place) = outcomes
+        .iter()
+        .position(|&outcome| outcome == Outcome::Hidden)
+    else {
         return Ok(());
     };
     let message = format!(

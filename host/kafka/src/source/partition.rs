@@ -6,10 +6,11 @@ use std::time::Instant;
 use penstock_core::{Batch, Error, Message, Queue, code};
 use rdkafka::message::{BorrowedMessage, Headers, Message as _};
 
-use super::id::Partition;
-use super::mark::Mark;
+use crate::cluster::fingerprint;
+use crate::format::fingerprint::Fingerprint;
+use crate::format::id::Partition;
 
-pub(super) struct Held {
+pub struct PartitionState {
     pub partition: Partition,
     pub name: String,
     /// The offset after the last record that was read, or the last marker.
@@ -25,13 +26,13 @@ pub(super) struct Held {
     /// It is read no more until an operator's seek.
     pub halt: Option<Error>,
     /// The last record that was read.
-    pub mark: Option<Mark>,
+    pub last_read: Option<Fingerprint>,
     /// A connection has been lost since then.
     pub interrupted: bool,
     /// A record that the log must still hold, before those after it are queued.
-    pub unproven: Option<Mark>,
+    pub unverified: Option<Fingerprint>,
     /// When its origin was last checked, and whether records have been read since.
-    pub vetted: (Instant, bool),
+    pub validated: (Instant, bool),
     /// The partition's end when its last record was looked for, and what was found.
     pub last_record: Option<(i64, Option<i64>)>,
     batch: Batch,
@@ -39,7 +40,7 @@ pub(super) struct Held {
     unreadable: Option<Message>,
 }
 
-impl Held {
+impl PartitionState {
     pub fn new(partition: Partition, next: i64) -> Self {
         let name = partition.to_string();
         Self {
@@ -52,10 +53,10 @@ impl Held {
             in_group: false,
             leaving: false,
             halt: None,
-            mark: None,
+            last_read: None,
             interrupted: false,
-            unproven: None,
-            vetted: (Instant::now(), false),
+            unverified: None,
+            validated: (Instant::now(), false),
             last_record: None,
             unreadable: None,
         }
@@ -69,20 +70,20 @@ impl Held {
         !self.batch.is_empty() || self.unreadable.is_some()
     }
 
-    /// How far it is known to be committed. Unless offsets are `enclosed` in the transaction, a
+    /// How far it is known to be committed. Unless offsets are `transactional`, a
     /// source that is opened again inherits records that are still on their way.
-    pub fn checkpoint(&self, enclosed: bool) -> Option<(String, i64)> {
-        let next = self.settled.or(self.inherited.filter(|_| enclosed))?;
+    pub fn checkpoint(&self, transactional: bool) -> Option<(String, i64)> {
+        let next = self.settled.or(self.inherited.filter(|_| transactional))?;
         Some((self.name.clone(), next))
     }
 
-    /// False if it has to be handed over before any more is added.
+    /// False if it has to be queued before any more is added.
     pub fn add(&mut self, message: &BorrowedMessage) -> bool {
-        let mark = Mark::of(message);
+        let record = fingerprint(message);
         let interrupted = std::mem::take(&mut self.interrupted);
-        let last = self.mark.replace(mark);
-        self.unproven = last.filter(|last| interrupted || last.epoch != mark.epoch);
-        (self.next, self.vetted.1) = (mark.offset + 1, true);
+        let last = self.last_read.replace(record);
+        self.unverified = last.filter(|last| interrupted || last.epoch != record.epoch);
+        (self.next, self.validated.1) = (record.offset + 1, true);
         let (mut headers, mut unreadable) = (Vec::new(), false);
         if let Some(all) = message.headers() {
             for index in 0..all.count() {
@@ -95,17 +96,17 @@ impl Held {
         }
         let mut apart = unreadable.then(|| self.batch.slice(0..0));
         apart.as_mut().unwrap_or(&mut self.batch).push_parts(
-            &mark.offset.to_be_bytes(),
+            &record.offset.to_be_bytes(),
             message.key(),
             message.payload(),
             headers.into_iter(),
-            mark.time,
+            record.time,
         );
         self.unreadable = apart.map(|apart| apart.get(0).to_message());
-        self.unproven.is_none() && !unreadable
+        self.unverified.is_none() && !unreadable
     }
 
-    pub fn hand_over(&mut self, queue: &Queue) -> Result<(), Error> {
+    pub fn enqueue(&mut self, queue: &Queue) -> Result<(), Error> {
         let empty = self.batch.slice(0..0);
         queue.consume_now(std::mem::replace(&mut self.batch, empty))?;
         let Some(failed) = self.unreadable.take() else {
@@ -119,7 +120,7 @@ impl Held {
     /// Drops the records that have yet to be queued.
     pub fn discard(&mut self) {
         (self.batch, self.unreadable) = (self.batch.slice(0..0), None);
-        self.mark = self.unproven.take().or(self.mark);
+        self.last_read = self.unverified.take().or(self.last_read);
     }
 
     /// The first reason stands.

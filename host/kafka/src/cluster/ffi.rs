@@ -12,16 +12,16 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, TopicPartitionList, bindings as c};
 
-use super::id::Partition;
+use crate::format::id::Partition;
 
 /// The epoch of the leader that took a fetched record, or -1.
-pub(super) fn record_epoch(message: &BorrowedMessage) -> i32 {
+pub fn record_epoch(message: &BorrowedMessage) -> i32 {
     // SAFETY: the message is borrowed, so its pointer is live.
     unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) }
 }
 
 /// The leader epoch that came with a listed offset, or -1.
-pub(super) fn listed_epoch(list: &TopicPartitionList, partition: &Partition) -> i32 {
+pub fn listed_epoch(list: &TopicPartitionList, partition: &Partition) -> i32 {
     let Ok(topic) = CString::new(&*partition.topic) else {
         return -1;
     };
@@ -37,7 +37,7 @@ pub(super) fn listed_epoch(list: &TopicPartitionList, partition: &Partition) -> 
 }
 
 /// As `kafka-topics.sh --describe` shows it. `None` from brokers before 2.8, which have none.
-pub(super) fn topic_id<C: ClientContext>(
+pub fn topic_id<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
     timeout: Duration,

@@ -1,0 +1,180 @@
+//! The sink's client, and the waits for it. Each ends once the cluster is found to be gone.
+
+use std::time::{Duration, Instant};
+
+use penstock_core::Error;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::{BaseProducer, Producer as _};
+
+use super::delivery::Reports;
+use crate::callbacks::{Callbacks, new_client};
+use crate::cluster::{Cluster, TopicConfig};
+use crate::errors::{explain, fatal_error, from_code};
+use crate::settings::SinkSettings;
+
+/// A broker's own default, so that whatever a default topic holds can be written to another.
+const MAX_MESSAGE_BYTES: usize = 1_048_588;
+
+/// The client's default `batch.size`.
+const BATCH_BYTES: usize = 1_000_000;
+
+/// A dead copy's transaction holds up readers and its successor for this long.
+const TRANSACTION_TIMEOUT_MS: u64 = 15_000;
+
+/// After this long with no answer, the sink asks whether the cluster is there at all.
+pub const STALL: Duration = Duration::from_secs(2);
+
+/// How long a cluster that answers may take over a transaction's begin or end.
+const TRANSACTION_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The least that a wait lasts. The client's own `poll` would spin through it.
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// The first answer comes from an address in `brokers`, and now and then the second does too.
+const CONNECT_TRIES: usize = 4;
+
+type Client = BaseProducer<Callbacks<Reports>>;
+
+pub struct Producer {
+    pub client: Client,
+    pub cluster: Cluster,
+    pub max_message_bytes: usize,
+    pub transaction_timeout: Duration,
+    /// The client has been given up on, and may still hold records.
+    pub broken: Option<Error>,
+    /// What to ask for, to learn whether the cluster is there.
+    topic: String,
+}
+
+impl Producer {
+    /// `topic` has the settings of the sink's own topic, if they are known.
+    pub fn new(
+        settings: &SinkSettings,
+        transactional_id: &str,
+        cluster: Cluster,
+        topic: Option<TopicConfig>,
+    ) -> Result<Self, Error> {
+        // The broker holds a whole batch against the limit, and the client never splits one.
+        let limit = topic.map_or(BATCH_BYTES, |topic| topic.max_message_bytes);
+        let timeout = TRANSACTION_TIMEOUT_MS.to_string();
+        let mut config = settings.connection().config(&[
+            ("partitioner", "murmur2_random"),
+            ("enable.idempotence", "true"),
+            ("message.max.bytes", &MAX_MESSAGE_BYTES.to_string()),
+            ("batch.size", &limit.clamp(1, BATCH_BYTES).to_string()),
+            ("queue.buffering.max.kbytes", "65536"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+            ("transaction.timeout.ms", &timeout),
+        ]);
+        if settings.transactional {
+            config.set("transactional.id", transactional_id);
+        }
+        let number = |name| config.get(name).and_then(|text| text.parse::<u64>().ok());
+        let timeout = number("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS);
+        let max_message_bytes = number("message.max.bytes").map(|bytes| bytes as usize);
+        Ok(Self {
+            client: new_client(&config, cluster.pipeline())?,
+            cluster,
+            max_message_bytes: max_message_bytes.unwrap_or(MAX_MESSAGE_BYTES),
+            transaction_timeout: Duration::from_millis(timeout),
+            broken: None,
+            topic: settings.topic.clone(),
+        })
+    }
+
+    /// Unless the client is connected to a broker that the cluster has named, it waits half a
+    /// second before it asks for a producer id. This only saves time, so a failure is left for later.
+    /// It would create a missing topic.
+    pub fn connect(&self) {
+        for _ in 0..CONNECT_TRIES {
+            match (self.client.client()).fetch_metadata(Some(&self.topic), STALL) {
+                Ok(answer) if answer.orig_broker_id() < 0 => {}
+                _ => return,
+            }
+        }
+    }
+
+    pub fn reports(&self) -> &Reports {
+        &self.client.context().events
+    }
+
+    /// Gives how many records and reports the client still holds.
+    fn take_reports(&self) -> i32 {
+        // Each call takes one report, and a report covers a batch.
+        let mut held = self.client.in_flight_count();
+        loop {
+            self.client.poll(Duration::ZERO);
+            let before = std::mem::replace(&mut held, self.client.in_flight_count());
+            if held >= before {
+                return held;
+            }
+        }
+    }
+
+    /// Waits until the client holds no more than `left` records and reports.
+    pub fn deliver(&mut self, left: i32) -> Result<(), Error> {
+        self.wait(|_, held| held <= left)
+    }
+
+    /// Takes reports until `is_done`, which is told how many records and reports are still held.
+    pub fn wait(&mut self, mut is_done: impl FnMut(&Reports, i32) -> bool) -> Result<(), Error> {
+        self.broken.clone().map_or(Ok(()), Err)?;
+        let (mut held, mut since) = (i32::MAX, Instant::now());
+        loop {
+            let now = self.take_reports();
+            if is_done(self.reports(), now) {
+                return Ok(());
+            } else if now < held {
+                since = Instant::now();
+            } else if since.elapsed() > STALL {
+                self.require_cluster()?;
+                since = Instant::now();
+            }
+            held = now;
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    pub fn require_cluster(&mut self) -> Result<(), Error> {
+        let refusal = self.client.context().take_refusal();
+        match refusal.or_else(|| self.cluster.partitions(&self.topic).err()) {
+            Some(error) => Err(self.give_up(error)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn require_no_fatal_error(&mut self, doing: &str) -> Result<(), Error> {
+        fatal_error(doing, self.client.client()).map_or(Ok(()), |error| Err(self.give_up(error)))
+    }
+
+    fn give_up(&mut self, error: Error) -> Error {
+        self.broken.insert(error).clone()
+    }
+
+    pub fn explain(&self, doing: &str, error: &KafkaError) -> Error {
+        fatal_error(doing, self.client.client()).unwrap_or_else(|| explain(doing, error))
+    }
+
+    /// Repeats a call that timed out, for as long as the cluster is there.
+    pub fn patiently(
+        &mut self,
+        doing: &str,
+        call: impl Fn(&Client) -> KafkaResult<()>,
+    ) -> Result<(), Error> {
+        let deadline = Instant::now() + TRANSACTION_PATIENCE;
+        loop {
+            self.broken.clone().map_or(Ok(()), Err)?;
+            match call(&self.client) {
+                Ok(()) => return Ok(()),
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => {
+                    if Instant::now() > deadline {
+                        return Err(self.give_up(from_code(doing, error.code())));
+                    }
+                    self.client.poll(PAUSE);
+                    self.require_cluster()?;
+                }
+                Err(error) => return Err(self.explain(doing, &error)),
+            }
+        }
+    }
+}

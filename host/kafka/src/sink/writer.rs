@@ -1,0 +1,320 @@
+//! An open sink: the records that it has been given since the last commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use penstock_core::{Batch, Cause, Context, Declaration, Error, Purpose, RecordRef, Rejection};
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _};
+
+use super::backpressure::{Throttle, weight};
+use super::flushes::Flushes;
+use super::producer::{Producer, STALL};
+use super::routing::Destinations;
+use super::topics::{Offer, Topics, too_large};
+use super::transactions::Transactions;
+use crate::cluster::{Cluster, PATIENCE};
+use crate::errors::{is_of_missing_topic, timed_out, unknown_topic};
+use crate::format::id::Partition;
+use crate::settings::SinkSettings;
+
+/// A commit is due after this part of the timeout, which leaves time for what is still under way.
+const DUE_AFTER: f32 = 1.0 / 3.0;
+
+/// Where records went, by the ids that they were written with.
+pub type Places = HashMap<Vec<u8>, (Partition, i64)>;
+
+pub struct Writer {
+    pub producer: Producer,
+    pub declaration: Declaration,
+    destinations: Arc<Destinations>,
+    topics: Topics,
+    throttle: Throttle,
+    /// `None` without transactions.
+    transactions: Option<Transactions>,
+    /// Takes their place then.
+    flushes: Arc<Mutex<Flushes>>,
+    begun: Option<Instant>,
+    has_offsets: bool,
+    /// The number of records sent since `take_places`, which also numbers the next.
+    sent: usize,
+    /// The id and topic of each of those records, if anyone will ask where they went.
+    ids: Option<Vec<(Vec<u8>, String)>>,
+}
+
+/// The sink's transactional id, which also names its own group. Two copies never share one, and a
+/// copy that starts again fences what it was before.
+pub fn transactional_id(context: &Context) -> String {
+    format!("penstock.{}.{}", context.pipeline, context.instance)
+}
+
+impl Writer {
+    pub fn open(
+        settings: &SinkSettings,
+        context: &Context,
+        private_header: &str,
+        flushes: Arc<Mutex<Flushes>>,
+    ) -> Result<Self, Error> {
+        let id = transactional_id(context);
+        let cluster = Cluster::new(&settings.connection(), &context.pipeline, &id)?;
+        // A missing topic is each record's failure, since others may be routed elsewhere.
+        let topic_exists = cluster.partitions(&settings.topic)?.is_ok();
+        let topic = match topic_exists {
+            true => cluster.config(&settings.topic)?,
+            false => None,
+        };
+        let mut producer = Producer::new(settings, &id, cluster, topic)?;
+        if topic_exists {
+            producer.connect();
+        }
+        let for_program = context.purpose == Purpose::Program;
+        let destinations = Destinations::new(settings, private_header, for_program);
+        let (mut declaration, mut transactions) = (destinations.declare(topic), None);
+        if settings.transactional {
+            producer.patiently("begin transactions", |it| it.init_transactions(STALL))?;
+            transactions = Some(Transactions::open(&producer.cluster, &settings.topic)?);
+            declaration.commit_within = Some(producer.transaction_timeout.mul_f32(DUE_AFTER));
+        } else {
+            flushes.lock().open(&producer.cluster, &settings.topic)?;
+        }
+        Ok(Self {
+            producer,
+            declaration,
+            destinations: Arc::new(destinations),
+            topics: Topics::new(settings),
+            throttle: Throttle::new(),
+            transactions,
+            flushes,
+            begun: None,
+            has_offsets: false,
+            sent: 0,
+            ids: (context.purpose != Purpose::Pipeline).then(Vec::new),
+        })
+    }
+
+    /// The id of the cluster on which it has transactions, if it has.
+    pub fn transacts_on(&self) -> Option<String> {
+        self.transactions.as_ref()?.cluster_id.clone()
+    }
+
+    pub fn transactions(&mut self) -> (&mut Transactions, &Cluster) {
+        let transactions = self.transactions.as_mut();
+        (
+            transactions.expect("the sink has transactions"),
+            &self.producer.cluster,
+        )
+    }
+
+    /// A transaction that has expired fails in many ways, none of which says so.
+    pub fn noting_expiry(&self, error: Error) -> Error {
+        let expired =
+            (self.begun).is_some_and(|begun| begun.elapsed() >= self.producer.transaction_timeout);
+        match expired && error.cause == Cause::Transient {
+            true => timed_out(error),
+            false => error,
+        }
+    }
+
+    pub fn keys(&self, records: &Batch) -> Vec<Option<Vec<u8>>> {
+        let key = |record| {
+            let topic = self.destinations.of(record).ok()?;
+            self.topics.key(topic, record.key()?)
+        };
+        records.iter().map(key).collect()
+    }
+
+    /// A failed delivery is left for `flush` to report, since it may be of an earlier write.
+    pub fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
+        let (destinations, mut rejections) = (self.destinations.clone(), Vec::new());
+        if self.producer.broken.is_some() || self.producer.reports().failure.lock().is_some() {
+            return Ok(rejections);
+        }
+        let now = jiff::Timestamp::now().as_millisecond();
+        for (index, record) in (0..).zip(records.iter()) {
+            let refusal = match destinations.of(record) {
+                Ok(topic) => match self.send(record, topic, now) {
+                    Err(_) if self.producer.broken.is_some() => break,
+                    sent => sent?,
+                },
+                Err(error) => Some(error),
+            };
+            rejections.extend(refusal.map(|error| Rejection { index, error }));
+        }
+        // This fails only by giving the client up, which `flush` reports.
+        let _ = self.producer.wait(|reports, held| {
+            self.throttle.has_room(reports.answered.load(Relaxed)) || held == 0
+        });
+        Ok(rejections)
+    }
+
+    /// Gives the reason if this record alone is refused.
+    fn send(&mut self, record: RecordRef, topic: &str, now: i64) -> Result<Option<Error>, Error> {
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let (mut size, mut headers) = (length(record.key()) + length(record.value()), None);
+        for (key, value) in (record.headers()).filter(|(name, _)| !self.destinations.is_route(name))
+        {
+            size += key.len() + length(value);
+            headers = Some(
+                headers
+                    .unwrap_or_else(OwnedHeaders::new)
+                    .insert(Header { key, value }),
+            );
+        }
+        let offer = Offer {
+            size,
+            timestamp: record.timestamp(),
+            now,
+        };
+        let timestamp = match self.topics.admit(&self.producer.cluster, topic, offer)? {
+            Ok(timestamp) => timestamp,
+            Err(refusal) => return Ok(Some(refusal)),
+        };
+        self.begin()?;
+        let transactions = self
+            .transactions
+            .as_ref()
+            .filter(|_| record.key().is_none());
+        let mut unsent = BaseRecord {
+            topic,
+            partition: transactions.and_then(|transactions| transactions.pinned(topic, self.sent)),
+            payload: record.value(),
+            key: record.key(),
+            // The client stamps a record that has none.
+            timestamp,
+            headers,
+            delivery_opaque: self.sent,
+        };
+        while let Err((error, returned)) = self.producer.client.send(unsent) {
+            unsent = returned;
+            match error.rdkafka_error_code() {
+                Some(Code::QueueFull) if self.producer.client.in_flight_count() > 0 => {
+                    self.producer
+                        .deliver(self.producer.client.in_flight_count() / 2)?;
+                }
+                Some(Code::MessageSizeTooLarge | Code::QueueFull) => {
+                    let limit = self.producer.max_message_bytes;
+                    let message = format!(
+                        "the record has {size} bytes, and with its framing is over the sink's `message.max.bytes` of {limit}"
+                    );
+                    return Ok(Some(too_large(message, size, limit)));
+                }
+                Some(code) if is_of_missing_topic(code) => {
+                    // If the topic is back, the producer learns that here.
+                    let _ = self
+                        .producer
+                        .client
+                        .client()
+                        .fetch_metadata(Some(topic), PATIENCE);
+                    self.topics.forget();
+                    return Ok(Some(unknown_topic(topic)));
+                }
+                _ => {
+                    let error = self
+                        .producer
+                        .explain(&format!("write to the topic {topic:?}"), &error);
+                    self.producer.reports().fail(error);
+                    return Ok(None);
+                }
+            }
+        }
+        self.sent += 1;
+        self.throttle.send(weight(record.key(), record.value()));
+        if let Some(ids) = &mut self.ids {
+            ids.push((record.id().to_vec(), topic.to_owned()));
+        }
+        Ok(None)
+    }
+
+    fn begin(&mut self) -> Result<(), Error> {
+        if self.transactions.is_some() && self.begun.is_none() {
+            (self.producer).patiently("begin a transaction", |it| it.begin_transaction())?;
+            self.begun = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Without transactions this is the commit, and gives where its records went.
+    pub fn flush(&mut self) -> Result<Option<Places>, Error> {
+        let producer = &mut self.producer;
+        producer.deliver(0)?;
+        if self.sent == 0 && producer.client.context().is_suspicious() {
+            producer.require_cluster()?;
+        }
+        let failure = producer.reports().failure.lock().take();
+        if let Some(failure) = failure {
+            let failure = (producer.require_no_fatal_error("write").err()).unwrap_or(failure);
+            // A deleted topic makes the records for all others time out. Sent again, only its own fail.
+            let is_transient = failure.cause == Cause::Transient;
+            let deleted = is_transient.then(|| self.topics.deleted(&producer.cluster));
+            self.topics.forget();
+            self.take_places();
+            return Err(deleted.flatten().map_or(failure, Error::asking_for_resend));
+        }
+        if self.transactions.is_some() {
+            return Ok(None);
+        }
+        let written = producer.reports().arrivals.lock().written();
+        let places = self.take_places();
+        (self.flushes.lock()).confirm(&self.producer.cluster, written?)?;
+        Ok(Some(places))
+    }
+
+    pub fn send_offsets(
+        &mut self,
+        offsets: &TopicPartitionList,
+        group: &ConsumerGroupMetadata,
+    ) -> Result<(), Error> {
+        self.begin()?;
+        self.has_offsets = true;
+        self.producer.patiently("commit offsets", |client| {
+            client.send_offsets_to_transaction(offsets, group, PATIENCE)
+        })
+    }
+
+    /// After `flush`: gives the token.
+    pub fn prepare(&mut self) -> Result<(Vec<u8>, Places), Error> {
+        let written = self.producer.reports().arrivals.lock().written()?;
+        let has_offsets = self.has_offsets;
+        let (transactions, cluster) = self.transactions();
+        let token = transactions.prepare(cluster, written, has_offsets)?;
+        Ok((token, self.take_places()))
+    }
+
+    fn take_places(&mut self) -> Places {
+        self.sent = 0;
+        let places = std::mem::take(&mut *self.producer.reports().arrivals.lock()).places;
+        let ids = self.ids.iter_mut().flat_map(|ids| ids.drain(..));
+        ids.zip(places)
+            .filter(|(_, (_, offset))| *offset >= 0)
+            .map(|((id, topic), (index, offset))| (id, (Partition { topic, index }, offset)))
+            .collect()
+    }
+
+    pub fn commit(&mut self) -> Result<(), Error> {
+        if self.begun.is_some() {
+            (self.producer).patiently("commit", |it| it.commit_transaction(STALL))?;
+        }
+        (self.begun, self.has_offsets) = (None, false);
+        let (transactions, cluster) = self.transactions();
+        transactions.confirm(cluster)
+    }
+
+    pub fn abort(&mut self) -> Result<(), Error> {
+        // The client would wait for someone else to take its reports.
+        self.producer.deliver(0)?;
+        self.take_places();
+        self.producer.reports().failure.lock().take();
+        self.transactions().0.aborted();
+        self.has_offsets = false;
+        if self.begun.take().is_some() {
+            (self.producer).patiently("abort", |it| it.abort_transaction(STALL))?;
+        }
+        self.producer.require_no_fatal_error("abort")
+    }
+}
