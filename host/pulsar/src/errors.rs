@@ -2,12 +2,12 @@
 
 use penstock_core::{Cause, Error, code};
 
-use crate::proto::ServerError;
+use crate::protocol::proto::ServerError;
 
 /// A broker may answer with a whole stack trace.
 const MAX_TEXT_BYTES: usize = 500;
 
-pub(super) fn refusal(number: Option<i32>, text: &str) -> Error {
+pub fn refusal(number: Option<i32>, text: &str) -> Error {
     use ServerError::*;
 
     let kind = number.and_then(|number| ServerError::try_from(number).ok());
@@ -61,16 +61,16 @@ pub(super) fn refusal(number: Option<i32>, text: &str) -> Error {
         .with_detail("pulsar.error", &name)
 }
 
-pub(super) fn unavailable(message: impl Into<String>) -> Error {
+pub fn unavailable(message: impl Into<String>) -> Error {
     Error::transient(code::UNAVAILABLE, message)
 }
 
-pub(super) fn unexpected() -> Error {
+pub fn unexpected() -> Error {
     unavailable("the broker's answer does not fit the question")
 }
 
 /// Says what was being done, as in `cannot write to orders: ...`.
-pub(super) fn failed_to(action: &str, mut error: Error) -> Error {
+pub fn failed_to(action: &str, mut error: Error) -> Error {
     error.message = format!("cannot {action}: {}", error.message);
     error
 }

@@ -4,20 +4,20 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use penstock_core::{Location, Period, Settings};
+use penstock_core::{Location, Period, Settings, topics};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::compression::Compression;
-use super::id::MAX_BATCH;
-use super::topic::Topic;
-use crate::proto::SubType;
+use crate::protocol::compression::Compression;
+use crate::protocol::id::MAX_BATCH;
+use crate::protocol::proto::SubType;
+use crate::topic::Topic;
 
 /// What Pulsar's own clients allow an operation.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Keeps what a sink writes, unless the settings name the subscription of a reader.
-pub(super) const KEEPING_SUBSCRIPTION: &str = "penstock.keep";
+pub const KEEPING_SUBSCRIPTION: &str = "penstock.keep";
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -63,7 +63,7 @@ pub struct SinkSettings {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
-pub(super) struct Access {
+pub struct Access {
     /// `pulsar://host:6650`, or `pulsar+ssl://host:6651` for TLS. Commas join several hosts.
     url: String,
     /// The token to log in with.
@@ -81,7 +81,7 @@ pub(super) struct Access {
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-pub(super) enum SubscriptionType {
+pub enum SubscriptionType {
     Exclusive,
     #[default]
     Failover,
@@ -103,7 +103,7 @@ impl SubscriptionType {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Address {
+pub struct Address {
     pub host: String,
     pub port: u16,
     pub tls: bool,
@@ -218,9 +218,7 @@ impl Settings for SourceSettings {
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.topic.is_some() != self.topics.is_empty() {
-            return Err("set either `topic` or `topics`".into());
-        }
+        topics::check_either(&self.topic, &self.topics)?;
         if self.subscription.as_deref().is_some_and(is_no_name) {
             return Err("`subscription` needs a name; leave it out for the default".into());
         }

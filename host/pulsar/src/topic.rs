@@ -12,7 +12,7 @@ const MAX_NAME_BYTES: usize = 1024;
 /// A topic or one of its partitions. It is shown in its shortest form however it was written, so
 /// that a sink and a source agree on it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Topic(String);
+pub struct Topic(String);
 
 impl Topic {
     pub fn parse(name: &str) -> Result<Self, String> {

@@ -1,4 +1,4 @@
-//! Records into an entry, and out of one. No I/O.
+//! Records into an entry, and out of one.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -6,11 +6,10 @@ use penstock_core::{Error, Record, RecordRef, code};
 use prost::Message as _;
 
 use super::compression::{Compression, decompress};
-use super::frame::take_sized;
+use super::frame::{Payload, take_sized};
 use super::id::MAX_BATCH;
-use super::schema::{self, Label};
-use crate::frame::Payload;
-use crate::proto::{CompressionType, KeyValue, MessageMetadata, SingleMessageMetadata};
+use super::proto::{CompressionType, KeyValue, MessageMetadata, SingleMessageMetadata};
+use super::schema_header::{self, Label, SchemaName};
 
 /// A header for what a Key_Shared subscription goes by in place of the key, in base64.
 const ORDERING_KEY: &str = "pulsar.ordering.key";
@@ -22,25 +21,27 @@ const DELIVER_AT: &str = "pulsar.deliver.at";
 const EARLY_TIME: &str = "pulsar.event.time";
 
 /// The most that an entry may swell to, or chunks add up to. It bounds the source's memory.
-pub(super) const MAX_ENTRY_BYTES: usize = 64 << 20;
+pub const MAX_ENTRY_BYTES: usize = 64 << 20;
 
 /// Input that gives no records, and what to keep of it in a dead letter.
-pub(super) struct Flaw {
+pub struct BadEntry {
     pub error: Error,
     pub record: Record,
 }
 
-impl Flaw {
+impl BadEntry {
+    fn new(error: Error, bytes: Vec<u8>) -> Box<Self> {
+        let record = Record::new(bytes);
+        Box::new(Self { error, record })
+    }
+
     pub fn malformed(why: &str, bytes: Vec<u8>) -> Box<Self> {
         let message = format!("the entry cannot be read: {why}");
-        Box::new(Self {
-            error: Error::bad_record(code::MALFORMED_RECORD, message),
-            record: Record::new(bytes),
-        })
+        Self::new(Error::bad_record(code::MALFORMED_RECORD, message), bytes)
     }
 }
 
-pub(super) fn too_large(size: usize, limit: usize, whose: &str) -> Error {
+pub fn too_large(size: usize, limit: usize, whose: &str) -> Error {
     let message = format!("the message has {size} bytes, and {whose} limit is {limit}");
     Error::bad_record(code::RECORD_TOO_LARGE, message)
         .with_detail("size", size.to_string())
@@ -48,10 +49,10 @@ pub(super) fn too_large(size: usize, limit: usize, whose: &str) -> Error {
 }
 
 /// An entry's messages. `None` is one that compaction has removed.
-pub(super) fn unpack(
+pub fn unpack(
     payload: Payload,
-    schema: Option<&schema::Name>,
-) -> Result<Vec<Option<Record>>, Box<Flaw>> {
+    schema: Option<&SchemaName>,
+) -> Result<Vec<Option<Record>>, Box<BadEntry>> {
     let deliver_at = payload.metadata.deliver_at_time;
     let mut records = decode(payload)?;
     for record in records.iter_mut().flatten() {
@@ -64,42 +65,34 @@ pub(super) fn unpack(
     Ok(records)
 }
 
-fn decode(payload: Payload) -> Result<Vec<Option<Record>>, Box<Flaw>> {
+fn decode(payload: Payload) -> Result<Vec<Option<Record>>, Box<BadEntry>> {
     let Payload { metadata, mut data } = payload;
-    let refuse = |error, data| {
-        let record = Record::new(data);
-        Err(Box::new(Flaw { error, record }))
-    };
     if !metadata.encryption_keys.is_empty() {
         let why = "the entry is encrypted end to end, and this source cannot decrypt";
-        return refuse(Error::fatal(code::UNSUPPORTED, why), data);
+        return Err(BadEntry::new(Error::fatal(code::UNSUPPORTED, why), data));
     }
     let Ok(codec) = CompressionType::try_from(metadata.compression.unwrap_or(0)) else {
-        return Err(Flaw::malformed("its compression is unknown", data));
+        return Err(BadEntry::malformed("its compression is unknown", data));
     };
     if codec != CompressionType::None {
         let size = metadata.uncompressed_size() as usize;
         if size > MAX_ENTRY_BYTES {
-            return refuse(too_large(size, MAX_ENTRY_BYTES, "the source's"), data);
+            let error = too_large(size, MAX_ENTRY_BYTES, "the source's");
+            return Err(BadEntry::new(error, data));
         }
         data = match decompress(codec, &data, size) {
             Ok(plain) => plain,
             Err(why) => {
                 let why = format!("{} fails on it: {why}", format!("{codec:?}").to_uppercase());
-                return Err(Flaw::malformed(&why, data));
+                return Err(BadEntry::malformed(&why, data));
             }
         };
     }
     let Some(count) = metadata.num_messages_in_batch else {
         return Ok(vec![Some(to_record(single_of(metadata), data))]);
     };
-    match split(&data, count) {
-        Some(records) => Ok(records),
-        None => Err(Flaw::malformed(
-            "its batch is damaged, or has a key or a property that is not UTF-8",
-            data,
-        )),
-    }
+    let why = "its batch is damaged, or has a key or a property that is not UTF-8";
+    split(&data, count).ok_or_else(|| BadEntry::malformed(why, data))
 }
 
 fn split(mut data: &[u8], count: i32) -> Option<Vec<Option<Record>>> {
@@ -166,7 +159,7 @@ fn take<T>(
 }
 
 /// A record on its way out.
-pub(super) struct Outgoing<'a> {
+pub struct Outgoing<'a> {
     /// Its place in the batch that is being written.
     pub index: usize,
     pub schema: Option<Label>,
@@ -198,7 +191,7 @@ impl<'a> Outgoing<'a> {
             .map(to_property)
             .collect::<Result<Vec<_>, _>>()?;
         let label = |text: &str| Label::parse(text, record.value()).filter(|_| keep_schema);
-        let schema = take(&mut properties, schema::HEADER, label);
+        let schema = take(&mut properties, schema_header::HEADER, label);
         let deliver_at = take(&mut properties, DELIVER_AT, |text| text.parse().ok());
         let ordering_key = take(&mut properties, ORDERING_KEY, |text| {
             BASE64.decode(text).ok()
@@ -247,7 +240,7 @@ impl<'a> Outgoing<'a> {
 }
 
 /// One record makes a plain message, and more make a batch. The producer adds its own fields.
-pub(super) fn pack(records: &[Outgoing], compression: Compression) -> Payload {
+pub fn pack(records: &[Outgoing], compression: Compression) -> Payload {
     let (mut metadata, mut data) = (MessageMetadata::default(), Vec::new());
     let first = &records[0];
     metadata.deliver_at_time = first.deliver_at;
@@ -293,7 +286,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_entry_is_a_flaw_and_never_fewer_records() {
+    fn a_damaged_entry_is_refused_and_never_fewer_records() {
         let records = vec![Record::new("a".repeat(50)); 5];
         for compression in [
             Compression::None,
@@ -304,14 +297,14 @@ mod tests {
         ] {
             let whole = packed(&records, compression);
             for length in 0..=whole.data.len() {
-                let mut cut = whole.clone();
+                let mut cut = packed(&records, compression);
                 cut.data.truncate(length);
                 match unpack(cut, None) {
                     Ok(read) => assert!(read.iter().flatten().eq(&records)),
-                    Err(flaw) if length < whole.data.len() => {
-                        assert_eq!(flaw.error.code, code::MALFORMED_RECORD);
+                    Err(bad) if length < whole.data.len() => {
+                        assert_eq!(bad.error.code, code::MALFORMED_RECORD);
                     }
-                    Err(flaw) => panic!("{compression:?}: {}", flaw.error),
+                    Err(bad) => panic!("{compression:?}: {}", bad.error),
                 }
             }
         }

@@ -6,17 +6,15 @@ use std::ops::Range;
 use penstock_core::{Error, code};
 use prost::Message as _;
 
-use super::Grace;
-use super::client::Client;
-use super::connection::{Handle, Key};
-use super::entry::{Outgoing, pack, too_large};
-use super::errors::{failed_to, unexpected};
-use super::frame::{self, command};
-use super::id::{Id, Place};
-use super::schema::Label;
-use super::settings::SinkSettings;
-use super::topic::Topic;
-use crate::proto;
+use crate::client::{Client, Handle, Key, Retries, command};
+use crate::errors::{failed_to, unexpected};
+use crate::protocol::entry::{Outgoing, pack, too_large};
+use crate::protocol::id::{EntryId, Id};
+use crate::protocol::schema_header::Label;
+use crate::protocol::{frame, proto};
+use crate::schemas::version_in;
+use crate::settings::SinkSettings;
+use crate::topic::Topic;
 
 /// As in the Java client. A Shared subscription deals out whole entries, so they stay small.
 const ENTRY_BYTES: usize = 128 << 10;
@@ -24,7 +22,7 @@ const ENTRY_BYTES: usize = 128 << 10;
 /// The most entries that wait for their receipts at once.
 const IN_FLIGHT: usize = 500;
 
-pub(super) struct Producer {
+pub struct Producer {
     pub topic: Topic,
     attached: Option<Attached>,
     /// The largest entry that the topic has taken. Its own limit shows only when it refuses one.
@@ -43,7 +41,7 @@ struct Attached {
 }
 
 /// For each record, by its index in the batch, its id or why it was refused.
-pub(super) type Outcomes = Vec<(usize, Result<Option<Id>, Error>)>;
+pub type Outcomes = Vec<(usize, Result<Option<Id>, Error>)>;
 
 impl Producer {
     pub fn new(topic: Topic) -> Self {
@@ -67,7 +65,7 @@ impl Producer {
             // The topic's schemas may have changed.
             (attached.versions).retain(|_, version| matches!(version, Ok(Some(_))));
         }
-        let (mut outcomes, mut grace) = (Vec::new(), Grace::default());
+        let (mut outcomes, mut retries) = (Vec::new(), Retries::default());
         while !unsent.is_empty() {
             let sent = async {
                 self.attach(client, &settings.initial_subscription_name)
@@ -77,7 +75,7 @@ impl Producer {
             if let Err(error) = sent.await {
                 self.attached = None;
                 let error = failed_to(&format!("write to {}", self.topic), error);
-                grace.allow(error).await?;
+                retries.allow(error).await?;
             }
         }
         Ok(outcomes)
@@ -118,7 +116,6 @@ impl Producer {
                 request_id,
                 user_provided_producer_name: Some(false),
                 initial_subscription_name: (!subscription.is_empty()).then(|| subscription.into()),
-                ..Default::default()
             })
         });
         let answer = asked.await.map_err(|mut error| {
@@ -156,7 +153,7 @@ impl Producer {
         let schema_of = |range: &Range<usize>| records[range.start].schema.as_ref();
         for label in unsent.iter().take(IN_FLIGHT).filter_map(schema_of) {
             if !attached.versions.contains_key(label) {
-                let version = match label.version_in(&handle.connection, &self.topic).await {
+                let version = match version_in(label, &handle.connection, &self.topic).await {
                     Err(error) if error.code != code::UNSUPPORTED => return Err(error),
                     version => version,
                 };
@@ -196,7 +193,6 @@ impl Producer {
                 producer_id: producer,
                 sequence_id: sequence,
                 num_messages: Some(range.len() as i32),
-                ..Default::default()
             });
             let frame = frame::encode(send, Some(payload));
             let receipt = (handle.connection).exchange(Key::Send { producer, sequence }, frame);
@@ -214,14 +210,14 @@ impl Producer {
                 Ok(answer) => {
                     self.proven_bytes = self.proven_bytes.max(size);
                     let id = answer.send_receipt.and_then(|receipt| receipt.message_id);
-                    let (place, count) = (id.as_ref().and_then(Place::of), range.len() as u32);
+                    let (place, count) = (id.as_ref().and_then(EntryId::of), range.len() as u32);
                     let id = |index| place.map(|place| Id::new(place, index, count));
                     let stored = (0..).zip(&records[range]);
                     outcomes.extend(stored.map(|(index, record)| (record.index, Ok(id(index)))));
                 }
                 Err(error) if error.code != code::RECORD_TOO_LARGE => return Err(error),
                 Err(mut error) if range.len() == 1 => {
-                    if !error.details.iter().any(|(name, _)| name == "size") {
+                    if error.detail("size").is_none() {
                         error.message = format!(
                             "the message has {size} bytes, which is over the `maxMessageSize` of {}",
                             self.topic
@@ -248,11 +244,10 @@ impl Producer {
 impl Drop for Attached {
     fn drop(&mut self) {
         let connection = &self.handle.connection;
-        connection.tell(
-            command!(CloseProducer, close_producer: proto::CommandCloseProducer {
-                producer_id: self.handle.id,
-                request_id: connection.new_id(),
-            }),
-        );
+        let close = proto::CommandCloseProducer {
+            producer_id: self.handle.id,
+            request_id: connection.new_id(),
+        };
+        connection.tell(command!(CloseProducer, close_producer: close));
     }
 }

@@ -3,18 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::entry::{Flaw, MAX_ENTRY_BYTES, too_large};
-use super::id::Place;
-use crate::frame::Payload;
+use super::entry::{BadEntry, MAX_ENTRY_BYTES, too_large};
+use super::frame::Payload;
+use super::id::EntryId;
 
 /// A producer that has sent no chunk for this long has died, and its message was never published.
 const ABANDONED: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Chunks(HashMap<String, Partial>);
+pub struct Chunks(HashMap<String, Partial>);
 
 struct Partial {
-    places: BTreeSet<Place>,
+    places: BTreeSet<EntryId>,
     data: Vec<u8>,
     /// The number of the chunk that comes next.
     next: i32,
@@ -23,17 +23,21 @@ struct Partial {
 }
 
 /// An entry, or the last chunk of a message with the places of the others.
-pub(super) struct Whole {
-    pub payload: Result<Payload, Box<Flaw>>,
-    pub earlier: Vec<Place>,
+pub struct Assembled {
+    pub payload: Result<Payload, Box<BadEntry>>,
+    pub earlier: Vec<EntryId>,
 }
 
 impl Chunks {
     /// `None` for a chunk that is not its message's last.
-    pub fn add(&mut self, place: Place, Payload { metadata, data }: Payload) -> Option<Whole> {
+    pub fn add(
+        &mut self,
+        place: EntryId,
+        Payload { metadata, data }: Payload,
+    ) -> Option<Assembled> {
         let (number, count) = (metadata.chunk_id(), metadata.num_chunks_from_msg());
         if count <= 1 {
-            return Some(Whole {
+            return Some(Assembled {
                 payload: Ok(Payload { metadata, data }),
                 earlier: Vec::new(),
             });
@@ -69,20 +73,20 @@ impl Chunks {
                 "it ends a message of {count} chunks, of which number {} is no longer in the subscription",
                 partial.next + 1
             );
-            let mut flaw = Flaw::malformed(&why, data);
+            let mut bad = BadEntry::malformed(&why, data);
             if size > MAX_ENTRY_BYTES {
-                flaw.error = too_large(size, MAX_ENTRY_BYTES, "the source's");
+                bad.error = too_large(size, MAX_ENTRY_BYTES, "the source's");
             }
-            flaw.error.details.push(("truncated".into(), "true".into()));
-            Err(flaw)
+            bad.error.details.push(("truncated".into(), "true".into()));
+            Err(bad)
         };
         let earlier = partial.places.into_iter().collect();
-        Some(Whole { payload, earlier })
+        Some(Assembled { payload, earlier })
     }
 
     /// Gives up messages that will never be whole, and gives their chunks. Both clocks have to
     /// agree, since the reader may have been held up, and old entries may be delivered late.
-    pub fn abandon(&mut self, publish_time: u64, now: Instant) -> Vec<Place> {
+    pub fn abandon(&mut self, publish_time: u64, now: Instant) -> Vec<EntryId> {
         let is_old = |_: &String, partial: &mut Partial| {
             let (published, read) = partial.last;
             let since = Duration::from_millis(publish_time.saturating_sub(published));
@@ -95,9 +99,8 @@ impl Chunks {
 
 #[cfg(test)]
 mod tests {
-    use crate::proto::MessageMetadata;
-
     use super::*;
+    use crate::protocol::proto::MessageMetadata;
 
     /// Each of `sent` is a message's name, the number of one of its three chunks, and the data.
     fn read(chunks: &mut Chunks, sent: &[&str], size: i32) -> Vec<(String, Vec<u64>)> {
@@ -110,16 +113,16 @@ mod tests {
                 ..Default::default()
             };
             let data = chunk[2..].into();
-            let whole = chunks.add(Place { ledger: 0, entry }, Payload { metadata, data })?;
+            let whole = chunks.add(EntryId { ledger: 0, entry }, Payload { metadata, data })?;
             let outcome = match whole.payload {
                 Ok(payload) => String::from_utf8(payload.data).unwrap(),
-                Err(flaw) => {
+                Err(bad) => {
                     assert!(
-                        flaw.error
+                        bad.error
                             .details
                             .contains(&("truncated".into(), "true".into()))
                     );
-                    flaw.error.code
+                    bad.error.code
                 }
             };
             Some((outcome, whole.earlier.iter().map(|at| at.entry).collect()))

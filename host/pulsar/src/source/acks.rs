@@ -3,28 +3,28 @@
 
 use std::collections::BTreeMap;
 
-use super::id::{Id, Place};
+use crate::protocol::id::{EntryId, Id};
 
 #[derive(Default)]
-pub(super) struct Unsettled {
-    entries: BTreeMap<Place, Entry>,
+pub struct AckTracker {
+    entries: BTreeMap<EntryId, Entry>,
     /// This and all before it are settled, even what the broker has yet to deliver again.
     through: Option<Id>,
     /// What the broker has yet to be told.
-    pub due: Vec<Place>,
+    pub due: Vec<EntryId>,
 }
 
 struct Entry {
-    open: Bits,
+    open: AckSet,
     /// The chunks before this one. `None` until the entry has been delivered.
-    chunks: Option<Vec<Place>>,
+    chunks: Option<Vec<EntryId>>,
 }
 
 /// A bit for each message of an entry that is not settled, laid out as in Pulsar's `ack_set`.
 #[derive(Clone)]
-pub(super) struct Bits(pub Vec<i64>);
+pub struct AckSet(pub Vec<i64>);
 
-impl Bits {
+impl AckSet {
     /// The messages from `first` on, of `count`.
     pub fn from(first: u32, count: u32) -> Self {
         let below =
@@ -50,16 +50,22 @@ impl Bits {
     }
 }
 
-impl Unsettled {
+impl AckTracker {
     /// Notes a delivered entry, and gives those of its messages that are not settled. `ack_set` is
     /// the broker's own account of that, if it has one.
-    pub fn meet(&mut self, place: Place, count: u32, ack_set: &[i64], chunks: Vec<Place>) -> Bits {
+    pub fn deliver(
+        &mut self,
+        place: EntryId,
+        count: u32,
+        ack_set: &[i64],
+        chunks: Vec<EntryId>,
+    ) -> AckSet {
         let first = match self.through.map(Id::next) {
             Some((next, _)) if place < next => count,
             Some((next, index)) if place == next => index,
             _ => 0,
         };
-        let mut open = Bits::from(first, count);
+        let mut open = AckSet::from(first, count);
         if !ack_set.is_empty() {
             open.keep(ack_set);
         }
@@ -76,19 +82,19 @@ impl Unsettled {
     }
 
     /// Whether the entry has been delivered, and some of it is still on its way.
-    pub fn holds(&self, place: Place) -> bool {
+    pub fn holds(&self, place: EntryId) -> bool {
         (self.entries.get(&place)).is_some_and(|entry| entry.chunks.is_some())
     }
 
     /// Whether an entry before `place` is not settled.
-    pub fn holds_before(&self, place: Place) -> bool {
+    pub fn holds_before(&self, place: EntryId) -> bool {
         self.entries.range(..place).next().is_some()
     }
 
     pub fn settle(&mut self, id: Id) {
         let Some(index) = id.index else { return };
         let entry = self.entries.entry(id.place).or_insert_with(|| Entry {
-            open: Bits::from(0, id.count),
+            open: AckSet::from(0, id.count),
             chunks: None,
         });
         entry.open.remove(index);
@@ -112,14 +118,14 @@ impl Unsettled {
     }
 
     /// Settles the first messages of an entry that is known.
-    fn settle_before(&mut self, place: Place, index: u32) {
+    fn settle_before(&mut self, place: EntryId, index: u32) {
         if let Some(entry) = self.entries.get_mut(&place) {
             (0..index).for_each(|index| entry.open.remove(index));
             self.release(place);
         }
     }
 
-    fn release(&mut self, place: Place) {
+    fn release(&mut self, place: EntryId) {
         let is_settled = |entry: &Entry| entry.open.0.iter().all(|&word| word == 0);
         if self.entries.get(&place).is_some_and(is_settled) {
             let chunks = self.entries.remove(&place).and_then(|entry| entry.chunks);
@@ -137,7 +143,7 @@ mod tests {
 
     #[test]
     fn an_entry_is_due_when_all_of_its_messages_are_settled_and_no_sooner() {
-        let place = |entry| Place { ledger: 3, entry };
+        let place = |entry| EntryId { ledger: 3, entry };
         for seed in 0..40 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let counts: Vec<u32> = (0..6).map(|_| [1, 2, 64, 65][rng.usize(..4)]).collect();
@@ -146,38 +152,38 @@ mod tests {
             });
             let ids: Vec<_> = ids.collect();
             let mut open: BTreeSet<_> = ids.iter().map(|id| id.rank()).collect();
-            let mut unsettled = Unsettled::default();
+            let mut acks = AckTracker::default();
             for (entry, &count) in (0..).zip(&counts) {
-                unsettled.meet(place(entry), count, &[], Vec::new());
+                acks.deliver(place(entry), count, &[], Vec::new());
             }
             while !open.is_empty() {
                 let id = ids[rng.usize(..ids.len())];
                 if rng.u8(..50) == 0 {
-                    unsettled.settle_through(id);
+                    acks.settle_through(id);
                     open.retain(|rank| *rank > id.rank());
                 } else if open.remove(&id.rank()) {
-                    unsettled.settle(id);
+                    acks.settle(id);
                 } else if open.iter().any(|(place, _)| *place == id.place) {
-                    let again = unsettled.meet(id.place, id.count, &[], Vec::new());
+                    let again = acks.deliver(id.place, id.count, &[], Vec::new());
                     let is_open = |index| open.contains(&(id.place, Some(index)));
                     assert!((0..id.count).all(|index| again.has(index) == is_open(index)));
                 }
-                let done = |at: &Place| open.iter().all(|(place, _)| place != at);
+                let done = |at: &EntryId| open.iter().all(|(place, _)| place != at);
                 let expected: BTreeSet<_> = (0..6).map(place).filter(done).collect();
-                assert_eq!(BTreeSet::from_iter(unsettled.due.clone()), expected);
+                assert_eq!(BTreeSet::from_iter(acks.due.clone()), expected);
             }
         }
     }
 
     #[test]
     fn chunks_go_with_their_message_and_not_with_what_lies_between_them() {
-        let place = |entry| Place { ledger: 3, entry };
-        let mut unsettled = Unsettled::default();
-        unsettled.meet(place(1), 1, &[], Vec::new());
-        unsettled.meet(place(2), 1, &[], vec![place(0)]);
-        unsettled.settle_through(Id::new(place(1), 0, 1));
-        assert_eq!(unsettled.due, [place(1)]);
-        unsettled.settle_through(Id::new(place(2), 0, 1));
-        assert_eq!(unsettled.due, [1, 0, 2].map(place));
+        let place = |entry| EntryId { ledger: 3, entry };
+        let mut acks = AckTracker::default();
+        acks.deliver(place(1), 1, &[], Vec::new());
+        acks.deliver(place(2), 1, &[], vec![place(0)]);
+        acks.settle_through(Id::new(place(1), 0, 1));
+        assert_eq!(acks.due, [place(1)]);
+        acks.settle_through(Id::new(place(2), 0, 1));
+        assert_eq!(acks.due, [1, 0, 2].map(place));
     }
 }

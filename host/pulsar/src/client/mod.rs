@@ -1,5 +1,8 @@
 //! Finds the broker that has a topic, and keeps one connection to each.
 
+mod connection;
+mod retries;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,12 +14,16 @@ use tokio::sync::Mutex;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::{TlsConnector, rustls};
 
-use super::connection::{Connection, silence};
-use super::errors::{failed_to, unavailable, unexpected};
-use super::frame::command;
-use super::settings::{Access, Address};
-use super::topic::Topic;
-use crate::proto::{self, LookupType};
+pub(crate) use self::connection::command;
+pub use self::connection::{Connection, Handle, Inbox, Key, PING, silence};
+pub use self::retries::{HANDOVER, Retries};
+use crate::errors::{failed_to, unavailable, unexpected};
+use crate::protocol::proto::{self, LookupType};
+use crate::settings::{Access, Address};
+use crate::topic::Topic;
+
+/// How often a topic is asked whether it has gained partitions.
+pub const RECOUNT: Duration = Duration::from_secs(10);
 
 /// As in the Java client.
 const MAX_REDIRECTS: usize = 20;
@@ -24,7 +31,7 @@ const MAX_REDIRECTS: usize = 20;
 /// Several times the size of a bundle of all public authorities.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub(super) struct Client {
+pub struct Client {
     service: Vec<Address>,
     token: Option<String>,
     token_file: Option<PathBuf>,
@@ -89,7 +96,6 @@ impl Client {
                     topic: partition.in_full(),
                     request_id,
                     authoritative: Some(authoritative),
-                    ..Default::default()
                 })
             };
             let answer = connection.ask(question).await?.lookup_topic_response;

@@ -10,16 +10,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use penstock_core::Error;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{refusal, unavailable, unexpected};
-use super::frame::{self, Body, command};
-use crate::proto::{self, BaseCommand, CommandMessage};
+use crate::errors::{refusal, unavailable, unexpected};
+use crate::protocol::frame::{self, Body};
+use crate::protocol::proto::{self, BaseCommand, CommandMessage};
+
+/// Brokers allow 5 MiB unless told otherwise. A server of another kind claims more than this.
+const MAX_FRAME_BYTES: usize = 256 << 20;
 
 /// A broker answers each ping, so silence for this long and the timeout means that it is gone.
-pub(super) const PING: Duration = Duration::from_secs(5);
+pub const PING: Duration = Duration::from_secs(5);
 
 /// The first with receipts for acknowledgements.
 const PROTOCOL_VERSION: i32 = 17;
@@ -27,8 +30,20 @@ const PROTOCOL_VERSION: i32 = 17;
 /// For a broker that does not give its limit.
 const DEFAULT_MAX_MESSAGE_BYTES: i32 = 5 << 20;
 
+/// A command of this type, with its one field.
+macro_rules! command {
+    ($type:ident, $field:ident: $value:expr) => {
+        $crate::protocol::proto::BaseCommand {
+            r#type: $crate::protocol::proto::CommandType::$type.into(),
+            $field: Some($value),
+            ..Default::default()
+        }
+    };
+}
+pub(crate) use command;
+
 /// It closes when it is dropped.
-pub(super) struct Connection {
+pub struct Connection {
     shared: Arc<Shared>,
     next_id: AtomicU64,
     pub timeout: Duration,
@@ -52,7 +67,7 @@ struct State {
 
 /// What an answer is known by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Key {
+pub enum Key {
     Request(u64),
     Send { producer: u64, sequence: u64 },
 }
@@ -63,7 +78,7 @@ struct User {
 }
 
 /// Where a consumer's messages go. Its permits bound them.
-pub(super) struct Inbox {
+pub struct Inbox {
     pub entries: mpsc::UnboundedSender<(CommandMessage, Body)>,
     /// Whether this consumer of a Failover subscription has the partition, once it has been told.
     pub active: Arc<Mutex<Option<bool>>>,
@@ -71,7 +86,7 @@ pub(super) struct Inbox {
 }
 
 /// A consumer's or a producer's part in a connection.
-pub(super) struct Handle {
+pub struct Handle {
     pub connection: Arc<Connection>,
     pub id: u64,
     gone: CancellationToken,
@@ -96,7 +111,7 @@ impl Connection {
             let hello = frame::encode(command!(Connect, connect: hello), None);
             writer.write_all(&hello).await?;
             writer.flush().await?;
-            frame::read(&mut reader).await
+            read_frame(&mut reader).await
         };
         let (answer, _) = greeted.await.map_err(|error| {
             unavailable(format!(
@@ -235,7 +250,7 @@ impl Shared {
     ) {
         let reading = async {
             loop {
-                match tokio::time::timeout(PING + timeout, frame::read(&mut reader)).await {
+                match tokio::time::timeout(PING + timeout, read_frame(&mut reader)).await {
                     Ok(Ok((command, body))) => self.receive(command, body),
                     Ok(Err(error)) => return describe(&error),
                     Err(_) => return silence(timeout),
@@ -273,14 +288,8 @@ impl Shared {
             if let Some(reply) = state.waiting.remove(&key) {
                 let _ = reply.send(refusal.map_or(Ok(command), Err));
             }
-        } else if let Some(message) = command.message {
+        } else if let Some((message, body)) = command.message.zip(body) {
             if let Some(inbox) = inbox(message.consumer_id) {
-                let body = body.unwrap_or_else(|| Body::Unreadable {
-                    why: "it is empty".into(),
-                    bytes: Vec::new(),
-                    count: 1,
-                    is_damaged: false,
-                });
                 let _ = inbox.entries.send((message, body));
                 inbox.arrived.notify_one();
             }
@@ -322,6 +331,19 @@ impl Shared {
     }
 }
 
+async fn read_frame(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<(BaseCommand, Option<Body>)> {
+    let foreign = || io::Error::other("it does not speak Pulsar's protocol");
+    let size = stream.read_u32().await? as usize;
+    if size > MAX_FRAME_BYTES {
+        return Err(foreign());
+    }
+    let mut frame = vec![0; size];
+    stream.read_exact(&mut frame).await?;
+    frame::decode(&frame).ok_or_else(foreign)
+}
+
 /// What a command answers, and the error in it.
 fn answered(command: &BaseCommand) -> Option<(Key, Option<Error>)> {
     let send = |producer, sequence| Key::Send { producer, sequence };
@@ -357,7 +379,7 @@ fn answered(command: &BaseCommand) -> Option<(Key, Option<Error>)> {
     Some((Key::Request(request), refused))
 }
 
-pub(super) fn silence(timeout: Duration) -> String {
+pub fn silence(timeout: Duration) -> String {
     format!("no answer came in {}", humantime::format_duration(timeout))
 }
 

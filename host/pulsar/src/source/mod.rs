@@ -1,4 +1,16 @@
 //! The source, as the engine sees it.
+//!
+//! `partition` holds the state of each partition. `gaps` and `history` check it against the topic,
+//! and `read` and `cursor` build on those.
+
+mod acks;
+mod consumer;
+mod cursor;
+mod gaps;
+mod history;
+mod origin;
+mod partition;
+mod read;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,21 +19,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
+use penstock_core::topics::{needing_seek, only_inspects};
 use penstock_core::{
     Abilities, Context, Error, MessageId, Plugin, Position, Progress, Purpose, Queue, Source,
     TopicState, code,
 };
 use tokio::time::{Instant, timeout};
 
-use super::client::Client;
-use super::connection::silence;
-use super::errors::unavailable;
-use super::id::Id;
-use super::origin::Company;
-use super::partition::{Partition, Role, Session};
-use super::settings::SourceSettings;
-use super::subscription::Terms;
-use super::{HANDOVER, NAME, RECOUNT};
+use self::consumer::Subscription;
+use self::origin::Peers;
+use self::partition::{Partition, Session};
+use crate::NAME;
+use crate::client::{Client, HANDOVER, RECOUNT, silence};
+use crate::errors::unavailable;
+use crate::protocol::id::Id;
+use crate::settings::SourceSettings;
 
 /// A turn waits this long for its first entry. Acknowledgements wait for the turn.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
@@ -37,10 +49,10 @@ pub fn plugin(settings: SourceSettings, folder: &Path) -> Plugin<dyn Source> {
         settings,
         folder: folder.to_owned(),
         last_ids_wanted: false,
-        company: Arc::default(),
+        peers: Arc::default(),
         session: None,
         partitions: BTreeMap::new(),
-        next_mending: Instant::now(),
+        next_reconnect: Instant::now(),
         next_recount: Instant::now(),
         turns: 0,
     };
@@ -51,10 +63,10 @@ struct PulsarSource {
     settings: SourceSettings,
     folder: PathBuf,
     last_ids_wanted: bool,
-    company: Arc<Company>,
+    peers: Arc<Peers>,
     session: Option<Arc<Session>>,
     partitions: BTreeMap<String, Partition>,
-    next_mending: Instant,
+    next_reconnect: Instant,
     next_recount: Instant,
     turns: usize,
 }
@@ -83,28 +95,17 @@ impl PulsarSource {
     }
 
     /// Gets back the partitions that the broker has let go of, and looks for new ones.
-    async fn mend(&mut self, session: &Arc<Session>) -> Result<(), Error> {
+    async fn reconnect(&mut self, session: &Arc<Session>) -> Result<(), Error> {
         let loose = self.partitions.values_mut().filter(|it| !it.is_attached());
         let attached = join_all(loose.map(Partition::attach)).await;
-        self.require_history()?;
+        let partitions = self.partitions.values();
+        let lost = partitions.filter_map(|it| Some((it.topic.name(), it.loss.as_ref()?)));
+        needing_seek(lost).map_or(Ok(()), Err)?;
         attached.into_iter().collect::<Result<(), _>>()?;
         if self.next_recount <= Instant::now() {
             self.add_partitions(session, &BTreeMap::new()).await?;
         }
         Ok(())
-    }
-
-    /// Gives one error for all the partitions that have to be sought.
-    fn require_history(&self) -> Result<(), Error> {
-        let mut lost = (self.partitions.iter()).filter_map(|(name, it)| Some((name, it.loss()?)));
-        let Some(mut error) = lost.next().map(|(_, error)| error.clone()) else {
-            return Ok(());
-        };
-        let others = Vec::from_iter(lost.map(|(name, _)| name.as_str()));
-        if !others.is_empty() {
-            error.message += &format!(". These need a seek too: {}", others.join(", "));
-        }
-        Err(error)
     }
 
     /// Gives the bytes that were read.
@@ -173,37 +174,31 @@ impl Source for PulsarSource {
         queue: Queue,
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
-        let role = match context.purpose {
-            Purpose::Pipeline => Role::Pipeline,
-            Purpose::Inspect | Purpose::Check => Role::Visitor,
-            _ => Role::Consumer,
-        };
         let kind = self.settings.subscription_type;
         let session = Arc::new(Session {
             client: Client::new(&self.settings.access, &self.folder).await?,
-            terms: Terms {
-                subscription: self.settings.subscription(&context.pipeline),
+            subscription: Subscription {
+                name: self.settings.subscription(&context.pipeline),
                 kind,
                 consumer: format!("penstock.{}.{}", context.pipeline, context.instance),
                 durable: true,
                 start: None,
                 arrived: Arc::default(),
             },
-            role,
             queue,
-            company: self.company.clone(),
-            pipeline: context.pipeline.clone(),
+            peers: self.peers.clone(),
+            context: context.clone(),
         });
         self.partitions.clear();
         if let Err(error) = self.add_partitions(&session, resume).await {
             self.close().await;
             return Err(error);
         }
-        (self.session, self.next_mending) = (Some(session), Instant::now());
+        (self.session, self.next_reconnect) = (Some(session), Instant::now());
         let mut abilities = Abilities::default();
         (abilities.resume, abilities.cumulative_ack) = (kind.is_ordered(), kind.is_ordered());
         // To read a record again, a pipeline on a Shared subscription has to leave and rejoin.
-        abilities.seek = kind.is_ordered() || role != Role::Pipeline;
+        abilities.seek = kind.is_ordered() || context.purpose != Purpose::Pipeline;
         abilities.unordered = !kind.is_ordered();
         Ok(abilities)
     }
@@ -214,27 +209,28 @@ impl Source for PulsarSource {
     }
 
     async fn pump(&mut self, room: u64) -> Result<Progress, Error> {
-        let Some(session) = (self.session.clone()).filter(|it| it.role != Role::Visitor) else {
+        let reads = |session: &Arc<Session>| !only_inspects(session.context.purpose);
+        let Some(session) = self.session.clone().filter(reads) else {
             return Ok(Progress::Idle(RECOUNT));
         };
-        if self.next_mending <= Instant::now()
-            && let Err(error) = self.mend(&session).await
+        if self.next_reconnect <= Instant::now()
+            && let Err(error) = self.reconnect(&session).await
         {
             // The other partitions are read meanwhile, if the handlers let the source go on.
-            self.next_mending = Instant::now() + HANDOVER;
+            self.next_reconnect = Instant::now() + HANDOVER;
             session.queue.notify_error(error, None)?;
         }
         let room = TURN_BYTES.min(room as usize);
         let mut bytes = self.read(room).await?;
         let deadline = Instant::now() + FIRST_WAIT;
         while bytes == 0 && room > 0 {
-            let arrived = session.terms.arrived.notified();
+            let arrived = session.subscription.arrived.notified();
             if tokio::time::timeout_at(deadline, arrived).await.is_err() {
                 break;
             }
             bytes = self.read(room).await?;
         }
-        // A connection that fails here is mended in the next turn, and they are sent then.
+        // A connection that fails here is replaced in the next turn, and they are sent then.
         self.send_acknowledgements().await;
         Ok(match bytes {
             0 => Progress::Idle(Duration::ZERO),

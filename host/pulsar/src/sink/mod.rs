@@ -1,5 +1,7 @@
 //! The sink, as the engine sees it. A write returns once its records are stored.
 
+mod producer;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -13,13 +15,13 @@ use penstock_core::{
 };
 use tokio::time::Instant;
 
-use super::client::Client;
-use super::entry::Outgoing;
-use super::errors::failed_to;
-use super::id::Id;
-use super::producer::Producer;
-use super::settings::{KEEPING_SUBSCRIPTION, SinkSettings};
-use super::{NAME, RECOUNT};
+use self::producer::Producer;
+use crate::NAME;
+use crate::client::{Client, RECOUNT};
+use crate::errors::failed_to;
+use crate::protocol::entry::Outgoing;
+use crate::protocol::id::Id;
+use crate::settings::{KEEPING_SUBSCRIPTION, SinkSettings};
 
 pub fn plugin(settings: SinkSettings, folder: &Path) -> Plugin<dyn Sink> {
     let sink = PulsarSink {

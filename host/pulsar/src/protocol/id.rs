@@ -10,21 +10,21 @@ use bytes::Buf;
 use penstock_core::{Error, MessageId, code};
 use serde::{Deserialize, Serialize};
 
-use crate::proto::MessageIdData;
+use super::proto::MessageIdData;
 
 const FORMAT: u8 = 1;
 
 /// More than fit in any entry, and few enough to keep a bit for each.
-pub(super) const MAX_BATCH: u32 = 1 << 24;
+pub const MAX_BATCH: u32 = 1 << 24;
 
 /// Where a broker stores what a producer sent at once: a message, a batch or a chunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Place {
+pub struct EntryId {
     pub ledger: u64,
     pub entry: u64,
 }
 
-impl Place {
+impl EntryId {
     /// To a broker, the end of any topic.
     pub const LATEST: Self = Self {
         ledger: i64::MAX as u64,
@@ -74,17 +74,17 @@ impl Place {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Id {
+pub struct Id {
     /// For a chunked message, that of its last chunk, so that ids rise as messages become whole.
-    pub place: Place,
+    pub place: EntryId,
     /// `None` stands before the entry.
     pub index: Option<u32>,
     pub count: u32,
-    pub first_chunk: Option<Place>,
+    pub first_chunk: Option<EntryId>,
 }
 
 impl Id {
-    pub fn new(place: Place, index: u32, count: u32) -> Self {
+    pub fn new(place: EntryId, index: u32, count: u32) -> Self {
         Self {
             place,
             index: Some(index),
@@ -93,7 +93,7 @@ impl Id {
         }
     }
 
-    pub fn before(place: Place) -> Self {
+    pub fn before(place: EntryId) -> Self {
         Self {
             place,
             ..Self::default()
@@ -109,7 +109,7 @@ impl Id {
     }
 
     /// The entry and the index of what follows this.
-    pub fn next(self) -> (Place, u32) {
+    pub fn next(self) -> (EntryId, u32) {
         match self.index {
             None => (self.place, 0),
             Some(index) if index + 1 < self.count => (self.place, index + 1),
@@ -118,7 +118,7 @@ impl Id {
     }
 
     /// Orders ids. The rest of one says nothing of where it stands.
-    pub fn rank(self) -> (Place, Option<u32>) {
+    pub fn rank(self) -> (EntryId, Option<u32>) {
         (self.place, self.index)
     }
 
@@ -147,14 +147,14 @@ impl Id {
 
     fn read(bytes: &[u8]) -> Option<Self> {
         let mut bytes = bytes.strip_prefix(&[FORMAT])?;
-        let mut id = Self::before(Place::read(&mut bytes)?);
+        let mut id = Self::before(EntryId::read(&mut bytes)?);
         if !bytes.is_empty() {
             let (index, count) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
             id =
                 (index < count && count <= MAX_BATCH).then(|| Self::new(id.place, index, count))?;
         }
         if !bytes.is_empty() {
-            id.first_chunk = Some(Place::read(&mut bytes).filter(|first| *first <= id.place)?);
+            id.first_chunk = Some(EntryId::read(&mut bytes).filter(|first| *first <= id.place)?);
         }
         bytes.is_empty().then_some(id)
     }
@@ -163,9 +163,9 @@ impl Id {
 /// As Pulsar's tools write it, without the partition.
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Place { ledger, entry } = self.place;
+        let EntryId { ledger, entry } = self.place;
         match self.index {
-            None if self.place == Place::default() => f.write_str("the start"),
+            None if self.place == EntryId::default() => f.write_str("the start"),
             None => write!(f, "before entry {ledger}:{entry}"),
             Some(_) if self.count == 1 => write!(f, "entry {ledger}:{entry}"),
             Some(index) => write!(f, "entry {ledger}:{entry}, index {index}"),
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn ids_keep_the_order_of_messages_and_nothing_else_is_one() {
-        let place = |ledger, entry| Place { ledger, entry };
+        let place = |ledger, entry| EntryId { ledger, entry };
         let chunked = Id {
             first_chunk: Some(place(1, 0)),
             ..Id::new(place(2, 0), 0, 1)

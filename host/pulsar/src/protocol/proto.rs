@@ -194,7 +194,6 @@ messages! {
     CommandProducerSuccess {
         1 required request_id: u64 = (uint64);
         2 required producer_name: String = (string);
-        3 optional last_sequence_id: Option<i64> = (int64, default = "-1");
     }
     CommandSend {
         1 required producer_id: u64 = (uint64);

@@ -8,39 +8,42 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Body, CRC32C};
-use super::id::Place;
+use crate::protocol::frame::{Body, CRC32C};
+use crate::protocol::id::EntryId;
 
 /// How long another consumer is reckoned with. Its acknowledgements may come minutes after it lost
 /// a partition. But it may also have been this source's own dead connection, which must not
 /// excuse losses for ever.
-const COMPANY_LASTS: Duration = Duration::from_secs(15 * 60);
+const PEERS_LAST: Duration = Duration::from_secs(15 * 60);
 
 /// Saved as JSON, ahead of the records that it speaks of.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Origin {
+pub struct Origin {
     pub subscription: String,
     /// The newest entry that was seen. `None` while the topic has been empty.
-    pub landmark: Option<Landmark>,
+    #[serde(rename = "landmark")]
+    pub newest: Option<Fingerprint>,
     /// The subscription may have passed all before this, even if the position has not.
-    pub accounted: Place,
+    pub accounted: EntryId,
     /// A message that was seen to be waiting, which shows a loss even once its ledger is deleted.
-    pub waiting: Option<Place>,
+    pub waiting: Option<EntryId>,
     /// Other consumers were using the subscription.
-    pub company: bool,
+    #[serde(rename = "company")]
+    pub peers: bool,
     /// Why the source stopped. The broker may soon delete the evidence.
     pub doubt: Option<String>,
 }
 
+/// What an entry is recognised by.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Landmark {
-    pub place: Place,
+pub struct Fingerprint {
+    pub place: EntryId,
     /// Of who published the entry and when. `None` if that cannot be read.
     stamp: Option<u32>,
 }
 
-impl Landmark {
-    pub fn new(place: Place, body: &Body) -> Self {
+impl Fingerprint {
+    pub fn new(place: EntryId, body: &Body) -> Self {
         let stamp = body.metadata().map(|metadata| {
             let mut stamp = CRC32C.digest();
             stamp.update(&metadata.publish_time.to_be_bytes());
@@ -59,24 +62,23 @@ impl Landmark {
 /// When another consumer was last seen on the subscription. What it acknowledges looks just like
 /// what the broker expires.
 #[derive(Default)]
-pub(super) struct Company(Mutex<Option<Instant>>);
+pub struct Peers(Mutex<Option<Instant>>);
 
-impl Company {
+impl Peers {
     pub fn notice(&self) {
         *self.0.lock() = Some(Instant::now());
     }
 
     pub fn is_recent(&self) -> bool {
-        (self.0.lock()).is_some_and(|seen| seen.elapsed() < COMPANY_LASTS)
+        (self.0.lock()).is_some_and(|seen| seen.elapsed() < PEERS_LAST)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::frame::Payload;
-    use crate::proto::MessageMetadata;
-
     use super::*;
+    use crate::protocol::frame::Payload;
+    use crate::protocol::proto::MessageMetadata;
 
     #[test]
     fn a_saved_origin_knows_its_entry_from_another_in_the_same_place() {
@@ -92,8 +94,8 @@ mod tests {
             };
             let data = Vec::new();
             let body = Body::Sound(Box::new(Payload { metadata, data }));
-            let found = Landmark::new(Place { ledger: 3, entry }, &body);
-            saved.landmark.unwrap().matches(found)
+            let found = Fingerprint::new(EntryId { ledger: 3, entry }, &body);
+            saved.newest.unwrap().matches(found)
         };
         assert!(matches(7, 1000) && !matches(7, 1001) && !matches(8, 1000));
     }

@@ -7,14 +7,13 @@ use parking_lot::Mutex;
 use penstock_core::Error;
 use tokio::sync::{Notify, mpsc};
 
-use super::client::Client;
-use super::connection::{Connection, Handle, Inbox, PING, silence};
-use super::errors::{unavailable, unexpected};
-use super::frame::{Body, command};
-use super::id::{Id, Place};
-use super::settings::SubscriptionType;
-use super::topic::Topic;
-use crate::proto::{self, AckType, CommandMessage, InitialPosition, MessageIdData};
+use crate::client::{Client, Connection, Handle, Inbox, PING, command, silence};
+use crate::errors::{unavailable, unexpected};
+use crate::protocol::frame::Body;
+use crate::protocol::id::{EntryId, Id};
+use crate::protocol::proto::{self, AckType, CommandMessage, InitialPosition, MessageIdData};
+use crate::settings::SubscriptionType;
+use crate::topic::Topic;
 
 /// A broker counts in messages what it may send ahead. This many bytes' worth are asked for.
 const WINDOW_BYTES: usize = 4 << 20;
@@ -25,32 +24,32 @@ const WINDOW_MESSAGES: (usize, usize) = (4, 4000);
 /// Keeps one command far below the broker's limit on a frame.
 const ACKS_PER_COMMAND: usize = 10_000;
 
-/// How to subscribe.
+/// A subscription, and how to join it.
 #[derive(Clone)]
-pub(super) struct Terms {
-    pub subscription: String,
+pub struct Subscription {
+    pub name: String,
     pub kind: SubscriptionType,
     pub consumer: String,
     /// Without this the broker forgets the subscription when it is closed.
     pub durable: bool,
     /// Where one that is not durable begins, if not at the earliest message.
-    pub start: Option<Place>,
+    pub start: Option<EntryId>,
     /// Told of each entry that arrives.
     pub arrived: Arc<Notify>,
 }
 
-impl Terms {
+impl Subscription {
     /// For a look at the topic that changes nothing and is in nobody's way.
-    pub fn glance(&self) -> Self {
+    pub fn for_reader(&self) -> Self {
         Self {
-            subscription: format!("{}.{:016x}", self.subscription, fastrand::u64(..)),
+            name: format!("{}.{:016x}", self.name, fastrand::u64(..)),
             durable: false,
-            ..self.alone()
+            ..self.exclusive()
         }
     }
 
     /// The broker refuses these while any other consumer is connected.
-    pub fn alone(&self) -> Self {
+    pub fn exclusive(&self) -> Self {
         Self {
             kind: SubscriptionType::Exclusive,
             ..self.clone()
@@ -58,7 +57,7 @@ impl Terms {
     }
 }
 
-pub(super) struct Subscription {
+pub struct Consumer {
     handle: Handle,
     entries: mpsc::UnboundedReceiver<(CommandMessage, Body)>,
     active: Arc<Mutex<Option<bool>>>,
@@ -69,11 +68,11 @@ pub(super) struct Subscription {
     window: usize,
 }
 
-pub(super) struct Bounds {
+pub struct Bounds {
     /// The topic's newest message.
     pub last: Option<Id>,
     /// The entry before which the subscription has acknowledged all.
-    pub cursor: Place,
+    pub cursor: EntryId,
 }
 
 impl Bounds {
@@ -85,44 +84,47 @@ impl Bounds {
 }
 
 /// Where a subscription is to go on.
-pub(super) enum Target {
+pub enum Target {
     Earliest,
     Latest,
     Time(u64),
     /// With the `ack_set` of that entry, or an empty one for all of it.
-    Entry(Place, Vec<i64>),
+    Entry(EntryId, Vec<i64>),
 }
 
-impl Subscription {
+impl Consumer {
     /// Nothing is delivered before [`replenish`](Self::replenish).
-    pub async fn open(client: &Client, topic: &Topic, terms: &Terms) -> Result<Self, Error> {
+    pub async fn open(
+        client: &Client,
+        topic: &Topic,
+        subscription: &Subscription,
+    ) -> Result<Self, Error> {
         let (sender, entries) = mpsc::unbounded_channel();
         let active = Arc::new(Mutex::new(None));
         let handle = client.broker_of(topic).await?.handle(Some(Inbox {
             entries: sender,
             active: active.clone(),
-            arrived: terms.arrived.clone(),
+            arrived: subscription.arrived.clone(),
         }));
         // The broker also goes by this for a start that is past the end.
-        let initial_position = match terms.start {
+        let initial_position = match subscription.start {
             Some(_) => InitialPosition::Latest,
             None => InitialPosition::Earliest,
         };
-        let start = terms.start.map_or_else(earliest, Place::to_wire);
+        let start = subscription.start.map_or_else(earliest, EntryId::to_wire);
         let subscribe = |request_id| {
             command!(Subscribe, subscribe: proto::CommandSubscribe {
                 topic: topic.in_full(),
-                subscription: terms.subscription.clone(),
-                sub_type: terms.kind.to_wire().into(),
+                subscription: subscription.name.clone(),
+                sub_type: subscription.kind.to_wire().into(),
                 consumer_id: handle.id,
                 request_id,
-                consumer_name: Some(terms.consumer.clone()),
-                durable: Some(terms.durable),
-                start_message_id: (!terms.durable).then_some(start),
+                consumer_name: Some(subscription.consumer.clone()),
+                durable: Some(subscription.durable),
+                start_message_id: (!subscription.durable).then_some(start),
                 initial_position: Some(initial_position.into()),
                 // A partition of a topic that exists may be made only when it is first used.
                 force_topic_creation: Some(topic.parent().is_some()),
-                ..Default::default()
             })
         };
         handle.connection.ask(subscribe).await?;
@@ -130,7 +132,7 @@ impl Subscription {
             handle,
             entries,
             active,
-            is_failover: matches!(terms.kind, SubscriptionType::Failover),
+            is_failover: matches!(subscription.kind, SubscriptionType::Failover),
             opened: Instant::now(),
             permits: 0,
             window: WINDOW_MESSAGES.0,
@@ -174,13 +176,8 @@ impl Subscription {
     }
 
     fn spend_permits(&mut self, body: &Body) {
-        let (count, size) = match body {
-            Body::Sound(payload) => (
-                payload.metadata.num_messages_in_batch().max(1) as usize,
-                payload.data.len(),
-            ),
-            Body::Unreadable { bytes, count, .. } => (*count as usize, bytes.len()),
-        };
+        let (count, size) = body.count_and_size();
+        let count = count as usize;
         self.permits -= count as i64;
         let fitting = WINDOW_BYTES.saturating_mul(count) / size.max(1);
         self.window = (self.window + count)
@@ -206,7 +203,7 @@ impl Subscription {
         }
     }
 
-    pub async fn acknowledge(&self, places: &[Place]) -> Result<(), Error> {
+    pub async fn acknowledge(&self, places: &[EntryId]) -> Result<(), Error> {
         for places in places.chunks(ACKS_PER_COMMAND) {
             let ids = places.iter().map(|place| place.to_wire()).collect();
             self.send_ack(AckType::Individual, ids).await?;
@@ -215,7 +212,7 @@ impl Subscription {
     }
 
     /// Acknowledges every entry before `place`.
-    pub async fn acknowledge_before(&self, place: Place) -> Result<(), Error> {
+    pub async fn acknowledge_before(&self, place: EntryId) -> Result<(), Error> {
         let previous = MessageIdData {
             entry_id: place.entry.wrapping_sub(1),
             ..place.to_wire()
@@ -230,7 +227,6 @@ impl Subscription {
                 ack_type: kind.into(),
                 message_id: ids,
                 request_id: Some(request_id),
-                ..Default::default()
             })
         });
         self.handle.unless_gone(asked).await.map(drop)
@@ -248,8 +244,9 @@ impl Subscription {
         let index = answer.last_message_id.batch_index().max(0) as u32;
         let cursor = answer.consumer_mark_delete_position;
         Ok(Bounds {
-            last: Place::of(&answer.last_message_id).map(|place| Id::new(place, index, index + 1)),
-            cursor: cursor.as_ref().map(Place::after).unwrap_or_default(),
+            last: EntryId::of(&answer.last_message_id)
+                .map(|place| Id::new(place, index, index + 1)),
+            cursor: cursor.as_ref().map(EntryId::after).unwrap_or_default(),
         })
     }
 
@@ -257,7 +254,7 @@ impl Subscription {
     pub async fn seek(self, target: Target) -> Result<(), Error> {
         let (message_id, message_publish_time) = match target {
             Target::Earliest => (Some(earliest()), None),
-            Target::Latest => (Some(Place::LATEST.to_wire()), None),
+            Target::Latest => (Some(EntryId::LATEST.to_wire()), None),
             Target::Time(time) => (None, Some(time)),
             Target::Entry(place, ack_set) => {
                 let id = place.to_wire();
@@ -277,11 +274,11 @@ impl Subscription {
 
     /// Unlike dropping it, this waits until another consumer can take its place.
     pub async fn close(self) {
-        let asked = self.handle.connection.ask(|id| self.farewell(id));
+        let asked = self.handle.connection.ask(|id| self.close_command(id));
         let _ = self.handle.unless_gone(asked).await;
     }
 
-    fn farewell(&self, request_id: u64) -> proto::BaseCommand {
+    fn close_command(&self, request_id: u64) -> proto::BaseCommand {
         command!(CloseConsumer, close_consumer: proto::CommandCloseConsumer {
             consumer_id: self.handle.id,
             request_id,
@@ -289,16 +286,16 @@ impl Subscription {
     }
 }
 
-impl Drop for Subscription {
+impl Drop for Consumer {
     /// The connection may live on, and the broker would keep delivering to nobody.
     fn drop(&mut self) {
         let connection = &self.handle.connection;
-        connection.tell(self.farewell(connection.new_id()));
+        connection.tell(self.close_command(connection.new_id()));
     }
 }
 
 /// The ledger and the entry -1.
 fn earliest() -> MessageIdData {
     let (ledger, entry) = (u64::MAX, u64::MAX);
-    Place { ledger, entry }.to_wire()
+    EntryId { ledger, entry }.to_wire()
 }

@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::proto::CompressionType;
+use super::proto::CompressionType;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-pub(super) enum Compression {
+pub enum Compression {
     #[default]
     None,
     Lz4,
@@ -43,7 +43,7 @@ impl Compression {
 }
 
 /// Makes no more than the `size` that the producer gave, which the caller has bounded.
-pub(super) fn decompress(kind: CompressionType, data: &[u8], size: usize) -> io::Result<Vec<u8>> {
+pub fn decompress(kind: CompressionType, data: &[u8], size: usize) -> io::Result<Vec<u8>> {
     let plain = match kind {
         CompressionType::None => data.to_vec(),
         CompressionType::Lz4 => lz4::block::decompress(data, Some(size as i32))?,

@@ -1,30 +1,23 @@
 //! Frames on the wire.
 
-use std::io;
-
 use bytes::{Buf, BufMut, Bytes};
 use crc::{CRC_32_ISCSI, Crc, Table};
 use prost::Message as _;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::proto::{BaseCommand, MessageCount, MessageMetadata};
-
-/// Brokers allow 5 MiB unless told otherwise. A server of another kind claims more than this.
-const MAX_FRAME_BYTES: usize = 256 << 20;
+use super::proto::{BaseCommand, MessageCount, MessageMetadata};
 
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
-pub(super) static CRC32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+pub static CRC32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 
 /// An entry, as a producer sends it and a consumer gets it.
-#[derive(Clone)]
-pub(super) struct Payload {
+pub struct Payload {
     pub metadata: MessageMetadata,
     pub data: Vec<u8>,
 }
 
-/// What came with a command.
-pub(super) enum Body {
+/// What came with a delivered message.
+pub enum Body {
     Sound(Box<Payload>),
     /// A producer can store what cannot be decoded, and that must not cost the connection.
     Unreadable {
@@ -44,21 +37,20 @@ impl Body {
             Self::Unreadable { .. } => None,
         }
     }
-}
 
-/// A command of this type, with its one field.
-macro_rules! command {
-    ($type:ident, $field:ident: $value:expr) => {
-        $crate::proto::BaseCommand {
-            r#type: $crate::proto::CommandType::$type.into(),
-            $field: Some($value),
-            ..Default::default()
+    /// How many messages the broker takes it for, and its size.
+    pub fn count_and_size(&self) -> (u32, usize) {
+        match self {
+            Self::Sound(it) => (
+                it.metadata.num_messages_in_batch().max(1) as u32,
+                it.data.len(),
+            ),
+            Self::Unreadable { bytes, count, .. } => (*count, bytes.len()),
         }
-    };
+    }
 }
-pub(super) use command;
 
-pub(super) fn encode(command: BaseCommand, payload: Option<Payload>) -> Bytes {
+pub fn encode(command: BaseCommand, payload: Option<Payload>) -> Bytes {
     // The length and the checksum are filled in once what they cover is there.
     let mut frame = vec![0; 4];
     put_sized(&mut frame, &command);
@@ -76,23 +68,11 @@ pub(super) fn encode(command: BaseCommand, payload: Option<Payload>) -> Bytes {
     frame.into()
 }
 
-pub(super) async fn read(
-    stream: &mut (impl AsyncRead + Unpin),
-) -> io::Result<(BaseCommand, Option<Body>)> {
-    let foreign = || io::Error::other("it does not speak Pulsar's protocol");
-    let size = stream.read_u32().await? as usize;
-    if size > MAX_FRAME_BYTES {
-        return Err(foreign());
-    }
-    let mut frame = vec![0; size];
-    stream.read_exact(&mut frame).await?;
-    decode(&frame).ok_or_else(foreign)
-}
-
 /// Takes a frame without its length.
-pub(super) fn decode(mut frame: &[u8]) -> Option<(BaseCommand, Option<Body>)> {
+pub fn decode(mut frame: &[u8]) -> Option<(BaseCommand, Option<Body>)> {
     let command = BaseCommand::decode(take_sized(&mut frame)?).ok()?;
-    Some((command, (!frame.is_empty()).then(|| decode_body(frame))))
+    let body = command.message.is_some().then(|| decode_body(frame));
+    Some((command, body))
 }
 
 fn decode_body(bytes: &[u8]) -> Body {
@@ -104,6 +84,7 @@ fn decode_body(bytes: &[u8]) -> Body {
     let metadata = take_sized(&mut data);
     let why = match metadata.map(MessageMetadata::decode) {
         _ if is_damaged => "it fails its checksum".to_owned(),
+        None if bytes.is_empty() => "it is empty".to_owned(),
         None => "its metadata is cut short".to_owned(),
         Some(Err(error)) => error.to_string(),
         Some(Ok(metadata)) => {
@@ -126,7 +107,7 @@ fn put_sized(frame: &mut Vec<u8>, message: &impl prost::Message) {
 }
 
 /// Takes a length in four bytes, and that many bytes.
-pub(super) fn take_sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn take_sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let size = bytes.try_get_u32().ok()?;
     bytes.split_off(..size as usize)
 }
