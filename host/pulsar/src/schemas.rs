@@ -57,7 +57,7 @@ pub async fn version_in(
             None => Ok(None),
             Some(_) => Err(refused(
                 "the value was rewritten or its schema deleted, so readers could not tell which \
-                     version of the topic's schema it has; write to a topic without an Avro schema",
+                 version of the topic's schema it has; write to a topic without an Avro schema",
             )),
         };
     };
@@ -72,7 +72,7 @@ pub async fn version_in(
     }
     Err(refused(&format!(
         "the topic lacks the schema that the header `{HEADER}` names; copy that version from the \
-             record's first topic with `pulsar-admin schemas get` and `upload`"
+         record's first topic with `pulsar-admin schemas get` and `upload`"
     )))
 }
 

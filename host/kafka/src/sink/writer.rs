@@ -176,13 +176,10 @@ impl Writer {
             Err(refusal) => return Ok(Some(refusal)),
         };
         self.begin()?;
-        let transactions = self
-            .transactions
-            .as_ref()
-            .filter(|_| record.key().is_none());
+        let transactions = (self.transactions.as_ref()).filter(|_| record.key().is_none());
         let mut unsent = BaseRecord {
             topic,
-            partition: transactions.and_then(|transactions| transactions.pinned(topic, self.sent)),
+            partition: transactions.and_then(|it| it.pinned(topic, self.sent)),
             payload: record.value(),
             key: record.key(),
             // The client stamps a record that has none.
@@ -190,15 +187,15 @@ impl Writer {
             headers,
             delivery_opaque: self.sent,
         };
-        while let Err((error, returned)) = self.producer.client.send(unsent) {
+        let producer = &mut self.producer;
+        while let Err((error, returned)) = producer.client.send(unsent) {
             unsent = returned;
             match error.rdkafka_error_code() {
-                Some(Code::QueueFull) if self.producer.client.in_flight_count() > 0 => {
-                    self.producer
-                        .deliver(self.producer.client.in_flight_count() / 2)?;
+                Some(Code::QueueFull) if producer.client.in_flight_count() > 0 => {
+                    producer.deliver(producer.client.in_flight_count() / 2)?;
                 }
                 Some(Code::MessageSizeTooLarge | Code::QueueFull) => {
-                    let limit = self.producer.max_message_bytes;
+                    let limit = producer.max_message_bytes;
                     let message = format!(
                         "the record has {size} bytes, and with its framing is over the sink's `message.max.bytes` of {limit}"
                     );
@@ -206,8 +203,7 @@ impl Writer {
                 }
                 Some(code) if is_of_missing_topic(code) => {
                     // If the topic is back, the producer learns that here.
-                    let _ = self
-                        .producer
+                    let _ = producer
                         .client
                         .client()
                         .fetch_metadata(Some(topic), PATIENCE);
@@ -215,10 +211,8 @@ impl Writer {
                     return Ok(Some(unknown_topic(topic)));
                 }
                 _ => {
-                    let error = self
-                        .producer
-                        .explain(&format!("write to the topic {topic:?}"), &error);
-                    self.producer.reports().fail(error);
+                    let error = producer.explain(&format!("write to the topic {topic:?}"), &error);
+                    producer.reports().fail(error);
                     return Ok(None);
                 }
             }

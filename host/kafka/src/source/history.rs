@@ -163,10 +163,7 @@ fn validate(
     for topic in topics {
         let asked = Instant::now();
         let origin = origin(cluster, &topic)?;
-        for state in all
-            .iter_mut()
-            .filter(|state| state.partition.topic == topic)
-        {
+        for state in all.iter_mut().filter(|it| it.partition.topic == topic) {
             state.validated = (asked, false);
             if let Err(error) = check_origin(queue, &state.name, &origin) {
                 state.stop(error);

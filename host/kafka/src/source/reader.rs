@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use penstock_core::topics::only_inspects;
-use penstock_core::{Context, Error, Purpose, Queue};
+use penstock_core::{Context, Error, Queue};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::consumer::GroupConsumer;

@@ -48,9 +48,7 @@ impl Reader {
         let consumer = self.consumer.as_mut().expect(HAS_CONSUMER);
         // All are paused or none is, and the next turn sees to that.
         consumer.set_paused(false, &self.assigned)?;
-        let starts = gained
-            .iter()
-            .map(|state| state.is_read().then_some(state.next));
+        let starts = gained.iter().map(|it| it.is_read().then_some(it.next));
         consumer.answer(rebalance, &starts.collect::<Vec<_>>())?;
         consumer.joined = true;
         let transactional = consumer.is_transactional();
@@ -98,10 +96,7 @@ impl Reader {
         }
         // A pause would outlast the assignment.
         consumer.set_paused(false, &self.assigned)?;
-        let gone: Vec<_> = self
-            .assigned
-            .extract_if(.., |state| state.leaving)
-            .collect();
+        let gone = Vec::from_iter(self.assigned.extract_if(.., |it| it.leaving));
         let transactional = consumer.is_transactional();
         for state in &gone {
             self.queue.revoke(&state.name);
@@ -140,11 +135,8 @@ impl Reader {
         consumer.commit(self.assigned.iter());
         let checkpoints = consumer.is_transactional().then(|| {
             (self.assigned.iter()).for_each(|state| self.queue.revoke(&state.name));
-            let state = self
-                .assigned
-                .iter()
-                .filter_map(|state| state.checkpoint(true));
-            self.checkpoints.clone().into_iter().chain(state).collect()
+            let own = self.assigned.iter().filter_map(|it| it.checkpoint(true));
+            self.checkpoints.clone().into_iter().chain(own).collect()
         });
         consumer.unlink();
         Ok(checkpoints)

@@ -50,7 +50,8 @@ impl Partition {
 
     /// A broker would take such a seek for one to the oldest message left, without a word.
     async fn require_kept(&self, place: EntryId) -> Result<(), Error> {
-        let oldest = self.oldest().await?;
+        let reader = self.session.subscription.for_reader();
+        let oldest = self.subscribe(&reader).await?.bounds().await?.cursor;
         if place < oldest && place != EntryId::default() {
             let (topic, oldest) = (&self.topic, Id::before(oldest));
             let message = format!("{topic} now begins {oldest}; seek it to `earliest`");

@@ -117,11 +117,6 @@ impl Partition {
         Ok(is_missed.then_some(Missed::Deleted))
     }
 
-    /// Where the stored entries begin.
-    pub async fn oldest(&self) -> Result<EntryId, Error> {
-        Ok(self.reader_at(EntryId::default()).await?.bounds.cursor)
-    }
-
     pub async fn reader_at(&self, from: EntryId) -> Result<Reader, Error> {
         let subscription = Subscription {
             start: Some(from),

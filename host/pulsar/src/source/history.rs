@@ -72,10 +72,8 @@ impl Partition {
                 }
             }
         }
-        self.consumer = Some(
-            self.subscribe(&self.session.subscription.for_reader())
-                .await?,
-        );
+        let reader = self.session.subscription.for_reader();
+        self.consumer = Some(self.subscribe(&reader).await?);
         Ok(())
     }
 
@@ -96,7 +94,7 @@ impl Partition {
                 Err(error) => drop(origin.doubt.get_or_insert_with(|| error.message.clone())),
             }
         }
-        // A `Consumer` may have acknowledged any of what it saw, with holes that hold its position back.
+        // A program may have acknowledged any of what it saw, with holes that hold its position back.
         if joined.is_ok()
             && is_resuming
             && self.session.context.purpose != Purpose::Pipeline
@@ -148,7 +146,7 @@ impl Partition {
         let is_recognised = self.recognise(origin.newest).await?;
         if !exists {
             // It may only have expired. The position can stand in for it while nothing is deleted.
-            let oldest = self.oldest().await?;
+            let oldest = self.reader_at(EntryId::default()).await?.bounds.cursor;
             let is_untouched = origin.newest.is_none() && oldest == origin.accounted;
             if !(self.is_ordered() && (is_recognised || is_untouched) && oldest <= self.expected) {
                 let topic = &self.topic;
@@ -160,15 +158,13 @@ impl Partition {
             }
         }
         let (consumer, bounds) = self.enter().await?;
+        let ours = &self.session.subscription.name;
         if !exists {
-            // The broker clears our probe away in the background, and could mistake it for this one.
-            if !(self
-                .has_subscription(&self.session.subscription.name)
-                .await?)
-            {
+            // The broker clears our reader away in the background, and could mistake it for this one.
+            if !self.has_subscription(ours).await? {
                 return Err(unavailable("the broker has yet to make the subscription"));
             }
-        } else if *name == self.session.subscription.name {
+        } else if name == ours {
             let seen = origin.newest.map(|it| Id::new(it.place, 0, 1));
             if seen.map_or(bounds.cursor < origin.accounted, |id| bounds.end_before(id)) {
                 return Err(self.ends_before(seen.unwrap_or(Id::before(origin.accounted))));

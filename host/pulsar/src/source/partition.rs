@@ -37,7 +37,7 @@ pub struct Partition {
     pub batch: Batch,
     /// Messages up to `read` have come again, and no commit is known to be on its way for them.
     pub passed_over: bool,
-    /// The last subscription lost its connection soon after it was made.
+    /// The last consumer lost its connection soon after it was made.
     pub is_flapping: bool,
     /// `None` until the partition has been joined or sought.
     pub origin: Option<Origin>,
