@@ -1,0 +1,291 @@
+//! Makes sure that what a transaction's end says is what readers get.
+//!
+//! A coordinator drops the marker for a partition that has no leader (KAFKA-20734). The records
+//! then stay open there, and share the outcome of this producer's next transaction. To have had no
+//! leader a partition must have a new leader epoch, so little is checked while that stays the same.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use penstock_core::{Error, code};
+use serde::{Deserialize, Serialize};
+
+use super::last_writes::{LastWrites, Written, require_present};
+use super::outcome::{Outcome, lost, outcomes};
+use crate::cluster::{Cluster, annotated};
+use crate::errors::resend;
+use crate::format::id::Partition;
+use crate::format::token::{Span, Token};
+
+/// An open transaction of any producer hides all behind it. This outlasts that of a dead copy.
+const STABLE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// An older open transaction is most often another copy's, which ends within this time.
+const NEIGHBOUR_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Markers follow a commit within milliseconds. After this long, recovery looks into it.
+const MARKER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Waits between two looks at the stable offsets begin at the first and double up to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
+
+pub struct Transactions {
+    pub cluster_id: Option<String>,
+    /// Under which the note is kept, and the offset that goes with it. `None` if that is refused.
+    anchor: Option<(Partition, i64)>,
+    /// As it was when the sink opened.
+    note: Option<Note>,
+    number: u64,
+    last: LastWrites,
+    /// The leader epoch under which no earlier transaction of ours is open in a partition.
+    sealed: BTreeMap<Partition, i32>,
+    prepared: Vec<Span>,
+    /// Where records with no key go until the next commit, so that one abort is enough.
+    pinned: Vec<Partition>,
+}
+
+/// The last commit that this instance began, kept at the cluster as the metadata of an offset in a
+/// group of its own. It shows when the state is older than the output.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    number: u64,
+    span: Span,
+}
+
+impl Transactions {
+    pub fn open(cluster: &Cluster, topic: &str) -> Result<Self, Error> {
+        let anchor = Partition::new(topic, 0);
+        let (anchor, note) = match cluster.own_offsets(std::slice::from_ref(&anchor)) {
+            Ok(mut found) => {
+                let (offset, note) = found.remove(0).unwrap_or_default();
+                (Some((anchor, offset)), serde_json::from_str(&note).ok())
+            }
+            Err(error) if error.code == code::UNKNOWN_TOPIC => (Some((anchor, 0)), None),
+            Err(error) if error.code == code::UNAUTHORIZED => (None, None::<Note>),
+            Err(error) => return Err(error),
+        };
+        Ok(Self {
+            cluster_id: cluster.id(),
+            anchor,
+            number: note.as_ref().map_or(0, |note| note.number),
+            note,
+            last: LastWrites::default(),
+            sealed: BTreeMap::new(),
+            prepared: Vec::new(),
+            pinned: Vec::new(),
+        })
+    }
+
+    /// The partition for the record `number`, which has no key, if it is not free to go anywhere.
+    pub fn pinned(&self, topic: &str, number: usize) -> Option<i32> {
+        let mut pinned = self.pinned.iter().filter(|one| one.topic == topic);
+        let place = number.checked_rem(pinned.clone().count())?;
+        pinned.nth(place).map(|one| one.index)
+    }
+
+    /// Gives the token, if a commit would publish these records and no others.
+    pub fn prepare(
+        &mut self,
+        cluster: &Cluster,
+        written: Written,
+        has_offsets: bool,
+    ) -> Result<Vec<u8>, Error> {
+        let (spans, ends) = self.last.spans_of(cluster, written)?;
+        self.check_new_leaders(cluster, &spans)?;
+        let behind_others = (spans.iter().zip(ends)).filter(|(span, end)| {
+            end.offset < span.first && self.sealed.get(&span.partition) != Some(&end.epoch)
+        });
+        let behind_others = behind_others.map(|(span, _)| span).collect();
+        let suspect = outlasting(
+            cluster,
+            behind_others,
+            NEIGHBOUR_PATIENCE,
+            |span, stable, _| stable < span.first,
+        )?;
+        // Whichever way this transaction ends, its marker closes all before it.
+        let epochs = spans.iter().map(|it| (it.partition.clone(), it.last.epoch));
+        self.sealed.extend(epochs);
+        if let Some(Span { partition, .. }) = suspect {
+            self.pinned = spans.iter().map(|it| it.partition.clone()).collect();
+            return Err(resend(format!(
+                "{partition} has an older open transaction, which may be one that this sink aborted"
+            )));
+        }
+
+        let mut token = Token::new(self.cluster_id.clone());
+        token.number = self.number + u64::from(!spans.is_empty());
+        token.earlier = self.last.spans.values().cloned().collect();
+        (token.spans, token.has_offsets) = (spans, has_offsets);
+        // Offsets in the transaction make a state that is too old harmless.
+        if !has_offsets {
+            self.leave_note(cluster, &token);
+        }
+        let encoded = token.encode();
+        self.prepared = token.spans;
+        Ok(encoded)
+    }
+
+    /// A new leader may lack what the old one took, be it committed or of this transaction.
+    fn check_new_leaders(&self, cluster: &Cluster, spans: &[Span]) -> Result<(), Error> {
+        let earlier = self.last.in_doubt(spans);
+        let outcomes = require_kept(cluster, &earlier, STABLE_PATIENCE)?;
+        require_visible(&earlier, &outcomes)?;
+        let is_new = |span: &&Span| {
+            (self.sealed.get(&span.partition)).is_some_and(|&epoch| epoch != span.last.epoch)
+        };
+        require_present(cluster, spans.iter().filter(is_new))
+    }
+
+    fn leave_note(&mut self, cluster: &Cluster, token: &Token) {
+        let (Some((anchor, offset)), Some(span)) = (&mut self.anchor, token.spans.first()) else {
+            return;
+        };
+        // Past the marker, so that monitors show no lag for the group.
+        let own = token.spans.iter().find(|span| span.partition == *anchor);
+        *offset = own.map_or(*offset, |span| span.last.offset + 2);
+        let note = Note {
+            number: token.number,
+            span: span.clone(),
+        };
+        let note = serde_json::to_string(&note).expect("a note has only strings and numbers");
+        cluster.set_own_offsets(&annotated([(&*anchor, *offset, Some(note))]));
+    }
+
+    /// After the coordinator has taken the commit: waits for its markers. One behind another
+    /// producer's transaction cannot be seen, and is looked for if the leader changes.
+    pub fn confirm(&mut self, cluster: &Cluster) -> Result<(), Error> {
+        let spans = std::mem::take(&mut self.prepared);
+        let is_open = |span: &Span, stable, epoch| {
+            stable == span.first || (stable < span.first && epoch != span.last.epoch)
+        };
+        if let Some(span) = outlasting(cluster, spans.iter().collect(), MARKER_PATIENCE, is_open)? {
+            return Err(resend(format!("the commit has not reached {span}")));
+        }
+        if !spans.is_empty() {
+            self.number += 1;
+            self.pinned.clear();
+        }
+        self.last.remember(spans);
+        Ok(())
+    }
+
+    /// A topic that is made again shows as a failure of some kind.
+    pub fn aborted(&mut self) {
+        self.prepared.clear();
+        self.last.forget_topic_ids();
+    }
+
+    /// Whether the token's transaction took effect. The producer has fenced its forerunner.
+    pub fn recover(&mut self, cluster: &Cluster, token: Token) -> Result<bool, Error> {
+        self.require_none_later(cluster, token.number)?;
+        self.number = self.number.max(token.number);
+        self.last.remember(token.earlier);
+        let earlier: Vec<_> = self.last.spans.values().cloned().collect();
+        require_kept(cluster, &earlier, Duration::ZERO)?;
+
+        let spans = token.spans;
+        // A broker that has just started may not know of a topic yet.
+        for spans in spans.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
+            cluster.partitions(&spans[0].partition.topic)??;
+        }
+        let outcomes = outcomes(cluster, &spans, STABLE_PATIENCE)?;
+        require_visible(&spans, &outcomes)?;
+        let first = |wanted| Some(&spans[outcomes.iter().position(|&outcome| outcome == wanted)?]);
+        let cannot_tell = |why: String| {
+            let message = format!("nothing tells whether the last commit took effect: {why}");
+            Err(Error::fatal(code::HISTORY_LOST, message))
+        };
+        let undone = first(Outcome::Aborted).or(first(Outcome::Unmarked));
+        match (first(Outcome::Lost), first(Outcome::Committed), undone) {
+            (Some(span), ..) => return Err(lost(span, Outcome::Lost)),
+            (_, Some(_), Some(span)) => return Err(lost(span, Outcome::Unmarked)),
+            (_, None, Some(span)) if token.has_offsets && first(Outcome::Aborted).is_none() => {
+                return cannot_tell(format!(
+                    "the marker for {span} was dropped, and the group's offsets may have moved"
+                ));
+            }
+            // If the records are still open, they are aborted before the next commit there.
+            (_, None, Some(_)) => return Ok(false),
+            (_, None, None) if !spans.is_empty() => {
+                return cannot_tell(format!("{} have been deleted", spans[0]));
+            }
+            _ => self.last.remember(spans),
+        }
+        Ok(true)
+    }
+
+    fn require_none_later(&self, cluster: &Cluster, number: u64) -> Result<(), Error> {
+        let Some(note) = self.note.as_ref().filter(|note| note.number > number) else {
+            return Ok(());
+        };
+        // The next commit may have been begun by a run that died before it could save the token.
+        if note.number == number + 1 {
+            match outcomes(cluster, std::slice::from_ref(&note.span), STABLE_PATIENCE) {
+                Ok(outcomes) if outcomes == [Outcome::Committed] => {}
+                Err(error) if error.code != code::UNAUTHORIZED => return Err(error),
+                _ => return Ok(()),
+            }
+        }
+        let message = format!(
+            "this instance has written {}, later than any commit that its state knows of, so \
+             records would be written twice. The state folder has been restored from a backup, or \
+             a copy of it is in use",
+            note.span
+        );
+        Err(Error::fatal(code::HISTORY_LOST, message))
+    }
+}
+
+/// A span that still passes `test`, with its partition's last stable offset and leader epoch, once
+/// `patience` is over.
+fn outlasting<'a>(
+    cluster: &Cluster,
+    mut spans: Vec<&'a Span>,
+    patience: Duration,
+    test: impl Fn(&Span, i64, i32) -> bool,
+) -> Result<Option<&'a Span>, Error> {
+    let (deadline, mut pause) = (Instant::now() + patience, PAUSES.0);
+    while !spans.is_empty() && Instant::now() < deadline {
+        std::thread::sleep(pause);
+        pause = PAUSES.1.min(pause * 2);
+        let partitions: Vec<_> = spans.iter().map(|span| span.partition.clone()).collect();
+        let mut ends = cluster.ends(&partitions)?.into_iter();
+        spans.retain(|span| (ends.next()).is_some_and(|end| test(span, end.offset, end.epoch)));
+    }
+    Ok(spans.first().copied())
+}
+
+/// For spans that were committed. A login that may only write cannot look.
+fn require_kept(
+    cluster: &Cluster,
+    spans: &[Span],
+    patience: Duration,
+) -> Result<Vec<Outcome>, Error> {
+    let outcomes = match outcomes(cluster, spans, patience) {
+        Err(error) if error.code == code::UNAUTHORIZED => return Ok(Vec::new()),
+        outcomes => outcomes?,
+    };
+    for (span, &outcome) in spans.iter().zip(&outcomes) {
+        if matches!(
+            outcome,
+            Outcome::Aborted | Outcome::Unmarked | Outcome::Lost
+        ) {
+            return Err(lost(span, outcome));
+        }
+    }
+    Ok(outcomes)
+}
+
+fn require_visible(spans: &[Span], outcomes: &[Outcome]) -> Result<(), Error> {
+    let Some(place) = outcomes
+        .iter()
+        .position(|&outcome| outcome == Outcome::Hidden)
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "cannot yet tell whether {} are committed: another producer has an open transaction before them",
+        spans[place]
+    );
+    Err(Error::transient(code::UNAVAILABLE, message))
+}
