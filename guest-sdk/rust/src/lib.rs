@@ -58,6 +58,8 @@
 //! | `http` | An HTTP/1.1 client on `connection`, which turns statuses into errors |
 //! | `codecs` | Compression, framing and formats |
 //! | `cdc` | Change data capture: the events that a source makes of a database's changes |
+//! | `json` | A scanner that checks a value and finds its parts in one pass |
+//! | `template` | A destination for each record, from a setting such as `out/{{ .country }}.jsonl` |
 
 mod bindings;
 #[cfg(feature = "cdc")]
@@ -74,12 +76,16 @@ mod export;
 mod handler;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "json")]
+pub mod json;
 pub mod net;
 mod record;
 mod settings;
 mod sink;
 mod source;
 mod state;
+#[cfg(feature = "template")]
+pub mod template;
 pub mod testing;
 mod transform;
 

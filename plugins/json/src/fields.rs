@@ -1,6 +1,12 @@
 //! The fields that the settings name, as a tree that the scanner walks beside a value.
 
+use std::ops::Range;
+
+use penstock_sdk::json::{self, Visitor};
 use penstock_sdk::{Error, Result};
+
+/// For each node of the [`Fields`], where its value is.
+pub type Found = Vec<Option<Range<usize>>>;
 
 /// The node of the whole value.
 pub const ROOT: usize = 0;
@@ -16,11 +22,6 @@ pub struct Steps {
     /// Has the [`bit`] of each name, which turns most other names away without a search.
     names: u64,
 }
-
-pub static NO_STEPS: Steps = Steps {
-    list: Vec::new(),
-    names: 0,
-};
 
 pub struct Step {
     pub name: String,
@@ -47,6 +48,18 @@ impl Default for Fields {
 impl Fields {
     pub fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// Checks the syntax of `text`, and notes where the fields are.
+    #[inline(always)]
+    pub fn find(&self, text: &[u8], found: &mut Found) -> Result<()> {
+        found.fill(None);
+        let mut finder = Finder {
+            text,
+            fields: self,
+            found,
+        };
+        json::scan(text, &mut finder, Some((ROOT, self.steps(ROOT))))
     }
 
     pub fn steps(&self, node: usize) -> &Steps {
@@ -98,6 +111,63 @@ impl Fields {
         self.nodes[from].list.push(Step { name, index, node });
         node
     }
+}
+
+struct Finder<'a> {
+    text: &'a [u8],
+    fields: &'a Fields,
+    found: &'a mut Found,
+}
+
+impl<'a> Finder<'a> {
+    #[inline(always)]
+    fn enter(&mut self, step: &Step) -> (usize, &'a Steps) {
+        let steps = self.fields.steps(step.node);
+        if !steps.list.is_empty() {
+            self.forget(steps);
+        }
+        (step.node, steps)
+    }
+
+    /// When a name repeats, the last one counts, and what was found under the others does not.
+    fn forget(&mut self, steps: &Steps) {
+        for step in &steps.list {
+            self.found[step.node] = None;
+            self.forget(self.fields.steps(step.node));
+        }
+    }
+}
+
+impl<'a> Visitor for Finder<'a> {
+    /// The value's node and the steps from there, if a field is at it or within it.
+    type Scope = Option<(usize, &'a Steps)>;
+
+    #[inline(always)]
+    fn member(&mut self, object: Self::Scope, name: Range<usize>, escaped: bool) -> Self::Scope {
+        let (_, steps) = object?;
+        let step = match escaped {
+            false => steps.named(&self.text[name.start + 1..name.end - 1]),
+            true => find_escaped(steps, &self.text[name]),
+        };
+        Some(self.enter(step?))
+    }
+
+    #[inline(always)]
+    fn element(&mut self, array: Self::Scope, index: usize) -> Self::Scope {
+        Some(self.enter(array?.1.at(index)?))
+    }
+
+    #[inline(always)]
+    fn value(&mut self, scope: Self::Scope, span: Range<usize>, _: bool) {
+        if let Some((node, _)) = scope {
+            self.found[node] = Some(span);
+        }
+    }
+}
+
+#[cold]
+fn find_escaped<'a>(steps: &'a Steps, quoted: &[u8]) -> Option<&'a Step> {
+    steps.named(serde_json::from_slice::<String>(quoted).ok()?.as_bytes())
 }
 
 impl Steps {

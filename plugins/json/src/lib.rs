@@ -2,21 +2,16 @@
 
 mod fields;
 mod precision;
-mod runs;
-mod scan;
 mod schema;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
 
-use penstock_sdk::{Context, Error, Output, Record, Result, Transform, code};
+use penstock_sdk::{Context, Error, Output, Record, Result, Transform, code, json};
 
-use crate::fields::{Field, Fields};
-use crate::scan::{Found, SyntaxError};
+use crate::fields::{Field, Fields, Found};
 use crate::schema::Schema;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -62,11 +57,10 @@ impl Transform for Json {
             output.keep();
             return Ok(());
         };
-        let text = original.strip_prefix(BYTE_ORDER_MARK).unwrap_or(original);
-        if scan::is_blank(text) {
+        let Some(text) = json::content(original) else {
             return Ok(());
-        }
-        scan::scan(text, &self.fields, &mut self.found).map_err(|error| malformed(text, error))?;
+        };
+        self.fields.find(text, &mut self.found)?;
         if let Some(field) = self
             .required
             .iter()
@@ -106,36 +100,6 @@ fn key<'a>(field: &Field, json: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
         }
         _ => Some(json.into()),
     })
-}
-
-#[cold]
-fn malformed(text: &[u8], error: SyntaxError) -> Error {
-    // UTF-16 starts with a NUL too, but has another as its third byte and none as its second.
-    if let [0, a, b, c, d, _, ..] = *text
-        && (a == 0 || b != 0)
-    {
-        let id = u32::from_be_bytes([a, b, c, d]);
-        let message = format!(
-            "the value has a schema registry's five-byte framing (a zero byte, then schema id {id}), so it is not plain JSON; have the producer write JSON without it, or remove it in a transform before this one"
-        );
-        return Error::bad_record(code::MALFORMED_RECORD, message)
-            .with_detail("column", 1)
-            .with_detail("schema_id", id);
-    }
-    let mut lines = text[..error.offset].split(|&byte| byte == b'\n');
-    let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
-    let last = lines.next_back().unwrap_or_default();
-    let column = 1 + last.len() - last.iter().filter(is_continuation).count();
-    let place = match lines.count() {
-        0 => format!("column {column}"),
-        before => format!("line {} of the value, column {column}", before + 1),
-    };
-    let message = if error.offset == text.len() {
-        format!("the JSON is cut off at {place}: {}", error.fault)
-    } else {
-        format!("the value is not valid JSON at {place}: {}", error.fault)
-    };
-    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("column", column)
 }
 
 #[cold]

@@ -78,8 +78,8 @@ fn syntax_errors_name_the_column() {
 fn depth_is_limited_with_or_without_a_schema() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     for config in [json!({}), json!({ "schema": { "items": { "$ref": "#" } } })] {
-        run(config.clone(), nested(scan::MAX_DEPTH)).unwrap();
-        for depth in [scan::MAX_DEPTH + 1, 1_000_000] {
+        run(config.clone(), nested(json::MAX_DEPTH)).unwrap();
+        for depth in [json::MAX_DEPTH + 1, 1_000_000] {
             rejects(
                 config.clone(),
                 nested(depth),
@@ -294,9 +294,9 @@ fn the_scanner_agrees_with_serde_json_on_damaged_documents() {
         let shown = String::from_utf8_lossy(&text);
         let expected = str::from_utf8(&text)
             .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
-        match scan::scan(&text, &fields, &mut found) {
+        match fields.find(&text, &mut found) {
             Ok(()) => assert!(expected, "{shown}"),
-            Err(error) => assert!(!expected, "{shown}: {}", malformed(&text, error)),
+            Err(error) => assert!(!expected, "{shown}: {}", error),
         }
         if let Ok(tree) = serde_json::from_slice::<Value>(&text) {
             accepted += 1;

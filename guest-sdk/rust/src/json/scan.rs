@@ -1,85 +1,56 @@
-//! Checks a value's syntax (RFC 8259) and finds the wanted fields, in one pass and without
-//! allocating. serde_json can skip a value, but then sets no limit on its depth.
+//! Checks a value's syntax (RFC 8259). serde_json can skip a value, but then sets no limit on its
+//! depth, and does not say where its parts are.
 
-use std::fmt;
 use std::ops::Range;
 
-use crate::fields::{Fields, NO_STEPS, ROOT, Step, Steps};
-use crate::runs;
+use super::error::{Fault, MAX_DEPTH, SyntaxError, malformed};
+use super::runs;
+use crate::Error;
 
-/// Deeper than real documents go, and shallow enough for the stacks of the scanner, of the schema
-/// check and of most parsers downstream.
-pub const MAX_DEPTH: usize = 100;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// For each node of the [`Fields`], where its value is.
-pub type Found = Vec<Option<Range<usize>>>;
+/// Hears of each value twice, as it begins and as it ends. Inline its methods.
+pub trait Visitor {
+    /// What the visitor keeps about a value while that is scanned.
+    type Scope: Copy;
 
-pub struct SyntaxError {
-    pub offset: usize,
-    pub fault: Fault,
-}
+    /// A member of an object begins. Its name is in quotes, and may have escapes.
+    fn member(&mut self, object: Self::Scope, name: Range<usize>, escaped: bool) -> Self::Scope;
 
-#[derive(Clone, Copy)]
-pub enum Fault {
-    Value,
-    Name,
-    Colon,
-    ObjectEnd,
-    ArrayEnd,
-    Quote,
-    Digit,
-    Escape,
-    Control,
-    Trailing,
-    Encoding,
-    Depth,
-}
+    /// An element of an array begins.
+    fn element(&mut self, array: Self::Scope, index: usize) -> Self::Scope;
 
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Value => "expected a value",
-            Self::Name => "expected a field name in double quotes",
-            Self::Colon => "expected `:`",
-            Self::ObjectEnd => "expected `,` or `}`",
-            Self::ArrayEnd => "expected `,` or `]`",
-            Self::Quote => "expected a closing quote",
-            Self::Digit => "expected a digit",
-            Self::Escape => "expected an escape such as \\n or \\u00e9",
-            Self::Control => "a control character in a string must be escaped",
-            Self::Trailing => "there is more after the end of the value",
-            Self::Encoding => "the text is not UTF-8",
-            Self::Depth => return write!(formatter, "it is nested over {MAX_DEPTH} levels deep"),
-        })
-    }
+    /// A value ends. `escaped` is true of a string that has escapes.
+    fn value(&mut self, scope: Self::Scope, span: Range<usize>, escaped: bool);
+
+    /// There is white space between two tokens.
+    fn space(&mut self) {}
 }
 
 /// The offset after what was scanned.
 type Scanned = Result<usize, SyntaxError>;
 
-pub fn scan(text: &[u8], fields: &Fields, found: &mut Found) -> Result<(), SyntaxError> {
-    found.fill(None);
-    let mut scanner = Scanner {
+/// A record's value without its byte order mark, or `None` if it is blank.
+#[inline(always)]
+pub fn content(value: &[u8]) -> Option<&[u8]> {
+    let text = value.strip_prefix(BYTE_ORDER_MARK).unwrap_or(value);
+    (!is_blank(text)).then_some(text)
+}
+
+/// Scans one value, whose scope is `root`. The error is `malformed-record`, with the column.
+#[inline]
+pub fn scan<V: Visitor>(text: &[u8], visitor: &mut V, root: V::Scope) -> Result<(), Error> {
+    let scanner = Scanner {
         text,
-        fields,
-        found,
+        visitor,
         is_ascii: true,
     };
-    let end = scanner.value(scanner.skip_space(0), fields.steps(ROOT), 0)?;
-    if !is_blank(&text[end..]) {
-        return fail(scanner.skip_space(end), Fault::Trailing);
-    }
-    if !scanner.is_ascii
-        && let Err(error) = simdutf8::compat::from_utf8(text)
-    {
-        return fail(error.valid_up_to(), Fault::Encoding);
-    }
-    Ok(())
+    scanner.whole(root).map_err(|error| malformed(text, error))
 }
 
 /// Looks at the first byte apart, so that most calls enter no loop.
 #[inline(always)]
-pub fn is_blank(text: &[u8]) -> bool {
+fn is_blank(text: &[u8]) -> bool {
     text.first()
         .is_none_or(|&first| is_space(first) && text.iter().copied().all(is_space))
 }
@@ -89,15 +60,28 @@ fn is_space(byte: u8) -> bool {
     byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
-struct Scanner<'a> {
+struct Scanner<'a, V> {
     text: &'a [u8],
-    fields: &'a Fields,
-    found: &'a mut Found,
+    visitor: &'a mut V,
     /// So far. If it stays so, the encoding needs no second pass.
     is_ascii: bool,
 }
 
-impl<'a> Scanner<'a> {
+impl<V: Visitor> Scanner<'_, V> {
+    fn whole(mut self, root: V::Scope) -> Result<(), SyntaxError> {
+        let start = self.skip_space(0);
+        let end = self.value(start, root, 0)?;
+        if !is_blank(&self.text[end..]) {
+            return fail(self.skip_space(end), Fault::Trailing);
+        }
+        if !self.is_ascii
+            && let Err(error) = simdutf8::compat::from_utf8(self.text)
+        {
+            return fail(error.valid_up_to(), Fault::Encoding);
+        }
+        Ok(())
+    }
+
     /// Past the end this is NUL, which is valid nowhere.
     #[inline(always)]
     fn byte(&self, at: usize) -> u8 {
@@ -105,7 +89,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn skip_space(&self, at: usize) -> usize {
+    fn skip_space(&mut self, at: usize) -> usize {
         // The host checks its clock at the top of every loop, so most calls should not enter one.
         if self.byte(at) > b' ' {
             return at;
@@ -114,7 +98,8 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn skip_some_space(&self, mut at: usize) -> usize {
+    fn skip_some_space(&mut self, mut at: usize) -> usize {
+        self.visitor.space();
         while is_space(self.byte(at)) {
             at += 1;
         }
@@ -122,45 +107,24 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, at: usize, steps: &'a Steps, depth: usize) -> Scanned {
-        match self.byte(at) {
-            b'"' => Ok(self.string(at)?.0),
-            b'-' | b'0'..=b'9' => self.number(at),
-            b'{' | b'[' if depth == MAX_DEPTH => fail(at, Fault::Depth),
-            b'{' => self.object(at, steps, depth + 1),
-            b'[' => self.array(at, steps, depth + 1),
+    fn value(&mut self, at: usize, scope: V::Scope, depth: usize) -> Scanned {
+        let (end, escaped) = match self.byte(at) {
+            b'"' => self.string(at)?,
+            b'-' | b'0'..=b'9' => (self.number(at)?, false),
+            b'{' | b'[' if depth == MAX_DEPTH => return fail(at, Fault::Depth),
+            b'{' => (self.object(at, scope, depth + 1)?, false),
+            b'[' => (self.array(at, scope, depth + 1)?, false),
             _ => match self.text[at..] {
-                [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Ok(at + 4),
-                [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
-                _ => fail(at, Fault::Value),
+                [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => (at + 4, false),
+                [b'f', b'a', b'l', b's', b'e', ..] => (at + 5, false),
+                _ => return fail(at, Fault::Value),
             },
-        }
-    }
-
-    /// Scans a member or an element, and notes where it is if a step leads to it.
-    #[inline(always)]
-    fn child(&mut self, at: usize, step: Option<&Step>, depth: usize) -> Scanned {
-        let Some(step) = step else {
-            return self.value(at, &NO_STEPS, depth);
         };
-        let steps = self.fields.steps(step.node);
-        if !steps.list.is_empty() {
-            self.forget(steps);
-        }
-        let end = self.value(at, steps, depth)?;
-        self.found[step.node] = Some(at..end);
+        self.visitor.value(scope, at..end, escaped);
         Ok(end)
     }
 
-    /// When a name repeats, the last one counts, and what was found under the others does not.
-    fn forget(&mut self, steps: &Steps) {
-        for step in &steps.list {
-            self.found[step.node] = None;
-            self.forget(self.fields.steps(step.node));
-        }
-    }
-
-    fn object(&mut self, open: usize, steps: &'a Steps, depth: usize) -> Scanned {
+    fn object(&mut self, open: usize, scope: V::Scope, depth: usize) -> Scanned {
         let mut at = self.skip_space(open + 1);
         if self.byte(at) == b'}' {
             return Ok(at + 1);
@@ -170,15 +134,13 @@ impl<'a> Scanner<'a> {
                 return fail(at, Fault::Name);
             }
             let (end, escaped) = self.string(at)?;
-            let step = match escaped {
-                false => steps.named(&self.text[at + 1..end - 1]),
-                true => find_escaped(steps, &self.text[at..end]),
-            };
+            let member = self.visitor.member(scope, at..end, escaped);
             at = self.skip_space(end);
             if self.byte(at) != b':' {
                 return fail(at, Fault::Colon);
             }
-            at = self.child(self.skip_space(at + 1), step, depth)?;
+            at = self.skip_space(at + 1);
+            at = self.value(at, member, depth)?;
             at = self.skip_space(at);
             match self.byte(at) {
                 b',' => at = self.skip_space(at + 1),
@@ -188,14 +150,15 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn array(&mut self, open: usize, steps: &'a Steps, depth: usize) -> Scanned {
+    fn array(&mut self, open: usize, scope: V::Scope, depth: usize) -> Scanned {
         let mut at = self.skip_space(open + 1);
         if self.byte(at) == b']' {
             return Ok(at + 1);
         }
         let mut index = 0;
         loop {
-            at = self.child(at, steps.at(index), depth)?;
+            let element = self.visitor.element(scope, index);
+            at = self.value(at, element, depth)?;
             at = self.skip_space(at);
             match self.byte(at) {
                 b',' => at = self.skip_space(at + 1),
@@ -265,12 +228,6 @@ impl<'a> Scanner<'a> {
             Ok(at)
         }
     }
-}
-
-#[cold]
-fn find_escaped<'a>(steps: &'a Steps, quoted: &[u8]) -> Option<&'a Step> {
-    steps.list.first()?;
-    steps.named(serde_json::from_slice::<String>(quoted).ok()?.as_bytes())
 }
 
 #[inline(always)]

@@ -1,0 +1,79 @@
+//! What is wrong with a value's syntax, and where.
+
+use std::fmt;
+
+use crate::{Error, code};
+
+/// Deeper than real documents go, and shallow enough for the stacks of the scanner, of a schema
+/// check and of most parsers downstream.
+pub const MAX_DEPTH: usize = 100;
+
+pub(super) struct SyntaxError {
+    pub offset: usize,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fault {
+    Value,
+    Name,
+    Colon,
+    ObjectEnd,
+    ArrayEnd,
+    Quote,
+    Digit,
+    Escape,
+    Control,
+    Trailing,
+    Encoding,
+    Depth,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Value => "expected a value",
+            Self::Name => "expected a field name in double quotes",
+            Self::Colon => "expected `:`",
+            Self::ObjectEnd => "expected `,` or `}`",
+            Self::ArrayEnd => "expected `,` or `]`",
+            Self::Quote => "expected a closing quote",
+            Self::Digit => "expected a digit",
+            Self::Escape => "expected an escape such as \\n or \\u00e9",
+            Self::Control => "a control character in a string must be escaped",
+            Self::Trailing => "there is more after the end of the value",
+            Self::Encoding => "the text is not UTF-8",
+            Self::Depth => return write!(formatter, "it is nested over {MAX_DEPTH} levels deep"),
+        })
+    }
+}
+
+#[cold]
+pub(super) fn malformed(text: &[u8], error: SyntaxError) -> Error {
+    // UTF-16 starts with a NUL too, but has another as its third byte and none as its second.
+    if let [0, a, b, c, d, _, ..] = *text
+        && (a == 0 || b != 0)
+    {
+        let id = u32::from_be_bytes([a, b, c, d]);
+        let message = format!(
+            "the value has a schema registry's five-byte framing (a zero byte, then schema id {id}), so it is not plain JSON; have the producer write JSON without it, or remove it in a transform before this one"
+        );
+        return Error::bad_record(code::MALFORMED_RECORD, message)
+            .with_detail("column", 1)
+            .with_detail("schema_id", id);
+    }
+    let mut lines = text[..error.offset].split(|&byte| byte == b'\n');
+    let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
+    let last = lines.next_back().unwrap_or_default();
+    let column = 1 + last.len() - last.iter().filter(is_continuation).count();
+    let place = match lines.count() {
+        0 => format!("column {column}"),
+        before => format!("line {} of the value, column {column}", before + 1),
+    };
+    let message = if error.offset == text.len() {
+        format!("the JSON is cut off at {place}: {}", error.fault)
+    } else {
+        format!("the value is not valid JSON at {place}: {}", error.fault)
+    };
+    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("column", column)
+}

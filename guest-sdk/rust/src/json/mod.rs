@@ -1,0 +1,10 @@
+//! A JSON scanner for plugins that look at a few fields of each record, or copy parts of it.
+//!
+//! It checks the whole value in one pass, builds nothing, and tells a [`Visitor`] where each part is.
+
+mod error;
+mod runs;
+mod scan;
+
+pub use error::MAX_DEPTH;
+pub use scan::{Visitor, content, scan};
