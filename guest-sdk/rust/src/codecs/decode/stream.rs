@@ -10,7 +10,7 @@ use super::compression::Compression;
 use super::id::Id;
 use super::input::{Extent, Input, ReadError, ReadResult};
 use super::layout::Layout;
-use super::output::QueueOutput;
+use super::output::{Output, QueueOutput};
 use super::reader::{Reader, Status};
 use super::settings::Options;
 use crate::{Error, Progress, Queue, Result, code};
@@ -107,27 +107,45 @@ impl Decoder {
     pub fn read(&mut self, queue: &mut Queue) -> Result<Progress> {
         let deadline = Instant::now() + TURN;
         while self.failure.is_none() && queue.has_room() && Instant::now() < deadline {
-            match self.step(queue, deadline) {
+            let topic = self.topic.clone();
+            match self.step(&mut QueueOutput::new(queue, &topic), deadline) {
                 Ok(None) => {}
                 Ok(Some(progress)) => return Ok(progress),
-                Err(ReadError::Changed) => self.failure = Some(self.changed()),
-                Err(ReadError::Unfinished(error) | ReadError::Failed(error)) => {
-                    self.failure = Some(error);
-                }
+                Err(error) => self.failure = Some(self.explain(error)),
             }
         }
         self.failure.clone().map_or(Ok(Progress::More), Err)
     }
 
+    /// Reads all that is left of a stream that ends, such as a table to look values up in.
+    pub fn read_to_end(mut self, output: &mut impl Output) -> Result<()> {
+        loop {
+            let progress = self.step(output, Instant::now() + TURN);
+            if progress.map_err(|error| self.explain(error))? == Some(Progress::Finished) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn explain(&self, error: ReadError) -> Error {
+        match error {
+            ReadError::Changed => self.changed(),
+            ReadError::Unfinished(error) | ReadError::Failed(error) => error,
+        }
+    }
+
     /// Uses up the bytes at hand, and then fetches more.
-    fn step(&mut self, queue: &mut Queue, deadline: Instant) -> ReadResult<Option<Progress>> {
+    fn step(
+        &mut self,
+        output: &mut impl Output,
+        deadline: Instant,
+    ) -> ReadResult<Option<Progress>> {
         if self.reader.is_none() {
             self.begin()?;
         }
         let mut buffer = &mut self.buffer;
         if let Some(reader) = &mut self.reader {
-            let mut output = QueueOutput::new(queue, &self.topic);
-            if reader.read(&mut output, deadline)? == Status::Paused {
+            if reader.read(output, deadline)? == Status::Paused {
                 return Ok(Some(Progress::More));
             }
             let keep = reader.position().row_start();
