@@ -34,7 +34,10 @@ class Digest:
 
 @dataclass
 class Data:
-    """A file that is generated when it is first used. `kind` is `text`, `json` or `csv`."""
+    """A file that is generated when it is first used.
+
+    `kind` is `text`, `json`, `csv`, or the name of a jq program in peers/.
+    """
 
     # The program native/src/bin/records.
     tool: Path

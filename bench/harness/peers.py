@@ -54,9 +54,20 @@ def jq(bench: Bench, data: Data) -> Contender:
     return Contender("jq", "jq", NOT_SYNCED, data, once, slow=True)
 
 
+def jq_program(bench: Bench, data: Data) -> Contender:
+    def once(run: Run) -> Sample:
+        options: Command = ["--compact-output", "--from-file", PEERS / f"{data.kind}.jq"]
+        sample = bench.time([bench.programs["jq"], *options, data.path], run, data)
+        data.check_good(run.folder / "stdout")
+        return sample
+
+    return Contender("jq", "jq", NOT_SYNCED, data, once, slow=True)
+
+
 def benthos(bench: Bench, data: Data) -> Contender:
     def once(run: Run) -> Sample:
-        settings = PEERS / "benthos" / ("check.yaml" if data.kind == "json" else "copy.yaml")
+        name = {"text": "copy", "json": "check"}.get(data.kind, data.kind)
+        settings = PEERS / "benthos" / f"{name}.yaml"
         # Collecting less often trades memory for speed.
         environment = ["env", "GOGC=400", f"INPUT={data.path}"]
         sample = bench.time([*environment, bench.programs["benthos"], "run", settings], run, data)

@@ -9,6 +9,7 @@ from .bench import Bench
 from .data import Data
 from .model import Sample
 from .process import Command, Process, output_of, running, size_of
+from .programs import PEERS
 from .row import Contender, Run
 
 EXACTLY_ONCE = "Exactly once, synced"
@@ -46,6 +47,14 @@ def quoted(path: Path) -> str:
     return json.dumps(str(path), ensure_ascii=False)
 
 
+def steps(kind: str) -> str:
+    """What lies between the source and the sink for this kind of data."""
+    if kind in ("pick", "rewrite"):
+        program = json.dumps((PEERS / f"{kind}.jq").read_text())
+        return f'\n[[transform]]\nplugin = "jq"\nconfig = {{ program = {program} }}\n'
+    return CHECK if kind == "json" else ""
+
+
 def command(bench: Bench, run: Run, pipeline: str) -> Command:
     (run.folder / FILE).write_text(pipeline)
     return [bench.programs["penstock"], "run", FILE]
@@ -55,7 +64,7 @@ def file_to_file(bench: Bench, data: Data, name: str = "Penstock") -> Contender:
     """JSON goes through the `json` transform, and its bad records become dead letters."""
 
     def once(run: Run) -> Sample:
-        pipeline = source(data.path) + sink() + (CHECK if data.kind == "json" else "")
+        pipeline = source(data.path) + sink() + steps(data.kind)
         sample = bench.time(command(bench, run, pipeline), run, data)
         data.check_good(run.folder / "out/good")
         check_letters(bench, run, data)
@@ -99,5 +108,5 @@ def warm_cache(bench: Bench) -> None:
     folder = bench.work / "warm"
     (folder / "in").mkdir(parents=True)
     (folder / "in/empty").touch()
-    pipeline = source(folder / "in/empty") + sink() + CHECK
+    pipeline = source(folder / "in/empty") + sink() + CHECK + steps("pick")
     output_of(command(bench, Run(folder, True), pipeline), folder)

@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..row import Row
-from . import files, kafka, live, swap
+from . import files, jq, kafka, live, swap
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "copy": files.copy,
     "json": files.json,
     "bad": files.bad,
     "csv": files.csv,
+    "pick": jq.pick,
+    "rewrite": jq.rewrite,
     "sizes": files.sizes,
     "growth": files.growth,
     "swap": swap.swap,

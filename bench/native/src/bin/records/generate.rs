@@ -6,18 +6,18 @@ use fastrand::Rng;
 
 use crate::digest::Digest;
 
-const SEED: u64 = 1;
+pub const SEED: u64 = 1;
 /// With the line end.
 const JSON_BYTES: usize = 100;
 const CSV_HEADER: &str = "id,date,user,city,quantity,amount,status,note";
 const STATUSES: [&str; 4] = ["new", "paid", "sent", "returned"];
-const CITIES: [&str; 8] = [
+pub const CITIES: [&str; 8] = [
     "Lisbon", "Osaka", "Nairobi", "Toronto", "Köln", "Lima", "Hanoi", "Perth",
 ];
 
 #[derive(Default, serde::Serialize)]
 pub struct Expected {
-    good: Digest,
+    pub good: Digest,
     bad: Digest,
     /// How many of the bad lines are not JSON. The others lack a field.
     malformed: u64,
