@@ -263,6 +263,11 @@ pub struct RecordRef<'a> {
 }
 
 impl<'a> RecordRef<'a> {
+    /// The topic of its batch.
+    pub fn topic(self) -> &'a str {
+        self.batch.topic()
+    }
+
     /// The bytes of its [`MessageId`].
     #[inline]
     pub fn id(self) -> &'a [u8] {
