@@ -24,7 +24,7 @@ pub struct Id {
     pub fingerprint: Option<Fingerprint>,
 }
 
-/// An event in the place's file: the end of its transaction, or of the last before it. It tells the
+/// An event in the place's file: the end of its transaction, or of one next to it. It tells the
 /// log from one that was set back and has grown past the place again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {

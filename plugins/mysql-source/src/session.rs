@@ -41,7 +41,10 @@ impl Session {
         }
         let asked_at = (!server.logs_updates).then(Instant::now);
         let (file, position) = (dump.file.clone(), dump.first_position);
-        let fingerprint = fingerprint.filter(|it| it.0 == file.number).map(|it| it.1);
+        let fingerprint = match start {
+            Start::Latest => dump.find_fingerprint(|| connect(config))?,
+            _ => fingerprint.filter(|it| it.0 == file.number).map(|it| it.1),
+        };
         let decoder = Decoder::new(
             filter,
             config.max_event_bytes,

@@ -12,6 +12,7 @@ pub fn a_position_belongs_to_one_server_and_one_history(sql: &Sql) {
     // Each time the log's first file has the same name, date and server, as a restored one would.
     let reset = sql.either("RESET BINARY LOGS AND GTIDS", "RESET MASTER");
     let reset = || sql.run(format!("SET timestamp = 1700000000; {reset}"));
+    a_log_that_is_set_back_behind_latest_is_noticed(&sql, reset);
     let mut read = 0;
     let mut read_one = || {
         let running = project.start("run p.toml");
@@ -56,6 +57,36 @@ pub fn a_position_belongs_to_one_server_and_one_history(sql: &Sql) {
     is_lost(sql.either("MySQL server", "MariaDB server 2"));
     read_one();
     assert_eq!(project.read("out/lines").lines().count(), 4);
+}
+
+/// The pipeline reads no commit at all, and the new log ends just where the old one did.
+fn a_log_that_is_set_back_behind_latest_is_noticed(sql: &Sql, reset: impl Fn() -> String) {
+    sql.run("CREATE TABLE filler (n INT)");
+    // The second transaction has more events than the server passes over in one query.
+    for rows in [1, 6000] {
+        let write_log = |n: u8| {
+            reset();
+            let inserts = format!("INSERT INTO filler VALUES ({n});").repeat(rows);
+            sql.run(format!("BEGIN; {inserts} COMMIT"));
+        };
+        let project = Project::new();
+        project.write("p.toml", sql.pipeline("") + &file_sink(""));
+        write_log(1);
+        let running = project.start("run p.toml");
+        wait_for_position(&project, |_| true);
+        running.stop().exits(0);
+        // First the position is that of `start`, and then that of a seek.
+        for n in [2, 3] {
+            write_log(n);
+            let finished = project.run("run p.toml").exits(1).says("history-lost");
+            finished.says("has other changes in binlog.000001");
+            project.run("seek p.toml binlog=latest").exits(0);
+        }
+        let running = project.start("run p.toml");
+        sql.run("INSERT INTO filler VALUES (4)");
+        project.wait_for_read("p.toml", 1);
+        running.stop().exits(0);
+    }
 }
 
 pub fn a_server_that_would_leave_changes_out_is_refused(shared: &Sql) {

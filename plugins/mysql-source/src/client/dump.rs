@@ -1,6 +1,7 @@
 //! The stream of events that a server sends to a replica, file after file.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,12 @@ const WRITE_TIMEOUT_SECONDS: u32 = 31_536_000;
 
 /// The server's error for a place in its log where it finds no event.
 const CANNOT_READ_LOG: &str = "1236";
+
+/// How many events the server passes over in one query. MariaDB holds up commits meanwhile.
+const STRIDE: u32 = 10_000;
+
+/// More than the remarks that can lie between two transactions, so a longer stretch has a commit.
+const REMARK_BYTES: u32 = 4096;
 
 const REPLACED: &str = "its log was reset or restored, or it is another server";
 
@@ -65,16 +72,12 @@ impl Dump {
     ) -> Result<()> {
         let name = find_file(&mut client, Some(file), u64::from(fingerprint.position) + 1)?;
         let why = format!("has other changes in {name} than those that were read");
-        let (gone, timeout) = (lost(&client, &why, REPLACED), client.server().timeout());
+        let gone = lost(&client, &why, REPLACED);
         let first_event = || -> Result<_> {
             let mut dump = Self::open(client, &name, fingerprint.position)?;
-            let started = Instant::now();
-            while started.elapsed() < timeout {
-                match dump.poll(timeout, timeout)? {
-                    Some(event) if !kind::REMARKS.contains(&event.kind) => {
-                        return Ok(event.fingerprint());
-                    }
-                    _ => {}
+            while let Some(event) = dump.next()? {
+                if !kind::REMARKS.contains(&event.kind) {
+                    return Ok(event.fingerprint());
                 }
             }
             Ok(None)
@@ -84,6 +87,32 @@ impl Dump {
             Err(error) if error.detail(ERROR_NUMBER) != Some(CANNOT_READ_LOG) => Err(error),
             _ => Err(gone),
         }
+    }
+
+    /// Of the commit next to the end of the log, where this dump began. `None` if its file has none.
+    pub fn find_fingerprint(
+        &self,
+        connect: impl Fn() -> Result<Client>,
+    ) -> Result<Option<Fingerprint>> {
+        let name = &self.file.name;
+        let stretch = last_stretch(connect()?, name, self.first_position);
+        let mut dump = Self::open(connect()?, name, stretch.start)?;
+        let why = format!("{} stopped short of the log's end", self.client.server());
+        let stalled = || Error::transient(code::UNAVAILABLE, &why);
+        let found = last_commit(stretch.end, || dump.next()?.ok_or_else(stalled));
+        let advice = format!("if {name} is damaged, run FLUSH BINARY LOGS to start a new file");
+        found.map_err(|error| error.with_advice(&advice))
+    }
+
+    /// `None` if nothing but heartbeats has come for the whole timeout.
+    fn next(&mut self) -> Result<Option<Event>> {
+        let (started, timeout) = (Instant::now(), self.client.server().timeout());
+        while started.elapsed() < timeout {
+            if let Some(event) = self.poll(timeout, timeout)? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
     }
 
     fn open(mut client: Client, name: &str, position: u32) -> Result<Self> {
@@ -162,17 +191,53 @@ impl Dump {
 fn locate(client: &mut Client, start: &Start) -> Result<(String, u32)> {
     let (number, position) = match start {
         Start::Earliest => return Ok((list_files(client)?.swap_remove(0).0, LogFile::FIRST_EVENT)),
-        Start::Latest => {
-            let status = client.log_status()?;
-            // A file is over 4 GiB only between a huge transaction and the rotation that follows.
-            let end =
-                pairs(&status).find_map(|(name, size)| Some((name.into(), size.parse().ok()?)));
-            return end.ok_or_else(|| client.nonsense("it does not say where its log ends"));
-        }
+        Start::Latest => return log_end(client),
         Start::Named(name, position) => (file_number(name), *position),
         Start::Restart(restart) => (Some(restart.file), restart.position),
     };
     Ok((find_file(client, number, position.into())?, position))
+}
+
+fn log_end(client: &mut Client) -> Result<(String, u32)> {
+    let status = client.log_status()?;
+    // A file is over 4 GiB only between a huge transaction and the rotation that follows.
+    let end = pairs(&status).find_map(|(name, size)| Some((name.into(), size.parse().ok()?)));
+    end.ok_or_else(|| client.nonsense("it does not say where its log ends"))
+}
+
+/// Whole events next to `end`, with a commit among them if the file has any. A log cannot be read
+/// backwards, so the server strides through it. If it fails to, the stretch is only longer.
+fn last_stretch(mut client: Client, name: &str, end: u32) -> Range<u32> {
+    let (quoted, mut start) = (name.replace('\'', "''"), LogFile::FIRST_EVENT);
+    loop {
+        // A busy server is spared the search, as a later commit identifies the log just as well.
+        if let Ok((file, later)) = log_end(&mut client)
+            && file == name
+            && later.saturating_sub(end) > REMARK_BYTES
+        {
+            return end..later;
+        }
+        let sql = format!("SHOW BINLOG EVENTS IN '{quoted}' FROM {start} LIMIT {STRIDE}, 1");
+        let rows = client.query(&sql).unwrap_or_default();
+        match pairs(&rows).find_map(|(_, position)| position.parse().ok()) {
+            Some(next) if start < next && next < end.saturating_sub(REMARK_BYTES) => start = next,
+            _ => return start..end,
+        }
+    }
+}
+
+/// Takes events up to the position `end`, and no further.
+fn last_commit(end: u32, mut next: impl FnMut() -> Result<Event>) -> Result<Option<Fingerprint>> {
+    let mut last = None;
+    loop {
+        let event = next()?;
+        if kind::ENDINGS.contains(&event.kind) {
+            last = event.fingerprint().or(last);
+        }
+        if event.end >= end {
+            return Ok(last);
+        }
+    }
 }
 
 /// The names and sizes of the log's files, of which there is at least one.
@@ -230,4 +295,49 @@ fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
 fn lost(client: &Client, what: &str, cause: &str) -> Error {
     let server = client.server();
     cdc::history_lost(TOPIC, "tables", format!("{server} {what}: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Packet;
+
+    /// Takes the type and the end of each event, which all have 20 bytes, the last being `body`.
+    fn found_in(log: &[(u8, u32)], end: u32, body: u8) -> Result<Option<Fingerprint>> {
+        let mut events = log.iter().map(|&(kind, end)| {
+            let parts = [
+                &[0, 0, 0, 0, kind][..],
+                &[0; 8],
+                &end.to_le_bytes(),
+                &[0, 0, body],
+            ];
+            let bytes = parts.concat();
+            Event::new(Packet { bytes, size: 20 }, Rc::default()).unwrap()
+        });
+        let stalled = || Error::transient(code::UNAVAILABLE, "stalled");
+        last_commit(end, || events.next().ok_or_else(stalled))
+    }
+
+    #[test]
+    fn the_end_of_a_log_is_known_by_its_last_commit() {
+        let (remark, rows) = (161, 23);
+        let log = [
+            (remark, 24),
+            (kind::QUERY, 44),
+            (rows, 0),
+            (kind::XID, 84),
+            (remark, 104),
+            (kind::XID, 124),
+        ];
+        let position = |end| found_in(&log, end, 0).unwrap().map(|it| it.position);
+        assert_eq!(
+            [24, 44, 84, 104].map(position),
+            [None, Some(24), Some(64), Some(64)]
+        );
+        assert_ne!(
+            found_in(&log, 84, 0).unwrap(),
+            found_in(&log, 84, 1).unwrap()
+        );
+        assert!(found_in(&log, 144, 0).is_err());
+    }
 }
