@@ -33,11 +33,10 @@ impl Keys {
     pub fn choose(setting: Option<bool>, reads_one_table: bool, state: &State) -> Result<Self> {
         let had_table = state.get(FORM).map(|form| form == WITH_TABLE);
         if setting.is_none() && had_table == Some(false) && !reads_one_table {
-            return Err(Error::invalid_config(
-                "setting `table_in_key`: the keys so far do not name their table, so those of several \
-                 tables would collide. Set it to true, which changes every row's key, or to false if \
-                 no destination holds two tables by key",
-            ));
+            let why = "the keys so far do not name their table, so those of several tables would \
+                       collide. Set it to true, which changes every row's key, or to false if no \
+                       destination holds two tables by key";
+            return Err(Error::invalid_setting("table_in_key", why));
         }
         let has_table = setting.or(had_table).unwrap_or(!reads_one_table);
         Ok(Self {

@@ -87,8 +87,8 @@ impl TablePattern {
     }
 }
 
-/// The tables that the settings `tables` and `exclude` choose.
-#[derive(Clone, Debug)]
+/// The tables that the settings `tables` and `exclude` choose. The default has none.
+#[derive(Clone, Debug, Default)]
 pub struct TableFilter {
     include: Vec<TablePattern>,
     exclude: Vec<TablePattern>,
@@ -107,8 +107,8 @@ impl TableFilter {
         system_databases: &'static [&'static str],
     ) -> Result<Self> {
         if tables.is_some_and(<[_]>::is_empty) {
-            let message = "setting `tables`: it is empty; leave it out to read all";
-            return Err(Error::invalid_config(message));
+            let why = "it is empty; leave it out to read all";
+            return Err(Error::invalid_setting("tables", why));
         }
         let everything = [String::from(if database.is_some() { "*" } else { "*.*" })];
         let parse = |setting, texts: &[String]| -> Result<_> {

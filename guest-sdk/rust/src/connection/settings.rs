@@ -51,10 +51,8 @@ impl Settings {
     /// Checks the settings, the CA and the grants, and connects to nothing.
     pub fn server(&self, host: &str, port: u16, context: &Context) -> Result<Server> {
         if self.timeout.0.is_zero() {
-            return Err(Error::invalid_setting(
-                "timeout",
-                "it must be more than zero",
-            ));
+            let why = "it must be more than zero";
+            return Err(Error::invalid_setting("timeout", why));
         }
         let for_tls = [
             ("ca", &self.ca),

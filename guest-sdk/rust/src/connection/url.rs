@@ -4,6 +4,9 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
+const BAD_ADDRESS: &str = "it needs one host, and a port from 1 to 65535 if any, as in \
+    `db.example:7000` or `[::1]:7000`; in a password, write `/` as %2F and `?` as %3F";
+
 /// The setting `url`: `scheme://user:password@host:port/path?query`.
 ///
 /// It may hold secrets, so it has no `Debug` and its errors never quote it. The `url` crate would
@@ -31,10 +34,8 @@ impl Url {
     pub fn parse(text: &str, schemes: &[(&'static str, u16)]) -> Result<Self> {
         let text = text.trim();
         let (written, rest) = text.split_once("://").unwrap_or_default();
-        let mut known = schemes.iter();
-        let Some(&(scheme, usual_port)) =
-            known.find(|(name, _)| name.eq_ignore_ascii_case(written))
-        else {
+        let known = (schemes.iter()).find(|(name, _)| name.eq_ignore_ascii_case(written));
+        let Some(&(scheme, usual_port)) = known else {
             let names: Vec<_> = schemes.iter().map(|(name, _)| *name).collect();
             let why = format!("it must start with {}://", names.join(":// or "));
             return Err(refuse(&why));
@@ -47,12 +48,7 @@ impl Url {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = split(login, ':');
-        let (host, port) = host_and_port(address, usual_port).ok_or_else(|| {
-            refuse(
-                "it needs one host, and a port from 1 to 65535 if any, as in `db.example:7000` or \
-                 `[::1]:7000`; in a password, write `/` as %2F and `?` as %3F",
-            )
-        })?;
+        let (host, port) = host_and_port(address, usual_port).ok_or_else(|| refuse(BAD_ADDRESS))?;
         Ok(Self {
             scheme,
             user: (!user.is_empty()).then(|| decode(user)).transpose()?,
@@ -81,12 +77,11 @@ impl Url {
     /// The query's names and values, decoded.
     pub fn parameters(&self) -> Result<Vec<(String, String)>> {
         let pairs = self.query.iter().flat_map(|query| query.split('&'));
-        let pairs = pairs
-            .filter(|pair| !pair.is_empty())
-            .map(|pair| split(pair, '='));
-        pairs
-            .map(|(name, value)| Ok((decode(name)?, decode(value.unwrap_or_default())?)))
-            .collect()
+        let decode_pair = |pair: &str| {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            Ok((decode(name)?, decode(value)?))
+        };
+        (pairs.filter(|pair| !pair.is_empty()).map(decode_pair)).collect()
     }
 }
 
@@ -117,10 +112,9 @@ fn split(text: &str, at: char) -> (&str, Option<&str>) {
 
 fn decode(text: &str) -> Result<String> {
     let decoded = percent_decode_str(text).decode_utf8().ok();
-    let decoded = decoded
-        .filter(|text| !text.contains('\0'))
-        .map(String::from);
-    decoded.ok_or_else(|| refuse("a `%` escape in it is not text; write `%` itself as %25"))
+    let decoded = decoded.filter(|text| !text.contains('\0'));
+    let why = "a `%` escape in it is not text; write `%` itself as %25";
+    decoded.map(String::from).ok_or_else(|| refuse(why))
 }
 
 fn refuse(why: &str) -> Error {
