@@ -136,10 +136,8 @@ impl ChangeStream {
     /// start that again would never end. So halfway to the timeout it is asked what it is doing.
     fn bear_silence(&mut self, at: &Deployment) -> Result<()> {
         let half = at.timeout() / 2;
-        if self.asked != Some(Request::Batch)
-            || self.probed
-            || self.connection.channel.silence() < half
-        {
+        let may_be_searching = self.asked == Some(Request::Batch) && !self.probed;
+        if !may_be_searching || self.connection.channel.silence() < half {
             return self.connection.channel.require_sign_of_life(at.timeout());
         }
         match self.is_being_served(at, half) {

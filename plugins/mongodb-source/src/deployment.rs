@@ -7,22 +7,14 @@ use penstock_sdk::connection::{Server, Url};
 use penstock_sdk::{Cause, Context, Error, Period, Result, code};
 
 use crate::login::{Login, Mechanism};
-use crate::settings::{Settings, invalid};
+use crate::settings::Settings;
 use crate::wire::Connection;
 
 const SCHEMES: [(&str, u16); 1] = [("mongodb", 27017)];
 
 /// Parameters that applications put in a URL, and that mean nothing to one connection that reads.
-const IGNORED: [&str; 8] = [
-    "journal",
-    "maxidletimems",
-    "maxpoolsize",
-    "minpoolsize",
-    "retryreads",
-    "retrywrites",
-    "w",
-    "wtimeoutms",
-];
+const IGNORED: &str =
+    "journal maxidletimems maxpoolsize minpoolsize retryreads retrywrites w wtimeoutms";
 
 /// The server takes no longer name of a client.
 const MAX_APP_NAME_BYTES: usize = 128;
@@ -145,7 +137,10 @@ impl Deployment {
     }
 
     fn take_parameter(&mut self, name: &str, value: String) -> Result<()> {
-        let refuse = |why: &str| Err(invalid("url", format!("the parameter {name:?} {why}")));
+        let refuse = |why: &str| {
+            let why = format!("the parameter {name:?} {why}");
+            Err(Error::invalid_setting("url", why))
+        };
         match (name.to_ascii_lowercase().as_str(), &mut self.login) {
             ("authsource", Some(login)) => login.source = value,
             ("authmechanism", Some(login)) => match Mechanism::named(&value) {
@@ -165,7 +160,7 @@ impl Deployment {
             ("readpreference", _) => return refuse("must be `primary`"),
             // The hosts in `url` are always tried as they are written.
             ("directconnection", _) => {}
-            (name, _) if IGNORED.contains(&name) => {}
+            (name, _) if IGNORED.split(' ').any(|ignored| ignored == name) => {}
             _ => {
                 return refuse(
                     "is not known; it takes authSource, authMechanism, replicaSet, appName and \
@@ -197,11 +192,9 @@ pub fn not_primary(server: &Server) -> Error {
 fn one_for_each_host(text: &str) -> Result<Vec<Url>> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
     if scheme.eq_ignore_ascii_case("mongodb+srv") {
-        return Err(invalid(
-            "url",
-            "a plugin cannot look up SRV records; write mongodb:// with the hosts that \
-             `dig SRV _mongodb._tcp.HOST` gives, and the parameters that `dig TXT HOST` gives",
-        ));
+        let why = "a plugin cannot look up SRV records; write mongodb:// with the hosts that \
+                   `dig SRV _mongodb._tcp.HOST` gives, and the parameters that `dig TXT HOST` gives";
+        return Err(Error::invalid_setting("url", why));
     }
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
@@ -210,7 +203,7 @@ fn one_for_each_host(text: &str) -> Result<Vec<Url>> {
 }
 
 fn login(url: &Url, settings: &Settings) -> Result<Option<Login>> {
-    let refuse = |why| Err(invalid("password", why));
+    let refuse = |why| Err(Error::invalid_setting("password", why));
     match (&url.user, &url.password, &settings.password) {
         (None, None, None) => Ok(None),
         (None, ..) => refuse("it needs a user, as in `mongodb://USER@host`"),

@@ -141,10 +141,7 @@ impl fmt::Display for Id {
         let mut moment = Vec::new();
         Value::Instant(time.into(), 0).write(&mut moment);
         let moment = String::from_utf8_lossy(&moment);
-        write!(
-            formatter,
-            "operation {increment} of {}",
-            moment.trim_matches('"')
-        )
+        let moment = moment.trim_matches('"');
+        write!(formatter, "operation {increment} of {moment}")
     }
 }

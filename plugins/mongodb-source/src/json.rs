@@ -166,11 +166,8 @@ fn db_pointer(pointer: RawDbPointerRef<'_>, out: &mut Vec<u8>) {
     let (name, id) = bytes.split_at(bytes.len() - 14);
     let id = format!(r#"{{"$oid":"{}"}}"#, hex::encode(&id[1..13]));
     let name = String::from_utf8_lossy(name);
-    let members = [
-        ("$ref", Value::Text(&name)),
-        ("$id", Value::Json(id.as_bytes())),
-    ];
-    nested("$dbPointer", &members, out);
+    let (name, id) = (Value::Text(&name), Value::Json(id.as_bytes()));
+    nested("$dbPointer", &[("$ref", name), ("$id", id)], out);
 }
 
 fn tagged(tag: &str, value: Value<'_>, out: &mut Vec<u8>) {
@@ -185,10 +182,8 @@ fn nested(tag: &str, members: &[(&str, Value<'_>)], out: &mut Vec<u8>) {
 
 impl Fault {
     fn malformed(why: impl fmt::Display) -> Self {
-        Self::Malformed(Flaw {
-            path: Vec::new(),
-            why: why.to_string(),
-        })
+        let (path, why) = (Vec::new(), why.to_string());
+        Self::Malformed(Flaw { path, why })
     }
 
     /// Notes that the fault is inside the member of this name.

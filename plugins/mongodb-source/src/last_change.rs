@@ -48,9 +48,7 @@ pub fn forget(queue: &mut Queue) {
 
 /// Fails if the oplog reaches back to the saved change, and does not have it.
 pub fn require(state: &State, connection: &mut Connection, timeout: Duration) -> Result<()> {
-    let saved = state
-        .get(KEY)
-        .and_then(|bytes| RawDocumentBuf::from_bytes(bytes).ok());
+    let saved = (state.get(KEY)).and_then(|bytes| RawDocumentBuf::from_bytes(bytes).ok());
     let Some(change) = saved.as_deref().and_then(LastChange::of) else {
         return Ok(());
     };
@@ -93,10 +91,8 @@ impl<'a> LastChange<'a> {
         let is_past = |end: &Id| end.time() > self.times.0;
         while batch.is_read() && !batch.end.as_ref().is_some_and(is_past) {
             if started.elapsed() >= timeout {
-                let message = format!(
-                    "{} has yet to reach the saved position",
-                    connection.server()
-                );
+                let server = connection.server();
+                let message = format!("{server} has yet to reach the saved position");
                 return Err(Error::transient(code::UNAVAILABLE, message));
             }
             let more = rawdoc! { "getMore": id, "collection": self.collection, "batchSize": 1 };

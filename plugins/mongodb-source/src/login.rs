@@ -9,7 +9,6 @@ use md5::{Digest, Md5};
 use penstock_sdk::{Error, Result, code};
 
 use crate::errors::garbled;
-use crate::settings::invalid;
 use crate::wire::Connection;
 
 /// Fewer would make the password cheap to guess, and more would use up the call's processor time.
@@ -24,7 +23,8 @@ pub struct Login {
     pub mechanism: Option<Mechanism>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// From worse to better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mechanism {
     Sha1,
     Sha256,
@@ -32,9 +32,8 @@ pub enum Mechanism {
 
 impl Mechanism {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Sha1, Self::Sha256]
-            .into_iter()
-            .find(|mechanism| mechanism.name().eq_ignore_ascii_case(name))
+        let is_named = |mechanism: &Self| mechanism.name().eq_ignore_ascii_case(name);
+        [Self::Sha1, Self::Sha256].into_iter().find(is_named)
     }
 
     fn name(self) -> &'static str {
@@ -46,14 +45,8 @@ impl Mechanism {
 
     fn best_in(hello: &RawDocument) -> Self {
         let offered = hello.get_array("saslSupportedMechs").into_iter().flatten();
-        let offered: Vec<_> = offered
-            .filter_map(|name| Self::named(name.ok()?.as_str()?))
-            .collect();
-        if offered == [Self::Sha1] {
-            Self::Sha1
-        } else {
-            Self::Sha256
-        }
+        let known = offered.filter_map(|name| Self::named(name.ok()?.as_str()?));
+        known.max().unwrap_or(Self::Sha256)
     }
 }
 
@@ -118,26 +111,23 @@ impl Login {
                 prove::<sha1::Sha1>(&hex::encode(digest), &salt, iterations, &transcript)
             }
             Mechanism::Sha256 => {
-                let password = stringprep::saslprep(&self.password).map_err(|_| {
-                    invalid("password", "it has a character that MongoDB does not allow")
-                })?;
+                let why = "it has a character that MongoDB does not allow";
+                let password = stringprep::saslprep(&self.password)
+                    .map_err(|_| Error::invalid_setting("password", why))?;
                 prove::<sha2::Sha256>(&password, &salt, iterations, &transcript)
             }
         };
-        Ok((
-            format!("{answer},p={}", STANDARD.encode(proof)),
-            format!("v={}", STANDARD.encode(signature)),
-        ))
+        Ok((format!("{answer},p={proof}"), format!("v={signature}")))
     }
 }
 
-/// The client's proof and the server's signature.
+/// The client's proof and the server's signature, in base64.
 fn prove<D: EagerHash>(
     password: &str,
     salt: &[u8],
     iterations: u32,
     transcript: &str,
-) -> (Vec<u8>, Vec<u8>) {
+) -> (String, String) {
     let sign = |key: &[u8], text: &str| {
         let mac = Hmac::<D>::new_from_slice(key).expect("a key may have any length");
         mac.chain_update(text).finalize().into_bytes().to_vec()
@@ -146,11 +136,9 @@ fn prove<D: EagerHash>(
     pbkdf2::pbkdf2_hmac::<D>(password.as_bytes(), salt, iterations, &mut salted);
     let client_key = sign(&salted, "Client Key");
     let mask = sign(&D::digest(&client_key), transcript);
-    let proof = client_key.iter().zip(mask).map(|(key, mask)| key ^ mask);
-    (
-        proof.collect(),
-        sign(&sign(&salted, "Server Key"), transcript),
-    )
+    let proof: Vec<_> = (client_key.iter().zip(mask).map(|(key, mask)| key ^ mask)).collect();
+    let signature = sign(&sign(&salted, "Server Key"), transcript);
+    (STANDARD.encode(proof), STANDARD.encode(signature))
 }
 
 fn continuation(previous: &RawDocument, text: &str) -> Result<RawDocumentBuf> {

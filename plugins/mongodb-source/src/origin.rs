@@ -42,14 +42,12 @@ impl Origin {
         let key = within(&hello, ["$clusterTime", "signature"]).and_then(|it| integer(it, "keyId"));
         let last_write =
             within(&hello, ["lastWrite", "opTime"]).and_then(|it| it.get_timestamp("ts").ok());
-        let now = hello
-            .get_timestamp("operationTime")
-            .map_or(0, |now| now.time);
+        let now = hello.get_timestamp("operationTime");
         let key = key.filter(|key| *key != 0);
         Ok(Self {
             identity: Identity { name, id, key },
             last_write: last_write.map(|last| last.time),
-            now,
+            now: now.map_or(0, |now| now.time),
         })
     }
 
@@ -60,11 +58,8 @@ impl Origin {
     /// Fails unless it is the set that `state` has, if that has any.
     pub fn check(&self, state: &State) -> Result<()> {
         let text = self.identity.to_string();
-        let is_same = |saved: &String| Identity::parse(saved).may_become(&self.identity, self.now);
-        if state
-            .origin(TOPIC)
-            .is_some_and(|saved| saved != text && is_same(&saved))
-        {
+        let is_same = |saved: &str| Identity::parse(saved).may_become(&self.identity, self.now);
+        if (state.origin(TOPIC)).is_some_and(|saved| saved != text && is_same(&saved)) {
             self.adopt(state);
         }
         state.check_origin(TOPIC, &text)
@@ -77,10 +72,7 @@ impl Origin {
         if *position == Id::of_time(position.time()) {
             return Ok(());
         }
-        if self
-            .last_write
-            .is_some_and(|last| last < position.time().time)
-        {
+        if (self.last_write).is_some_and(|last| last < position.time().time) {
             return Err(lost(format!(
                 "the oplog of {} ends before the saved position, {position}, as after a restore \
                  from a backup",
@@ -116,15 +108,13 @@ impl Identity {
     pub fn may_become(&self, later: &Self, now: u32) -> bool {
         let is_rotated =
             |old: i64, new| new > old && i64::from(now) - (old >> 32) >= LEAST_KEY_SECONDS;
-        self.name == later.name
-            && match (
-                self.id.as_ref().zip(later.id.as_ref()),
-                self.key.zip(later.key),
-            ) {
-                (Some((old, new)), _) => old == new,
-                (None, Some((old, new))) => old == new || is_rotated(old, new),
-                (None, None) => true,
-            }
+        let ids = self.id.as_ref().zip(later.id.as_ref());
+        let is_same = match (ids, self.key.zip(later.key)) {
+            (Some((old, new)), _) => old == new,
+            (None, Some((old, new))) => old == new || is_rotated(old, new),
+            (None, None) => true,
+        };
+        self.name == later.name && is_same
     }
 }
 

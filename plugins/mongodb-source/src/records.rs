@@ -92,10 +92,9 @@ impl Records {
 
     fn id_of(&self, event: &RawDocument, is_split: bool) -> Result<Id> {
         let token = event.get_document("_id").and_then(|id| id.get_str("_data"));
-        let id = Id::of_token(token.map_err(garbled)?, is_split).ok_or_else(|| {
-            let message = "the server's resume tokens are of a kind that this source does not know";
-            Error::fatal(code::UNSUPPORTED, message)
-        })?;
+        let unknown = "the server's resume tokens are of a kind that this source does not know";
+        let id = Id::of_token(token.map_err(garbled)?, is_split)
+            .ok_or_else(|| Error::fatal(code::UNSUPPORTED, unknown))?;
         Ok(id.following(self.previous.as_ref()))
     }
 

@@ -5,7 +5,7 @@ use penstock_sdk::{Error, Result, code};
 
 use crate::errors;
 use crate::id::Id;
-use crate::settings::{Images, Settings, invalid};
+use crate::settings::{Images, Settings};
 use crate::wire::Connection;
 
 /// These have no change streams of their own.
@@ -38,17 +38,16 @@ impl Scope {
                 || INTERNAL.contains(&name))
         {
             let why = format!("{name:?} is not the name of a database that can be watched");
-            return Err(invalid("database", why));
+            return Err(Error::invalid_setting("database", why));
         }
-        let refuse = |why: &str| Err(invalid("collections", why));
-        match &settings.collections {
+        let refuse = |why: &str| Err(Error::invalid_setting("collections", why));
+        let collections = match &settings.collections {
             Some(_) if database.is_none() => return refuse("it needs `database` too"),
             Some(names) if names.is_empty() => {
                 return refuse("it is empty; leave it out to watch them all");
             }
-            _ => {}
-        }
-        let collections = settings.collections.clone().unwrap_or_default();
+            names => names.clone().unwrap_or_default(),
+        };
         let is_bad = |name: &&String| {
             name.is_empty() || name.contains(['$', '\0']) || name.starts_with("system.")
         };

@@ -1,4 +1,4 @@
-use penstock_sdk::{Error, Size, cdc, connection};
+use penstock_sdk::{Size, cdc, connection};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +68,4 @@ pub enum Values {
 /// The server's own limit on a document. The default `limits.memory` has room for it.
 fn default_max_record_bytes() -> Size {
     Size(16 << 20)
-}
-
-pub fn invalid(setting: &str, why: impl std::fmt::Display) -> Error {
-    Error::invalid_config(format!("setting `{setting}`: {why}"))
 }

@@ -17,7 +17,7 @@ use crate::last_change;
 use crate::origin::{Origin, oplog_start};
 use crate::records::Records;
 use crate::scope::{Scope, Start};
-use crate::settings::{FirstRun, Settings, invalid};
+use crate::settings::{FirstRun, Settings};
 use crate::wire::Connection;
 
 /// A turn ends after about this long, so that acknowledgements and seeks are not kept waiting.
@@ -44,7 +44,8 @@ impl SourceBase for MongodbSource {
 
     fn open(settings: Settings, context: &Context, resume: Resume) -> Result<Self> {
         if settings.max_record_bytes.0 == 0 {
-            return Err(invalid("max_record_bytes", "it must be more than zero"));
+            let why = "it must be more than zero";
+            return Err(Error::invalid_setting("max_record_bytes", why));
         }
         let deployment = Deployment::new(&settings, context)?;
         let scope = Scope::new(&settings, deployment.database.as_deref())?;
@@ -167,9 +168,7 @@ impl MongodbSource {
             None => self.resume(queue)?,
         };
         let stream = self.stream.insert(stream);
-        self.records
-            .side
-            .check_collections(&self.scope, &self.deployment)?;
+        (self.records.side).check_collections(&self.scope, &self.deployment)?;
         if queue.has_room() && !std::mem::replace(&mut stream.is_noted, true) {
             last_change::save(stream.batch.unread(), &self.scope, queue);
         }

@@ -96,11 +96,9 @@ impl Connection {
         if is_reply && (PREAMBLE_BYTES..=MAX_MESSAGE_BYTES).contains(&length) {
             return Ok(length);
         }
-        let message = format!(
-            "{} does not answer as MongoDB does; check the host and port in `url`",
-            self.server()
-        );
-        Err(Error::fatal(code::UNSUPPORTED, message))
+        let message = format!("{} does not answer as MongoDB does", self.server());
+        let advice = "check the host and port in `url`";
+        Err(Error::fatal(code::UNSUPPORTED, message).with_advice(advice))
     }
 
     fn take_reply(&mut self) -> Result<RawDocumentBuf> {
