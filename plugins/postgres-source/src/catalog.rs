@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use penstock_sdk::cdc::wildcard_matches;
 use penstock_sdk::{Error, Result, code};
 use postgres_client::{Client, Name, Reply, Row, quote};
 use xxhash_rust::xxh3::xxh3_64;
@@ -182,9 +183,8 @@ pub fn keys(client: &mut Client, table: &Name, chosen: Option<&str>) -> Result<K
         )));
     }
     if primary.is_empty() && !first.is_unique {
-        return Err(refuse(format!(
-            "has no primary key, and no unique index on {name:?}"
-        )));
+        let why = format!("has no primary key, and no unique index on {name:?}");
+        return Err(refuse(why));
     }
     let rest = primary.iter().filter(|column| column.name != *name);
     let cursor = [first].into_iter().chain(rest).cloned().collect();
@@ -262,17 +262,4 @@ impl Column {
     pub fn sql(&self) -> String {
         format!("t.{}", quote(&self.name))
     }
-}
-
-/// In `pattern`, each `*` stands for any run of characters.
-pub fn wildcard_matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else {
-        return name == pattern;
-    };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = (name.strip_prefix(start)).and_then(|name| name.strip_suffix(end));
-    inner.is_some_and(|inner| {
-        let mut pieces = middle.split('*');
-        (pieces.try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
-    })
 }

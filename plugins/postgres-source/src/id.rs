@@ -68,11 +68,8 @@ impl Place {
 
 /// What the ids of a cursor with these columns begin with.
 pub fn prefix<'a>(columns: impl Iterator<Item = (&'a str, Kind)>) -> Vec<u8> {
-    let mut text = Vec::new();
-    for (name, kind) in columns {
-        text.extend(name.bytes().chain([0, kind as u8]));
-    }
-    let hash = xxh3_64(&text).to_be_bytes();
+    let text = columns.flat_map(|(name, kind)| name.bytes().chain([0, kind as u8]));
+    let hash = xxh3_64(&text.collect::<Vec<_>>()).to_be_bytes();
     [START, &hash[..PREFIX_BYTES - 1]].concat()
 }
 

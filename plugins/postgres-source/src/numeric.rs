@@ -60,10 +60,7 @@ pub fn decode(rest: &mut &[u8]) -> Option<Vec<u8>> {
             format!("{sign}{digits}{}", "0".repeat(point - digits.len()))
         }
         Ok(point @ 1..) => format!("{sign}{}.{}", &digits[..point], &digits[point..]),
-        _ => format!(
-            "{sign}0.{}{digits}",
-            "0".repeat(power.unsigned_abs() as usize)
-        ),
+        _ => format!("{sign}0.{}{digits}", "0".repeat(-power as usize)),
     };
     Some(text.into())
 }

@@ -139,11 +139,11 @@ pub fn check_newest(
 /// The newest range goes last, since it is what leads to the others.
 pub fn forget(queue: &mut Queue, topic: &str) {
     let full = queue.state().scan(&full_key(topic, b""));
-    let keys = [sweep_key(topic)].into_iter();
-    let keys = keys.chain(full.into_iter().map(|(key, _)| key));
-    for key in keys.chain([newest_key(topic)]) {
+    queue.set_state(&sweep_key(topic), None);
+    for (key, _) in full {
         queue.set_state(&key, None);
     }
+    queue.set_state(&newest_key(topic), None);
 }
 
 /// Checks the range that ends at `through`, and gives its floor. None ends at the start.

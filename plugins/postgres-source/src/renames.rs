@@ -72,10 +72,8 @@ impl<'a> Renames<'a> {
             }
             self.claim(topic, queue);
         }
-        for oid in self.saved.keys() {
-            if !self.current.contains_key(oid) {
-                self.save(*oid, None, queue);
-            }
+        for oid in (self.saved.keys()).filter(|oid| !self.current.contains_key(oid)) {
+            self.save(*oid, None, queue);
         }
         conflicts
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_sdk::{Period, Result, Size};
-use postgres_client::{Name, invalid_setting};
+use penstock_sdk::{Error, Period, Result, Size};
+use postgres_client::Name;
 
 use crate::catalog::Table;
 
@@ -70,14 +70,15 @@ impl Selection {
     pub fn new(settings: &Settings) -> Result<Self> {
         if settings.tables.is_empty() {
             let why = "name a table, or all of them with [\"*.*\"]";
-            return Err(invalid_setting("tables", why));
+            return Err(Error::invalid_setting("tables", why));
         }
         if settings.interval.is_some_and(|period| period.0.is_zero()) {
-            return Err(invalid_setting("interval", "it must be more than zero"));
+            let why = "it must be more than zero";
+            return Err(Error::invalid_setting("interval", why));
         }
         if !(Size(1)..=MAX_RECORD_BYTES).contains(&settings.max_record_bytes) {
             let why = format!("it must be from 1 to {MAX_RECORD_BYTES}");
-            return Err(invalid_setting("max_record_bytes", &why));
+            return Err(Error::invalid_setting("max_record_bytes", why));
         }
         let (mut common_cursor, mut cursors) = (None, Vec::new());
         match &settings.cursor {

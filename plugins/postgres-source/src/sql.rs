@@ -61,10 +61,8 @@ impl<'a> Filter<'a> {
             return self;
         }
         let columns = list(&self.cursor[..parameters.len()], order);
-        self.and(&format!(
-            "({columns}) {operator} ({})",
-            parameters.join(", ")
-        ))
+        let parameters = parameters.join(", ");
+        self.and(&format!("({columns}) {operator} ({parameters})"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What needs no server. The rest is in tests/servers/postgres.
 
-use crate::catalog::wildcard_matches;
+use penstock_sdk::cdc::wildcard_matches;
+
 use crate::id::{self, Kind};
 
 fn id_of(values: &[(Kind, &[u8])]) -> Vec<u8> {

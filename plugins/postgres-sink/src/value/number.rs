@@ -50,7 +50,8 @@ impl Decimal {
     /// Times ten to the `places`, without the fraction that is left. `None` if it is too large.
     pub fn shifted(&self, places: i64) -> Option<i128> {
         let power = self.power + places;
-        let size = match self.head(power.min(0)) {
+        let whole_digits = (self.digits.len() as i64 + power.min(0)).max(0);
+        let size = match &self.digits[..whole_digits as usize] {
             "" => 0,
             head => {
                 let factor = 10_i128.checked_pow(power.max(0).try_into().ok()?)?;
@@ -72,11 +73,6 @@ impl Decimal {
             }
             None => self,
         }
-    }
-
-    /// The digits without the last `-power`.
-    fn head(&self, power: i64) -> &str {
-        &self.digits[..(self.digits.len() as i64 + power).max(0) as usize]
     }
 }
 
