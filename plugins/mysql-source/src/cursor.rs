@@ -66,6 +66,10 @@ pub fn invalid(why: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why.into())
 }
 
+pub fn ensure(holds: bool, otherwise: &str) -> io::Result<()> {
+    holds.then_some(()).ok_or_else(|| invalid(otherwise))
+}
+
 pub fn bit(bitmap: &[u8], index: usize) -> bool {
     bitmap[index / 8] >> (index % 8) & 1 == 1
 }

@@ -10,7 +10,7 @@ use mysql_common::binlog::events::{FormatDescriptionEvent, TransactionPayloadEve
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::MyDeserialize;
 
-use crate::cursor::{Cursor, invalid};
+use crate::cursor::{Cursor, ensure};
 use crate::id::{FileIdentity, Fingerprint};
 
 /// Types of event. Those from 160 on are MariaDB's, which `mysql_common` does not have.
@@ -45,26 +45,10 @@ pub mod kind {
         TRANSACTION_PAYLOAD,
     ];
 
-    /// Those that change no data: a stop, the surroundings of a statement (5 to 17), the text of
-    /// one beside its rows (29, 160), and the bookkeeping of replication.
+    /// Those that change no data: a stop, a format description (15), the surroundings of a statement
+    /// (5 to 17), the text of one beside its rows (29, 160), and the bookkeeping of replication.
     pub const REMARKS: [u8; 17] = [
-        3,
-        5,
-        9,
-        11,
-        13,
-        14,
-        FORMAT_DESCRIPTION,
-        17,
-        28,
-        29,
-        35,
-        36,
-        37,
-        160,
-        161,
-        163,
-        164,
+        3, 5, 9, 11, 13, 14, 15, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164,
     ];
 }
 
@@ -194,14 +178,10 @@ impl Payload {
         }
         let mut bytes = vec![0; HEADER_BYTES];
         self.reader.read_exact(&mut bytes)?;
-        let size = Cursor(&bytes[9..])
-            .little_endian(4)?
-            .max(HEADER_BYTES as u64);
-        let kept = if size > limit as u64 {
-            KEPT_BYTES
-        } else {
-            size as usize
-        };
+        let stated = Cursor(&bytes[9..]).little_endian(4)?;
+        let size = stated.max(HEADER_BYTES as u64);
+        let is_cut = size > limit as u64;
+        let kept = if is_cut { KEPT_BYTES } else { size as usize };
         bytes.resize(kept, 0);
         self.reader.read_exact(&mut bytes[HEADER_BYTES..])?;
         let mut rest = self.reader.by_ref().take(size - kept as u64);
@@ -217,9 +197,7 @@ pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
 
     let mut input = Cursor(bytes);
     let header = input.byte()?;
-    if header & 0xf0 != ZLIB {
-        return Err(invalid("it is compressed in an unknown way"));
-    }
+    ensure(header & 0xf0 == ZLIB, "it is compressed in an unknown way")?;
     let size = input.big_endian(usize::from(header & 7))?;
     if size > limit as u64 {
         let why = format!("it unpacks to {size} bytes, which is over `max_event_bytes`");
@@ -228,8 +206,6 @@ pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let mut output = Vec::with_capacity(size as usize);
     let mut decoder = flate2::Decompress::new(header & NO_WRAPPER == 0);
     decoder.decompress_vec(input.0, &mut output, flate2::FlushDecompress::Finish)?;
-    match output.len() as u64 == size {
-        true => Ok(output),
-        false => Err(invalid("it does not unpack to the size that it gives")),
-    }
+    let why = "it does not unpack to the size that it gives";
+    ensure(output.len() as u64 == size, why).map(|()| output)
 }

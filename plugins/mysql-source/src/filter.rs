@@ -5,7 +5,7 @@ use penstock_sdk::cdc::{TableFilter, TableName, TablePattern};
 /// A wildcard does not reach these.
 pub const SYSTEM_DATABASES: &[&str] = &["mysql", "sys", "information_schema", "performance_schema"];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Filter {
     pub tables: TableFilter,
     /// The column that ends a row's period in these tables, or none if it is empty.

@@ -100,10 +100,8 @@ impl Id {
 
     /// The id after which this one's record is the next.
     pub fn just_before(mut self) -> Self {
-        let Place {
-            event, row, part, ..
-        } = &mut self.place;
-        (*event, *row, *part) = match (*event, *row, *part) {
+        let place = &mut self.place;
+        (place.event, place.row, place.part) = match (place.event, place.row, place.part) {
             (0, ..) => (0, 0, 0),
             (event, 0, 0) => (event - 1, u32::MAX, u8::MAX),
             (event, row, 0) => (event, row - 1, u8::MAX),

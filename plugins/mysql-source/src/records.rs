@@ -48,7 +48,6 @@ impl Records {
         transaction: &TransactionInfo<'_>,
         queue: &mut Queue,
     ) -> ControlFlow<()> {
-        let start = transaction.boundary.place;
         let mut writer = RowWriter {
             emitter: &mut self.emitter,
             queue,
@@ -56,7 +55,7 @@ impl Records {
             place: Place {
                 event: pending.number,
                 row: pending.row,
-                ..start
+                ..transaction.boundary.place
             },
             server_id: pending.server_id,
             changed_at: (transaction.committed_at).unwrap_or(i64::from(pending.timestamp) * 1000),
@@ -75,11 +74,8 @@ impl Records {
                 Err(why) => writer.report(&rows.undecodable(why)),
             },
             Action::Truncate(name) => {
-                writer.change(
-                    Event::new(Op::Truncate, name, writer.changed_at),
-                    None,
-                    CHANGE,
-                );
+                let event = Event::new(Op::Truncate, name, writer.changed_at);
+                writer.change(event, None, CHANGE);
             }
             Action::Report(report) => writer.report(report),
             // What is read again, from an undecided XA transaction on, is older than what is saved.
@@ -132,12 +128,8 @@ impl RowWriter<'_> {
 
     /// A change with a flaw goes to the handlers instead, with as much as is known of it.
     fn change(&mut self, event: Event<'_>, flaw: Option<Error>, part: u8) {
-        let TransactionInfo {
-            is_mariadb,
-            file,
-            gtid,
-            ..
-        } = *self.transaction;
+        let TransactionInfo { file, gtid, .. } = *self.transaction;
+        let is_mariadb = self.transaction.is_mariadb;
         let connector = if is_mariadb { "mariadb" } else { "mysql" };
         let source = &[
             ("connector", Value::Text(connector)),
@@ -151,12 +143,8 @@ impl RowWriter<'_> {
             ("row", Value::UInt(self.place.row.into())),
         ];
         let (event, is_sound) = (Event { source, ..event }, flaw.is_none());
-        (self.emitter).emit(
-            self.id(part),
-            &event,
-            flaw.map(Fault::Incomplete),
-            self.queue,
-        );
+        let fault = flaw.map(Fault::Incomplete);
+        self.emitter.emit(self.id(part), &event, fault, self.queue);
         if is_sound {
             (self.emitter).tombstone(self.id(TOMBSTONE), &event, self.queue);
         }
@@ -173,11 +161,8 @@ impl RowWriter<'_> {
 
     /// Whether an earlier connection got as far as this row of the transaction.
     fn has_passed(&self, event: u32, row: u32) -> bool {
-        let place = Place {
-            event,
-            row,
-            ..self.place
-        };
+        let mut place = self.place;
+        (place.event, place.row) = (event, row);
         (self.emitter.position()).is_some_and(|last| last.place >= place)
     }
 

@@ -4,6 +4,7 @@ use penstock_sdk::cdc::TableName;
 
 use crate::charset::Charsets;
 
+#[derive(Default)]
 pub struct ServerInfo {
     pub is_mariadb: bool,
     /// Whether the rows that a foreign key changes are left out of the log.

@@ -45,14 +45,8 @@ impl Session {
             Start::Latest => dump.find_fingerprint(|| connect(config))?,
             _ => fingerprint.filter(|it| it.0 == file.number).map(|it| it.1),
         };
-        let decoder = Decoder::new(
-            filter,
-            config.max_event_bytes,
-            server,
-            file,
-            position,
-            fingerprint,
-        );
+        let limit = config.max_event_bytes;
+        let decoder = Decoder::new(filter, limit, server, file, position, fingerprint);
         Ok(Self {
             unverified_start: matches!(start, Start::Named(..)).then(|| decoder.boundary().place),
             dump,

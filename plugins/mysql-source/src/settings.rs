@@ -1,7 +1,6 @@
 //! The settings, and what is made of them before anything is connected to.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use penstock_sdk::cdc::{self, TableFilter, TablePattern};
@@ -80,31 +79,31 @@ impl Settings {
         let url = Url::parse(&self.url, &[("mysql", 3306), ("mariadb", 3306)])?;
         if !url.parameters()?.is_empty() {
             let why = "it takes no parameters; TLS has the settings `tls`, `ca` and `ca_file`";
-            return Err(invalid("url", why));
+            return Err(Error::invalid_setting("url", why));
         }
         let filter = self.filter(url.database()?.as_deref())?;
         let Some(user) = url.user else {
-            return Err(invalid("url", "it needs a user, as in `mysql://user@host`"));
+            let why = "it needs a user, as in `mysql://user@host`";
+            return Err(Error::invalid_setting("url", why));
         };
         if self.password.is_some() && url.password.is_some() {
-            return Err(invalid("password", "`url` has one too; keep only one"));
+            let why = "`url` has one too; keep only one";
+            return Err(Error::invalid_setting("password", why));
         }
         if !EVENT_LIMITS.contains(&self.max_event_bytes) {
             let (least, most) = EVENT_LIMITS.into_inner();
             let why = format!("it must be from {least} to {most}");
-            return Err(invalid("max_event_bytes", why));
+            return Err(Error::invalid_setting("max_event_bytes", why));
         }
         let start = parse_start(&self.start).ok_or_else(|| {
             let why = "it must be `latest`, `earliest`, or a file and position such as `binlog.000042:1337`";
-            invalid("start", why)
+            Error::invalid_setting("start", why)
         })?;
         let (text, path) = (&self.server_public_key, &self.server_public_key_file);
         let server_key = match pem_setting("server_public_key", text, path, context)? {
             Some((setting, pem)) => ServerKey::pinned(pem).ok_or_else(|| {
-                invalid(
-                    &setting,
-                    "it is not an RSA public key, as in the server's `public_key.pem`",
-                )
+                let why = "it is not an RSA public key, as in the server's `public_key.pem`";
+                Error::invalid_setting(&setting, why)
             })?,
             None if self.allow_public_key_retrieval => ServerKey::Retrieved,
             None => ServerKey::Unknown,
@@ -148,10 +147,6 @@ fn parse_start(text: &str) -> Option<Start> {
                 .then(|| Start::Named(file.to_owned(), position))
         }
     }
-}
-
-fn invalid(setting: &str, why: impl Display) -> Error {
-    Error::invalid_config(format!("setting `{setting}`: {why}"))
 }
 
 #[cfg(test)]

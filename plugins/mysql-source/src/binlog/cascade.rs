@@ -32,15 +32,12 @@ pub struct Cascades {
 }
 
 impl Cascades {
-    pub fn note_map(&mut self, table: &Rc<Table>) {
+    /// Gives the tables that the catalog should have before the statement's rows come.
+    pub fn note_map(&mut self, table: &Rc<Table>) -> Vec<TableName> {
         self.idle.push(table.clone());
-    }
-
-    /// The tables that the catalog should have before the statement's rows come.
-    pub fn tables(&self) -> &[Rc<Table>] {
         match self.idle.len() > 1 && self.child().is_some() {
-            true => &self.idle,
-            false => &[],
+            true => self.idle.iter().map(|table| table.name.clone()).collect(),
+            false => Vec::new(),
         }
     }
 
@@ -76,10 +73,8 @@ impl Cascades {
 
     /// At the statement's last event.
     pub fn report(self, event: &Event) -> Option<Report> {
-        let (parent, child) = (
-            quoted(&self.parent.as_ref()?.name),
-            quoted(&self.child()?.name),
-        );
+        let parent = quoted(&self.parent.as_ref()?.name);
+        let child = quoted(&self.child()?.name);
         let mut message = format!(
             "a change to {parent} may have reached rows of {child} through a foreign key, and the \
              server does not log those; copy that table again and run `penstock skip`, or set \

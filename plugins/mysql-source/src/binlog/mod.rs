@@ -25,7 +25,7 @@ pub use self::rows::Rows;
 use self::rows::RowsKind;
 use self::transaction::{Ending, FirstPass, Transaction};
 use self::xa::{Held, Xa};
-use crate::cursor::{Cursor, invalid};
+use crate::cursor::{Cursor, ensure, invalid};
 use crate::event::{Event, LogFile, Payload, kind};
 use crate::filter::Filter;
 use crate::id::{Fingerprint, Id, Place, RestartPoint};
@@ -35,6 +35,7 @@ use crate::server::ServerInfo;
 /// A table gets a new id whenever the server opens it anew, so those of the past are dropped.
 const MAX_TABLES: usize = 1024;
 
+#[derive(Default)]
 pub struct Decoder {
     filter: Filter,
     pub server: ServerInfo,
@@ -101,20 +102,8 @@ impl Decoder {
             limit,
             file,
             position,
-            count: 0,
-            bytes: 0,
-            end: 0,
             fingerprint,
-            group: Group::default(),
-            first_pass: None,
-            wants_rewind: false,
-            xa: Xa::default(),
-            tables: HashMap::new(),
-            catalog: Catalog::new(),
-            lookups: Vec::new(),
-            pending: VecDeque::new(),
-            payload: None,
-            inbox: None,
+            ..Self::default()
         }
     }
 
@@ -162,17 +151,14 @@ impl Decoder {
             if emit(pending, &transaction).is_break() {
                 self.pending.pop_front();
             }
-        } else if let Some(mut payload) = self.payload.take() {
+        } else if let Some(payload) = &mut self.payload {
             match payload.next(self.limit) {
-                Ok(Some(event)) => {
-                    self.payload = Some(payload);
-                    self.decode(Rc::new(event));
-                }
-                Ok(None) => {}
+                Ok(Some(event)) => self.decode(Rc::new(event)),
+                Ok(None) => self.payload = None,
                 Err(why) => {
-                    self.count += 1;
-                    let outer = &payload.outer;
-                    self.add(outer, Report::undecodable(outer, None, why));
+                    let outer = payload.outer.clone();
+                    (self.payload, self.count) = (None, self.count + 1);
+                    self.add(&outer, Report::undecodable(&outer, None, why));
                     self.commit();
                 }
             }
@@ -245,9 +231,8 @@ impl Decoder {
     }
 
     fn interpret(&mut self, event: &Rc<Event>) -> io::Result<()> {
-        if event.is_damaged {
-            return Err(invalid("its checksum is wrong, so the log is damaged"));
-        }
+        let why = "its checksum is wrong, so the log is damaged";
+        ensure(!event.is_damaged, why)?;
         match event.kind {
             kind if kind::GTIDS.contains(&kind) => self.begin(event)?,
             kind::QUERY | kind::COMPRESSED_QUERY => self.query(event)?,

@@ -67,10 +67,8 @@ impl Decoder {
                 for name in emptied.iter().chain(&changed) {
                     self.redefine(event, name, Schema::default());
                 }
-                let changed = changed
-                    .iter()
-                    .filter(|name| self.filter.tables.selects(name));
-                let changed: Vec<_> = changed.map(quoted).collect();
+                let is_read = |name: &&TableName| self.filter.tables.selects(name);
+                let changed: Vec<_> = changed.iter().filter(is_read).map(quoted).collect();
                 let error = (!changed.is_empty()).then(|| unlogged(&changed.join(" and ")));
                 self.empty(event, emptied, error.map(report));
             }

@@ -46,9 +46,7 @@ impl Decoder {
             return Ok(());
         }
         if self.server.is_mariadb {
-            self.group.cascades.note_map(table);
-            let tables = self.group.cascades.tables().iter();
-            self.lookups = tables.map(|table| table.name.clone()).collect();
+            self.lookups = self.group.cascades.note_map(table);
         } else if table.is_referenced && self.filter.tables.reads_from(&table.name.database) {
             self.lookups.push(table.name.clone());
         }
@@ -59,22 +57,18 @@ impl Decoder {
         const STATEMENT_END: u64 = 1;
         let mut body = Cursor(event.body());
         let (id, flags) = (body.little_endian(6)?, body.little_endian(2)?);
-        let Some(table) = self.tables.get(&id).cloned() else {
-            return Err(invalid(
-                "it has rows, but no table map came before it; `start` must not be inside a transaction",
-            ));
-        };
+        let why = "it has rows, but no table map came before it; `start` must not be inside a transaction";
+        let table = self.tables.get(&id).cloned().ok_or_else(|| invalid(why))?;
         let mut cascades = mem::take(&mut self.group.cascades);
         if let Some(kind) = RowsKind::of(event.kind) {
             let rows = || self.open_rows(event, &table).ok();
             cascades.note_rows(&table, kind.op, event.timestamp, &self.catalog, rows);
         }
         if table.is_selected {
-            let failure = |why| Report::undecodable(event, Some(&table), why).into();
-            let action = self
-                .open_rows(event, &table)
-                .map_or_else(failure, Action::Rows);
-            self.add(event, action);
+            match self.open_rows(event, &table) {
+                Ok(rows) => self.add(event, Action::Rows(rows)),
+                Err(why) => self.add(event, Report::undecodable(event, Some(&table), why)),
+            }
         }
         if flags & STATEMENT_END == 0 {
             self.group.cascades = cascades;
@@ -86,9 +80,8 @@ impl Decoder {
 
     fn open_rows(&self, event: &Rc<Event>, table: &Rc<Table>) -> io::Result<Rows> {
         self.require_whole(event)?;
-        let kind = RowsKind::of(event.kind).ok_or_else(|| {
-            invalid("it has only part of a JSON value; set `binlog_row_value_options` to ''")
-        })?;
+        let why = "it has only part of a JSON value; set `binlog_row_value_options` to ''";
+        let kind = RowsKind::of(event.kind).ok_or_else(|| invalid(why))?;
         Rows::new(event.clone(), kind, table.clone(), self.limit)
     }
 

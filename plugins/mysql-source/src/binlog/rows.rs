@@ -6,7 +6,7 @@ use std::rc::Rc;
 use penstock_sdk::cdc::Op;
 
 use super::report::Report;
-use crate::cursor::{Cursor, invalid};
+use crate::cursor::{Cursor, ensure};
 use crate::event::{Event, inflate};
 use crate::row::{Image, Table};
 
@@ -61,9 +61,8 @@ impl Rows {
             body.take(length.saturating_sub(2))?;
         }
         let columns = body.packed()?;
-        if columns != table.layout()?.width() {
-            return Err(invalid("it does not have the columns of its table map"));
-        }
+        let why = "it does not have the columns of its table map";
+        ensure(columns == table.layout()?.columns.len(), why)?;
         let images = if kind.op == Op::Update { 2 } else { 1 };
         let present = (0..images).map(|_| Ok(body.take(columns.div_ceil(8))?.to_vec()));
         let present = present.collect::<io::Result<_>>()?;
@@ -97,12 +96,12 @@ impl Rows {
         let before = Some(before).filter(|_| self.op != Op::Create);
         let mut images = [before, Some(after).filter(|_| self.op != Op::Delete)];
         for (image, present) in images.iter_mut().flatten().zip(&self.present) {
-            layout.read(present, &mut rest, image)?;
+            image.read(&layout.columns, present, &mut rest)?;
+            image.make_key(&layout.columns, &layout.key);
         }
-        match self.rest().len() - rest.0.len() {
-            0 => return Err(invalid("it has rows with no columns")),
-            length => self.offset += length,
-        }
+        let length = self.rest().len() - rest.0.len();
+        ensure(length > 0, "it has rows with no columns")?;
+        self.offset += length;
         Ok(images.map(|image| image.map(|image| &*image)))
     }
 
@@ -116,7 +115,7 @@ impl Rows {
                 return true;
             };
             let differs = |index| counts(index) && before.value(index) != after.value(index);
-            if (0..layout.width()).any(differs) || layout.period.has_ended(after) {
+            if (0..layout.columns.len()).any(differs) || layout.period.has_ended(after) {
                 return true;
             }
         }

@@ -42,10 +42,8 @@ struct Undone(Vec<Range<u32>>);
 impl Transaction {
     pub fn hold(&mut self, pending: Pending) {
         if self.bytes > MAX_HELD_BYTES && !self.is_xa {
-            let first = mem::take(&mut self.held)
-                .first()
-                .map(|pending| pending.number);
-            self.overflow = self.overflow.or(first);
+            let dropped = mem::take(&mut self.held);
+            self.overflow = self.overflow.or(dropped.first().map(|first| first.number));
         } else {
             self.bytes += pending.size();
             self.held.push(pending);
@@ -107,13 +105,8 @@ impl Undone {
     }
 
     fn covers(&self, pending: &Pending) -> bool {
-        let next = self
-            .0
-            .partition_point(|events| events.end <= pending.number);
-        pending.is_of_rows()
-            && self
-                .0
-                .get(next)
-                .is_some_and(|events| events.start <= pending.number)
+        let number = pending.number;
+        let next = self.0.partition_point(|events| events.end <= number);
+        pending.is_of_rows() && (self.0.get(next)).is_some_and(|events| events.start <= number)
     }
 }

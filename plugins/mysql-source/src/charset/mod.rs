@@ -40,19 +40,15 @@ impl Charsets {
         collations: impl Iterator<Item = (usize, &'a str, u64)>,
         answers: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Self {
-        let asked: HashMap<_, _> = answers
-            .map(|(name, text)| (name, named(name, text)))
-            .collect();
+        let asked = answers.map(|(name, text)| (name, named(name, text)));
+        let asked: HashMap<_, _> = asked.collect();
         let charset = |name: &str, width| Charset {
             name: name.into(),
             width,
             encoding: asked.get(name).cloned().unwrap_or_else(|| named(name, "")),
         };
-        Self(
-            collations
-                .map(|(id, name, width)| (id, charset(name, width)))
-                .collect(),
-        )
+        let charsets = collations.map(|(id, name, width)| (id, charset(name, width)));
+        Self(charsets.collect())
     }
 
     pub fn of(&self, collation: usize) -> Charset {
@@ -84,9 +80,8 @@ fn named(name: &str, answer: &str) -> Encoding {
         "ujis" | "eucjpms" => encoding_rs::EUC_JP,
         _ => return single_byte(answer),
     };
-    Multibyte::new(name, encoding, answer).map_or(Encoding::Unknown, |multibyte| {
-        Encoding::Multibyte(multibyte.into())
-    })
+    let multibyte = Multibyte::new(name, encoding, answer).map(Rc::new);
+    multibyte.map_or(Encoding::Unknown, Encoding::Multibyte)
 }
 
 impl Charset {

@@ -59,22 +59,16 @@ impl Multibyte {
         let is_whole = codes.len() == answer.chars().count();
         // The server gives these for a code that it has no character for.
         let is_known = |(_, sign): &(_, char)| !matches!(*sign, '?' | char::REPLACEMENT_CHARACTER);
-        let exceptions = codes
-            .into_iter()
-            .zip(answer.chars())
-            .filter(is_known)
-            .collect();
-        is_whole.then_some(Self {
+        let answers = codes.into_iter().zip(answer.chars());
+        is_whole.then(|| Self {
             encoding,
-            exceptions,
+            exceptions: answers.filter(is_known).collect(),
         })
     }
 
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
-        let usual = |bytes| {
-            self.encoding
-                .decode_without_bom_handling_and_without_replacement(bytes)
-        };
+        let encoding = self.encoding;
+        let usual = |bytes| encoding.decode_without_bom_handling_and_without_replacement(bytes);
         if self.exceptions.is_empty() || bytes.is_ascii() {
             return usual(bytes);
         }

@@ -38,10 +38,8 @@ impl Client {
     pub fn require_no_cascade_from(&mut self, parent: &TableName, filter: &Filter) -> Result<()> {
         let (database, parent) = (&parent.database, quoted(parent));
         let select = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME =";
-        if self
-            .query(&format!("{select} {}", literal(database)))?
-            .is_empty()
-        {
+        let visible = self.query(&format!("{select} {}", literal(database)))?;
+        if visible.is_empty() {
             return Err(self.unfit(&format!(
                 "has a foreign key to {parent}, does not log what that does to rows, and does not \
                  show it to this user; run GRANT REFERENCES ON `{database}`.* TO the user, or set \
@@ -89,22 +87,17 @@ impl Client {
             };
             if !bytes.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
                 names.push(name);
-                columns.push(format!(
-                    "CONVERT(_{name} x'{}' USING utf8mb4)",
-                    hex::encode(bytes)
-                ));
+                let digits = hex::encode(bytes);
+                columns.push(format!("CONVERT(_{name} x'{digits}' USING utf8mb4)"));
             }
         }
-        let answers = self
-            .query(&format!("SELECT {}", columns.join(", ")))?
-            .concat();
+        let answers = self.query(&format!("SELECT {}", columns.join(", ")))?;
         let widths: HashMap<_, _> = pairs(&widths).collect();
         let width = |name| widths.get(name).map_or(Ok(1), |width| width.parse()).ok();
-        Ok(Charsets::new(
-            pairs(&collations)
-                .filter_map(|(id, name)| Some((id.parse().ok()?, name, width(name)?))),
-            names.into_iter().zip(answers.iter().map(String::as_str)),
-        ))
+        let collations = pairs(&collations)
+            .filter_map(|(id, name)| Some((id.parse().ok()?, name, width(name)?)));
+        let answers = answers.iter().flatten().map(String::as_str);
+        Ok(Charsets::new(collations, names.into_iter().zip(answers)))
     }
 }
 

@@ -124,8 +124,8 @@ impl Client {
         let refuse = |advice| Error::fatal(code::UNAUTHORIZED, format!("{said}; {advice}"));
         let error = match number {
             1045 | 1698 => refuse(
-                "check `password` and the user in `url`, whether that user requires TLS, \
-                        and any `server_public_key`",
+                "check `password` and the user in `url`, whether that user requires TLS, and any \
+                 `server_public_key`",
             ),
             1227 => refuse("run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO the user"),
             3159 => refuse("set `tls = true`"),
@@ -148,11 +148,9 @@ impl Client {
     }
 
     pub(super) fn nonsense(&self, why: impl std::fmt::Display) -> Error {
-        let message = format!(
-            "{} does not answer as MySQL or MariaDB would: {why}; check the port in `url`",
-            self.server()
-        );
-        Error::transient(code::UNAVAILABLE, message)
+        let server = self.server();
+        let message = format!("{server} does not answer as MySQL or MariaDB would: {why}");
+        Error::transient(code::UNAVAILABLE, message).with_advice("check the port in `url`")
     }
 }
 

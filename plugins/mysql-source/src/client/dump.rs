@@ -253,24 +253,19 @@ fn find_file(client: &mut Client, number: Option<u32>, position: u64) -> Result<
     let files = list_files(client)?;
     let oldest = &files[0].0;
     let wanted = format!("file {:06}", number.unwrap_or_default());
-    match files.iter().find(|(name, _)| file_number(name) == number) {
-        Some((name, size)) if *size >= position => Ok(name.clone()),
+    let why = match files.iter().find(|(name, _)| file_number(name) == number) {
+        Some((name, size)) if *size >= position => return Ok(name.clone()),
         Some((name, size)) => {
-            let why =
-                format!("has only {size} bytes in {name}, which is short of position {position}");
-            Err(lost(client, &why, REPLACED))
+            format!("has only {size} bytes in {name}, which is short of position {position}")
         }
         None if number < file_number(oldest) => {
             let why = format!("no longer has {wanted} of its log, which now starts with {oldest}");
             let cause = "it was purged (`binlog_expire_logs_seconds` says when)";
-            Err(lost(client, &why, cause))
+            return Err(lost(client, &why, cause));
         }
-        None => Err(lost(
-            client,
-            &format!("has no {wanted} in its log"),
-            REPLACED,
-        )),
-    }
+        None => format!("has no {wanted} in its log"),
+    };
+    Err(lost(client, &why, REPLACED))
 }
 
 fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {

@@ -136,11 +136,8 @@ impl Client {
     /// Methods that would give the password away, such as `mysql_clear_password`, are refused.
     fn method(&self, plugin: &AuthPlugin<'_>) -> Result<AuthProc> {
         use AuthPlugin::{CachingSha2Password, MysqlNativePassword, Sha256Password};
-        let is_safe = matches!(
-            plugin,
-            CachingSha2Password | MysqlNativePassword | Sha256Password
-        );
-        let method = AuthProc::init(plugin).ok().filter(|_| is_safe);
+        let safe = [CachingSha2Password, MysqlNativePassword, Sha256Password];
+        let method = (AuthProc::init(plugin).ok()).filter(|_| safe.contains(plugin));
         method.ok_or_else(|| self.unsupported(&String::from_utf8_lossy(plugin.as_bytes())))
     }
 
@@ -186,10 +183,8 @@ impl Client {
 
 fn warn_of_the_next_login(account: &Account) {
     static ONCE: Once = Once::new();
-    let Account {
-        server, server_key, ..
-    } = account;
-    if !server.uses_tls() && matches!(server_key, ServerKey::Unknown) {
+    let server = &account.server;
+    if !server.uses_tls() && matches!(account.server_key, ServerKey::Unknown) {
         ONCE.call_once(|| {
             eprintln!("warning: this login will fail once {server} has restarted. {PIN_ADVICE}");
         });

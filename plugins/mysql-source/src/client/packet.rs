@@ -5,12 +5,13 @@
 
 use std::{io, mem};
 
-use crate::cursor::invalid;
+use crate::cursor::ensure;
 use crate::event::{KEPT_BYTES, Packet};
 
 /// A frame of this length is followed by another of the same packet.
 const FULL_FRAME: usize = 0xff_ffff;
 
+#[derive(Default)]
 pub struct Assembler {
     limit: u64,
     /// The number of the next frame, in either direction.
@@ -25,10 +26,7 @@ impl Assembler {
     pub fn new(limit: usize) -> Self {
         Self {
             limit: limit as u64,
-            sequence: 0,
-            header: Vec::new(),
-            missing: 0,
-            packet: Packet::default(),
+            ..Self::default()
         }
     }
 
@@ -68,11 +66,8 @@ impl Assembler {
     }
 
     fn begin_frame(&mut self, length: usize, sequence: u8) -> io::Result<()> {
-        if sequence != self.sequence {
-            return Err(invalid(
-                "its packets are not those of MySQL, or are out of order",
-            ));
-        }
+        let why = "its packets are not those of MySQL, or are out of order";
+        ensure(sequence == self.sequence, why)?;
         self.sequence = sequence.wrapping_add(1);
         self.missing = length;
         self.packet.size += length as u64;

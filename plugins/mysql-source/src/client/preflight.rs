@@ -64,9 +64,8 @@ impl Client {
              'server_id', 'log_replica_updates', 'log_slave_updates', 'gtid_slave_pos', 'wsrep_on', \
              'innodb_native_foreign_keys')",
         )?;
-        Ok(pairs(&rows)
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect())
+        let owned = |(name, value): (&str, &str)| (name.into(), value.into());
+        Ok(pairs(&rows).map(owned).collect())
     }
 
     fn origin_by(&mut self, variables: &Variables) -> Result<String> {
@@ -129,9 +128,8 @@ fn is_mariadb(variables: &Variables) -> bool {
 }
 
 fn logs_updates(variables: &Variables) -> bool {
-    ["log_replica_updates", "log_slave_updates"]
-        .iter()
-        .any(|name| value(variables, name) == "ON")
+    let is_on = |name| value(variables, name) == "ON";
+    is_on("log_replica_updates") || is_on("log_slave_updates")
 }
 
 fn obstacle(variables: &Variables, is_mariadb: bool) -> Option<String> {
@@ -144,7 +142,10 @@ fn obstacle(variables: &Variables, is_mariadb: bool) -> Option<String> {
         let why = "keeps no binary log; add `log_bin` and a `server_id` to its configuration, and restart it";
         return Some(why.into());
     }
-    let scope = if is_mariadb { "GLOBAL" } else { "PERSIST" };
+    let (scope, lasting) = match is_mariadb {
+        true => ("GLOBAL", ", put the same into its configuration file,"),
+        false => ("PERSIST", ""),
+    };
     let (mut found, mut changes) = (Vec::new(), Vec::new());
     for (name, wanted) in REQUIRED {
         if let Some(value) = variables.get(name).filter(|value| **value != wanted) {
@@ -152,10 +153,6 @@ fn obstacle(variables: &Variables, is_mariadb: bool) -> Option<String> {
             changes.push(format!("{scope} {name} = '{wanted}'"));
         }
     }
-    let lasting = match is_mariadb {
-        true => ", put the same into its configuration file,",
-        false => "",
-    };
     (!found.is_empty()).then(|| {
         format!(
             "does not log whole rows with their column names, as it has {}; run `SET {}` \

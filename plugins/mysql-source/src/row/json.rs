@@ -6,7 +6,7 @@ use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectK
 use mysql_common::io::ParseBuf;
 use penstock_sdk::cdc::{Object, Value, write_array};
 
-use crate::cursor::invalid;
+use crate::cursor::ensure;
 
 /// The server allows 100.
 const MAX_DEPTH: usize = 200;
@@ -18,9 +18,7 @@ pub fn text(bytes: &[u8]) -> io::Result<String> {
 }
 
 fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result<()> {
-    if depth > MAX_DEPTH {
-        return Err(invalid("its JSON is nested too deeply"));
-    }
+    ensure(depth <= MAX_DEPTH, "its JSON is nested too deeply")?;
     let item =
         |_, item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| write(item?, depth + 1, out);
     match value {

@@ -8,7 +8,7 @@ use mysql_common::constants::ColumnType;
 
 use super::column::{Column, Form, Kind};
 use crate::charset::Charset;
-use crate::cursor::{Cursor, bit, invalid};
+use crate::cursor::{Cursor, bit, ensure, invalid};
 use crate::schema::{self, charset_name};
 use crate::server::ServerInfo;
 
@@ -31,15 +31,11 @@ pub fn columns_and_key(
     let fields = body.list(|body| Ok((body.byte()?, body.string()?)))?;
     let fields = Fields(fields.into_iter().collect());
 
-    let names = fields
-        .get(Field::COLUMN_NAME)
-        .list(|names| text(names.string()?))?;
-    if names.len() != types.len() {
-        return Err(invalid(
-            "the log does not name its columns, as `binlog_row_metadata` was not FULL when it was \
-                 written; seek past that part of the log",
-        ));
-    }
+    let names = fields.get(Field::COLUMN_NAME);
+    let names = names.list(|names| text(names.string()?))?;
+    let why = "the log does not name its columns, as `binlog_row_metadata` was not FULL when it \
+               was written; seek past that part of the log";
+    ensure(names.len() == types.len(), why)?;
     let mut describer = Describer {
         server,
         declared: schema::Column::default(),
@@ -73,15 +69,11 @@ pub fn columns_and_key(
     }
 
     let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
-    let prefixes = fields
-        .get(Field::PRIMARY_KEY_WITH_PREFIX)
-        .list(Cursor::packed)?;
-    key.extend(prefixes.into_iter().step_by(2));
-    if key.iter().any(|&index| index >= columns.len()) || !describer.collations.is_used_up() {
-        return Err(invalid(
-            "its table map describes columns that it does not have",
-        ));
-    }
+    let prefixes = fields.get(Field::PRIMARY_KEY_WITH_PREFIX);
+    key.extend(prefixes.list(Cursor::packed)?.into_iter().step_by(2));
+    let fits = key.iter().all(|&index| index < columns.len());
+    let why = "its table map describes columns that it does not have";
+    ensure(fits && describer.collations.by_index.is_empty(), why)?;
     Ok((columns, key))
 }
 
@@ -98,9 +90,7 @@ impl<'a> Fields<'a> {
         let numbers = self.get(with_default).list(Cursor::packed)?;
         let listed = self.get(listed).list(Cursor::packed)?;
         let exceptions = numbers.get(1..).unwrap_or_default().as_chunks().0;
-        let exceptions = exceptions
-            .iter()
-            .map(|&[index, collation]| (index, collation));
+        let exceptions = exceptions.iter().map(|&[index, id]| (index, id));
         Ok(Collations {
             default: numbers.first().copied(),
             by_index: exceptions.chain(listed.into_iter().enumerate()).collect(),
@@ -111,6 +101,7 @@ impl<'a> Fields<'a> {
 
 struct Collations {
     default: Option<usize>,
+    /// Those that are yet to be taken.
     by_index: HashMap<usize, usize>,
     taken: usize,
 }
@@ -121,10 +112,6 @@ impl Collations {
         self.taken += 1;
         let collation = collation.ok_or_else(|| invalid("its character set is missing"))?;
         Ok(server.charsets.of(collation))
-    }
-
-    fn is_used_up(&self) -> bool {
-        self.by_index.is_empty()
     }
 }
 

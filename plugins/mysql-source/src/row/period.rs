@@ -34,10 +34,8 @@ impl Period {
         };
         // The server makes the period a part of the primary key.
         let fits = times.len() >= 2 && (key.is_empty() || key.iter().any(is_time));
-        match (
-            declared.and_then(named),
-            named("row_start").and(named("row_end")),
-        ) {
+        let usual_end = named("row_start").and(named("row_end"));
+        match (declared.and_then(named), usual_end) {
             (Some(end), _) => Self::Declared(end),
             _ if !fits || declared == Some("") => Self::NONE,
             (None, Some(end)) => Self::Named(end),
@@ -68,8 +66,8 @@ impl Period {
                 let is_at = |second| {
                     let mut text = Vec::new();
                     Value::Instant(second, 0).write(&mut text);
-                    row.value(*end)
-                        .starts_with(&text[..text.len() - br#"Z""#.len()])
+                    text.truncate(text.len() - br#"Z""#.len());
+                    row.value(*end).starts_with(&text)
                 };
                 let is_odd =
                     is_inserted && self.has_ended(row) && !(second - 1..=second + 1).any(is_at);

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use penstock_sdk::cdc::TableName;
 
 use super::column::Column;
-use super::image::Image;
 use super::metadata::{columns_and_key, text};
 use super::period::Period;
 use crate::cursor::{Cursor, invalid};
@@ -73,17 +72,6 @@ impl Table {
 }
 
 impl Layout {
-    pub fn width(&self) -> usize {
-        self.columns.len()
-    }
-
-    /// Takes one image off a row. `present` is the bitmap of the columns that it has.
-    pub fn read(&self, present: &[u8], row: &mut Cursor<'_>, image: &mut Image) -> io::Result<()> {
-        image.read(&self.columns, present, row)?;
-        image.make_key(&self.columns, &self.key);
-        Ok(())
-    }
-
     pub fn index_of(&self, name: &str) -> Option<usize> {
         (self.columns.iter()).position(|column| column.name.to_lowercase() == name.to_lowercase())
     }

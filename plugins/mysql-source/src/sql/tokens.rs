@@ -79,9 +79,7 @@ impl<'a> Tokens<'a> {
             let after =
                 |from: usize, end| text[from..].split_once(end).map_or("", |(_, rest)| rest);
             // What a versioned comment holds is code.
-            let code = ["/*!", "/*M!"]
-                .iter()
-                .find_map(|mark| text.strip_prefix(mark));
+            let code = text.strip_prefix("/*!").or(text.strip_prefix("/*M!"));
             self.0 = match (code, text.as_bytes()) {
                 (Some(code), _) => code.trim_start_matches(|sign: char| sign.is_ascii_digit()),
                 (_, [b'*', b'/', ..]) => &text[2..],
