@@ -24,7 +24,7 @@ pub struct Id {
     pub fingerprint: Option<Fingerprint>,
 }
 
-/// An event in the place's file: the end of its transaction, or of the last before it. It tells the
+/// An event in the place's file: the end of its transaction, or of one next to it. It tells the
 /// log from one that was set back and has grown past the place again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
@@ -100,10 +100,8 @@ impl Id {
 
     /// The id after which this one's record is the next.
     pub fn just_before(mut self) -> Self {
-        let Place {
-            event, row, part, ..
-        } = &mut self.place;
-        (*event, *row, *part) = match (*event, *row, *part) {
+        let place = &mut self.place;
+        (place.event, place.row, place.part) = match (place.event, place.row, place.part) {
             (0, ..) => (0, 0, 0),
             (event, 0, 0) => (event - 1, u32::MAX, u8::MAX),
             (event, row, 0) => (event, row - 1, u8::MAX),
