@@ -1,12 +1,12 @@
 //! What every source of change events must survive, against any database that is a [`Database`].
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::server::*;
 use crate::sized;
 use crate::support::*;
 
@@ -41,7 +41,7 @@ pub trait Database: Sized {
 /// Penstock is killed again and again, while it reads and while it is idle, and changes go on
 /// while it is down.
 pub fn reach_a_file_once_across_kills<D: Database>() {
-    let database = D::at(crate::folder_of(D::SERVER));
+    let database = D::at(folder_of(D::SERVER));
     // Commits this small fall inside the database's transactions.
     let mut trial = Trial::new(&database, "kills", "", "[commit]\nbytes = '16KiB'\n");
     // The first run sees no change, but must have saved where it began.
@@ -171,51 +171,4 @@ pub fn wait_for_position(project: &Project, wanted: impl Fn(&Value) -> bool) -> 
         let lines = project.run("positions p.toml --json").json_lines();
         (lines.into_iter()).find(|line| line["id"].is_string() && wanted(line))
     })
-}
-
-/// A server for one test, which stops when this is dropped.
-pub struct OwnServer {
-    script: PathBuf,
-    pub folder: PathBuf,
-}
-
-impl OwnServer {
-    pub fn start(server: &str, name: &str) -> Self {
-        let servers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/servers");
-        let own = Self {
-            script: servers.join(server).join("server"),
-            folder: crate::folder_of(&format!("{server}.{name}")),
-        };
-        own.restart();
-        own
-    }
-
-    /// With SIGKILL.
-    pub fn stop(&self) {
-        assert!(self.run("stop"));
-    }
-
-    /// After a stop, with the same address and data.
-    pub fn restart(&self) {
-        assert!(self.run("start"));
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        let pid = std::fs::read_to_string(self.folder.join("pid")).unwrap();
-        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), signal).unwrap();
-    }
-
-    fn run(&self, verb: &str) -> bool {
-        let status = Command::new(&self.script)
-            .arg(verb)
-            .arg(&self.folder)
-            .status();
-        status.is_ok_and(|status| status.success())
-    }
-}
-
-impl Drop for OwnServer {
-    fn drop(&mut self) {
-        self.run("stop");
-    }
 }

@@ -6,21 +6,14 @@
 mod support;
 
 mod changes;
+mod jq;
 mod kafka;
 mod mariadb;
 mod mongodb;
 mod mysql;
 mod postgres;
 mod pulsar;
-
-use std::path::PathBuf;
-
-/// The folder in which a running server has left its addresses.
-fn folder_of(server: &str) -> PathBuf {
-    let servers = std::env::var_os("PENSTOCK_SERVERS");
-    PathBuf::from(servers.expect("these tests need servers; run them with `make test-servers`"))
-        .join(server)
-}
+mod server;
 
 /// `full` if `PENSTOCK_TEST_FULL` is set, for a run that takes several times as long.
 fn sized<T>(quick: T, full: T) -> T {

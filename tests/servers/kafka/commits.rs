@@ -103,12 +103,12 @@ fn a_state_that_is_older_than_the_output_stops() {
 /// The coordinators are on one broker, and the topics on another, which leaves for a while.
 #[test]
 fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_unseen() {
-    let (kafka, second) = (Kafka::apart("markers"), crate::folder_of("kafka.markers-2"));
+    let (kafka, second) = (Kafka::apart("markers"), folder_of("kafka.markers-2"));
     let near = kafka.topic(1, &[]);
     let producer = kafka.transaction();
     kafka.committed("any", &near, 1);
     drop(producer);
-    server_with("join", &[&second, &kafka.folder]);
+    server_with("join", &second, &[&kafka.folder]);
     let [aborting, committing, split] = [[2, 2], [2, 2], [1, 2]].map(|brokers| {
         let replicas = [&brokers[..1], &brokers[1..]];
         let name = unique("far");

@@ -11,9 +11,8 @@ mod producer;
 mod scale;
 mod settings;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -23,9 +22,10 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::server::*;
 use crate::support::*;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,18 +45,18 @@ struct Kafka {
 impl Kafka {
     /// The broker that all tests share.
     fn shared() -> Self {
-        Self::at(crate::folder_of("kafka"))
+        Self::at(folder_of("kafka"))
     }
 
     /// A cluster of the test's own, which it stops when it is done.
     fn apart(name: &str) -> Self {
-        let folder = crate::folder_of(&format!("kafka.{name}"));
+        let folder = folder_of(&format!("kafka.{name}"));
         server("start", &folder);
         Self::at(folder)
     }
 
     fn at(folder: PathBuf) -> Self {
-        let address = std::fs::read_to_string(folder.join("plain")).unwrap();
+        let address = fact(&folder, "plain");
         let admin = ClientConfig::new()
             .set("bootstrap.servers", &address)
             .set("isolation.level", "read_uncommitted")
@@ -78,7 +78,7 @@ impl Kafka {
     /// For making tables that name the listener with TLS and SASL.
     fn secure(&self) -> Self {
         Self {
-            address: std::fs::read_to_string(self.folder.join("secure")).unwrap(),
+            address: fact(&self.folder, "secure"),
             ..Self::at(self.folder.clone())
         }
     }
@@ -272,31 +272,6 @@ impl Kafka {
     }
 }
 
-fn server(verb: &str, folder: &Path) {
-    server_with(verb, &[folder]);
-}
-
-fn server_with(verb: &str, folders: &[&Path]) {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/servers/kafka/server");
-    assert!(
-        Command::new(script)
-            .arg(verb)
-            .args(folders)
-            .status()
-            .unwrap()
-            .success()
-    );
-}
-
-fn unique(kind: &str) -> String {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!(
-        "{kind}-{}-{}",
-        std::process::id(),
-        NEXT.fetch_add(1, Relaxed)
-    )
-}
-
 fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
 }
@@ -321,10 +296,6 @@ fn run_until_read(project: &Project, read: u64) -> Finished {
     let mut running = project.start("run p.toml");
     wait_for_read(project, &mut running, read);
     running.stop().exits(0)
-}
-
-fn signal(running: &Running, signal: Signal) {
-    kill_process(Pid::from_raw(running.pid() as i32).unwrap(), signal).unwrap();
 }
 
 /// Sends a value, and waits for it to arrive.

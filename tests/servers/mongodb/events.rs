@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::changes::OwnServer;
 
 const EVERY_TYPE: &str = r#"
 import datetime, uuid

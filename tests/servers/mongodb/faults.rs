@@ -1,7 +1,6 @@
 //! A server that is slow, forgets, or gives way to another.
 
 use super::*;
-use crate::changes::OwnServer;
 
 #[test]
 fn a_long_search_and_a_dropped_cursor_are_no_failures() {
@@ -63,10 +62,8 @@ fn lost_history_is_fatal_until_a_seek() {
 fn it_follows_the_primary_within_its_grants() {
     let server = OwnServer::start(Mongo::SERVER, "first");
     let first = Mongo::at(server.folder.clone());
-    let folder = crate::folder_of("mongodb.second");
-    let mut start = Command::new(script());
-    start.arg("start").args([&folder, &server.folder]);
-    assert!(start.status().unwrap().success());
+    let folder = folder_of("mongodb.second");
+    server_with("start", &folder, &[&server.folder]);
     let second = Mongo::at(folder);
     first.run(&format!(
         "config = client.admin.command('replSetGetConfig')['config']\n\
@@ -115,12 +112,5 @@ fn it_follows_the_primary_within_its_grants() {
     let listed = pipeline(&source.replace(&grant(&second), &both));
     listed.run("check p.toml").exits(0);
 
-    let mut stop = Command::new(script());
-    assert!(
-        stop.arg("stop")
-            .arg(&second.folder)
-            .status()
-            .unwrap()
-            .success()
-    );
+    crate::server::server("stop", &second.folder);
 }

@@ -39,7 +39,7 @@ fn tls_verifies_the_server() {
     let untrusting = pipeline(&mongo.watching("tls = true"));
     untrusting.run("run p.toml").exits(1).says("`ca_file`");
 
-    let ca = std::fs::read_to_string(mongo.folder.join("ca.pem")).unwrap();
+    let ca = fact(&mongo.folder, "ca.pem");
     let project = pipeline(&mongo.watching(&format!("database = 'tls', ca = {ca:?}")));
     let _running = watch(&project);
     mongo.run("db.a.insert_one({'_id': 1, 'text': 'x' * 300_000})");

@@ -8,12 +8,13 @@ mod positions;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
 use crate::changes::{self, Change, Database, wait_for_position};
+use crate::server::*;
 use crate::support::*;
 
 #[test]
@@ -36,7 +37,7 @@ struct Mongo {
 impl Mongo {
     /// The server that the tests share. Each has a database of its own, which Python knows as `db`.
     fn shared(database: &str) -> Self {
-        let mongo = Self::at(crate::folder_of(Self::SERVER));
+        let mongo = Self::at(folder_of(Self::SERVER));
         mongo.run(&format!(
             "db = client['{database}']; db.command('dropAllUsersFromDatabase'); client.drop_database(db)"
         ));
@@ -84,14 +85,12 @@ impl Database for Mongo {
     const SERVER: &str = "mongodb";
 
     fn at(folder: PathBuf) -> Self {
-        let shell = Command::new(script())
-            .arg("shell")
-            .arg(&folder)
+        let shell = script("shell", &folder)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn();
         Self {
-            address: std::fs::read_to_string(folder.join("address")).unwrap(),
+            address: fact(&folder, "address"),
             folder,
             shell: RefCell::new(shell.unwrap()),
         }
@@ -142,10 +141,6 @@ impl Database for Mongo {
 }
 
 const WITH_IMAGES: &str = "changeStreamPreAndPostImages={'enabled': True}";
-
-fn script() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/servers/mongodb/server")
-}
 
 /// A project whose `p.toml` has these tables, and goes into a file.
 fn pipeline(tables: &str) -> Project {

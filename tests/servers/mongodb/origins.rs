@@ -1,7 +1,6 @@
 //! Replica sets whose history is not the one that was read. The user has only the role `read`.
 
 use super::*;
-use crate::changes::OwnServer;
 
 impl Mongo {
     /// Makes the user, and gives the `[source]` table.

@@ -12,13 +12,13 @@ pub mod values;
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use penstock::Spec;
 use serde_json::Value;
 
 use self::reader::Reader;
-use crate::changes::{Change, Database, OwnServer};
+use crate::changes::{Change, Database};
+use crate::server::*;
 use crate::support::*;
 
 macro_rules! family_tests {
@@ -75,7 +75,7 @@ impl Sql {
     fn at(is_mariadb: bool, folder: PathBuf) -> Self {
         Self {
             is_mariadb,
-            address: fs::read_to_string(folder.join("address")).unwrap(),
+            address: fact(&folder, "address"),
             folder,
         }
     }
@@ -100,9 +100,7 @@ impl Sql {
     fn run(&self, statements: impl AsRef<[u8]>) -> String {
         let project = Project::new();
         project.write("sql", [b"USE shop;\n", statements.as_ref()].concat());
-        let servers = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/servers");
-        let mut client = Command::new(format!("{servers}/{}/server", self.name()));
-        client.arg("sql").arg(&self.folder);
+        let client = script("sql", &self.folder);
         let input = fs::File::open(project.path("sql")).unwrap();
         let finished = Running::start(client, input.into()).finish().exits(0);
         finished.stdout.trim_end().to_owned()
@@ -185,7 +183,7 @@ pub struct Server<const IS_MARIADB: bool>(Sql);
 
 impl<const IS_MARIADB: bool> Server<IS_MARIADB> {
     pub fn shared() -> Sql {
-        Self::at(crate::folder_of(Self::SERVER)).0
+        Self::at(folder_of(Self::SERVER)).0
     }
 }
 

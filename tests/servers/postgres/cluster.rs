@@ -12,17 +12,17 @@ pub(super) struct Node(Database);
 impl Node {
     pub fn primary(schema: &str) -> Self {
         let folder = new_folder();
-        server("start", &folder, &[]);
+        server("start", &folder);
         Self(Database::at(folder, schema))
     }
 
     /// With crash recovery, unless it is a standby.
     pub fn start(&self) {
-        server("start", &self.folder, &[]);
+        server("start", &self.folder);
     }
 
     pub fn crash(&self) {
-        server("stop", &self.folder, &[]);
+        server("stop", &self.folder);
     }
 
     /// Not yet started.
@@ -59,7 +59,7 @@ impl Node {
 
     fn beside(database: &Database, verb: &str, more: &[&str]) -> Self {
         let folder = new_folder();
-        server(
+        server_with(
             verb,
             &database.folder,
             &[&[folder.to_str().unwrap()], more].concat(),
@@ -123,17 +123,5 @@ pub fn repoint(project: &Project, from: &Database, to: &Database) {
 }
 
 fn new_folder() -> PathBuf {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    let number = NEXT.fetch_add(1, Relaxed);
-    crate::folder_of(&format!("postgres.{}-{number}", std::process::id()))
-}
-
-fn server(verb: &str, folder: &Path, more: &[&str]) {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/servers/postgres/server");
-    let status = Command::new(script)
-        .arg(verb)
-        .arg(folder)
-        .args(more)
-        .status();
-    assert!(status.unwrap().success());
+    folder_of(&unique("postgres.own"))
 }

@@ -12,10 +12,10 @@ mod values;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use serde_json::Value;
 
+use crate::server::*;
 use crate::support::*;
 
 const PASSWORD: &str = "sluice-gate";
@@ -32,12 +32,11 @@ struct Database {
 impl Database {
     /// On the server that all tests share.
     fn new(schema: &str) -> Self {
-        Self::at(crate::folder_of("postgres"), schema)
+        Self::at(folder_of("postgres"), schema)
     }
 
     fn at(folder: PathBuf, schema: &str) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("test_{}_{}", std::process::id(), NEXT.fetch_add(1, Relaxed));
+        let name = unique("test");
         let database = Self {
             port: port_in(&folder),
             folder,
@@ -98,7 +97,7 @@ impl Database {
 
     /// The setting that turns TLS on.
     fn ca(&self) -> String {
-        let pem = std::fs::read_to_string(self.folder.join("ca.pem")).unwrap();
+        let pem = fact(&self.folder, "ca.pem");
         format!("ca = {pem:?}")
     }
 
@@ -139,7 +138,7 @@ impl Database {
 }
 
 fn port_in(folder: &Path) -> u16 {
-    let port = std::fs::read_to_string(folder.join("port")).unwrap();
+    let port = fact(folder, "port");
     port.parse().unwrap()
 }
 

@@ -7,8 +7,11 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
     let (pulsar, project) = (Pulsar::shared(), Project::new());
     let (from, to) = (pulsar.topic(2), pulsar.topic(0));
     pulsar.send(&from, &numbered(0..100), &batches_of(10));
-    let (url, token) = (pulsar.fact("secure"), pulsar.fact("token"));
-    project.write("work/ca.pem", pulsar.fact("ca.pem"));
+    let (url, token) = (
+        fact(&pulsar.folder, "secure"),
+        fact(&pulsar.folder, "token"),
+    );
+    project.write("work/ca.pem", fact(&pulsar.folder, "ca.pem"));
     project.write("work/token", format!("\u{feff}{token}\r\n"));
     let table = |name: &str, settings: &str| {
         format!("[{name}]\nplugin = 'pulsar'\nconfig = {{ {settings} }}\n")
@@ -18,7 +21,7 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
     let hosts = url.replace("//", &format!("//127.0.0.1:{},", closed_port()));
     let files = "ca_file = 'ca.pem', token_file = 'token'";
     let source = format!("url = '{hosts}', topic = '{from}', subscription = 's', {files}");
-    let ca = format!("ca = {:?}", pulsar.fact("ca.pem"));
+    let ca = format!("ca = {:?}", fact(&pulsar.folder, "ca.pem"));
     let sink = format!("url = '{url}', topic = '{to}', token = '{token}', {ca}");
     project.write(
         "work/p.toml",
@@ -30,7 +33,10 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
     assert_eq!(pulsar.read(&to).len(), 100);
 
     let (signed, end) = token.split_at(token.len() - 9);
-    let (forged, stranger) = (format!("{signed}A{end}"), pulsar.fact("stranger-token"));
+    let (forged, stranger) = (
+        format!("{signed}A{end}"),
+        fact(&pulsar.folder, "stranger-token"),
+    );
     project
         .write("forged", &forged)
         .write("stranger", &stranger);

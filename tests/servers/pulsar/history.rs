@@ -91,8 +91,8 @@ fn another_cluster_stops_the_source_and_another_address_does_not() {
     first.send(&topic, &numbered(10..20), &batches_of(5));
     let secure = format!(
         "'{}', ca = {:?}",
-        first.fact("secure"),
-        first.fact("ca.pem")
+        fact(&first.folder, "secure"),
+        fact(&first.folder, "ca.pem")
     );
     let source = (first.source(&topic, "failover")).replace(&format!("'{}'", first.url), &secure);
     first.drain(project.write("p.toml", source + &file_sink("")), &topic);

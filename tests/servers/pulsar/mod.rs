@@ -11,13 +11,14 @@ mod sink;
 mod source;
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use penstock::Spec;
 use serde_json::{Value, json};
 
+use crate::server::*;
 use crate::support::*;
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/servers/pulsar");
@@ -35,9 +36,9 @@ struct Pulsar {
 
 impl Pulsar {
     fn at(name: &str) -> Self {
-        let folder = crate::folder_of(name);
+        let folder = folder_of(name);
         Self {
-            url: std::fs::read_to_string(folder.join("plain")).unwrap(),
+            url: fact(&folder, "plain"),
             folder,
             _turn: None,
         }
@@ -58,17 +59,12 @@ impl Pulsar {
 
     /// A cluster of the test's own.
     fn start(name: &str) -> Self {
-        server("start", &crate::folder_of(name));
+        server("start", &folder_of(name));
         Self::at(name)
     }
 
     fn server(&self, verb: &str) {
         server(verb, &self.folder);
-    }
-
-    /// One of the files that the `server` script leaves.
-    fn fact(&self, name: &str) -> String {
-        std::fs::read_to_string(self.folder.join(name)).unwrap()
     }
 
     /// Calls the admin API, which has to agree.
@@ -77,7 +73,7 @@ impl Pulsar {
         let mut curl = Command::new("curl");
         curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "-X", method])
             .args(["-H", "Content-Type: application/json", "--data", body])
-            .arg(format!("{}/admin/v2/{path}", self.fact("admin")));
+            .arg(format!("{}/admin/v2/{path}", fact(&self.folder, "admin")));
         let answer = Running::spawn(curl).finish();
         assert_eq!(answer.code, Some(0), "{path}: {answer:?}");
         serde_json::from_str(&answer.stdout).unwrap_or_default()
@@ -159,7 +155,7 @@ impl Pulsar {
     }
 
     fn peer(&self, verb: &str, topic: &str) -> Command {
-        let mut python = Command::new(self.fact("python"));
+        let mut python = Command::new(fact(&self.folder, "python"));
         python.args([&format!("{HERE}/peer.py"), verb, &self.url, topic]);
         python
     }
@@ -210,12 +206,6 @@ impl Pulsar {
         self.wait_for_backlog(topic, 0);
         running.stop().exits(0)
     }
-}
-
-/// `stop` is a SIGKILL.
-fn server(verb: &str, folder: &Path) {
-    let mut script = Command::new(format!("{HERE}/server"));
-    assert!(script.arg(verb).arg(folder).status().unwrap().success());
 }
 
 fn new_name() -> String {

@@ -152,7 +152,7 @@ fn output_and_dead_letters_are_kept_in_topics_that_nobody_reads_yet() {
 #[test]
 fn a_sink_that_may_not_make_its_subscription_writes_nothing() {
     let (pulsar, project) = (Pulsar::shared(), Project::new());
-    let (topic, token) = (pulsar.topic(0), pulsar.fact("stranger-token"));
+    let (topic, token) = (pulsar.topic(0), fact(&pulsar.folder, "stranger-token"));
     pulsar.manage(
         "POST",
         &format!("{topic}/permissions/stranger"),
