@@ -90,7 +90,15 @@ impl destination::Guest for Rogue {
     }
 
     fn keys(records: Batch) -> Vec<Option<Vec<u8>>> {
-        vec![None; records.ids.ends.len()]
+        let keys = &records.keys;
+        let key = |index: usize| {
+            let start = index
+                .checked_sub(1)
+                .map_or(Some(&0), |before| keys.ends.get(before))?;
+            let key = &keys.data[*start as usize..*keys.ends.get(index)? as usize];
+            (!keys.nulls.contains(&(index as u32))).then(|| key.to_vec())
+        };
+        (0..records.ids.ends.len()).map(key).collect()
     }
 
     fn verify(_: Vec<u8>) -> Result<(), Error> {
