@@ -13,7 +13,7 @@ dist: toolchain
 	cargo build --locked --profile $(PROFILE) --target-dir "$(TARGET_DIR)"
 	rm -rf "$(DIST)"
 	mkdir -p "$(DIST)/$(RELEASE)"
-	cp -R "$(BUILT)/penstock" LICENSE README.md CHANGELOG.md docs "$(DIST)/$(RELEASE)"
+	cp -R "$(BUILT)/penstock" LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs "$(DIST)/$(RELEASE)"
 	cd "$(DIST)" && tar -czf $(RELEASE).tar.gz --owner=0 --group=0 $(RELEASE) && rm -r $(RELEASE)
 	@echo "$(DIST)/$(RELEASE).tar.gz"
 
