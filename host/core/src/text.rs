@@ -1,7 +1,6 @@
 //! Makes text from records, plugins and the environment safe to show.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -28,15 +27,10 @@ pub fn add_typed_secret(value: &str) {
 
 fn add(value: &str, shown: &str) {
     // Plugins often quote a setting, and quoting changes some characters.
-    let quoted = [
-        format!("{value:?}"),
-        serde_json::Value::from(value).to_string(),
-    ];
-    let forms = quoted
-        .iter()
-        .map(|text| &text[1..text.len() - 1])
-        .chain([value, value.trim()])
-        .chain(value.lines());
+    let json = serde_json::Value::from(value).to_string();
+    let quoted = [format!("{value:?}"), json];
+    let escaped = quoted.iter().map(|text| &text[1..text.len() - 1]);
+    let forms = escaped.chain([value, value.trim()]).chain(value.lines());
     let mut secrets = SECRETS.write();
     for form in forms.filter(|form| form.len() >= SHORTEST_SECRET) {
         if !secrets.iter().any(|(known, _)| known == form) {
@@ -55,10 +49,8 @@ pub fn hide_secrets(text: &str) -> Cow<'_, str> {
     while let Some(first) = rest.chars().next() {
         // A stand-in is passed over whole, so hiding twice changes nothing.
         let found = secrets.iter().find_map(|(secret, shown)| {
-            [shown, secret]
-                .into_iter()
-                .find(|form| rest.starts_with(*form))
-                .map(|form| (form.len(), shown.as_str()))
+            let form = [shown, secret].into_iter().find(|it| rest.starts_with(*it));
+            Some((form?.len(), shown.as_str()))
         });
         let (len, shown) = found.unwrap_or((first.len_utf8(), &rest[..first.len_utf8()]));
         hidden.push_str(shown);
@@ -69,24 +61,12 @@ pub fn hide_secrets(text: &str) -> Cow<'_, str> {
 
 /// One line for a terminal: no secrets, and nothing that moves the cursor or reorders text.
 pub fn printable(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for character in hide_secrets(text).chars() {
-        if is_unsafe(character) {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    line
+    escape_unsafe(&hide_secrets(text), |it| it.escape_default().to_string())
 }
 
 /// Like [`printable`], for a message of our own that has several lines.
 pub fn printable_lines(text: &str) -> String {
-    hide_secrets(text)
-        .lines()
-        .map(printable)
-        .collect::<Vec<_>>()
-        .join("\n")
+    Vec::from_iter(hide_secrets(text).lines().map(printable)).join("\n")
 }
 
 /// JSON on one line that is also safe on a terminal, since JSON itself escapes too little.
@@ -95,14 +75,19 @@ pub fn json_line(value: &impl serde::Serialize) -> String {
     if !json.contains(is_unsafe) {
         return json;
     }
-    json.chars().fold(String::new(), |mut line, character| {
+    escape_unsafe(&json, |character| format!("\\u{:04x}", character as u32))
+}
+
+fn escape_unsafe(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
         if is_unsafe(character) {
-            let _ = write!(line, "\\u{:04x}", u32::from(character));
+            line += &escape(character);
         } else {
             line.push(character);
         }
-        line
-    })
+    }
+    line
 }
 
 /// The start of a record's bytes, for a person.
@@ -123,10 +108,8 @@ pub fn excerpt(bytes: Option<&[u8]>, characters: usize) -> String {
 pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
-    match known
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-    {
+    let names = known.iter();
+    match names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
         Some(nearest) => format!("the nearest is `{nearest}`, of: {}", known.join(", ")),
         None => "there are none here".into(),
@@ -144,22 +127,15 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     if read.map_err(|error| refuse(format!("cannot read it: {error}")))? as u64 > limit {
         let limit = ByteSize(limit);
-        return Err(refuse(format!(
-            "it is larger than {limit}, the limit for such a file"
-        )));
+        let why = format!("it is larger than {limit}, the limit for such a file");
+        return Err(refuse(why));
     }
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
-        let line = text
-            .split('\u{fffd}')
-            .next()
-            .unwrap_or_default()
-            .split('\n')
-            .count();
-        let encoding = encoding.name();
-        return Err(refuse(format!(
-            "line {line} is not {encoding}; save the file as UTF-8"
-        )));
+        let whole = text.split('\u{fffd}').next().unwrap_or_default();
+        let (line, encoding) = (whole.split('\n').count(), encoding.name());
+        let why = format!("line {line} is not {encoding}; save the file as UTF-8");
+        return Err(refuse(why));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -17,6 +17,8 @@ use tokio_rustls::rustls::{
 /// Several times a system's whole bundle.
 const MAX_CA_BYTES: usize = 1 << 20;
 
+type Certificates = Vec<CertificateDer<'static>>;
+
 /// Trusts the certificates in `ca`, or else the public authorities. An error is about `ca`.
 pub fn client_config(ca: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     static PUBLIC: LazyLock<Result<Arc<ClientConfig>, String>> = LazyLock::new(|| {
@@ -36,7 +38,7 @@ pub fn client_config(ca: Option<&str>) -> Result<Arc<ClientConfig>, String> {
 }
 
 /// Its errors quote nothing, as the text may hold a private key too.
-fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(pem: &str) -> Result<Certificates, String> {
     if pem.len() > MAX_CA_BYTES {
         return Err(format!("it has more than {MAX_CA_BYTES} bytes"));
     }
@@ -44,8 +46,7 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     let lines = pem.split(['\r', '\n', '\u{feff}']).map(str::trim);
     let pem = lines.collect::<Vec<_>>().join("\n");
     let mut found = Vec::new();
-    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
-        let number = found.len() + 1;
+    for (certificate, number) in CertificateDer::pem_slice_iter(pem.as_bytes()).zip(1..) {
         found.push(certificate.map_err(|_| format!("certificate {number} in it is damaged"))?);
     }
     if found.is_empty() {
@@ -56,14 +57,9 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     Ok(found)
 }
 
-fn trusting(
-    roots: RootCertStore,
-    given: Vec<CertificateDer<'static>>,
-) -> Result<Arc<ClientConfig>, String> {
-    #[allow(
-        deprecated,
-        reason = "the other provider would add a C library to the build"
-    )]
+fn trusting(roots: RootCertStore, given: Certificates) -> Result<Arc<ClientConfig>, String> {
+    // The other provider would add a C library to the build.
+    #[allow(deprecated)]
     let provider = Arc::new(ring::default_provider());
     let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
     let usual = usual.build().map_err(|why| why.to_string())?;
@@ -100,7 +96,7 @@ fn is_met_by_a_pin(error: &CertificateError) -> bool {
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
-    given: Vec<CertificateDer<'static>>,
+    given: Certificates,
 }
 
 impl ServerCertVerifier for Verifier {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
@@ -21,34 +22,25 @@ pub struct Period(pub Duration);
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        let bytes = value
-            .as_u64()
-            .or_else(|| Some(value.as_str()?.parse::<bytesize::ByteSize>().ok()?.as_u64()));
-        let refusal = || {
-            de::Error::custom(format!(
+        let written = || Some(value.as_str()?.parse::<ByteSize>().ok()?.as_u64());
+        match value.as_u64().or_else(written) {
+            Some(bytes @ 1..) => Ok(Self(bytes)),
+            _ => Err(de::Error::custom(format!(
                 "{value} is not a size above zero; write one such as 1024 or \"8MiB\""
-            ))
-        };
-        bytes
-            .filter(|&bytes| bytes > 0)
-            .map(Self)
-            .ok_or_else(refusal)
+            ))),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        let time = value
-            .as_str()
-            .and_then(|text| humantime::parse_duration(text).ok());
-        let refusal = || {
-            de::Error::custom(format!(
+        match value.as_str().map(humantime::parse_duration) {
+            Some(Ok(time)) => Ok(Self(time.min(LONGEST_PERIOD))),
+            _ => Err(de::Error::custom(format!(
                 "{value} is not a duration; write one with its unit, such as \"250ms\" or \"5s\""
-            ))
-        };
-        time.map(|time| Self(time.min(LONGEST_PERIOD)))
-            .ok_or_else(refusal)
+            ))),
+        }
     }
 }
 

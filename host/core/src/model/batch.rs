@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::column::in_column;
 use super::{Body, Column, Message, MessageId, Record};
 
 /// Stands for a missing timestamp in a batch where other records have one.
@@ -69,10 +70,8 @@ impl Batch {
     ///
     /// If a column would pass 4 GiB.
     pub fn push(&mut self, id: impl AsRef<[u8]>, record: &Record) {
-        let headers = record
-            .headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_deref()));
+        let headers = record.headers.iter();
+        let headers = headers.map(|(name, value)| (name.as_str(), value.as_deref()));
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         self.push_parts(id.as_ref(), key, value, headers, record.timestamp);
     }
@@ -83,11 +82,8 @@ impl Batch {
     /// Hidden, since it panics where a `get` is expected to give `None`.
     #[inline]
     pub fn get(&self, index: usize) -> RecordRef<'_> {
-        assert!(
-            index < self.len,
-            "no record {index} in a batch of {}",
-            self.len
-        );
+        let len = self.len;
+        assert!(index < len, "no record {index} in a batch of {len}");
         RecordRef { batch: self, index }
     }
 
@@ -119,25 +115,17 @@ impl Batch {
         ids: Column,
         body: Body,
     ) -> Result<Self, String> {
-        for (name, column) in [
-            ("ids", &ids),
-            ("keys", &body.keys),
-            ("values", &body.values),
-        ] {
-            column
-                .validate(len)
-                .map_err(|why| format!("`{name}` {why}"))?;
-        }
+        ids.validate(len).map_err(in_column("ids"))?;
+        body.keys.validate(len).map_err(in_column("keys"))?;
+        body.values.validate(len).map_err(in_column("values"))?;
         if !ids.nulls.is_empty() {
             return Err("`ids` has a null".into());
         }
-        body.headers
-            .validate(len)
-            .map_err(|why| format!("`headers` {why}"))?;
-        if !body.timestamps.is_empty() && body.timestamps.len() != len {
+        body.headers.validate(len).map_err(in_column("headers"))?;
+        let count = body.timestamps.len();
+        if count != 0 && count != len {
             return Err(format!(
-                "`timestamps` has {} items where {len} are due",
-                body.timestamps.len()
+                "`timestamps` has {count} items where {len} are due"
             ));
         }
         Ok(Self {
@@ -208,10 +196,7 @@ impl Batch {
             return;
         }
         if self.is_empty() && range.len() == other.len {
-            *self = Self {
-                topic: self.topic.clone(),
-                ..other.clone()
-            };
+            (self.len, self.ids, self.body) = (other.len, other.ids.clone(), other.body.clone());
             return;
         }
         let len = self.len;
@@ -290,12 +275,8 @@ impl<'a> RecordRef<'a> {
     /// See [`Record::timestamp`].
     #[inline]
     pub fn timestamp(self) -> Option<i64> {
-        self.batch
-            .body
-            .timestamps
-            .get(self.index)
-            .copied()
-            .filter(|&time| time != NO_TIMESTAMP)
+        let time = *self.batch.body.timestamps.get(self.index)?;
+        (time != NO_TIMESTAMP).then_some(time)
     }
 
     /// The bytes of its key, value and headers.
@@ -303,27 +284,21 @@ impl<'a> RecordRef<'a> {
     #[inline]
     pub fn byte_size(self) -> usize {
         let size = |item: Option<&[u8]>| item.map_or(0, <[u8]>::len);
-        size(self.key())
-            + size(self.value())
-            + self
-                .headers()
-                .map(|(name, value)| name.len() + size(value))
-                .sum::<usize>()
+        let headers = self.headers().map(|(name, value)| name.len() + size(value));
+        size(self.key()) + size(self.value()) + headers.sum::<usize>()
     }
 
     /// An owned copy, with its topic and id.
     pub fn to_message(self) -> Message {
         let owned = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
+        let header = |(name, value): (&str, _)| (name.to_owned(), owned(value));
         Message {
             topic: self.batch.topic.to_string(),
             id: MessageId::from_bytes(self.id()),
             record: Record {
                 key: owned(self.key()),
                 value: owned(self.value()),
-                headers: self
-                    .headers()
-                    .map(|(name, value)| (name.to_owned(), owned(value)))
-                    .collect(),
+                headers: self.headers().map(header).collect(),
                 timestamp: self.timestamp(),
             },
         }

@@ -49,13 +49,10 @@ impl Column {
         self.pad_with_nulls(len);
         let bytes = append_ends(&mut self.ends, &other.ends, range.clone());
         self.data.extend_from_slice(&other.data[bytes]);
-        let first = other
-            .nulls
-            .partition_point(|&null| (null as usize) < range.start);
-        let nulls = other.nulls[first..].iter().map(|&null| null as usize);
-        let nulls = nulls.take_while(|&null| null < range.end);
-        self.nulls
-            .extend(nulls.map(|null| (null - range.start + len) as u32));
+        let before = |index| other.nulls.partition_point(|&null| (null as usize) < index);
+        let nulls = &other.nulls[before(range.start)..before(range.end)];
+        let rebased = |&null: &u32| (null as usize - range.start + len) as u32;
+        self.nulls.extend(nulls.iter().map(rebased));
     }
 
     pub fn reserve(&mut self, other: &Self) {
@@ -70,11 +67,9 @@ impl Column {
     /// Checks what a guest sent, so that nothing else has to.
     pub fn validate(&self, len: usize) -> Result<(), String> {
         if self.ends.is_empty() {
-            let empty = self.data.is_empty() && self.nulls.is_empty();
-            return if empty {
-                Ok(())
-            } else {
-                Err("has data but no `ends`".into())
+            return match self.data.is_empty() && self.nulls.is_empty() {
+                true => Ok(()),
+                false => Err("has data but no `ends`".into()),
             };
         }
         validate_ends(&self.ends, len, self.data.len())?;
@@ -106,10 +101,8 @@ pub struct Headers {
 impl Headers {
     #[inline]
     pub fn get(&self, index: usize) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-        let range = self
-            .ends
-            .get(index)
-            .map_or(0..0, |&end| start(&self.ends, index)..end as usize);
+        let end = self.ends.get(index);
+        let range = end.map_or(0..0, |&end| start(&self.ends, index)..end as usize);
         range.map(|header| {
             let name = str::from_utf8(self.names.bytes(header)).expect("names were validated");
             (name, self.values.get(header))
@@ -156,18 +149,10 @@ impl Headers {
         if !self.ends.is_empty() || count > 0 {
             validate_ends(&self.ends, len, count)?;
         }
-        self.names
-            .validate(count)
-            .map_err(|why| format!("`names` {why}"))?;
-        self.values
-            .validate(count)
-            .map_err(|why| format!("`values` {why}"))?;
-        let is_text = |header| {
-            self.names
-                .get(header)
-                .is_some_and(|name| str::from_utf8(name).is_ok())
-        };
-        if !(0..count).all(is_text) {
+        self.names.validate(count).map_err(in_column("names"))?;
+        self.values.validate(count).map_err(in_column("values"))?;
+        let is_text = |name: &[u8]| str::from_utf8(name).is_ok();
+        if !(0..count).all(|header| self.names.get(header).is_some_and(is_text)) {
             return Err("has a name that is null or not UTF-8".into());
         }
         Ok(())
@@ -197,9 +182,8 @@ impl Body {
 
 #[inline]
 fn start(ends: &[u32], index: usize) -> usize {
-    index
-        .checked_sub(1)
-        .map_or(0, |before| ends[before] as usize)
+    let before = index.checked_sub(1);
+    before.map_or(0, |before| ends[before] as usize)
 }
 
 #[inline]
@@ -214,6 +198,11 @@ fn append_ends(to: &mut Vec<u32>, from: &[u32], range: Range<usize>) -> Range<us
     let shift = offset(base + span.len()).wrapping_sub(span.end as u32);
     to.extend(from[range].iter().map(|end| end.wrapping_add(shift)));
     span
+}
+
+/// Says in which column a fault lies.
+pub fn in_column(name: &str) -> impl Fn(String) -> String {
+    move |why| format!("`{name}` {why}")
 }
 
 fn validate_ends(ends: &[u32], len: usize, total: usize) -> Result<(), String> {

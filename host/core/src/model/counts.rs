@@ -43,15 +43,7 @@ impl AddAssign for Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            read,
-            written,
-            filtered,
-            skipped,
-        } = self;
-        write!(
-            f,
-            "read {read}, written {written}, filtered {filtered}, skipped {skipped}"
-        )
+        write!(f, "read {}, written {}, ", self.read, self.written)?;
+        write!(f, "filtered {}, skipped {}", self.filtered, self.skipped)
     }
 }

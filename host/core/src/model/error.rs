@@ -80,10 +80,8 @@ impl Error {
     }
 
     pub fn not_owned(topic: &str) -> Self {
-        Self::fatal(
-            code::NOT_OWNED,
-            format!("this source does not read the topic {topic:?}"),
-        )
+        let message = format!("this source does not read the topic {topic:?}");
+        Self::fatal(code::NOT_OWNED, message)
     }
 
     pub fn closed(what: &str) -> Self {
@@ -142,12 +140,8 @@ impl Error {
     }
 
     fn is_crash(&self) -> bool {
-        [
-            code::PLUGIN_CRASHED,
-            code::PLUGIN_OUT_OF_MEMORY,
-            code::PLUGIN_OUT_OF_CPU,
-        ]
-        .contains(&self.code.as_str())
+        let limits = [code::PLUGIN_OUT_OF_MEMORY, code::PLUGIN_OUT_OF_CPU];
+        self.code == code::PLUGIN_CRASHED || limits.contains(&self.code.as_str())
     }
 }
 

@@ -151,9 +151,7 @@ pub struct Verdict {
 
 impl From<Response> for Verdict {
     fn from(response: Response) -> Self {
-        Self {
-            response,
-            reason: String::new(),
-        }
+        let reason = String::new();
+        Self { response, reason }
     }
 }

@@ -78,9 +78,8 @@ impl Serialize for MessageId {
 
 impl<'de> Deserialize<'de> for MessageId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        text.parse()
-            .map_err(|e: Error| de::Error::custom(e.message))
+        let id = String::deserialize(deserializer)?.parse();
+        id.map_err(|error: Error| de::Error::custom(error.message))
     }
 }
 
@@ -104,21 +103,19 @@ impl FromStr for Position {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        let at_time = |time: jiff::Timestamp| Self::Time(time.as_millisecond());
         match (text, text.split_once(':')) {
             ("earliest", _) => Ok(Self::Earliest),
             ("latest", _) => Ok(Self::Latest),
             (_, Some(("at", id))) => id.parse().map(Self::At),
             (_, Some(("after", id))) => id.parse().map(Self::After),
-            _ => match text.parse::<jiff::Timestamp>() {
-                Ok(time) => Ok(Self::Time(time.as_millisecond())),
-                Err(_) => Err(Error::fatal(
-                    code::INVALID_CONFIG,
-                    format!(
-                        "{text:?} is not a position; use earliest, latest, at:ID, after:ID \
-                         or a time such as 2026-01-31T08:00:00Z"
-                    ),
-                )),
-            },
+            _ => text.parse().map(at_time).map_err(|_| {
+                let message = format!(
+                    "{text:?} is not a position; use earliest, latest, at:ID, after:ID \
+                     or a time such as 2026-01-31T08:00:00Z"
+                );
+                Error::fatal(code::INVALID_CONFIG, message)
+            }),
         }
     }
 }

@@ -138,6 +138,7 @@ impl From<Incident> for IncidentJson {
             Some(Message { topic, id, record }) => (Some(topic), Some(id), record.into()),
             None => (None, None, RecordJson::default()),
         };
+        let retry_after = incident.error.retry_after;
         Self {
             failed_at: format!("{:.3}", incident.failed_at),
             position: id.is_some().then_some(incident.position),
@@ -150,10 +151,7 @@ impl From<Incident> for IncidentJson {
             cause: incident.error.cause,
             code: incident.error.code,
             message: incident.error.message,
-            retry_after_ms: incident
-                .error
-                .retry_after
-                .map(|time| time.as_millis() as u64),
+            retry_after_ms: retry_after.map(|time| time.as_millis() as u64),
             details: incident.error.details,
             attempts: incident.attempts,
             handler: incident.handler,
@@ -170,19 +168,14 @@ impl TryFrom<IncidentJson> for Incident {
         let record = json.record.apply_to(Record::default())?;
         let mut error = Error::new(json.cause, json.code, json.message).with_details(json.details);
         error.retry_after = json.retry_after_ms.map(Duration::from_millis);
+        let (failed_at, place) = (json.failed_at.parse(), json.topic.zip(json.id));
         Ok(Self {
-            failed_at: json
-                .failed_at
-                .parse()
-                .map_err(|error| format!("`failed_at`: {error}"))?,
+            failed_at: failed_at.map_err(|error| format!("`failed_at`: {error}"))?,
             stage: json.stage,
             step: json.step,
             plugin: json.plugin,
             error,
-            message: json
-                .topic
-                .zip(json.id)
-                .map(|(topic, id)| Message { topic, id, record }),
+            message: place.map(|(topic, id)| Message { topic, id, record }),
             position: json.position.unwrap_or_default(),
             part: json.part,
             attempts: json.attempts,

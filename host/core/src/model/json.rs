@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Record;
 
-/// A field that may be absent, null or text.
-type Field = Option<Option<String>>;
+/// A field that may be absent or null.
+type Field<T = String> = Option<Option<T>>;
 
 /// Bytes are text where they are UTF-8, and in the `_base64` twin otherwise.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct RecordJson {
     #[serde(skip_serializing_if = "Option::is_none")]
     headers: Option<Vec<HeaderJson>>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    timestamp: Option<Option<i64>>,
+    timestamp: Field<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,10 +51,8 @@ impl RecordJson {
             record.value = value;
         }
         if let Some(headers) = self.headers {
-            let headers = headers
-                .into_iter()
-                .map(|header| Ok((header.name, header.value.decode()?.flatten())));
-            record.headers = headers.collect::<Result<_, String>>()?;
+            let header = |it: HeaderJson| Ok::<_, String>((it.name, it.value.decode()?.flatten()));
+            record.headers = headers.into_iter().map(header).collect::<Result<_, _>>()?;
         }
         record.timestamp = self.timestamp.unwrap_or(record.timestamp);
         Ok(record)
@@ -83,31 +81,23 @@ impl From<Record> for RecordJson {
 }
 
 impl ValueJson {
-    fn decode(self) -> Result<Option<Option<Vec<u8>>>, String> {
+    fn decode(self) -> Result<Field<Vec<u8>>, String> {
         decode("value", self.value, self.value_base64)
     }
 }
 
 impl From<Option<Vec<u8>>> for ValueJson {
     fn from(bytes: Option<Vec<u8>>) -> Self {
+        let mut json = Self::default();
         match bytes.map(String::from_utf8).transpose() {
-            Ok(text) => Self {
-                value: Some(text),
-                value_base64: None,
-            },
-            Err(binary) => Self {
-                value: None,
-                value_base64: Some(BASE64.encode(binary.as_bytes())),
-            },
+            Ok(text) => json.value = Some(text),
+            Err(binary) => json.value_base64 = Some(BASE64.encode(binary.as_bytes())),
         }
+        json
     }
 }
 
-fn decode(
-    name: &str,
-    text: Field,
-    base64: Option<String>,
-) -> Result<Option<Option<Vec<u8>>>, String> {
+fn decode(name: &str, text: Field, base64: Option<String>) -> Result<Field<Vec<u8>>, String> {
     match (text, base64) {
         (Some(Some(_)), Some(_)) => Err(format!(
             "it has both `{name}` and `{name}_base64`; remove one"
@@ -121,8 +111,6 @@ fn decode(
 }
 
 /// Tells a null from an absent field.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    field: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(field).map(Some)
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }

@@ -25,10 +25,8 @@ impl Record {
     #[doc(hidden)]
     pub fn byte_size(&self) -> usize {
         let size = |item: &Option<Vec<u8>>| item.as_ref().map_or(0, Vec::len);
-        let headers = self
-            .headers
-            .iter()
-            .map(|(name, value)| name.len() + size(value));
+        let headers = self.headers.iter();
+        let headers = headers.map(|(name, value)| name.len() + size(value));
         size(&self.key) + size(&self.value) + headers.sum::<usize>()
     }
 }

@@ -5,6 +5,15 @@ use std::time::Duration;
 
 use glob::{MatchOptions, Pattern};
 
+/// The settings of a native source or sink.
+pub trait Settings: serde::de::DeserializeOwned + schemars::JsonSchema {
+    /// What the schema cannot say.
+    fn check(&self) -> Result<(), String>;
+
+    /// What a source with these settings reads, or a sink writes. They have passed the check.
+    fn locations(&self) -> Vec<Location>;
+}
+
 /// What a sink says about its destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -5,17 +5,14 @@ mod context;
 #[warn(missing_docs)]
 mod declaration;
 mod kind;
-mod link;
-mod settings;
 #[warn(missing_docs)]
+#[allow(unused_variables, reason = "the docs show the parameters' names")]
 mod traits;
 #[warn(missing_docs)]
 mod unopened;
 
 pub use context::{Context, DEAD_LETTERS, Purpose};
-pub use declaration::{Declaration, Location, WriteMode};
+pub use declaration::{Declaration, Location, Settings, WriteMode};
 pub use kind::Kind;
-pub use link::Link;
-pub use settings::Settings;
 pub use traits::*;
-pub use unopened::{NameIds, Plugin};
+pub use unopened::{Link, NameIds, Plugin};

@@ -33,7 +33,6 @@ pub trait Source: Send + 'static {
     /// bytes. It should return within about 100 ms. While the reader is held up it is called
     /// about once a second with no room. An `Err` enters the queue.
     async fn pump(&mut self, room: u64) -> Result<Progress, Error> {
-        let _ = room;
         Ok(Progress::Idle(Duration::from_secs(1)))
     }
 
@@ -101,11 +100,9 @@ pub struct Abilities {
 
 impl Abilities {
     /// Adds [`resume`](field@Self::resume).
-    pub fn with_resume(self) -> Self {
-        Self {
-            resume: true,
-            ..self
-        }
+    pub fn with_resume(mut self) -> Self {
+        self.resume = true;
+        self
     }
 
     /// Adds [`seek`](field@Self::seek).
@@ -114,11 +111,9 @@ impl Abilities {
     }
 
     /// Adds [`cumulative_ack`](field@Self::cumulative_ack).
-    pub fn with_cumulative_ack(self) -> Self {
-        Self {
-            cumulative_ack: true,
-            ..self
-        }
+    pub fn with_cumulative_ack(mut self) -> Self {
+        self.cumulative_ack = true;
+        self
     }
 }
 
@@ -159,7 +154,6 @@ pub enum Backlog {
 pub trait Transform: Send + 'static {
     /// Called first, and again after a panic.
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        let _ = context;
         Ok(())
     }
 
@@ -200,7 +194,6 @@ pub enum Output {
 pub trait Sink: Send + 'static {
     /// Called first.
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        let _ = context;
         Ok(())
     }
 
@@ -228,7 +221,6 @@ pub trait Sink: Send + 'static {
     /// Called after a commit: the topic and id under which a consumer will see the record that
     /// was written with `id`. They become the result of `Producer::send`.
     fn locate(&self, id: &[u8]) -> Option<(String, MessageId)> {
-        let _ = id;
         None
     }
 
@@ -258,7 +250,6 @@ pub trait Sink: Send + 'static {
     /// and gives `Err` if it cannot tell. It never undoes a commit: one later than the token's
     /// means that the state was restored from a backup, and gives `history-lost`.
     async fn recover(&mut self, token: &[u8]) -> Result<bool, Error> {
-        let _ = token;
         Err(unsupported("recover"))
     }
 
@@ -273,7 +264,6 @@ pub trait Sink: Send + 'static {
     /// holds later ones from this same instance. A token of another sink or destination is no
     /// error, and neither is a destination that its user has moved or emptied.
     async fn verify(&mut self, token: &[u8]) -> Result<(), Error> {
-        let _ = token;
         Ok(())
     }
 }
@@ -289,7 +279,6 @@ pub fn own_keys(records: &Batch) -> Vec<Option<Vec<u8>>> {
 pub trait Handler: Send + 'static {
     /// Called first, and again after `handle` has failed.
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        let _ = context;
         Ok(())
     }
 
@@ -298,8 +287,6 @@ pub trait Handler: Send + 'static {
 }
 
 fn unsupported(call: &str) -> Error {
-    Error::fatal(
-        code::UNSUPPORTED,
-        format!("this plugin does not implement `{call}`"),
-    )
+    let message = format!("this plugin does not implement `{call}`");
+    Error::fatal(code::UNSUPPORTED, message)
 }

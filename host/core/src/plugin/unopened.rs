@@ -1,10 +1,12 @@
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Handler, Link, Sink, Source, Transform};
-use crate::model::{Identity, MessageId};
+use super::{Handler, Sink, Source, Transform};
+use crate::model::{Error, Identity, MessageId};
 
 /// A source, transform, sink or handler with its settings, not yet opened.
 ///
@@ -24,11 +26,9 @@ pub struct Plugin<T: ?Sized> {
 impl Plugin<dyn Source> {
     /// A native source. Handlers, logs and dead letters know it by `name`.
     pub fn source<S: Source>(name: &str, source: S) -> Self {
-        let names = Arc::new(NativeNames(S::display_id));
-        Self {
-            names,
-            ..Self::new(Identity::native(name), Box::new(source))
-        }
+        let mut plugin = Self::new(Identity::native(name), Box::new(source));
+        plugin.names = Arc::new(NativeNames(S::display_id));
+        plugin
     }
 }
 
@@ -84,5 +84,25 @@ struct NativeNames(fn(&MessageId) -> String);
 impl NameIds for NativeNames {
     async fn name(&self, id: &MessageId) -> String {
         self.0(id)
+    }
+}
+
+/// Lets two native connectors of one system share a transaction. This is the one thing that a
+/// component cannot do.
+#[async_trait]
+pub trait Link: Any + Send + Sync {
+    /// Called before `open`, with the link of the plugin at the pipeline's other end.
+    fn pair(&self, other: Arc<dyn Link>);
+
+    /// For a sink, before `prepare`: puts the source's new positions into the transaction, if it
+    /// can. After an `Err` the transaction is aborted and sent again.
+    async fn enclose(&self, _positions: &BTreeMap<String, Option<MessageId>>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// For a sink: the header with which it writes a record, within its own transaction, to where
+    /// the sink `other` would have.
+    fn route_to(&self, _other: &dyn Link) -> Option<(String, Vec<u8>)> {
+        None
     }
 }

@@ -38,12 +38,8 @@ impl Item {
     pub(super) fn byte_size(&self) -> usize {
         let data = match self {
             Self::Records(batch) => batch.byte_size(),
-            Self::Error(error, failed) => {
-                error.message.len()
-                    + failed
-                        .as_ref()
-                        .map_or(0, |message| message.record.byte_size())
-            }
+            Self::Error(error, None) => error.message.len(),
+            Self::Error(error, Some(failed)) => error.message.len() + failed.record.byte_size(),
             Self::State(write) => write.byte_size(),
             _ => 0,
         };

@@ -40,19 +40,14 @@ impl Reader {
             state.last_ids = resume;
             state.instance
         });
-        Queue {
-            shared: self.0.clone(),
-            instance,
-        }
+        let shared = self.0.clone();
+        Queue { shared, instance }
     }
 
     /// The source turned out unable to resume, so its ids need not rise above these.
     pub fn disregard(&self, resume: &BTreeMap<String, MessageId>) {
-        self.0.change(|state| {
-            state
-                .last_ids
-                .retain(|topic, id| resume.get(topic) != Some(id))
-        });
+        let is_new = |topic: &String, id: &mut MessageId| resume.get(topic) != Some(id);
+        self.0.change(|state| state.last_ids.retain(is_new));
     }
 
     pub fn close(&self) {
@@ -96,19 +91,17 @@ impl Reader {
 
     /// The records that are queued, and the bytes of their keys and values.
     pub fn contents(&self) -> (u64, u64) {
-        let sizes = |entry: &Entry| match &entry.item {
-            Item::Records(batch) => (batch.len(), batch.payload_size()),
-            Item::Error(_, Some(failed)) => (1, failed.record.byte_size()),
-            _ => (0, 0),
-        };
-        let state = self.0.state.lock();
-        state
-            .entries
-            .iter()
-            .map(sizes)
-            .fold((0, 0), |sum, (records, bytes)| {
-                (sum.0 + records as u64, sum.1 + bytes as u64)
-            })
+        let (mut records, mut bytes) = (0, 0);
+        for item in self.0.state.lock().items() {
+            let (count, size) = match item {
+                Item::Records(batch) => (batch.len(), batch.payload_size()),
+                Item::Error(_, Some(failed)) => (1, failed.record.byte_size()),
+                _ => continue,
+            };
+            records += count as u64;
+            bytes += size as u64;
+        }
+        (records, bytes)
     }
 
     pub fn has_id(&self, topic: &str) -> bool {
@@ -160,13 +153,9 @@ impl Reader {
 
     pub fn begin_seek<'a>(&self, topics: impl Iterator<Item = &'a str>) {
         self.0.change(|state| {
-            let last_ids = topics
-                .filter_map(|topic| state.last_ids.remove_entry(topic))
-                .collect();
-            state.seek = Some(Seek {
-                sequence: state.sequence,
-                last_ids,
-            });
+            let removed = topics.filter_map(|topic| state.last_ids.remove_entry(topic));
+            let (last_ids, sequence) = (removed.collect(), state.sequence);
+            state.seek = Some(Seek { sequence, last_ids });
         });
     }
 
@@ -174,25 +163,18 @@ impl Reader {
     /// named, with `advance`, as the one before its new position.
     pub fn end_seek(&self, moved: &[&str]) -> Vec<Option<MessageId>> {
         self.0.change(|state| {
-            let Seek {
-                sequence,
-                mut last_ids,
-            } = state.seek.take().expect("a seek is under way");
+            let mut seek = state.seek.take().expect("a seek is under way");
             state.finished &= moved.is_empty();
             let named = moved.iter().map(|&topic| {
-                last_ids.remove(topic);
-                state.drop_stale(topic, sequence);
-                let first = state
-                    .entries
-                    .iter()
-                    .find(|entry| entry.item.topic() == Some(topic));
-                match first.map(|entry| &entry.item) {
+                seek.last_ids.remove(topic);
+                state.drop_stale(topic, seek.sequence);
+                match state.items().find(|item| item.topic() == Some(topic)) {
                     Some(Item::Advance(_, id)) => Some(id.clone()),
                     _ => None,
                 }
             });
             let named = named.collect();
-            for (topic, id) in last_ids {
+            for (topic, id) in seek.last_ids {
                 state.last_ids.entry(topic).or_insert(id);
             }
             named
@@ -209,21 +191,16 @@ impl Reader {
 
     /// Whether a queued value may speak of records that are still queued.
     pub fn holds_values(&self) -> bool {
-        let state = self.0.state.lock();
-        let mut items = state.entries.iter().map(|entry| &entry.item);
-        items.any(|item| matches!(item, Item::State(write) if !write.is_origin()))
+        let is_value = |item: &Item| matches!(item, Item::State(write) if !write.is_origin());
+        self.0.state.lock().items().any(is_value)
     }
 
     /// Drops the queued entries of every topic, and undoes the queued writes.
     pub fn rewind(&self) {
         self.0.change(|state| {
-            let dropped = state.remove(|entry| {
-                entry.item.topic().is_some() || matches!(entry.item, Item::State(_))
-            });
-            for item in dropped.into_iter().rev() {
-                if let Item::State(write) = item {
-                    state.set_value(&write.key, write.before);
-                }
+            state.remove(|entry| entry.item.topic().is_some());
+            for write in state.remove_writes(|_, _| true).into_iter().rev() {
+                state.set_value(&write.key, write.before);
             }
         });
     }
@@ -242,29 +219,19 @@ impl Reader {
     /// the topics that did not move their origins back.
     pub fn adopt_origins<'a>(
         &self,
-        Withheld {
-            mut origins,
-            sequence,
-        }: Withheld,
+        mut withheld: Withheld,
         moved: impl Iterator<Item = &'a str>,
     ) -> StateChanges {
         self.0.change(|state| {
             let mut changes: StateChanges = moved.map(|topic| (origin_key(topic), None)).collect();
-            origins.retain(|key, _| !changes.contains_key(key));
-            let is_new =
-                |entry: &Entry| entry.sequence > sequence && matches!(entry.item, Item::State(_));
-            for item in state.remove(is_new) {
-                if let Item::State(write) = item {
-                    changes.insert(write.key, write.value);
-                }
-            }
-            for (key, origin) in origins {
+            withheld.origins.retain(|key, _| !changes.contains_key(key));
+            let new = state.remove_writes(|sequence, _| sequence > withheld.sequence);
+            changes.extend(new.into_iter().map(|write| (write.key, write.value)));
+            for (key, origin) in withheld.origins {
                 changes.remove(&key);
                 state.set_value(&key, origin);
             }
-            state.remove(
-                |entry| matches!(&entry.item, Item::State(old) if changes.contains_key(&old.key)),
-            );
+            state.remove_writes(|_, old| changes.contains_key(&old.key));
             changes
         })
     }

@@ -59,10 +59,8 @@ impl Queue {
     /// Adds an error without waiting. The reader meets it after everything added before it.
     /// With `failed`, it stands in for that record. Without, it concerns the whole source.
     pub fn notify_error(&self, error: Error, failed: Option<Message>) -> Result<(), Error> {
-        self.add(
-            &mut *self.lock()?,
-            Item::Error(Box::new(error), failed.map(Box::new)),
-        )
+        let item = Item::Error(Box::new(error), failed.map(Box::new));
+        self.add(&mut *self.lock()?, item)
     }
 
     /// Moves a topic's position past input that held no record.
@@ -119,18 +117,17 @@ impl Queue {
     /// Call it before reading a topic, after each reconnect, and at the start of `seek`. The host
     /// drops a topic's origin on [`forget`](Self::forget), and just before an operator's seek.
     pub fn check_origin(&self, topic: &str, origin: &str) -> Result<(), Error> {
-        match self.origin(topic) {
-            None => self.set_origin(topic, origin),
-            Some(saved) if saved == origin => Ok(()),
-            Some(saved) => Err(Error::fatal(
-                code::HISTORY_LOST,
-                format!(
-                    "the saved position of {topic:?} belongs to {saved}, but the source now finds \
-                     {origin}, where it would skip or repeat records. Point the source back, or \
-                     choose where to go on with `penstock seek`"
-                ),
-            )),
-        }
+        let saved = match self.origin(topic) {
+            None => return self.set_origin(topic, origin),
+            Some(saved) if saved == origin => return Ok(()),
+            Some(saved) => saved,
+        };
+        let message = format!(
+            "the saved position of {topic:?} belongs to {saved}, but the source now finds \
+             {origin}, where it would skip or repeat records. Point the source back, or \
+             choose where to go on with `penstock seek`"
+        );
+        Err(Error::fatal(code::HISTORY_LOST, message))
     }
 
     /// With [`set_origin`](Self::set_origin), for an origin that may rightly change.
@@ -147,6 +144,12 @@ impl Queue {
 
 #[doc(hidden)]
 impl Queue {
+    /// A handle that takes nothing and has no state.
+    pub fn closed() -> Self {
+        let (shared, instance) = Default::default();
+        Self { shared, instance }
+    }
+
     /// Answered once all that has been added is committed and acknowledged. Dropped by a reader
     /// that does not commit.
     pub fn barrier(&self) -> oneshot::Receiver<()> {
@@ -182,12 +185,11 @@ impl Queue {
 
     fn write(&self, prefix: &str, key: &str, value: Option<Vec<u8>>) -> Result<(), Error> {
         let mut state = self.lock()?;
-        let sizes = (key.len(), value.as_ref().map_or(0, Vec::len));
-        if sizes.0 > MAX_KEY_BYTES || sizes.1 > MAX_VALUE_BYTES {
+        let (key_bytes, value_bytes) = (key.len(), value.as_ref().map_or(0, Vec::len));
+        if key_bytes > MAX_KEY_BYTES || value_bytes > MAX_VALUE_BYTES {
             let error = Error::misbehaved(format!(
-                "it saved a key of {} bytes with a value of {}; the limits are {MAX_KEY_BYTES} \
-                 and {MAX_VALUE_BYTES}",
-                sizes.0, sizes.1
+                "it saved a key of {key_bytes} bytes with a value of {value_bytes}; the limits \
+                 are {MAX_KEY_BYTES} and {MAX_VALUE_BYTES}"
             ));
             state.cut_off(error.clone());
             self.shared.changed.notify_waiters();
@@ -204,11 +206,10 @@ impl Queue {
 
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.shared.state.lock();
-        if state.open && state.instance == self.instance {
-            Ok(state)
-        } else {
-            Err(Error::closed("source"))
+        if !state.open || state.instance != self.instance {
+            return Err(Error::closed("source"));
         }
+        Ok(state)
     }
 
     fn add(&self, state: &mut State, item: Item) -> Result<(), Error> {

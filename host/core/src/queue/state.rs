@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::{Entry, Item, SourceState};
+use super::{Entry, Item, SourceState, StateWrite};
 use crate::model::{Error, MAX_ID_BYTES, MessageId};
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
@@ -72,6 +72,10 @@ impl State {
         }
     }
 
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.entries.iter().map(|entry| &entry.item)
+    }
+
     pub fn generation(&self, topic: &str) -> u64 {
         self.generations.get(topic).copied().unwrap_or(0)
     }
@@ -92,11 +96,9 @@ impl State {
             Item::Records(batch) => {
                 last_if_rising(topic, before, batch.iter().map(|record| record.id()))?
             }
-            Item::Error(_, Some(failed)) => {
-                last_if_rising(topic, before, [failed.id.as_bytes()].into_iter())?
-            }
+            Item::Error(_, Some(failed)) => last_if_rising(topic, before, [failed.id.as_bytes()])?,
             Item::Advance(_, id) if before == Some(id.as_bytes()) => return Ok(()),
-            Item::Advance(_, id) => last_if_rising(topic, before, [id.as_bytes()].into_iter())?,
+            Item::Advance(_, id) => last_if_rising(topic, before, [id.as_bytes()])?,
             _ => {
                 self.last_ids.remove(topic);
                 return Ok(());
@@ -111,11 +113,9 @@ impl State {
             Item::Records(batch) if batch.is_empty() => return,
             Item::Error(error, None) => {
                 // A source that repeats itself while it is held up needs only one decision.
-                let newest = self
-                    .entries
-                    .back()
-                    .filter(|entry| entry.instance == self.instance);
-                if matches!(newest, Some(Entry { item: Item::Error(queued, None), .. }) if queued == error)
+                if let Some(newest) = self.entries.back()
+                    && newest.instance == self.instance
+                    && matches!(&newest.item, Item::Error(queued, None) if queued == error)
                 {
                     return;
                 }
@@ -127,11 +127,15 @@ impl State {
         self.bytes += size;
         self.added += size;
         self.sequence += 1;
-        self.entries.push_back(Entry {
+        self.entries.push_back(self.entry(item));
+    }
+
+    fn entry(&self, item: Item) -> Entry {
+        Entry {
             item,
             instance: self.instance,
             sequence: self.sequence,
-        });
+        }
     }
 
     /// Gives the value that was there.
@@ -164,6 +168,17 @@ impl State {
         gone
     }
 
+    /// Takes out the writes that pass `test`, which is also given their place in the sequence.
+    pub fn remove_writes(&mut self, test: impl Fn(u64, &StateWrite) -> bool) -> Vec<StateWrite> {
+        let passes =
+            |it: &Entry| matches!(&it.item, Item::State(write) if test(it.sequence, write));
+        let write = |item| match item {
+            Item::State(write) => Some(*write),
+            _ => None,
+        };
+        self.remove(passes).into_iter().filter_map(write).collect()
+    }
+
     pub fn pop(&mut self) -> Option<Entry> {
         if self.seek.is_some() {
             return None;
@@ -174,25 +189,17 @@ impl State {
                 matches!(entry.item, Item::Records(_) | Item::Error(_, Some(_)));
             return Some(entry);
         }
-        let item = if self.finished {
-            Item::Finished
-        } else if self.idle && std::mem::take(&mut self.read_since_idle) {
-            Item::Idle
-        } else {
-            return None;
-        };
-        Some(Entry {
-            item,
-            instance: self.instance,
-            sequence: self.sequence,
-        })
+        if self.finished {
+            return Some(self.entry(Item::Finished));
+        }
+        (self.idle && std::mem::take(&mut self.read_since_idle)).then(|| self.entry(Item::Idle))
     }
 }
 
 fn last_if_rising<'a>(
     topic: &str,
     mut last: Option<&'a [u8]>,
-    ids: impl Iterator<Item = &'a [u8]>,
+    ids: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<MessageId, Error> {
     for id in ids {
         if id.len() > MAX_ID_BYTES {
