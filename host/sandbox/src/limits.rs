@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use penstock_core::text::hide_secrets;
 use penstock_core::{Error, Limits, code};
-use wasmtime::ResourceLimiter;
+use wasmtime::{ResourceLimiter, Result};
 
 /// Files, sockets, streams and the like. Each can hold a descriptor and a buffer in the host.
 pub const MAX_HANDLES: usize = 1024;
@@ -101,23 +101,13 @@ impl Memory {
 }
 
 impl ResourceLimiter for Memory {
-    fn memory_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        Ok(self.take(desired - current) && maximum.is_none_or(|maximum| desired <= maximum))
+    fn memory_growing(&mut self, held: usize, wanted: usize, most: Option<usize>) -> Result<bool> {
+        Ok(self.take(wanted - held) && most.is_none_or(|most| wanted <= most))
     }
 
-    fn table_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        let bytes = (desired - current).saturating_mul(size_of::<usize>());
-        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.take(bytes))
+    fn table_growing(&mut self, held: usize, wanted: usize, most: Option<usize>) -> Result<bool> {
+        let bytes = (wanted - held).saturating_mul(size_of::<usize>());
+        Ok(most.is_none_or(|most| wanted <= most) && self.take(bytes))
     }
 
     fn instances(&self) -> usize {

@@ -66,11 +66,7 @@ impl<E: Exports> Guest<E> {
     }
 
     /// Starts an instance and opens it. One that will not open is dropped.
-    pub async fn open_with(
-        &mut self,
-        context: &Context,
-        open: fn(&E) -> Open,
-    ) -> Result<(), Error> {
+    pub async fn open_via(&mut self, context: &Context, open: fn(&E) -> Open) -> Result<(), Error> {
         self.start(Some(context)).await?;
         let (open, context) = (open(self.exports()?), self.context(context));
         let opened = self.ask(open, (context,)).await;
@@ -101,16 +97,12 @@ impl<E: Exports> Guest<E> {
     }
 
     /// [`call`](Self::call) for an export that can return an error, which the instance survives.
-    pub async fn ask<P, R>(
-        &mut self,
-        function: Function<P, Reply<R>>,
-        params: P,
-    ) -> Result<R, Error>
+    pub async fn ask<P, R>(&mut self, export: Function<P, Reply<R>>, params: P) -> Result<R, Error>
     where
         P: ComponentNamedList + Lower,
         R: Lift + 'static,
     {
-        match self.call(function, params).await? {
+        match self.call(export, params).await? {
             (Ok(value),) => Ok(value),
             (Err(error),) => Err(self.state()?.advice.error(error)),
         }
@@ -136,16 +128,13 @@ impl<E: Exports> Guest<E> {
         }
     }
 
-    pub fn rejections(
-        &mut self,
-        rejections: Vec<wire::Rejection>,
-    ) -> Result<Vec<Rejection>, Error> {
+    pub fn rejections(&mut self, list: Vec<wire::Rejection>) -> Result<Vec<Rejection>, Error> {
         let advice = &self.state()?.advice;
         let convert = |wire::Rejection { index, error }| Rejection {
             index,
             error: advice.error(error),
         };
-        Ok(rejections.into_iter().map(convert).collect())
+        Ok(list.into_iter().map(convert).collect())
     }
 }
 

@@ -22,7 +22,7 @@ impl Exports for HandlerExports {
 #[async_trait]
 impl Handler for Guest<HandlerExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        self.open_with(context, |exports| exports.open).await
+        self.open_via(context, |exports| exports.open).await
     }
 
     async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error> {

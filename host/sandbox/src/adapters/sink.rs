@@ -94,7 +94,7 @@ impl Guest<SinkExports> {
 #[async_trait]
 impl Sink for Guest<SinkExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        self.open_with(context, |exports| exports.open).await?;
+        self.open_via(context, |exports| exports.open).await?;
         if let Some(destination) = &self.exports()?.destination {
             let (declared,) = self.call(destination.declare, ()).await?;
             let declared = self.or_end(declaration(declared, &self.setup))?;
@@ -165,11 +165,8 @@ impl Sink for Guest<SinkExports> {
 }
 
 fn declaration(declared: destination::Declaration, setup: &Setup) -> Result<Declaration, Error> {
-    check::uris(
-        "exclusive destinations",
-        declared.exclusive.iter(),
-        MAX_EXCLUSIVE,
-    )?;
+    let uris = declared.exclusive.iter();
+    check::uris("exclusive destinations", uris, MAX_EXCLUSIVE)?;
     let mut declaration = match declared.mode {
         destination::WriteMode::Unknown => Declaration::default(),
         destination::WriteMode::Appends => Declaration::appends(),

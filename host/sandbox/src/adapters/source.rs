@@ -13,6 +13,8 @@ use crate::wire::{self, check, input, source};
 /// An export that takes something for each of several topics, and answers for each.
 type PerTopic<T> = Function<(Vec<(String, T)>,), (source::Outcomes,)>;
 
+type Outcomes = Vec<Result<(), Error>>;
+
 type Ids = Vec<(String, Vec<u8>)>;
 
 pub struct SourceExports {
@@ -52,7 +54,7 @@ impl Source for Guest<SourceExports> {
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
         self.start(Some(context)).await?;
-        self.state()?.queue.queue = Some(queue);
+        self.state()?.queue.queue = queue;
         let resume = resume.iter().map(|(topic, id)| pair(topic, id)).collect();
         let params = (self.context(context), resume);
         let opened = self.ask(self.exports()?.open, params).await;
@@ -87,20 +89,17 @@ impl Source for Guest<SourceExports> {
         self.or_end(topics.into_iter().map(check::topic_state).collect())
     }
 
-    async fn seek(&mut self, positions: &[(String, Position)]) -> Vec<Result<(), Error>> {
+    async fn seek(&mut self, positions: &[(String, Position)]) -> Outcomes {
         let positions = (positions.iter()).map(|(topic, to)| (topic.clone(), to.into()));
         self.per_topic(|it| it.seek, positions.collect()).await
     }
 
-    async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Vec<Result<(), Error>> {
+    async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Outcomes {
         let ids = ids.iter().map(|(topic, id)| pair(topic, id)).collect();
         self.per_topic(|it| it.acknowledge, ids).await
     }
 
-    async fn acknowledge_cumulative(
-        &mut self,
-        ids: &[(String, MessageId)],
-    ) -> Vec<Result<(), Error>> {
+    async fn acknowledge_cumulative(&mut self, ids: &[(String, MessageId)]) -> Outcomes {
         let ids = ids.iter().map(|(topic, id)| pair(topic, id)).collect();
         self.per_topic(|it| it.acknowledge_cumulative, ids).await
     }
@@ -116,7 +115,7 @@ impl Guest<SourceExports> {
         &mut self,
         pick: fn(&SourceExports) -> PerTopic<T>,
         keys: Vec<(String, T)>,
-    ) -> Vec<Result<(), Error>> {
+    ) -> Outcomes {
         let count = keys.len();
         let outcomes = async {
             let (outcomes,) = self.call(pick(self.exports()?), (keys,)).await?;

@@ -24,7 +24,7 @@ impl Exports for TransformExports {
 #[async_trait]
 impl Transform for Guest<TransformExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        self.open_with(context, |exports| exports.open).await
+        self.open_via(context, |exports| exports.open).await
     }
 
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error> {
@@ -48,11 +48,8 @@ fn rewritten(new: transform::Rewritten, input: &Batch, limits: &Limits) -> Resul
     if origins.iter().map(id_bytes).sum::<usize>() > limits::transfer_limit(limits) {
         return Err(limits::out_of_memory(limits));
     }
-    records.ids = wire::Column {
-        data: Vec::new(),
-        ends: Vec::new(),
-        nulls: Vec::new(),
-    };
+    let (data, ends, nulls) = Default::default();
+    records.ids = wire::Column { data, ends, nulls };
     let records = check::batch(input.shared_topic().clone(), origins.len(), records)?;
     Ok(Output::Rewrite { records, origins })
 }

@@ -46,12 +46,10 @@ struct Pending {
 
 impl Advice {
     pub fn new(setup: &Setup, writes: bool, log: Arc<Log>, stdout: Option<Stdout>) -> Self {
-        let mut settings = Vec::new();
-        collect_strings(&setup.config, &mut settings);
         Self {
             grants: setup.grants.clone(),
             base: setup.base.clone(),
-            settings,
+            settings: strings(&setup.config),
             writes,
             log,
             stdout,
@@ -62,9 +60,9 @@ impl Advice {
     pub fn refuse_connection(&self, to: Endpoint) {
         let mut grants = self.grants.clone();
         grants.net.push(to.clone());
+        let advice = to_allow(&grants);
         self.refuse(format!(
-            "the sandbox refused a connection to {to}; {}",
-            to_allow(&grants)
+            "the sandbox refused a connection to {to}; {advice}"
         ));
     }
 
@@ -74,9 +72,8 @@ impl Advice {
 
     pub fn refuse_path(&self, path: &str, owner: &str) {
         let path = &path[..path.floor_char_boundary(MAX_TEXT_BYTES)];
-        self.refuse(format!(
-            "the sandbox refused {path:?}, since no grant reaches {owner}"
-        ));
+        let refusal = format!("the sandbox refused {path:?}, since no grant reaches {owner}");
+        self.refuse(refusal);
     }
 
     fn refuse(&self, refusal: String) {
@@ -145,16 +142,12 @@ impl Advice {
                     Some(parent) => parent,
                 };
                 let mut grants = self.grants.clone();
-                let list = if self.writes {
-                    &mut grants.write
-                } else {
-                    &mut grants.read
-                };
-                list.push(folder.to_owned());
-                Some(format!(
-                    "{path:?} is in no granted folder; {}",
-                    to_allow(&grants)
-                ))
+                match self.writes {
+                    true => grants.write.push(folder.to_owned()),
+                    false => grants.read.push(folder.to_owned()),
+                }
+                let advice = to_allow(&grants);
+                Some(format!("{path:?} is in no granted folder; {advice}"))
             }
             Some(_) if not_found => None,
             _ => Some(
@@ -167,13 +160,10 @@ impl Advice {
 
     /// The longest setting that looks like a path and stands in the message.
     fn path_in(&self, message: &str) -> Option<&String> {
-        let paths = self
-            .settings
-            .iter()
-            .filter(|text| text.len() > 1 && text.contains(['/', '.']));
-        paths
-            .filter(|path| message.contains(*path))
-            .max_by_key(|path| path.len())
+        let is_path = |text: &&String| text.len() > 1 && text.contains(['/', '.']);
+        let paths = self.settings.iter().filter(is_path);
+        let quoted = paths.filter(|path| message.contains(*path));
+        quoted.max_by_key(|path| path.len())
     }
 
     fn is_granted(&self, path: &str) -> bool {
@@ -193,12 +183,12 @@ fn append(text: &mut String, advice: Option<String>) {
     }
 }
 
-fn collect_strings(value: &Value, strings: &mut Vec<String>) {
+fn strings(value: &Value) -> Vec<String> {
     match value {
-        Value::String(text) => strings.push(text.clone()),
-        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, strings)),
-        Value::Object(map) => map.values().for_each(|item| collect_strings(item, strings)),
-        _ => {}
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(map) => map.values().flat_map(strings).collect(),
+        _ => Vec::new(),
     }
 }
 

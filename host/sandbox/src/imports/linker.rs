@@ -7,14 +7,15 @@ use wasmtime::StoreContextMut;
 use wasmtime::component::{
     ComponentNamedList, HasSelf, Lift, Linker, LinkerInstance, Lower, Resource,
 };
-use wasmtime_wasi::p2::bindings::filesystem::types as filesystem;
+use wasmtime_wasi::p2::StreamError;
+use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use wasmtime_wasi::p2::bindings::io::streams as io;
-use wasmtime_wasi::p2::{DynOutputStream, StreamError};
 use wasmtime_wasi_http::WasiHttpView as _;
 use wasmtime_wasi_http::p2::bindings::http::types as http;
 
 use super::answer::Answer;
-use super::files::{Files, in_use, links, paths, status, streams};
+use super::files::streams::Output;
+use super::files::{Files, Handle, in_use, paths, status, streams};
 use super::{State, tls};
 use crate::limits::MAX_WORD_BYTES;
 use crate::wire;
@@ -40,19 +41,14 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     on_file_async(l, "sync", |f, p| streams::sync(f, p).boxed())?;
     on_file_async(l, "sync-data", |f, p| streams::sync_data(f, p).boxed())?;
     on_file_async(l, "open-at", |f, p| paths::open_at(f, p).boxed())?;
-    on_file_async(l, "create-directory-at", |f, p| {
-        paths::create_directory_at(f, p).boxed()
-    })?;
+    let create = "create-directory-at";
+    on_file_async(l, create, |f, p| paths::create_folder(f, p).boxed())?;
     on_file_async(l, "stat", |f, p| status::stat(f, p).boxed())?;
     on_file_async(l, "stat-at", |f, p| status::stat_at(f, p).boxed())?;
-    on_file_async(l, "metadata-hash", |f, p| {
-        status::metadata_hash(f, p).boxed()
-    })?;
-    on_file_async(l, "metadata-hash-at", |f, p| {
-        status::metadata_hash_at(f, p).boxed()
-    })?;
+    on_file_async(l, "metadata-hash", |f, p| status::hash(f, p).boxed())?;
+    on_file_async(l, "metadata-hash-at", |f, p| status::hash_at(f, p).boxed())?;
     on_file_async(l, "advise", |f, p| in_use::advise(f, p).boxed())?;
-    on_file_async(l, "readlink-at", |f, p| links::readlink_at(f, p).boxed())?;
+    on_file_async(l, "readlink-at", |f, p| paths::readlink_at(f, p).boxed())?;
 
     let lookup = "sockets/ip-name-lookup";
     replace(l, lookup, "resolve-addresses", |state, params| {
@@ -88,9 +84,8 @@ fn on_file<P: ComponentNamedList + Lift + 'static, R: ComponentNamedList + Lower
     ours: fn(Files, P) -> wasmtime::Result<R>,
 ) -> anyhow::Result<()> {
     let name = format!("[method]descriptor.{method}");
-    replace(linker, "filesystem/types", &name, move |state, params| {
-        ours(state.files(), params)
-    })
+    let call = move |state: &mut State, params| ours(state.files(), params);
+    replace(linker, "filesystem/types", &name, call)
 }
 
 /// And for one that may wait.
@@ -126,18 +121,12 @@ fn redefine(
 
 /// A guest cannot follow a link out of its grant, but the host would when it opens another grant,
 /// and so would whatever reads the guest's output.
-fn symlink(
-    _: Files,
-    _: (Resource<filesystem::Descriptor>, String, String),
-) -> Answer<(), filesystem::ErrorCode> {
-    Ok((Err(filesystem::ErrorCode::NotPermitted),))
+fn symlink(_: Files, _: (Handle, String, String)) -> Answer<(), ErrorCode> {
+    Ok((Err(ErrorCode::NotPermitted),))
 }
 
 /// File streams take more than they permit, so a guest could park its whole memory in each.
-fn write(
-    state: &mut State,
-    (stream, bytes): (Resource<DynOutputStream>, Vec<u8>),
-) -> Answer<(), io::StreamError> {
+fn write(state: &mut State, (stream, bytes): (Output, Vec<u8>)) -> Answer<(), io::StreamError> {
     let stream = state.table.get_mut(&stream)?;
     let written = stream.check_write().and_then(|permit| {
         if bytes.len() > permit {

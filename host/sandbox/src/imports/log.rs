@@ -86,11 +86,8 @@ impl Log {
         allowance.lines = (allowance.lines + earned).min(BURST_LINES);
         allowance.counted_at = now;
         // During a flood, wait for a second's worth, so that counts do not outnumber lines.
-        let needed = if allowance.dropped > 0 {
-            LINES_PER_SECOND
-        } else {
-            1.0
-        };
+        let is_flood = allowance.dropped > 0;
+        let needed = if is_flood { LINES_PER_SECOND } else { 1.0 };
         if allowance.lines < needed {
             allowance.dropped += 1;
             return false;
@@ -103,11 +100,8 @@ impl Log {
     fn report(&self, dropped: u64) {
         let (pipeline, plugin) = (self.pipeline.as_deref(), self.plugin.as_str());
         if dropped > 0 {
-            tracing::warn!(
-                pipeline,
-                plugin,
-                "dropped {dropped} lines of the plugin's output"
-            );
+            let text = format!("dropped {dropped} lines of the plugin's output");
+            tracing::warn!(pipeline, plugin, "{text}");
         }
     }
 }

@@ -146,17 +146,11 @@ impl Policy {
         };
         let (host, port) = (authority.host(), authority.port_u16());
         let plain = port.map_or(host.to_owned(), |port| format!("{host}:{port}"));
-        let usual = if uri.scheme() == Some(&Scheme::HTTPS) {
-            443
-        } else {
-            80
-        };
-        let bare = host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'));
-        let host = bare
-            .filter(|ip| ip.parse::<IpAddr>().is_ok())
-            .unwrap_or(host);
+        let is_secure = uri.scheme() == Some(&Scheme::HTTPS);
+        let usual = if is_secure { 443 } else { 80 };
+        let bare = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        let address = bare.filter(|ip| ip.parse::<IpAddr>().is_ok());
+        let host = address.unwrap_or(host);
         authority.as_str() == plain && self.allows(&[host.to_owned()], port.unwrap_or(usual))
     }
 

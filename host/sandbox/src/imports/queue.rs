@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use penstock_core::queue::{ENTRY_OVERHEAD, Queue};
 use penstock_core::{Error, Message};
+use wasmtime::Result;
 
 use super::advice::Advice;
 use crate::limits;
@@ -16,8 +17,8 @@ use crate::workers::release_woken_task;
 
 /// Bounds what a source can make the host hold, since no call to the queue waits.
 pub struct GuestQueue {
-    /// `None` in an instance that only describes itself or names ids.
-    pub queue: Option<Queue>,
+    /// It is a closed one in an instance that only describes itself or names ids.
+    pub queue: Queue,
     /// The source has declared that its ids may fall from one call to the next.
     pub unordered: bool,
     advice: Arc<Advice>,
@@ -32,7 +33,7 @@ pub struct GuestQueue {
 impl GuestQueue {
     pub fn new(limit: usize, advice: Arc<Advice>) -> Self {
         Self {
-            queue: None,
+            queue: Queue::closed(),
             unordered: false,
             advice,
             limit,
@@ -47,7 +48,7 @@ impl GuestQueue {
         self.added = 0;
     }
 
-    fn admit(&mut self, bytes: usize) -> Result<Option<&Queue>, Error> {
+    fn admit(&mut self, bytes: usize) -> Result<&Queue, Error> {
         self.added += bytes + ENTRY_OVERHEAD;
         if self.added > self.limit {
             let limit = limits::size(self.limit as u64);
@@ -56,23 +57,22 @@ impl GuestQueue {
                  to the queue"
             )));
         }
-        Ok(self.queue.as_ref())
+        Ok(&self.queue)
     }
 
-    fn admit_state(&mut self, bytes: usize) -> Result<Option<&Queue>, Error> {
-        if (self.queue.as_ref()).is_some_and(|queue| queue.state_bytes() > self.limit) {
+    fn admit_state(&mut self, bytes: usize) -> Result<&Queue, Error> {
+        if self.queue.state_bytes() > self.limit {
             let limit = limits::size(self.limit as u64);
-            return Err(Error::misbehaved(format!(
-                "the source's state is larger than its `limits.memory` of {limit}"
-            )));
+            let why = format!("the source's state is larger than its `limits.memory` of {limit}");
+            return Err(Error::misbehaved(why));
         }
         self.admit(bytes)
     }
 
     /// Readies a topic for the ids of one call.
     fn enter(&mut self, name: &str) -> Result<Arc<str>, Error> {
-        if let Some(queue) = self.queue.as_ref().filter(|_| self.unordered) {
-            let _ = queue.step_back(name);
+        if self.unordered {
+            let _ = self.queue.step_back(name);
         }
         if let Some(known) = self.topics.get(name) {
             return Ok(known.clone());
@@ -81,9 +81,8 @@ impl GuestQueue {
         self.topic_bytes += name.len() + ENTRY_OVERHEAD;
         if self.topic_bytes > self.limit {
             let count = self.topics.len();
-            return Err(Error::misbehaved(format!(
-                "the source has more than {count} topics; raise `limits.memory`"
-            )));
+            let message = format!("the source has more than {count} topics; raise `limits.memory`");
+            return Err(Error::misbehaved(message));
         }
         self.topics.insert(name.clone());
         Ok(name)
@@ -91,21 +90,15 @@ impl GuestQueue {
 }
 
 impl wire::queue::Host for GuestQueue {
-    fn consume(&mut self, records: wire::Batch) -> wasmtime::Result<()> {
+    fn consume(&mut self, records: wire::Batch) -> Result<()> {
         let topic = self.enter(&records.topic)?;
         let records = check::batch(topic, records.ids.ends.len(), records)?;
-        if let Some(queue) = self.admit(records.byte_size())? {
-            let _ = queue.consume_now(records);
-            release_woken_task();
-        }
+        let _ = self.admit(records.byte_size())?.consume_now(records);
+        release_woken_task();
         Ok(())
     }
 
-    fn notify_error(
-        &mut self,
-        error: wire::Error,
-        failed: Option<wire::Message>,
-    ) -> wasmtime::Result<()> {
+    fn notify_error(&mut self, error: wire::Error, failed: Option<wire::Message>) -> Result<()> {
         let error = self.advice.error(error);
         let failed = failed.map(check::message).transpose()?;
         let details = error.details.iter();
@@ -116,64 +109,50 @@ impl wire::queue::Host for GuestQueue {
             bytes += topic.len() + id.as_bytes().len();
             bytes += record.byte_size() + size_of_val(record.headers.as_slice());
         }
-        if let Some(queue) = self.admit(bytes)? {
-            let _ = queue.notify_error(error, failed);
-        }
+        let _ = self.admit(bytes)?.notify_error(error, failed);
         Ok(())
     }
 
-    fn advance(&mut self, topic: String, id: Vec<u8>) -> wasmtime::Result<()> {
+    fn advance(&mut self, topic: String, id: Vec<u8>) -> Result<()> {
         let (topic, id) = (self.enter(&topic)?, check::id(id)?);
-        if let Some(queue) = self.admit(topic.len() + id.as_bytes().len())? {
-            let _ = queue.advance(&topic, id);
-        }
+        let queue = self.admit(topic.len() + id.as_bytes().len())?;
+        let _ = queue.advance(&topic, id);
         Ok(())
     }
 
-    fn forget(&mut self, topic: String) -> wasmtime::Result<()> {
+    fn forget(&mut self, topic: String) -> Result<()> {
         let topic = check::topic(topic)?;
         if self.topics.remove(topic.as_str()) {
             self.topic_bytes -= topic.len() + ENTRY_OVERHEAD;
         }
-        if let Some(queue) = self.admit(topic.len())? {
-            let _ = queue.forget(&topic);
-        }
+        let _ = self.admit(topic.len())?.forget(&topic);
         Ok(())
     }
 }
 
 impl wire::state::Host for GuestQueue {
-    fn get(&mut self, key: String) -> wasmtime::Result<Option<Vec<u8>>> {
-        let queue = self.queue.as_ref();
-        Ok(queue.and_then(|queue| queue.state(&key)))
+    fn get(&mut self, key: String) -> Result<Option<Vec<u8>>> {
+        Ok(self.queue.state(&key))
     }
 
-    fn scan(&mut self, prefix: String) -> wasmtime::Result<Vec<(String, Vec<u8>)>> {
-        let queue = self.queue.as_ref();
-        Ok(queue.map_or_else(Vec::new, |queue| queue.scan_state(&prefix)))
+    fn scan(&mut self, prefix: String) -> Result<Vec<(String, Vec<u8>)>> {
+        Ok(self.queue.scan_state(&prefix))
     }
 
-    fn set(&mut self, key: String, value: Option<Vec<u8>>) -> wasmtime::Result<()> {
+    fn set(&mut self, key: String, value: Option<Vec<u8>>) -> Result<()> {
         let queue = match &value {
             Some(value) => self.admit_state(key.len() + value.len())?,
             None => self.admit(key.len())?,
         };
-        if let Some(queue) = queue {
-            let _ = queue.set_state(&key, value);
-        }
+        let _ = queue.set_state(&key, value);
         Ok(())
     }
 
-    fn check_origin(
-        &mut self,
-        topic: String,
-        origin: String,
-    ) -> wasmtime::Result<Result<(), wire::Error>> {
-        if self.origin(topic.clone())?.is_none() {
+    fn check_origin(&mut self, topic: String, origin: String) -> Result<Result<(), wire::Error>> {
+        if self.queue.origin(&topic).is_none() {
             return self.set_origin(topic, origin).map(Ok);
         }
-        let queue = self.queue.as_ref();
-        let checked = queue.map_or(Ok(()), |queue| queue.check_origin(&topic, &origin));
+        let checked = self.queue.check_origin(&topic, &origin);
         Ok(checked.map_err(|error| wire::Error {
             cause: wire::Cause::Fatal,
             code: error.code,
@@ -183,15 +162,13 @@ impl wire::state::Host for GuestQueue {
         }))
     }
 
-    fn origin(&mut self, topic: String) -> wasmtime::Result<Option<String>> {
-        let queue = self.queue.as_ref();
-        Ok(queue.and_then(|queue| queue.origin(&topic)))
+    fn origin(&mut self, topic: String) -> Result<Option<String>> {
+        Ok(self.queue.origin(&topic))
     }
 
-    fn set_origin(&mut self, topic: String, origin: String) -> wasmtime::Result<()> {
-        if let Some(queue) = self.admit_state(topic.len() + origin.len())? {
-            let _ = queue.set_origin(&topic, &origin);
-        }
+    fn set_origin(&mut self, topic: String, origin: String) -> Result<()> {
+        let queue = self.admit_state(topic.len() + origin.len())?;
+        let _ = queue.set_origin(&topic, &origin);
         Ok(())
     }
 }

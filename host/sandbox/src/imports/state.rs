@@ -43,9 +43,8 @@ impl State {
         let network = Network::new(setup.grants.net.clone(), advice.clone());
 
         let mut wasi = WasiCtx::builder();
-        let scratch = setup
-            .grant(&mut wasi, check)
-            .map_err(|why| Error::fatal(code::INVALID_CONFIG, why))?;
+        let invalid = |why| Error::fatal(code::INVALID_CONFIG, why);
+        let scratch = setup.grant(&mut wasi, check).map_err(invalid)?;
         network.guard(&mut wasi);
         wasi.max_random_size(MAX_BUFFER_BYTES as u64);
         wasi.stderr(Stdio(stderr.clone()));
@@ -93,19 +92,14 @@ impl State {
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView {
-            ctx: &mut self.wasi,
-            table: &mut self.table,
-        }
+        let (ctx, table) = (&mut self.wasi, &mut self.table);
+        WasiCtxView { ctx, table }
     }
 }
 
 impl WasiHttpView for State {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView {
-            ctx: &mut self.http,
-            table: &mut self.table,
-            hooks: &mut self.network,
-        }
+        let (ctx, table, hooks) = (&mut self.http, &mut self.table, &mut self.network);
+        WasiHttpCtxView { ctx, table, hooks }
     }
 }

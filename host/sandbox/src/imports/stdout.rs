@@ -69,11 +69,9 @@ impl OutputStream for Stdout {
 
     fn check_write(&mut self) -> StreamResult<usize> {
         let progress = self.0.borrow();
-        match (progress.failed, progress.writing_since) {
+        match (progress.failed.map(io::Error::from), progress.writing_since) {
             // Never `Closed`, which a blocking write takes for success.
-            (Some(kind), _) => Err(StreamError::LastOperationFailed(
-                io::Error::from(kind).into(),
-            )),
+            (Some(error), _) => Err(StreamError::LastOperationFailed(error.into())),
             (None, Some(_)) => Ok(0),
             (None, None) => Ok(MAX_WRITE_BYTES),
         }

@@ -24,6 +24,12 @@ wasmtime::component::bindgen!({
 /// handshake so far, and keys. A session takes a handle for each, and more for its CA.
 const SESSION_HANDLES: usize = 4;
 
+/// The outer error is a trap.
+type Answer<T> = wasmtime::Result<Result<T, Fault>>;
+
+/// Something that a connection does with bytes.
+type Act<T> = fn(&mut ClientConnection, &[u8]) -> Result<T, Fault>;
+
 pub struct Session {
     /// A fault frees the connection, and is the answer to every later call.
     connection: Result<ClientConnection, Fault>,
@@ -34,11 +40,7 @@ pub struct Session {
 impl tls::Host for ResourceTable {}
 
 impl tls::HostSession for ResourceTable {
-    fn start(
-        &mut self,
-        server_name: String,
-        ca: Option<String>,
-    ) -> wasmtime::Result<Result<Resource<Session>, Fault>> {
+    fn start(&mut self, server_name: String, ca: Option<String>) -> Answer<Resource<Session>> {
         let connection = match connect(server_name, ca.as_deref()) {
             Ok(connection) => Ok(connection),
             Err(fault) => return Ok(Err(fault)),
@@ -52,20 +54,11 @@ impl tls::HostSession for ResourceTable {
         Ok(Ok(self.push(session)?))
     }
 
-    fn receive(
-        &mut self,
-        session: Resource<Session>,
-        ciphertext: Vec<u8>,
-    ) -> wasmtime::Result<Result<Received, Fault>> {
-        let session = self.get_mut(&session)?;
-        session.step(&ciphertext, receive)
+    fn receive(&mut self, session: Resource<Session>, ciphertext: Vec<u8>) -> Answer<Received> {
+        self.get_mut(&session)?.step(&ciphertext, receive)
     }
 
-    fn send(
-        &mut self,
-        session: Resource<Session>,
-        plaintext: Vec<u8>,
-    ) -> wasmtime::Result<Result<Vec<u8>, Fault>> {
+    fn send(&mut self, session: Resource<Session>, plaintext: Vec<u8>) -> Answer<Vec<u8>> {
         self.get_mut(&session)?.step(&plaintext, send)
     }
 
@@ -86,11 +79,7 @@ impl tls::HostSession for ResourceTable {
 }
 
 impl Session {
-    fn step<T>(
-        &mut self,
-        bytes: &[u8],
-        act: fn(&mut ClientConnection, &[u8]) -> Result<T, Fault>,
-    ) -> wasmtime::Result<Result<T, Fault>> {
+    fn step<T>(&mut self, bytes: &[u8], act: Act<T>) -> Answer<T> {
         if bytes.len() > MAX_BUFFER_BYTES {
             let why = format!("the plugin gave TLS more than {MAX_BUFFER_BYTES} bytes at once");
             return Err(penstock_core::Error::misbehaved(why).into());
@@ -99,20 +88,13 @@ impl Session {
             Ok(connection) => act(connection, bytes),
             Err(fault) => Err(fault.clone()),
         };
-        if let Err(fault) = &outcome {
-            self.connection = Err(fault.clone());
-        }
-        Ok(outcome)
+        Ok(outcome.inspect_err(|fault| self.connection = Err(fault.clone())))
     }
 }
 
 fn connect(server_name: String, ca: Option<&str>) -> Result<ClientConnection, Fault> {
-    let name = ServerName::try_from(server_name).map_err(|_| {
-        fault(
-            "invalid-name",
-            "it is neither a host name nor an IP address",
-        )
-    })?;
+    let why = "it is neither a host name nor an IP address";
+    let name = ServerName::try_from(server_name).map_err(|_| fault("invalid-name", why))?;
     let config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
     let mut connection = ClientConnection::new(config, name).map_err(broken)?;
     // Each call takes out all that it put in.
@@ -127,17 +109,14 @@ fn receive(connection: &mut ClientConnection, mut ciphertext: &[u8]) -> Result<R
         if !ciphertext.is_empty() {
             connection.read_tls(&mut ciphertext).map_err(broken)?;
         }
-        if let Err(error) = connection.process_new_packets() {
-            return Err(explain(error, connection));
-        }
+        let processed = connection.process_new_packets();
+        processed.map_err(|error| explain(error, connection))?;
         match connection.reader().read_to_end(&mut plaintext) {
             Ok(_) if connection.is_handshaking() => {
                 return Err(broken("the server gave up the handshake"));
             }
             Ok(_) => break Phase::Ended,
-            Err(error) if error.kind() != ErrorKind::WouldBlock => {
-                return Err(broken(error));
-            }
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(broken(error)),
             Err(_) if !ciphertext.is_empty() => {}
             Err(_) if connection.is_handshaking() => break Phase::Handshake,
             Err(_) => break Phase::Open,
@@ -162,10 +141,7 @@ fn send(connection: &mut ClientConnection, plaintext: &[u8]) -> Result<Vec<u8>, 
 
 fn outgoing(connection: &mut ClientConnection) -> Vec<u8> {
     let mut bytes = Vec::new();
-    while connection
-        .write_tls(&mut bytes)
-        .is_ok_and(|count| count > 0)
-    {}
+    while let Ok(1..) = connection.write_tls(&mut bytes) {}
     bytes
 }
 
@@ -205,22 +181,20 @@ fn explain(error: Error, connection: &ClientConnection) -> Fault {
 
 fn certificate(error: CertificateError) -> Fault {
     use CertificateError::*;
-    let unknown = |why| fault("unknown-issuer", format!("the server's certificate {why}"));
+    let about = |code, why: &str| fault(code, format!("the server's certificate {why}"));
+    let unknown = |why| about("unknown-issuer", why);
     match &error {
         // An authority of the same name with another key gives a bad signature.
         UnknownIssuer | BadSignature => unknown("is not from a trusted authority"),
         _ if trust::is_an_authority(&error) => unknown("is self-signed, or that of an authority"),
-        _ if trust::has_no_names(&error) => fault(
+        _ if trust::has_no_names(&error) => about(
             "wrong-name",
-            "the server's certificate names no host, so only that certificate itself can be trusted, and not its authority",
+            "names no host, so only that certificate itself can be trusted, and not its authority",
         ),
         NotValidForName | NotValidForNameContext { .. } => fault("wrong-name", error),
         Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
             fault("expired", error)
         }
-        _ => fault(
-            "bad-certificate",
-            format!("the server's certificate is not valid: {error}"),
-        ),
+        _ => about("bad-certificate", &format!("is not valid: {error}")),
     }
 }

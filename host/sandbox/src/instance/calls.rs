@@ -41,9 +41,8 @@ impl Instance {
         store.epoch_deadline_callback(move |_| Ok(meter.on_tick()));
         store.set_epoch_deadline(1);
 
-        let outcome = watch
-            .run(pin!(code.linked.instantiate_async(&mut store)))
-            .await;
+        let starting = code.linked.instantiate_async(&mut store);
+        let outcome = watch.run(pin!(starting)).await;
         let instance = conclude(store.data(), "start", outcome)?;
         Ok(Self {
             store,
@@ -133,12 +132,8 @@ impl Watch {
     }
 }
 
-fn conclude<T>(
-    state: &State,
-    call: &str,
-    outcome: Option<wasmtime::Result<T>>,
-) -> Result<T, Error> {
-    let error = match outcome {
+fn conclude<T>(state: &State, call: &str, end: Option<wasmtime::Result<T>>) -> Result<T, Error> {
+    let error = match end {
         Some(Ok(value)) => return Ok(value),
         Some(Err(trap)) => trap::explain(&trap, call, state),
         None => limits::timed_out(&state.limits, call),

@@ -39,13 +39,11 @@ impl Engine {
     pub fn shared() -> anyhow::Result<Arc<Self>> {
         static SHARED: Mutex<Option<Arc<Engine>>> = Mutex::new(None);
         let mut shared = SHARED.lock();
-        match &*shared {
-            Some(engine) => Ok(engine.clone()),
-            None => {
-                let engine = Self::new().context("cannot set up the WebAssembly runtime")?;
-                Ok(shared.insert(Arc::new(engine)).clone())
-            }
+        if let Some(engine) = &*shared {
+            return Ok(engine.clone());
         }
+        let engine = Self::new().context("cannot set up the WebAssembly runtime")?;
+        Ok(shared.insert(Arc::new(engine)).clone())
     }
 
     fn new() -> anyhow::Result<Self> {

@@ -2,7 +2,7 @@
 
 use penstock_core::{Error, code};
 use wasmtime::component::ResourceTableError;
-use wasmtime::{Trap, WasmBacktrace};
+use wasmtime::{FrameInfo, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use super::engine::MAX_FRAMES;
@@ -15,12 +15,14 @@ const MAX_FRAME_BYTES: usize = 200;
 /// How much of the end of stderr is quoted when it is not in a form that is known here.
 const LAST_LINES: usize = 5;
 
+/// The frames above this one are the same in every Rust panic.
+const PANIC_FRAME: &str = "core::panicking::panic_fmt";
+
 pub fn explain(trap: &wasmtime::Error, call: &str, state: &State) -> Error {
     // The guest broke the contract in a call to the host.
     if let Some(error) = trap.downcast_ref::<Error>() {
         return error.clone();
     }
-    let frames = trap.downcast_ref::<WasmBacktrace>();
     let words = LastWords::find(&state.stderr.recent());
     let cause = trap.root_cause().to_string();
     let error = if matches!(trap.downcast_ref(), Some(Trap::Interrupt)) {
@@ -39,22 +41,18 @@ pub fn explain(trap: &wasmtime::Error, call: &str, state: &State) -> Error {
             "the plugin passed the host more than {limit} at once; raise `limits.memory`"
         ))
     } else {
-        let how = how_it_crashed(trap, frames, cause, &words.message);
+        let how = how_it_crashed(trap, cause, &words.message);
         let message = format!("the plugin crashed in `{call}`: {how}");
         Error::fatal(code::PLUGIN_CRASHED, cut(message, MAX_TEXT_BYTES))
     };
-    match words.backtrace.or_else(|| frames.map(list)) {
+    match words.backtrace.or_else(|| trap.downcast_ref().map(list)) {
         Some(backtrace) => error.with_detail("backtrace", cut(backtrace, MAX_TEXT_BYTES)),
         None => error,
     }
 }
 
-fn how_it_crashed(
-    trap: &wasmtime::Error,
-    frames: Option<&WasmBacktrace>,
-    cause: String,
-    said: &str,
-) -> String {
+fn how_it_crashed(trap: &wasmtime::Error, cause: String, said: &str) -> String {
+    let frames = trap.downcast_ref::<WasmBacktrace>();
     let deep = frames.is_some_and(|frames| frames.frames().len() >= MAX_FRAMES.get());
     let how = match (trap.downcast_ref(), trap.downcast_ref()) {
         // This is how every language aborts, so the guest's own words say more.
@@ -67,26 +65,20 @@ fn how_it_crashed(
         (_, Some(I32Exit(status))) => format!("it exited with status {status}"),
         _ => cause,
     };
-    if said.is_empty() {
-        how
-    } else {
-        format!("{how}, after it said: {said}")
+    match said {
+        "" => how,
+        _ => format!("{how}, after it said: {said}"),
     }
 }
 
 fn list(backtrace: &WasmBacktrace) -> String {
-    let names = backtrace
-        .frames()
-        .iter()
-        .map(|frame| match frame.func_name() {
-            Some(name) => format!("{:#}", rustc_demangle::demangle(name)),
-            None => format!("<function {}>", frame.func_index()),
-        });
+    let name = |frame: &FrameInfo| match frame.func_name() {
+        Some(name) => format!("{:#}", rustc_demangle::demangle(name)),
+        None => format!("<function {}>", frame.func_index()),
+    };
+    let names = backtrace.frames().iter().map(name);
     let names: Vec<_> = names.map(|name| cut(name, MAX_FRAME_BYTES)).collect();
-    // The frames above this one are the same in every Rust panic.
-    let first = names
-        .iter()
-        .position(|name| name == "core::panicking::panic_fmt");
+    let first = names.iter().position(|name| name == PANIC_FRAME);
     let runs = names[first.unwrap_or(0)..].chunk_by(|a, b| a == b);
     let lines = runs.map(|run| match run.len() {
         1 => run[0].clone(),
@@ -114,27 +106,20 @@ impl LastWords {
     }
 
     fn python(lines: &[String]) -> Option<Self> {
-        let start = lines
-            .iter()
-            .rposition(|line| line.starts_with("Traceback ("))?;
-        let rest = &lines[start + 1..];
-        let end = rest.iter().position(|line| !line.starts_with(' '))?;
+        let is_heading = |line: &String| line.starts_with("Traceback (");
+        let rest = &lines[lines.iter().rposition(is_heading)? + 1..];
+        let (count, backtrace) = indented(rest);
         Some(Self {
-            message: rest[end].clone(),
-            backtrace: Some(unindented(&rest[..end])),
+            message: rest.get(count)?.clone(),
+            backtrace: Some(backtrace),
         })
     }
 
     fn javascript(lines: &[String]) -> Option<Self> {
         let start = lines.iter().rposition(|line| line == "Stack:")?;
-        let frames = &lines[start + 1..];
-        let count = frames
-            .iter()
-            .take_while(|line| line.starts_with(' '))
-            .count();
         Some(Self {
             message: lines[..start].last()?.clone(),
-            backtrace: Some(unindented(&frames[..count])),
+            backtrace: Some(indented(&lines[start + 1..]).1),
         })
     }
 
@@ -144,9 +129,7 @@ impl LastWords {
             Some((index, place))
         })?;
         let text = lines[index + 1..].iter().map(String::as_str);
-        let text: Vec<_> = text
-            .filter(|line| !line.starts_with("note: run with"))
-            .collect();
+        let text = Vec::from_iter(text.filter(|line| !line.starts_with("note: run with")));
         Some(Self {
             message: format!("panicked at {place} {}", text.join("; ")),
             backtrace: None,
@@ -154,11 +137,11 @@ impl LastWords {
     }
 }
 
-fn unindented(frames: &[String]) -> String {
-    let lines = frames
-        .iter()
-        .map(|line| line.strip_prefix("  ").unwrap_or(line));
-    lines.collect::<Vec<_>>().join("\n")
+/// How many of the first lines are indented, and their text.
+fn indented(lines: &[String]) -> (usize, String) {
+    let frames = lines.iter().take_while(|line| line.starts_with(' '));
+    let frames = Vec::from_iter(frames.map(|line| line.strip_prefix("  ").unwrap_or(line)));
+    (frames.len(), frames.join("\n"))
 }
 
 #[cfg(test)]

@@ -10,8 +10,7 @@ use std::time::SystemTime;
 
 use sha2::{Digest as _, Sha256};
 use wasmtime::component::Component;
-
-use crate::instance::Engine;
+use wasmtime::{Engine, Result};
 
 /// Holds a dozen Python or JavaScript plugins, or hundreds in Rust.
 const MAX_CACHE_BYTES: u64 = 512 << 20;
@@ -27,24 +26,14 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(folder: PathBuf) -> Self {
-        Self {
-            folder,
-            warning: Once::new(),
-        }
+        let warning = Once::new();
+        Self { folder, warning }
     }
 
     /// Blocks for as long as compiling takes. `hash` is that of `wasm`.
-    pub(crate) fn compile(
-        &self,
-        engine: &Engine,
-        wasm: &[u8],
-        hash: &str,
-    ) -> wasmtime::Result<Component> {
+    pub(crate) fn compile(&self, engine: &Engine, wasm: &[u8], hash: &str) -> Result<Component> {
         let mut key = Key(Sha256::new_with_prefix(hash));
-        engine
-            .wasmtime
-            .precompile_compatibility_hash()
-            .hash(&mut key);
+        engine.precompile_compatibility_hash().hash(&mut key);
         let name = hex::encode(key.0.finalize()) + SUFFIX;
 
         let usable = self.prepare().inspect_err(|why| self.warn(why)).is_ok();
@@ -53,9 +42,8 @@ impl Cache {
         }
         // In a shared pool, a small plugin would wait until a large one was done.
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
-        let component = pool
-            .build()?
-            .install(|| Component::from_binary(&engine.wasmtime, wasm))?;
+        let compile = || Component::from_binary(engine, wasm);
+        let component = pool.build()?.install(compile)?;
         if usable && let Err(why) = self.write(&name, &component.serialize()?) {
             self.warn(&why);
         }
@@ -64,10 +52,8 @@ impl Cache {
 
     /// Entries run as native code, so nobody else may be able to put one here.
     fn prepare(&self) -> io::Result<()> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.folder)?;
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(&self.folder)?;
         if !is_private(&fs::metadata(&self.folder)?) {
             return Err(io::Error::other("another user owns it or can write to it"));
         }
@@ -81,10 +67,8 @@ impl Cache {
         file.metadata().ok().filter(is_private)?;
         let mut entry = Vec::new();
         file.read_to_end(&mut entry).ok()?;
-        let intact = entry
-            .split_first_chunk()
-            .filter(|(sum, code)| **sum == checksum(name, code));
-        let Some((_, code)) = intact else {
+        let parts = entry.split_first_chunk();
+        let Some((_, code)) = parts.filter(|(sum, code)| **sum == checksum(name, code)) else {
             tracing::warn!("rebuilding the damaged cache entry {}", path.display());
             return None;
         };
@@ -93,14 +77,12 @@ impl Cache {
         // SAFETY: the bytes must be the unchanged output of `serialize`. Only this user can have
         // written the file, no guest may be granted its folder, and the checksum shows that this
         // copy in memory is what was saved under this name.
-        unsafe { Component::deserialize(&engine.wasmtime, code) }.ok()
+        unsafe { Component::deserialize(engine, code) }.ok()
     }
 
     /// Not synced: an entry that a power cut tears fails its checksum.
     fn write(&self, name: &str, code: &[u8]) -> io::Result<()> {
-        let mut file = tempfile::Builder::new()
-            .suffix(SUFFIX)
-            .tempfile_in(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::with_suffix_in(SUFFIX, &self.folder)?;
         file.write_all(&checksum(name, code))?;
         file.write_all(code)?;
         file.persist(self.folder.join(name))?;
@@ -120,10 +102,8 @@ fn is_private(found: &fs::Metadata) -> bool {
 }
 
 fn checksum(name: &str, code: &[u8]) -> [u8; 32] {
-    Sha256::new_with_prefix(name)
-        .chain_update(code)
-        .finalize()
-        .into()
+    let digest = Sha256::new_with_prefix(name).chain_update(code);
+    digest.finalize().into()
 }
 
 /// Removes the entries that were used longest ago, until the rest fit.

@@ -7,6 +7,7 @@ use penstock_core::{
     Error, Handler, Identity, Kind, Limits, Location, Plugin, Sink, Source, Transform,
 };
 use serde_json::Value;
+use tokio::task::spawn_blocking;
 
 use super::Cache;
 use super::contract::{Questions, Unfit, brief, classify, interfaces, schema};
@@ -53,12 +54,11 @@ impl Component {
         wasm: impl AsRef<[u8]> + Send + 'static,
         origin: Origin,
     ) -> Result<Self, Unfit> {
-        let (compiler, hash) = (engine.clone(), origin.hash.clone());
+        let (compiler, hash) = (engine.wasmtime.clone(), origin.hash.clone());
         let compile = move || cache.compile(&compiler, wasm.as_ref(), &hash);
-        let compiled = tokio::task::spawn_blocking(compile)
-            .await
-            .map_err(|why| Unfit::Invalid(brief(why)))?
-            .map_err(|why| Unfit::Invalid(brief(why.root_cause())))?;
+        let compiled = spawn_blocking(compile).await;
+        let compiled = compiled.map_err(|why| Unfit::Invalid(brief(why)))?;
+        let compiled = compiled.map_err(|why| Unfit::Invalid(brief(why.root_cause())))?;
         let (shape, wasmtime) = (compiled.component_type(), engine.wasmtime.clone());
         let exports = interfaces(shape.exports(&wasmtime).map(|(name, _)| name))?;
         let imports = interfaces(shape.imports(&wasmtime).map(|(name, _)| name))?;
@@ -74,14 +74,13 @@ impl Component {
 
         let failed = |error| Unfit::Describe(Box::new(error));
         let mut instance = grantless(&code).await.map_err(failed)?;
-        let questions = Questions::find(&mut instance, kind);
+        let mismatch = |why| Unfit::Mismatch(brief(why));
         let Questions { describe, locate } =
-            questions.map_err(|why| Unfit::Mismatch(brief(why)))?;
+            Questions::find(&mut instance, kind).map_err(mismatch)?;
         let (description,) = instance.call(describe, ()).await.map_err(failed)?;
         drop(instance);
-        let schema = tokio::task::spawn_blocking(move || schema(&description.config_schema))
-            .await
-            .map_err(|why| Unfit::BadSchema(brief(why)))??;
+        let schema = spawn_blocking(move || schema(&description.config_schema)).await;
+        let schema = schema.map_err(|why| Unfit::BadSchema(brief(why)))??;
         Ok(Self(Arc::new(Inner {
             code,
             identity: Identity {

@@ -55,9 +55,8 @@ impl Unfit {
 }
 
 pub fn classify(exports: &[&str], imports: &[&str]) -> Result<Kind, Unfit> {
-    let mut kinds = Kind::ALL
-        .into_iter()
-        .filter(|kind| exports.contains(&kind.name()));
+    let is_exported = |kind: &Kind| exports.contains(&kind.name());
+    let mut kinds = Kind::ALL.into_iter().filter(is_exported);
     let kind = kinds.next().ok_or(Unfit::NoInterface)?;
     if let Some(other) = kinds.next() {
         return Err(Unfit::TwoKinds(kind, other));
@@ -112,13 +111,10 @@ pub fn schema(text: &str) -> Result<Value, Unfit> {
     let mut compiler = boon::Compiler::new();
     // The default loader would follow a `$ref` to any file on this machine.
     compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-    compiler
-        .add_resource(URL, schema.clone())
-        .map_err(|why| bad(&why))?;
-    compiler
-        .compile(URL, &mut boon::Schemas::new())
-        .map_err(|why| bad(&why))?;
-    Ok(schema)
+    let added = compiler.add_resource(URL, schema.clone());
+    added.map_err(|why| bad(&why))?;
+    let compiled = compiler.compile(URL, &mut boon::Schemas::new());
+    compiled.map(|_| schema).map_err(|why| bad(&why))
 }
 
 /// Such texts quote the component, which may make them any length.

@@ -1,5 +1,7 @@
 //! Arguments that are copied into a guest straight from the host's own types.
 
+use std::time::Duration;
+
 use penstock_core as model;
 use wasmtime::component::{ComponentType, Lower};
 
@@ -52,11 +54,8 @@ impl<'a> From<&'a model::Batch> for BatchRef<'a> {
 
 impl<'a> From<&'a model::Column> for ColumnRef<'a> {
     fn from(column: &'a model::Column) -> Self {
-        Self {
-            data: &column.data,
-            ends: &column.ends,
-            nulls: &column.nulls,
-        }
+        let model::Column { data, ends, nulls } = column;
+        Self { data, ends, nulls }
     }
 }
 
@@ -137,6 +136,7 @@ impl<'a> From<&'a model::Failure> for FailureRef<'a> {
 
 impl<'a> From<&'a model::Error> for ErrorRef<'a> {
     fn from(error: &'a model::Error) -> Self {
+        let milliseconds = |time: Duration| time.as_millis().try_into().unwrap_or(u32::MAX);
         Self {
             cause: match error.cause {
                 model::Cause::BadRecord => Cause::BadRecord,
@@ -145,9 +145,7 @@ impl<'a> From<&'a model::Error> for ErrorRef<'a> {
             },
             code: &error.code,
             message: &error.message,
-            retry_after_ms: error
-                .retry_after
-                .map(|after| after.as_millis().try_into().unwrap_or(u32::MAX)),
+            retry_after_ms: error.retry_after.map(milliseconds),
             details: &error.details,
         }
     }

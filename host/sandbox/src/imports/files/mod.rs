@@ -6,7 +6,6 @@
 
 mod device;
 pub mod in_use;
-pub mod links;
 pub mod paths;
 mod private;
 mod reader;
@@ -17,5 +16,5 @@ mod write_behind;
 mod writer;
 
 pub use private::Private;
-pub use view::Files;
+pub use view::{Files, Handle};
 pub use writer::Writers;

@@ -1,4 +1,4 @@
-//! WASI's calls that open and make things by path, with two checks of our own: the host's files
+//! WASI's calls that find and make things by path, with two checks of our own: the host's files
 //! stay closed, and a read-only file system is called that. WASI calls it an I/O error.
 
 use std::fs::File;
@@ -13,7 +13,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
     DescriptorFlags, ErrorCode, HostDescriptor as _, OpenFlags, PathFlags,
 };
 
-use super::view::{Answer, Files, Handle};
+use super::view::{Answer, Files, Handle, again, answer};
 
 pub async fn open_at(
     mut files: Files<'_>,
@@ -29,9 +29,8 @@ pub async fn open_at(
         return refuse(&files, &path, owner, found);
     }
 
-    let opening = files
-        .wasi
-        .open_at(folder, follow, path.clone(), how, rights);
+    let wasi = &mut files.wasi;
+    let opening = wasi.open_at(folder, follow, path.clone(), how, rights);
     let handle = match opening.await {
         Ok(handle) => handle,
         Err(error) => return explain(error, start, path).await,
@@ -51,14 +50,28 @@ pub async fn open_at(
     refuse(&files, &path, owner, &opened)
 }
 
-pub async fn create_directory_at(
-    mut files: Files<'_>,
-    (folder, path): (Handle, String),
-) -> Answer<()> {
+pub async fn create_folder(mut files: Files<'_>, (folder, path): (Handle, String)) -> Answer<()> {
     let start = files.get(&folder)?;
     match files.wasi.create_directory_at(folder, path.clone()).await {
         Ok(()) => Ok((Ok(()),)),
         Err(error) => explain(error, start, path).await,
+    }
+}
+
+/// The text of a symbolic link, also where it is an absolute path, which WASI withholds. A guest
+/// still cannot follow such a link, but it can open the target through a grant that covers it.
+pub async fn readlink_at(mut files: Files<'_>, (folder, path): (Handle, String)) -> Answer<String> {
+    let told = answer(files.wasi.readlink_at(again(&folder), path.clone()).await)?;
+    if !matches!(told, (Err(ErrorCode::NotPermitted),)) {
+        return Ok(told);
+    }
+    let folder = files.get(&folder)?;
+    // Like WASI, this refuses a path that leaves the folder on its way to the link.
+    let read = move || Dir::from_std_file(folder.try_clone()?).read_link_contents(path);
+    let target = spawn_blocking(read).await?;
+    match target.map(|it| it.into_os_string().into_string()) {
+        Ok(Ok(target)) => Ok((Ok(target),)),
+        _ => Ok(told),
     }
 }
 

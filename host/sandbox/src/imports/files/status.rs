@@ -13,31 +13,28 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use super::device::on_local_disk;
 use super::view::{Answer, Files, Handle, again, answer};
 
+/// A path within a folder.
+type At = (Handle, PathFlags, String);
+
 pub async fn stat(mut files: Files<'_>, (file,): (Handle,)) -> Answer<DescriptorStat> {
     let usual = lend(&mut files, &file, None)?;
     let found = files.wasi.stat(again(&file)).await;
     take_back(files, &file, usual).and(answer(found))
 }
 
-pub async fn metadata_hash(mut files: Files<'_>, (file,): (Handle,)) -> Answer<MetadataHashValue> {
+pub async fn hash(mut files: Files<'_>, (file,): (Handle,)) -> Answer<MetadataHashValue> {
     let usual = lend(&mut files, &file, None)?;
     let found = files.wasi.metadata_hash(again(&file)).await;
     take_back(files, &file, usual).and(answer(found))
 }
 
-pub async fn stat_at(
-    mut files: Files<'_>,
-    (folder, flags, path): (Handle, PathFlags, String),
-) -> Answer<DescriptorStat> {
+pub async fn stat_at(mut files: Files<'_>, (folder, flags, path): At) -> Answer<DescriptorStat> {
     let usual = lend(&mut files, &folder, Some(&path))?;
     let found = files.wasi.stat_at(again(&folder), flags, path).await;
     take_back(files, &folder, usual).and(answer(found))
 }
 
-pub async fn metadata_hash_at(
-    mut files: Files<'_>,
-    (folder, flags, path): (Handle, PathFlags, String),
-) -> Answer<MetadataHashValue> {
+pub async fn hash_at(mut files: Files<'_>, (folder, flags, path): At) -> Answer<MetadataHashValue> {
     let usual = lend(&mut files, &folder, Some(&path))?;
     let found = files.wasi.metadata_hash_at(again(&folder), flags, path);
     let found = found.await;

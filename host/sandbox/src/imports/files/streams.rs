@@ -8,6 +8,8 @@ use super::device::on_local_disk;
 use super::reader::Reader;
 use super::view::{Answer, Files, Handle, again, answer};
 
+pub type Output = Resource<DynOutputStream>;
+
 // WASI opens each stream first, and so decides what is permitted. Ours then takes its place.
 
 pub fn read(mut files: Files, (file, offset): (Handle, u64)) -> Answer<Resource<DynInputStream>> {
@@ -18,24 +20,19 @@ pub fn read(mut files: Files, (file, offset): (Handle, u64)) -> Answer<Resource<
     answer(opened)
 }
 
-pub fn write(mut files: Files, (file, offset): (Handle, u64)) -> Answer<Resource<DynOutputStream>> {
+pub fn write(mut files: Files, (file, offset): (Handle, u64)) -> Answer<Output> {
     let opened = files.wasi.write_via_stream(again(&file), offset);
     widen(files, &file, opened, Some(offset))
 }
 
-pub fn append(mut files: Files, (file,): (Handle,)) -> Answer<Resource<DynOutputStream>> {
+pub fn append(mut files: Files, (file,): (Handle,)) -> Answer<Output> {
     let opened = files.wasi.append_via_stream(again(&file));
     widen(files, &file, opened, None)
 }
 
-fn widen(
-    files: Files,
-    file: &Handle,
-    opened: FsResult<Resource<DynOutputStream>>,
-    offset: Option<u64>,
-) -> Answer<Resource<DynOutputStream>> {
+fn widen(files: Files, file: &Handle, opened: FsResult<Output>, at: Option<u64>) -> Answer<Output> {
     if let Ok(stream) = &opened
-        && let Some(ours) = files.writers.open(files.get(file)?, offset)
+        && let Some(ours) = files.writers.open(files.get(file)?, at)
     {
         *files.wasi.table.get_mut(stream)? = Box::new(ours);
     }
