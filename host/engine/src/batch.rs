@@ -183,8 +183,8 @@ impl Records {
     }
 
     /// Makes room for all of `other`, so that taking it in parts moves nothing twice.
-    pub fn reserve(&mut self, other: &Self) {
-        self.batch.reserve(&other.batch);
+    pub fn reserve(&mut self, other: &Batch) {
+        self.batch.reserve(other);
         self.tags.reserve(other.len());
     }
 

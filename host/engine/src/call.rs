@@ -69,17 +69,12 @@ pub(crate) async fn caught<T>(call: impl Future<Output = T>) -> Result<T, Error>
 /// Puts rejections in the order of their records, and checks that each names one of `len`.
 pub fn in_order(mut rejections: Vec<Rejection>, len: usize) -> Result<Vec<Rejection>, Error> {
     rejections.sort_by_key(|rejection| rejection.index);
-    if let Some(last) = rejections.last().filter(|last| last.index as usize >= len) {
-        return Err(Error::misbehaved(format!(
-            "it rejected the record at index {} of a batch of {len}",
-            last.index
-        )));
-    }
-    if let Some([twice, _]) = rejections.array_windows().find(|[a, b]| a.index == b.index) {
-        return Err(Error::misbehaved(format!(
-            "it rejected the record at index {} twice",
-            twice.index
-        )));
-    }
-    Ok(rejections)
+    let twice = rejections.array_windows().find(|[a, b]| a.index == b.index);
+    let fault = match (rejections.last().map(|last| last.index), twice) {
+        (Some(last), _) if last as usize >= len => format!("{last} of a batch of {len}"),
+        (_, Some([one, _])) => format!("{} twice", one.index),
+        _ => return Ok(rejections),
+    };
+    let message = format!("it rejected the record at index {fault}");
+    Err(Error::misbehaved(message))
 }

@@ -22,24 +22,20 @@ pub enum Event {
 }
 
 pub struct Sender {
-    channel: mpsc::UnboundedSender<(Event, OwnedSemaphorePermit)>,
+    outbox: mpsc::UnboundedSender<(Event, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
 }
 
 pub struct Receiver {
-    channel: mpsc::UnboundedReceiver<(Event, OwnedSemaphorePermit)>,
+    inbox: mpsc::UnboundedReceiver<(Event, OwnedSemaphorePermit)>,
     /// Taken while looking for a batch.
     held: Option<Event>,
 }
 
 pub fn channel() -> (Sender, Receiver) {
     let room = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT * BATCH_BYTES));
-    let (channel, receiver) = mpsc::unbounded_channel();
-    let receiver = Receiver {
-        channel: receiver,
-        held: None,
-    };
-    (Sender { channel, room }, receiver)
+    let ((outbox, inbox), held) = (mpsc::unbounded_channel(), None);
+    (Sender { outbox, room }, Receiver { inbox, held })
 }
 
 impl Sender {
@@ -50,7 +46,7 @@ impl Sender {
             _ => ENTRY_OVERHEAD,
         };
         if let Ok(room) = self.room.clone().acquire_many_owned(size as u32).await {
-            let _ = self.channel.send((event, room));
+            let _ = self.outbox.send((event, room));
         }
     }
 }
@@ -60,7 +56,7 @@ impl Receiver {
     pub async fn next(&mut self) -> Event {
         match self.held.take() {
             Some(held) => held,
-            None => self.channel.recv().await.expect("`End` comes first").0,
+            None => self.inbox.recv().await.expect("`End` comes first").0,
         }
     }
 
@@ -68,7 +64,7 @@ impl Receiver {
     /// no longer idle, so that news is passed over.
     pub fn waiting_batch(&mut self) -> Option<TrackedBatch> {
         while matches!(self.held, None | Some(Event::Idle)) {
-            match self.channel.try_recv().ok()?.0 {
+            match self.inbox.try_recv().ok()?.0 {
                 Event::Batch(batch) => {
                     self.held = None;
                     return Some(batch);
@@ -80,6 +76,6 @@ impl Receiver {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_none() && self.channel.is_empty()
+        self.held.is_none() && self.inbox.is_empty()
     }
 }

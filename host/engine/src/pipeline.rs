@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use penstock_core::{
     Error, Handler, Incident, MessageId, Plugin, Purpose, Sink, Source, Transform,
 };
@@ -47,10 +48,7 @@ impl Plugins {
         policy: CommitPolicy,
         stats: Stats,
         stop: CancellationToken,
-    ) -> (
-        Controls,
-        impl Future<Output = Result<(), Halt>> + Send + 'static,
-    ) {
+    ) -> (Controls, BoxFuture<'static, Result<(), Halt>>) {
         if let (Some(source), Some(sink)) = (&self.source.link, &self.sink.link) {
             sink.pair(source.clone());
             source.pair(sink.clone());
@@ -79,7 +77,7 @@ impl Plugins {
             end.and(closed)?;
             parts.chain.journal.end_pass().await.map_err(Halt::state)
         };
-        (controls, run)
+        (controls, Box::pin(run))
     }
 }
 

@@ -25,6 +25,7 @@ pub const TIMEOUT_DIVISOR: usize = 8;
 const PATIENCE: (u32, u32) = (16, 256);
 
 /// How many records to hand over at once.
+#[derive(Default)]
 pub struct Sizer {
     limit: usize,
     /// While there is no limit, no shorter call sets one.
@@ -56,13 +57,9 @@ impl Sizer {
     fn new(limit: usize) -> Self {
         Self {
             limit,
-            tolerance: Duration::ZERO,
             ceiling: usize::MAX,
-            passed: 0,
             patience: PATIENCE.0,
-            raised: false,
-            last: None,
-            overhead: Duration::ZERO,
+            ..Self::default()
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock_core::queue::Reader;
+use penstock_core::text::hide_secrets;
 use penstock_core::{Backlog, Counts, Error, Incident, Response, Stage, TopicState};
 use tokio::time::Instant;
 
@@ -59,7 +60,6 @@ struct State {
     /// Skips that the log has told of, and that no commit has made true yet.
     pending_skips: u64,
     troubles: BTreeMap<u64, Incident>,
-    next_trouble: u64,
     repeats: BTreeMap<VerdictKind, Repeats>,
 }
 
@@ -115,11 +115,11 @@ impl Stats {
         let state = self.state.lock();
         let mut readings = state.readings.clone();
         // The source's error comes first: a stuck sink is noticed anyway, and this would hide behind it.
-        let (mut undecided, mut in_flight) = (None, state.in_flight);
+        let (mut undecided, mut held) = (None, state.in_flight);
         if let Some((queue, step)) = &state.source {
             let level = queue.level();
             readings.queue_bytes = level.bytes;
-            in_flight.add(queue.contents());
+            held.add(queue.contents());
             undecided = level.undecided.map(|error| step.incident(error));
         }
         let waiting = || state.troubles.values().cloned();
@@ -127,10 +127,8 @@ impl Stats {
         readings.trouble = at_source.or(undecided).or_else(|| waiting().next());
         for backlog in readings.topics.iter().filter_map(|topic| topic.backlog) {
             let (total, amount, start) = match backlog {
-                Backlog::Records(records) => {
-                    (&mut readings.backlog_records, records, in_flight.records)
-                }
-                Backlog::Bytes(bytes) => (&mut readings.backlog_bytes, bytes, in_flight.bytes),
+                Backlog::Records(count) => (&mut readings.backlog_records, count, held.records),
+                Backlog::Bytes(count) => (&mut readings.backlog_bytes, count, held.bytes),
             };
             *total = Some(amount.saturating_add(total.unwrap_or(start)));
         }
@@ -188,8 +186,7 @@ impl Stats {
 
     pub(crate) fn trouble(&self, incident: Incident) -> Trouble {
         let mut state = self.state.lock();
-        let key = state.next_trouble;
-        state.next_trouble += 1;
+        let key = state.troubles.keys().next_back().map_or(0, |last| last + 1);
         state.troubles.insert(key, incident);
         Trouble(self.clone(), key)
     }
@@ -231,14 +228,10 @@ impl Stats {
 
     /// A call ran out of time, and fewer records are tried. No handler hears of that.
     pub(crate) fn shrinking(&self, step: &Step, error: &Error) {
-        tracing::warn!(
-            pipeline = &*self.pipeline,
-            plugin = step.plugin,
-            code = error.code,
-            "{}: {}; trying fewer records at a time",
-            step.name,
-            penstock_core::text::hide_secrets(&error.message),
-        );
+        let (name, why) = (&step.name, hide_secrets(&error.message));
+        let text = format!("{name}: {why}; trying fewer records at a time");
+        let (pipeline, plugin) = (self.pipeline(), &step.plugin);
+        tracing::warn!(pipeline, plugin, code = error.code, "{text}");
     }
 
     /// Logs what has not been summarised yet.
@@ -255,10 +248,10 @@ impl Stats {
 
     fn log(&self, incident: &Incident, response: &Response) {
         let action = match response {
-            Response::Retry(delay) => format!(
-                "retrying in {}",
-                humantime::format_duration(Duration::from_millis(delay.as_millis() as u64))
-            ),
+            Response::Retry(delay) => {
+                let delay = Duration::from_millis(delay.as_millis() as u64);
+                format!("retrying in {}", humantime::format_duration(delay))
+            }
             _ if incident.message.is_none() => "going on".into(),
             Response::Discard => "discarded".into(),
             Response::Replace(_) => "replaced".into(),

@@ -10,7 +10,7 @@ use rusqlite::{Connection, ErrorCode};
 
 use crate::sqlite::checksum::{LARGE, SMALL};
 use crate::sqlite::connection::{connection, database_path, has_traces, version};
-use crate::sqlite::error::explain;
+use crate::sqlite::error::{explain, is_full};
 use crate::sqlite::open;
 use crate::store::blocking;
 use crate::{StateFolder, Store, disk};
@@ -39,12 +39,8 @@ impl Store {
 fn back_up(folder: &Path, to: &Path) -> Result<u64, Error> {
     let failed = |error: &dyn std::fmt::Display| {
         let what = format!("write a backup in {}", to.display());
-        disk::cannot(
-            &what,
-            error,
-            to,
-            "Check that folder's permissions and free space",
-        )
+        let usual = "Check that folder's permissions and free space";
+        disk::cannot(&what, error, to, usual)
     };
     if has_traces(to) {
         let message = format!(
@@ -56,9 +52,7 @@ fn back_up(folder: &Path, to: &Path) -> Result<u64, Error> {
     let db = open::inspect(folder)?;
     let draft = open::draft(to).map_err(|error| failed(&error))?;
     copy(&db, &draft).map_err(|error| match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
-            failed(&error)
-        }
+        code if is_full(&error) || code == Some(ErrorCode::CannotOpen) => failed(&error),
         _ => explain(folder, &error),
     })?;
     drop(db);

@@ -7,7 +7,7 @@ use penstock_core::text::hide_secrets;
 use penstock_core::{Counts, MessageId, Position};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::letters::rows as letters;
 use crate::sqlite::checksum::{PIPELINES, PLUGIN_STATE, POSITIONS};
@@ -37,7 +37,7 @@ pub struct Checkpoint {
 }
 
 mod hex_token {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+    use super::*;
 
     pub fn serialize<S: Serializer>(token: &Option<Vec<u8>>, to: S) -> Result<S::Ok, S::Error> {
         token.as_ref().map(hex::encode).serialize(to)
@@ -50,11 +50,7 @@ mod hex_token {
 }
 
 mod hex_values {
-    use std::collections::BTreeMap;
-
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    use super::StateChanges;
+    use super::*;
 
     pub fn serialize<S: Serializer>(changes: &StateChanges, to: S) -> Result<S::Ok, S::Error> {
         to.collect_map((changes.iter()).map(|(key, value)| (key, value.as_ref().map(hex::encode))))
@@ -67,6 +63,9 @@ mod hex_values {
             .map_err(de::Error::custom)
     }
 }
+
+/// New positions. `None` forgets the topic.
+pub type Moves = Vec<(String, Option<Position>)>;
 
 /// What a sink needs when it opens.
 #[derive(Debug, Default)]
@@ -148,7 +147,7 @@ pub fn set_pending(db: &Connection, id: i64, checkpoint: Option<&Checkpoint>) ->
 pub fn apply(db: &Connection, id: i64, checkpoint: &Checkpoint) -> Result<()> {
     let positions = (checkpoint.positions.iter())
         .map(|(topic, last)| (topic.clone(), last.clone().map(Position::After)));
-    set_progress(db, id, positions, &checkpoint.state)?;
+    set_progress(db, id, positions.collect(), &checkpoint.state)?;
     letters::confirm_pending(db, id, &checkpoint.replayed)?;
     letters::supersede(db, id, &checkpoint.superseded)?;
     let update = "UPDATE pipelines SET read = read + ?1, written = written + ?2,
@@ -160,17 +159,12 @@ pub fn apply(db: &Connection, id: i64, checkpoint: &Checkpoint) -> Result<()> {
 }
 
 /// Sets positions and the source's state, and keeps the pipeline's digest in step.
-pub fn set_progress(
-    db: &Connection,
-    id: i64,
-    positions: impl Iterator<Item = (String, Option<Position>)>,
-    state: &StateChanges,
-) -> Result<()> {
+pub fn set_progress(db: &Connection, id: i64, moves: Moves, state: &StateChanges) -> Result<()> {
     let (skip_topic, skip_id, mut digest): (Option<String>, Option<Vec<u8>>, i64) = db
         .prepare_cached("SELECT skip_topic, skip_id, digest FROM pipelines WHERE id = ?")?
         .query_row([id], |row| row.try_into())?;
     let (pipeline, mut skip) = (ValueRef::Integer(id), skip_topic.zip(skip_id));
-    for (topic, position) in positions {
+    for (topic, position) in moves {
         let text = position.as_ref().map(encode_position);
         let key = [pipeline, topic.as_str().into()];
         digest = digest.wrapping_add(POSITIONS.set(db, &key, text.as_deref().map(Into::into))?);

@@ -6,23 +6,18 @@ use penstock_core::{Batch, Body, Column, Headers};
 const FORMAT: u8 = 1;
 
 pub(super) fn encode(batch: &Batch) -> Vec<u8> {
-    let Body {
-        keys,
-        values,
-        headers,
-        timestamps,
-    } = batch.body();
+    let (body, headers) = (batch.body(), &batch.body().headers);
     let mut out = Vec::with_capacity(batch.byte_size() + 64);
     out.push(FORMAT);
     out.extend((batch.len() as u32).to_le_bytes());
-    for column in [keys, values, &headers.names, &headers.values] {
+    for column in [&body.keys, &body.values, &headers.names, &headers.values] {
         out.extend((column.data.len() as u32).to_le_bytes());
         out.extend_from_slice(&column.data);
         put_list(&mut out, &column.ends, u32::to_le_bytes);
         put_list(&mut out, &column.nulls, u32::to_le_bytes);
     }
     put_list(&mut out, &headers.ends, u32::to_le_bytes);
-    put_list(&mut out, timestamps, i64::to_le_bytes);
+    put_list(&mut out, &body.timestamps, i64::to_le_bytes);
     out
 }
 
@@ -37,11 +32,9 @@ pub(super) fn decode(
     bytes: &[u8],
     ids: impl FnOnce(usize) -> Option<Column>,
 ) -> Result<Batch, String> {
-    let parts = Input(bytes)
-        .body()
-        .and_then(|(len, body)| Some((len, ids(len)?, body)));
-    let (len, ids, body) = parts.ok_or("stored records cannot be read")?;
-    Batch::from_columns(topic, len, ids, body)
+    let unreadable = "stored records cannot be read";
+    let (len, body) = Input(bytes).body().ok_or(unreadable)?;
+    Batch::from_columns(topic, len, ids(len).ok_or(unreadable)?, body)
 }
 
 struct Input<'a>(&'a [u8]);

@@ -10,26 +10,8 @@ use rustix::fs::{StatVfsMountFlags, major, minor, statfs, statvfs};
 
 /// File systems that several machines share. SQLite's log needs memory that all its users share.
 /// 9p and virtiofs are missing, since sandboxes and virtual machines show local disks that way.
-const NETWORK: [&str; 18] = [
-    "afs",
-    "beegfs",
-    "blobfuse2",
-    "ceph",
-    "ceph-fuse",
-    "cifs",
-    "gcsfuse",
-    "gfs2",
-    "glusterfs",
-    "gpfs",
-    "lustre",
-    "nfs",
-    "nfs4",
-    "ocfs2",
-    "rclone",
-    "s3fs",
-    "smb3",
-    "sshfs",
-];
+const NETWORK: &str = "afs beegfs blobfuse2 ceph ceph-fuse cifs gcsfuse gfs2 glusterfs gpfs \
+                       lustre nfs nfs4 ocfs2 rclone s3fs smb3 sshfs";
 
 /// The commonest of them as `statfs` numbers them, for where `/proc` is not mounted.
 const MAGIC: [(u32, &str); 3] = [
@@ -66,7 +48,7 @@ fn network_mount(mounts: &str, device: &str) -> Option<&'static str> {
     let mount = (mounts.lines()).find(|mount| mount.split(' ').nth(2) == Some(device))?;
     let kind = mount.split_once(" - ")?.1.split(' ').next()?;
     let kind = kind.trim_start_matches("fuse.");
-    NETWORK.into_iter().find(|&known| known == kind)
+    NETWORK.split(' ').find(|&known| known == kind)
 }
 
 /// For a failed write in `folder`. The advice is `usual`, unless nothing can be written there.
@@ -102,10 +84,8 @@ impl Held {
     pub fn new(path: PathBuf) -> Self {
         // A program may change its current folder.
         let path = std::path::absolute(&path).unwrap_or(path);
-        Self {
-            inode: inode(&path),
-            path,
-        }
+        let inode = inode(&path);
+        Self { path, inode }
     }
 
     pub fn is_gone(&self) -> bool {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use penstock_core::queue::StateChanges;
-use penstock_core::{Error, MessageId, Position, code};
+use penstock_core::{Error, MessageId, code};
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Transaction, params, params_from_iter};
 use serde::de::DeserializeOwned;
 
 use crate::checkpoint::{
-    Checkpoint, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
+    Checkpoint, Moves, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
 };
 use crate::letters::rows::{self as letters, NewLetter, letter_size};
 use crate::sqlite::checksum::{PIPELINES, REPORTS, pipeline_id};
@@ -41,21 +41,17 @@ impl Journal {
         let lock = Lock::acquire(store.folder(), &Self::describe(name))?;
         let name: Arc<str> = name.into();
         let key = name.clone();
-        let (id, known_as, instance) = store
-            .write(move |db| {
-                let added = db.execute(
-                    "INSERT INTO pipelines (name, instance) VALUES (?, lower(hex(randomblob(8))))
-                     ON CONFLICT DO NOTHING",
-                    [&key],
-                )?;
-                if added > 0 {
-                    PIPELINES.seal(db, params![db.last_insert_rowid()])?;
-                }
-                let select =
-                    "SELECT id, ifnull(known_as, name), instance FROM pipelines WHERE name = ?";
-                db.query_row(select, [&key], |row| row.try_into())
-            })
-            .await?;
+        let find_or_create = move |db: &Transaction| {
+            let insert = "INSERT INTO pipelines (name, instance)
+                          VALUES (?, lower(hex(randomblob(8)))) ON CONFLICT DO NOTHING";
+            if db.execute(insert, [&key])? > 0 {
+                PIPELINES.seal(db, params![db.last_insert_rowid()])?;
+            }
+            let select =
+                "SELECT id, ifnull(known_as, name), instance FROM pipelines WHERE name = ?";
+            db.query_row(select, [&key], |row| row.try_into())
+        };
+        let (id, known_as, instance) = store.write(find_or_create).await?;
         Ok(Self {
             store: store.clone(),
             id,
@@ -141,11 +137,7 @@ impl Journal {
     }
 
     /// Changes positions and state outside a commit. They also override the pending checkpoint's.
-    pub async fn set_positions(
-        &self,
-        positions: Vec<(String, Option<Position>)>,
-        state: StateChanges,
-    ) -> Result<(), Error> {
+    pub async fn set_positions(&self, positions: Moves, state: StateChanges) -> Result<(), Error> {
         self.write(move |db, id| {
             let mut checkpoint = pending(db, id)?;
             if let Some(checkpoint) = &mut checkpoint {
@@ -154,7 +146,7 @@ impl Journal {
                 }
                 checkpoint.state.retain(|key, _| !state.contains_key(key));
             }
-            set_progress(db, id, positions.into_iter(), &state)?;
+            set_progress(db, id, positions, &state)?;
             set_pending(db, id, checkpoint.as_ref())
         })
         .await
@@ -255,9 +247,8 @@ impl Journal {
         // If the whole folder has gone, that is the news.
         (self.lock.check()).or_else(|gone| self.store.check_present().and(Err(gone)))?;
         let id = self.id;
-        self.store
-            .write(move |db| PIPELINES.amend(db, params![id], || work(db, id)))
-            .await
+        let amend = move |db: &Transaction| PIPELINES.amend(db, params![id], || work(db, id));
+        self.store.write(amend).await
     }
 }
 

@@ -13,7 +13,7 @@ mod sqlite;
 mod store;
 pub mod topic;
 
-pub use checkpoint::{Checkpoint, Recovery, Saved};
+pub use checkpoint::{Checkpoint, Moves, Recovery, Saved};
 pub use folder::{MAX_LETTER_BYTES, StateFolder};
 pub use journal::Journal;
 pub use letters::{Filter, NewLetter, letter_size};

@@ -18,27 +18,22 @@ impl Lock {
             let usual = "Check its folder's permissions and free space";
             disk::cannot(&format!("lock {}", path.display()), error, folder, usual)
         };
-        let mut file = File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .map_err(failed)?;
+        let opened = File::options().create(true).append(true).open(&path);
+        let mut file = opened.map_err(failed)?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(failed(error)),
             Err(TryLockError::WouldBlock) => {
-                let pid = fs::read_to_string(&path)
-                    .ok()
-                    .and_then(|text| text.trim().parse::<u32>().ok());
+                let text = fs::read_to_string(&path).unwrap_or_default();
+                let pid = text.trim().parse::<u32>();
                 let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
                 let message = format!("{what} is in use by {holder}; stop that first");
                 return Err(Error::transient(code::IN_USE, message));
             }
         }
         // The pid only improves a message, so a full disk need not stop us here.
-        let _ = file
-            .set_len(0)
-            .and_then(|()| file.write_all(std::process::id().to_string().as_bytes()));
+        let pid = std::process::id().to_string();
+        let _ = file.set_len(0).and_then(|()| file.write_all(pid.as_ref()));
         Ok(Self(file, Some(Held::new(path))))
     }
 
@@ -62,10 +57,8 @@ impl Lock {
 
     /// A file that belongs to `what`. The name is hashed, since it may be any text of any length.
     pub fn path(folder: &Path, what: &str, extension: &str) -> PathBuf {
-        folder.join(format!(
-            "{}.{extension}",
-            hex::encode(&Sha256::digest(what)[..8])
-        ))
+        let stem = hex::encode(&Sha256::digest(what)[..8]);
+        folder.join(format!("{stem}.{extension}"))
     }
 }
 

@@ -27,13 +27,12 @@ impl Store {
     pub(crate) async fn open(folder: PathBuf, max_letter_bytes: u64) -> Result<Self, Error> {
         blocking(move || {
             let (writer, reader) = open::connect(&folder)?;
-            let (writer, reader) = (Mutex::new(writer), Mutex::new(reader));
             Ok(Self(Arc::new(Connections {
                 files: files(&folder).map(Held::new),
                 folder,
                 max_letter_bytes,
-                writer,
-                reader,
+                writer: Mutex::new(writer),
+                reader: Mutex::new(reader),
             })))
         })
         .await
@@ -86,13 +85,11 @@ impl Store {
                 false => (store.0.reader.lock(), TransactionBehavior::Deferred),
             };
             store.check_present()?;
-            let result = connection
-                .transaction_with_behavior(behavior)
-                .and_then(|transaction| {
-                    let value = work(&transaction)?;
-                    transaction.commit()?;
-                    Ok(value)
-                });
+            let begun = connection.transaction_with_behavior(behavior);
+            let result = begun.and_then(|db| {
+                let value = work(&db)?;
+                db.commit().map(|()| value)
+            });
             result.map_err(|error| explain(store.folder(), &error))
         })
         .await

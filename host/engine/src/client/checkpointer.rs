@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use penstock_core::queue::{StateChanges, StateWrite};
 use penstock_core::{Batch, Error, MessageId, Position, code};
-use penstock_store::Journal;
+use penstock_store::{Journal, Moves};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::ack_tracker::{AckTracker, Standing};
@@ -47,10 +47,8 @@ impl State {
         if self.writes.is_empty() {
             return Vec::new();
         }
-        let unsettled = self
-            .trackers
-            .values()
-            .filter_map(AckTracker::first_unsettled);
+        let trackers = self.trackers.values();
+        let unsettled = trackers.filter_map(AckTracker::first_unsettled);
         let settled = unsettled.min().unwrap_or(u64::MAX);
         (self.writes.extract_if(.., |(after, _)| *after <= settled)).collect()
     }
@@ -72,6 +70,9 @@ pub struct Checkpointer {
 
 /// An id, after the index of its request.
 type Key = (usize, (String, MessageId));
+
+/// Each error after the index of its request.
+type Failed = Vec<(usize, Error)>;
 
 impl Checkpointer {
     pub async fn run(self, mut inbox: mpsc::UnboundedReceiver<Call>) {
@@ -174,31 +175,21 @@ impl Checkpointer {
     }
 
     /// Gives the keys that the source accepted.
-    async fn tell_source(
-        &self,
-        keys: Vec<Key>,
-        cumulative: bool,
-        failures: &mut Vec<(usize, Error)>,
-    ) -> Vec<Key> {
+    async fn tell_source(&self, keys: Vec<Key>, cumulative: bool, failed: &mut Failed) -> Vec<Key> {
         let ids: Vec<_> = keys.iter().map(|(_, id)| id.clone()).collect();
         let outcomes = self.shared.source.acknowledge(&ids, cumulative).await;
         let mut accepted = Vec::new();
         for (key, outcome) in keys.into_iter().zip(outcomes) {
             match outcome {
                 Ok(()) => accepted.push(key),
-                Err(error) => failures.push((key.0, error)),
+                Err(error) => failed.push((key.0, error)),
             }
         }
         accepted
     }
 
     /// Enters the keys in their trackers, and gives them back if the positions were saved.
-    async fn enter(
-        &self,
-        mut keys: Vec<Key>,
-        cumulative: bool,
-        failures: &mut Vec<(usize, Error)>,
-    ) -> Vec<Key> {
+    async fn enter(&self, mut keys: Vec<Key>, cumulative: bool, failed: &mut Failed) -> Vec<Key> {
         // A source with no order for a tracker to follow alone knows what is settled.
         if self.shared.source.abilities().unordered {
             return keys;
@@ -210,7 +201,7 @@ impl Checkpointer {
             topics.insert(topic.clone());
         }
         if let Err(error) = self.settle(topics, !cumulative).await {
-            failures.extend(keys.drain(..).map(|(index, _)| (index, error.clone())));
+            failed.extend(keys.drain(..).map(|(index, _)| (index, error.clone())));
         }
         keys
     }
@@ -251,11 +242,7 @@ impl Checkpointer {
         Ok(())
     }
 
-    async fn save(
-        &self,
-        mut positions: Vec<(String, Option<Position>)>,
-        state: StateChanges,
-    ) -> Result<(), Error> {
+    async fn save(&self, mut positions: Moves, state: StateChanges) -> Result<(), Error> {
         if !self.shared.source.abilities().resume {
             positions.clear();
         }

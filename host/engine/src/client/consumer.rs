@@ -127,9 +127,8 @@ impl Consumer {
     /// The id of the newest record of each topic for which the source knows one.
     pub async fn last_message_ids(&self) -> Result<BTreeMap<String, MessageId>, Error> {
         let topics = self.topics().await?.into_iter();
-        Ok(topics
-            .filter_map(|it| Some((it.name, it.last_id?)))
-            .collect())
+        let known = topics.filter_map(|it| Some((it.name, it.last_id?)));
+        Ok(known.collect())
     }
 
     /// Finishes the calls made so far, and closes the source. Dropping does so in the background.
@@ -194,9 +193,7 @@ impl Consumer {
                     }
                     return Some(Some(Err(Fault::new(*error, failed))));
                 }
-                Item::Advance(topic, id) => {
-                    self.note(state, &topic, |tracker| tracker.advance(&id))
-                }
+                Item::Advance(topic, id) => self.note(state, &topic, |it| it.advance(&id)),
                 Item::Forget(topic) => {
                     state.gone.insert(topic.to_string());
                     self.call(Call::Settle([topic.to_string()].into()));
@@ -224,12 +221,7 @@ impl Consumer {
     }
 
     /// Makes an entry in a topic's tracker, and has the position saved if that moved it.
-    fn note<T>(
-        &self,
-        state: &mut State,
-        topic: &str,
-        entry: impl FnOnce(&mut AckTracker) -> T,
-    ) -> T {
+    fn note<T>(&self, state: &mut State, topic: &str, add: impl FnOnce(&mut AckTracker) -> T) -> T {
         let is_back = state.gone.remove(topic);
         let tracker = state.tracker(topic);
         // A topic that comes back after it was forgotten begins its ids anew.
@@ -237,7 +229,7 @@ impl Consumer {
             tracker.restart(None);
         }
         let was_unsaved = tracker.unsaved;
-        let result = entry(tracker);
+        let result = add(tracker);
         if tracker.unsaved && !was_unsaved {
             self.call(Call::Settle([topic.to_owned()].into()));
         }

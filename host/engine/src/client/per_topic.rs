@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, btree_map};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use penstock_core::Error;
 use tokio::sync::oneshot;
 
@@ -69,13 +69,8 @@ impl IntoFuture for PerTopic {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let mut results = BTreeMap::new();
-            for (topic, future) in self {
-                results.insert(topic, future.await);
-            }
-            results
-        })
+        let (topics, futures): (Vec<_>, Vec<_>) = self.into_iter().unzip();
+        Box::pin(async { topics.into_iter().zip(join_all(futures).await).collect() })
     }
 }
 
@@ -83,8 +78,7 @@ impl Future for TopicFuture {
     type Output = Result<(), Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0)
-            .poll(context)
-            .map(|result| result.unwrap_or_else(|_| Err(Error::closed("consumer"))))
+        let answer = Pin::new(&mut self.0).poll(context);
+        answer.map(|result| result.unwrap_or_else(|_| Err(Error::closed("consumer"))))
     }
 }

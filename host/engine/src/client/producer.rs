@@ -56,9 +56,8 @@ impl Future for Receipt {
     type Output = Result<Sent, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0)
-            .poll(context)
-            .map(|sent| sent.unwrap_or_else(|_| Err(Error::closed("producer"))))
+        let answer = Pin::new(&mut self.0).poll(context);
+        answer.map(|sent| sent.unwrap_or_else(|_| Err(Error::closed("producer"))))
     }
 }
 
@@ -70,13 +69,8 @@ impl Producer {
         handlers: Vec<Plugin<dyn Handler>>,
     ) -> Result<Self, Error> {
         let (stats, stop) = (Stats::new(journal.name()), CancellationToken::new());
-        let chain = Chain::new(
-            journal.clone(),
-            Purpose::Program,
-            Arc::new(Numbered),
-            stats,
-            stop,
-        );
+        let names = Arc::new(Numbered);
+        let chain = Chain::new(journal.clone(), Purpose::Program, names, stats, stop);
         let opened = chain.set_handlers(handlers).await;
         opened.map_err(|incident| incident.error)?;
         let mut sink = Committer::new(Writer::new(sink, chain.clone(), None));
@@ -165,19 +159,17 @@ impl Producer {
     }
 
     fn enter(&mut self) -> Result<(), Error> {
-        match std::mem::replace(&mut self.in_call, true) {
-            true => Err(Error::fatal(
-                code::CLOSED,
-                "a call to this producer was dropped midway; close it and open another",
-            )),
-            false => Ok(()),
+        if std::mem::replace(&mut self.in_call, true) {
+            let message = "a call to this producer was dropped midway; close it and open another";
+            return Err(Error::fatal(code::CLOSED, message));
         }
+        Ok(())
     }
 
     async fn reach(&mut self, goal: Goal) {
         let batch = self.take_unsent();
-        self.handed |= !batch.is_empty();
         if !batch.is_empty() {
+            self.handed = true;
             let first = self.chain.number(0) - batch.len() as u64;
             (self.sink.writer).add(TrackedBatch::new(InputKind::Sent, batch, first));
         }

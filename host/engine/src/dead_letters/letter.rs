@@ -1,14 +1,19 @@
-//! The dead letters of the open transaction.
+//! The dead letters of the open transaction, and the limit that keeps them from filling the disk.
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::{Batch, Incident, Message, Record};
-use penstock_store::NewLetter;
+use bytesize::ByteSize;
+use penstock_core::{Batch, DEAD_LETTERS, Error, Incident, Message, Record, Stage};
+use penstock_store::{Journal, NewLetter, letter_size};
 
 use crate::batch::{BATCH_BYTES, InputKind, Reason, ReplayedLetter};
+use crate::call::Step;
+use crate::errors::Halt;
 use crate::sink::Transaction;
+
+const DEAD_LETTERS_FULL: &str = "dead-letters-full";
 
 /// A letter's source record, step and part, which tell it from all others of a run.
 pub type LetterId = (u64, String, u32);
@@ -35,7 +40,7 @@ pub fn pending_letters(transaction: &Transaction) -> Vec<PendingLetter> {
     let mut letters = Vec::new();
     for dropped in &transaction.dropped {
         if let Reason::DeadLetter(incident) = &dropped.reason {
-            let (ordinal, new) = (dropped.ordinal, NewLetter::new(None, incident.clone()));
+            let (ordinal, new) = (dropped.ordinal, NewLetter::new(incident.clone()));
             letters.push(PendingLetter { ordinal, new });
         }
     }
@@ -75,4 +80,32 @@ pub fn first_batch<'a>(records: impl Iterator<Item = (&'a Message, impl Borrow<R
         batch.push(&message.id, record.borrow());
     }
     batch
+}
+
+/// The first source record whose letter the state folder has no room for, and the failure to report.
+pub async fn first_beyond_limit(
+    journal: &Journal,
+    letters: &[&PendingLetter],
+) -> Result<Option<(u64, Halt)>, Halt> {
+    if letters.is_empty() {
+        return Ok(None);
+    }
+    let mut bytes = journal.letter_bytes().await.map_err(Halt::state)?;
+    let first = letters.iter().find(|letter| {
+        bytes += letter_size(&letter.new.incident);
+        bytes > journal.max_letter_bytes
+    });
+    Ok(first.map(|PendingLetter { ordinal, new }| {
+        let message = format!(
+            "the dead letters have reached their limit of {}, so there is no room for {} ({}). \
+             Make room with `penstock dead replay` or `penstock dead purge`, or raise \
+             `max_bytes` in [dead_letters]. The next run begins at that record",
+            ByteSize(journal.max_letter_bytes),
+            new.incident.place().unwrap_or_default(),
+            new.incident.error.code,
+        );
+        let step = Step::new(Stage::Write, DEAD_LETTERS, "penstock");
+        let halt = Halt::failed(&step, Error::fatal(DEAD_LETTERS_FULL, message));
+        (*ordinal, halt)
+    }))
 }

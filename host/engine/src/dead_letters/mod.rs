@@ -2,13 +2,11 @@
 
 mod encode;
 mod letter;
-mod limit;
 mod selection;
 mod supersede;
 mod writer;
 
-pub use letter::pending_letters;
-pub use limit::first_beyond_limit;
+pub use letter::{first_beyond_limit, pending_letters};
 pub use selection::{Kept, Replay};
 pub use supersede::{KeyIndex, may_replay};
 pub use writer::{DeadLetters, LetterWriter};

@@ -53,16 +53,14 @@ impl Replay {
         if filter.letters.is_empty() {
             filter.letters = self.edits.keys().copied().collect();
         }
-        let numbers = 1..store.next_letter(pipeline).await?;
-        let left = self.limit.unwrap_or(u64::MAX);
         Ok(Selection {
             replay: self,
             store,
             pipeline,
             filter,
             page: Vec::new().into_iter(),
-            numbers,
-            left,
+            numbers: 1..store.next_letter(pipeline).await?,
+            left: self.limit.unwrap_or(u64::MAX),
             kept: Kept::default(),
         })
     }

@@ -143,11 +143,8 @@ impl KeyIndex {
 /// For a letter from before the sink this is a guess, which its replay checks.
 async fn find_keys(sink: &mut Session, mut letters: &mut [PendingLetter]) -> Result<(), Error> {
     while !letters.is_empty() {
-        let batch = first_batch(
-            letters
-                .iter()
-                .map(|it| (it.message(), &it.message().record)),
-        );
+        let messages = letters.iter().map(PendingLetter::message);
+        let batch = first_batch(messages.map(|it| (it, &it.record)));
         for (letter, key) in letters.iter_mut().zip(sink.keys(&batch).await?) {
             letter.new.key = key;
         }

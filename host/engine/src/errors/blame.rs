@@ -133,9 +133,7 @@ impl Evidence {
         if known || is_short || error.is_timeout() || error.cause == Cause::Transient {
             return Vec::new();
         }
-        let each = others
-            .iter()
-            .flat_map(|it| (0..it.len()).map(move |at| (it, at)));
+        let each = (others.iter()).flat_map(|it| (0..it.len()).map(move |at| (it, at)));
         let spread = each.rev().step_by(count.div_ceil(SAMPLES).max(1));
         spread.map(|(it, at)| it.slice(at..at + 1)).collect()
     }
@@ -220,9 +218,9 @@ impl Evidence {
             "it failed record after record and took none, so the {kind} is at fault, and the \
              records stay unread until that is mended. The first error was {error}"
         );
-        let mut plugin_error = Error::fatal(code::ALL_RECORDS_FAILED, message);
-        plugin_error.details.clone_from(&error.details);
-        let plugin_error = plugin_error.with_detail(READ_BEFORE, (read_before + first).to_string());
+        let plugin_error = Error::fatal(code::ALL_RECORDS_FAILED, message)
+            .with_details(error.details.clone())
+            .with_detail(READ_BEFORE, (read_before + first).to_string());
         Some((step.clone(), plugin_error))
     }
 

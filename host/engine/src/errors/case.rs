@@ -1,14 +1,14 @@
-//! What a stage hands to the chain about a failing record, and what it gets back.
+//! What a stage hands to the chain about a failure, and what it gets back: a decision or a halt.
 
 use std::time::Duration;
 
-use penstock_core::{Batch, Message, Record};
+use penstock_core::{Batch, Error, Incident, Message, Record, Stage};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::attempts::Attempts;
-use super::halt::Halt;
+use super::policy::Attempts;
 use crate::batch::{Dropped, Records, Tag};
+use crate::call::Step;
 use crate::stats::Trouble;
 
 /// A failing record.
@@ -74,5 +74,23 @@ impl Wait {
             _ = self.woken.changed() => Ok(()),
             () = tokio::time::sleep(self.delay) => Ok(()),
         }
+    }
+}
+
+/// Why work ended before its input did.
+#[derive(Debug)]
+pub enum Halt {
+    Stopped,
+    Failed(Box<Incident>),
+}
+
+impl Halt {
+    pub fn failed(step: &Step, error: Error) -> Self {
+        Self::Failed(Box::new(step.incident(error)))
+    }
+
+    /// The state could not be read or saved, which no handler can put right.
+    pub fn state(error: Error) -> Self {
+        Self::failed(&Step::new(Stage::Write, "state", "penstock"), error)
     }
 }

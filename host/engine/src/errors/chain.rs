@@ -14,12 +14,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::attempts::Attempts;
 use super::blame::{Blame, Evidence, READ_BEFORE, Standing};
-use super::case::{Case, Decision, Wait};
-use super::halt::Halt;
+use super::case::{Case, Decision, Halt, Wait};
 use super::handlers::Handlers;
-use super::policy;
+use super::policy::{self, Attempts, backoff};
 use crate::batch::{Dropped, Reason};
 use crate::call::{Step, hide_in_place};
 use crate::stats::Stats;
@@ -171,7 +169,7 @@ impl Chain {
         (failure.message, failure.part) = (Some(case.message), case.tag.part);
         failure.records_read = ordinal + 1;
         let replacements = case.history.replacements;
-        let (response, mut incident) = self.ask(step, failure, attempts, replacements).await;
+        let (response, mut incident) = self.ask(step, failure, replacements).await;
 
         let message = incident.message.as_mut().expect("it was set above");
         let names = self.names.lock().clone();
@@ -202,7 +200,7 @@ impl Chain {
             (Response::Continue, _) => skip(Reason::DeadLetter(Arc::new(incident))),
             (Response::Discard, _) => skip(Reason::Discarded(Box::new(incident.error))),
             (Response::Retry(delay), Some(message)) => {
-                let wait = self.wait(delay, false, woken, incident);
+                let wait = self.wait(delay, woken, incident);
                 Ok(Decision::Again(Case { message, ..case }, Some(wait)))
             }
             (Response::Replace(record), Some(mut message)) => {
@@ -277,15 +275,16 @@ impl Chain {
         attempts: Attempts,
     ) -> Result<Wait, Halt> {
         let (woken, failure) = (self.wake.subscribe(), self.failure(step, error, attempts));
-        let (response, incident) = self.ask(step, failure, attempts, 0).await;
+        let (response, incident) = self.ask(step, failure, 0).await;
         self.stats.decided(&incident, &response);
-        match response {
-            Response::Continue | Response::Discard => {
-                Ok(self.wait(attempts.backoff(), false, woken, incident))
-            }
-            Response::Retry(delay) => Ok(self.wait(delay, true, woken, incident)),
-            Response::Fail | Response::Replace(_) => Err(Halt::Failed(Box::new(incident))),
-        }
+        let delay = match response {
+            Response::Continue | Response::Discard => backoff(attempts.count),
+            Response::Retry(delay) => delay,
+            Response::Fail | Response::Replace(_) => return Err(Halt::Failed(Box::new(incident))),
+        };
+        let mut wait = self.wait(delay, woken, incident);
+        wait.reopen = matches!(response, Response::Retry(_));
+        Ok(wait)
     }
 
     fn failure(&self, step: &Step, error: Error, attempts: Attempts) -> Failure {
@@ -296,13 +295,7 @@ impl Chain {
         failure
     }
 
-    async fn ask(
-        &self,
-        step: &Step,
-        mut failure: Failure,
-        attempts: Attempts,
-        replacements: u32,
-    ) -> (Response, Incident) {
+    async fn ask(&self, step: &Step, mut failure: Failure, replaced: u32) -> (Response, Incident) {
         // Skips are counted under this lock, so two stages cannot both spend the last of a budget.
         let mut handlers = self.handlers.lock().await;
         failure.records_skipped = self.skipped.load(Relaxed);
@@ -312,9 +305,9 @@ impl Chain {
             (verdict, None)
         } else {
             let asked = handlers.ask(&failure).await;
-            asked.unwrap_or_else(|| (policy::default_verdict(&failure, attempts), None))
+            asked.unwrap_or_else(|| (policy::default_verdict(&failure), None))
         };
-        let mut verdict = policy::enforce(verdict, &failure, replacements);
+        let mut verdict = policy::enforce(verdict, &failure, replaced);
         if self.is_replay()
             && !matches!(verdict.response, Response::Replace(_) | Response::Continue)
         {
@@ -329,7 +322,7 @@ impl Chain {
         let incident = Incident {
             message: failure.message,
             part: failure.part,
-            attempts: attempts.count,
+            attempts: failure.attempt,
             handler,
             reason: verdict.reason,
             ..step.incident(failure.error)
@@ -337,20 +330,14 @@ impl Chain {
         (verdict.response, incident)
     }
 
-    fn wait(
-        &self,
-        delay: Duration,
-        reopen: bool,
-        woken: watch::Receiver<()>,
-        mut incident: Incident,
-    ) -> Wait {
+    fn wait(&self, delay: Duration, woken: watch::Receiver<()>, mut incident: Incident) -> Wait {
         // For `status`, where a long wait would otherwise look like a hang.
         if let Ok(end) = incident.failed_at.checked_add(delay) {
             incident.error = incident.error.with_detail("retry_at", format!("{end:.0}"));
         }
         Wait {
             delay,
-            reopen,
+            reopen: false,
             woken,
             stop: self.stop.clone(),
             _trouble: self.stats.trouble(incident),

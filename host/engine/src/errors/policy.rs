@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use penstock_core::{Cause, Failure, Response, Verdict, code};
+use tokio::time::Instant;
 
-use super::attempts::Attempts;
+/// Backoff doubles from the first of these to the second, so recovery is never far behind.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
 /// Outlasts a broker restart or a database failover, and still ends a typo's retries.
 const DEFAULT_RETRY_WINDOW: Duration = Duration::from_secs(300);
@@ -12,11 +14,39 @@ const DEFAULT_RETRY_WINDOW: Duration = Duration::from_secs(300);
 /// A handler whose repairs keep failing would otherwise loop for ever.
 const MAX_REPLACEMENTS: u32 = 8;
 
-pub fn default_verdict(failure: &Failure, attempts: Attempts) -> Verdict {
+/// How often, and since when, a record or a plugin has failed.
+#[derive(Clone, Copy, Default)]
+pub struct Attempts {
+    pub count: u32,
+    pub since: Option<Instant>,
+}
+
+impl Attempts {
+    /// With one more failure.
+    pub fn next(mut self) -> Self {
+        self.start_clock();
+        self.count = self.count.saturating_add(1);
+        self
+    }
+
+    pub fn start_clock(&mut self) {
+        self.since.get_or_insert_with(Instant::now);
+    }
+}
+
+/// How long to wait after so many failures in a row.
+pub fn backoff(failures: u32) -> Duration {
+    let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
+    let full = BACKOFF.0.saturating_mul(factor).min(BACKOFF.1);
+    // Jitter keeps copies that failed together from returning together.
+    full.mul_f64(0.75 + fastrand::f64() / 4.0)
+}
+
+pub fn default_verdict(failure: &Failure) -> Verdict {
     match failure.error.cause {
         Cause::Transient if failure.elapsed < DEFAULT_RETRY_WINDOW => {
             let asked = failure.error.retry_after.unwrap_or_default();
-            Response::Retry(attempts.backoff().max(asked)).into()
+            Response::Retry(backoff(failure.attempt).max(asked)).into()
         }
         Cause::Transient => fail("five minutes of retries did not help"),
         Cause::BadRecord | Cause::Fatal => Response::Fail.into(),
@@ -52,13 +82,13 @@ pub fn keep_as_letter(reason: &str) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::errors::attempts::BACKOFF;
     use penstock_core::{Error, Stage};
 
     fn verdict(error: Error, count: u32, seconds: u64) -> Response {
         let mut failure = Failure::new(Stage::Write, "sink", "s", error);
         failure.elapsed = Duration::from_secs(seconds);
-        default_verdict(&failure, Attempts { count, since: None }).response
+        failure.attempt = count;
+        default_verdict(&failure).response
     }
 
     #[test]

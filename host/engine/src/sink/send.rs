@@ -97,7 +97,7 @@ impl Writer {
 
     /// Puts the positions into the sink's transaction, and makes sure that they are still ours.
     pub async fn enclose(&mut self, checkpoint: &Checkpoint) -> Result<(), Interrupt> {
-        let enclosed = self.session.enclose(&checkpoint.positions).await;
+        let enclosed = self.session.enclose(checkpoint).await;
         // Only now, since a topic may have gone, and even come back, while the sink was at work.
         if self.has_revocations() {
             self.rewind().await;

@@ -1,7 +1,5 @@
 //! A sink's life: open, recover, abort and two-phase commit, each kept in step with the journal.
 
-use std::collections::BTreeMap;
-
 use penstock_core::text::hide_secrets;
 use penstock_core::{
     Batch, Context, Declaration, Error, Link, MessageId, Plugin, Purpose, Rejection, Sink, Stage,
@@ -175,15 +173,12 @@ impl Session {
     }
 
     /// Puts the source's positions into the sink's transaction, if the two share one.
-    pub async fn enclose(
-        &mut self,
-        positions: &BTreeMap<String, Option<MessageId>>,
-    ) -> Result<(), Error> {
+    pub async fn enclose(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
         let Some(link) = &self.plugin.link else {
             return Ok(());
         };
         self.dirty.get_or_insert_with(Instant::now);
-        let result = guarded(link.enclose(positions)).await;
+        let result = guarded(link.enclose(&checkpoint.positions)).await;
         self.check(result).await
     }
 
@@ -201,18 +196,12 @@ impl Session {
     pub async fn commit(
         &mut self,
         token: Option<Vec<u8>>,
-        checkpoint: Checkpoint,
+        mut checkpoint: Checkpoint,
         letters: Vec<NewLetter>,
     ) -> Result<(), SessionError> {
-        let (pending, checkpoint) = (
-            token.is_some(),
-            Checkpoint {
-                token,
-                ..checkpoint
-            },
-        );
-        let saved = self.journal.save(checkpoint, letters).await;
-        let result = match saved {
+        let pending = token.is_some();
+        checkpoint.token = token;
+        let result = match self.journal.save(checkpoint, letters).await {
             Ok(()) if pending => self.confirm().await,
             saved => saved.map_err(SessionError::State),
         };

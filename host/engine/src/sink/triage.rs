@@ -6,7 +6,7 @@ use penstock_core::{Cause, Error, Rejection, WriteMode, code};
 use super::transaction::{State, Write};
 use super::writer::{Interrupt, Writer, resend};
 use crate::batch::Records;
-use crate::errors::{Attempts, Blame, Call, Case, Decision, Halt, Wait};
+use crate::errors::{Blame, Call, Case, Decision, Halt, Wait};
 
 /// Each abort resends what came before the failure. Once that is this much, it is cheaper to
 /// commit it on its own than to send it yet again.
@@ -33,9 +33,8 @@ impl Writer {
         if let Some((tail, error)) = untried.filter(|_| rejections.is_empty()) {
             return resend(self.call_failed(&[tail], Call::Write, error).await);
         }
-        let failures = rejections
-            .into_iter()
-            .map(|Rejection { index, error }| (index as usize, Blame::of_rejection(&error), error));
+        let weigh = |it: Rejection| (it.index as usize, Blame::of_rejection(&it.error), it.error);
+        let failures = rejections.into_iter().map(weigh).collect();
         let round = self.offer(index, failures).await;
         let in_order = round.resend_from.is_none() && round.halt.is_none();
         if in_order && is_whole {
@@ -108,7 +107,7 @@ impl Writer {
         if error.asks_for_resend() {
             return self.sink_failed(error).await;
         }
-        self.resends = Attempts::default();
+        self.resends = 0;
 
         let claimed = error.may_be_one_record();
         // The later calls also fail for reasons such as a full disk, which any record might tip.
@@ -142,7 +141,7 @@ impl Writer {
             false => Blame::Nobody,
         };
         // If they are several, the verdict covers them all.
-        let round = self.offer(first, [(0, blame, error)].into_iter()).await;
+        let round = self.offer(first, vec![(0, blame, error)]).await;
         self.conclude(round).await
     }
 
@@ -225,11 +224,7 @@ impl Writer {
     }
 
     /// Has records of one write decided, in order, and rebuilds the write from the verdicts.
-    async fn offer(
-        &mut self,
-        index: usize,
-        failures: impl Iterator<Item = (usize, Blame, Error)>,
-    ) -> Round {
+    async fn offer(&mut self, index: usize, failures: Vec<(usize, Blame, Error)>) -> Round {
         let (write, step) = (self.open.write(index).clone(), self.session.step());
         let (rejected, mut history) = (write.state == State::Taken, write.history.clone());
         // Otherwise the whole call failed, and that has been counted already.

@@ -11,7 +11,7 @@ use super::session::{Session, SessionError};
 use super::transaction::{State, Transaction};
 use crate::batch::{Input, TrackedBatch};
 use crate::call::Swap;
-use crate::errors::{Attempts, Chain, Evidence, Halt, Wait};
+use crate::errors::{Attempts, Chain, Evidence, Halt, Wait, backoff};
 use crate::sizing::Sizer;
 use crate::source::SourceHandle;
 
@@ -53,7 +53,7 @@ pub struct Writer {
     /// The sink's own failures since it last did all that it was asked.
     pub attempts: Attempts,
     /// How often in a row it has asked for the transaction again.
-    pub(super) resends: Attempts,
+    pub(super) resends: u32,
     /// The queue's count of them when the transaction was last rid of revoked topics.
     revocations: u64,
     /// How long a record may stay uncommitted, and when that time is up.
@@ -81,7 +81,7 @@ impl Writer {
             later: Transaction::default(),
             halt: None,
             attempts: Attempts::default(),
-            resends: Attempts::default(),
+            resends: 0,
             revocations: 0,
             interval,
             due: None,
@@ -167,13 +167,13 @@ impl Writer {
 
     /// Waits, if the error says that sending again is all that it takes. No handler hears of that.
     pub async fn may_resend(&mut self, error: &Error) -> bool {
-        if !error.asks_for_resend() || self.resends.count >= MAX_RESENDS {
+        if !error.asks_for_resend() || self.resends >= MAX_RESENDS {
             return false;
         }
-        self.resends = self.resends.next();
+        self.resends += 1;
         let pipeline = self.chain.stats.pipeline();
         tracing::debug!(pipeline, "sending the transaction again: {error}");
-        tokio::time::sleep(self.resends.backoff()).await;
+        tokio::time::sleep(backoff(self.resends)).await;
         true
     }
 

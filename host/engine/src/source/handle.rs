@@ -1,6 +1,5 @@
 //! How other tasks reach a source. Each call runs the `Session` method of its name in the source task.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, FutureExt};
@@ -10,7 +9,7 @@ use penstock_core::{Abilities, Error, MessageId, Plugin, Position, Purpose, Sour
 use penstock_store::Journal;
 use tokio::sync::{mpsc, oneshot};
 
-use super::session::{ACKS_PER_CALL, Info, Place, Places, Session, Sought};
+use super::session::{ACKS_PER_CALL, Info, Outcomes, Place, Places, Positions, Session, Sought};
 use super::task::{self, Request};
 use crate::batch::Input;
 use crate::call::{Step, Swap, context};
@@ -55,11 +54,7 @@ impl SourceHandle {
         self.info.lock().step.clone()
     }
 
-    pub async fn start(
-        &self,
-        at: BTreeMap<String, Position>,
-        state: SourceState,
-    ) -> Result<(), Error> {
+    pub async fn start(&self, at: Positions, state: SourceState) -> Result<(), Error> {
         self.queue.load_state(state);
         self.ask(|it| it.start(at).boxed()).await?
     }
@@ -79,11 +74,7 @@ impl SourceHandle {
         sought.unwrap_or_else(|error| (vec![Err(error); count], StateChanges::new()))
     }
 
-    pub async fn acknowledge(
-        &self,
-        ids: &[(String, MessageId)],
-        cumulative: bool,
-    ) -> Vec<Result<(), Error>> {
+    pub async fn acknowledge(&self, ids: &[(String, MessageId)], cumulative: bool) -> Outcomes {
         let mut outcomes = Vec::new();
         for ids in ids.chunks(ACKS_PER_CALL).map(<[_]>::to_vec) {
             let count = ids.len();

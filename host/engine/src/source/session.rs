@@ -31,6 +31,11 @@ pub type Places = BTreeMap<String, Place>;
 /// In place of an entry, for a position that no revocation makes void, such as an operator's.
 const FOR_GOOD: u64 = u64::MAX;
 
+pub type Positions = BTreeMap<String, Position>;
+
+/// One for each key of a call.
+pub type Outcomes = Vec<Result<(), Error>>;
+
 /// For each topic, the position to save if it moved, and the state to save with those.
 pub type Sought = (Vec<Result<Position, Error>>, StateChanges);
 
@@ -81,7 +86,7 @@ impl Session {
     }
 
     /// Opens the source at its saved positions. An error enters the queue too.
-    pub async fn start(&mut self, positions: BTreeMap<String, Position>) -> Result<(), Error> {
+    pub async fn start(&mut self, positions: Positions) -> Result<(), Error> {
         let places = (positions.into_iter()).map(|(topic, at)| (topic, (at, FOR_GOOD)));
         let resume = self.begin_at(places.collect());
         self.started = true;
@@ -243,10 +248,9 @@ impl Session {
             // one would start a count of attempts of its own.
             resume.keys().for_each(|topic| self.queue.drop_topic(topic));
         } else {
-            self.warn(
-                None,
-                "this source can neither seek nor resume, so the retry relies on it to deliver again what was not acknowledged",
-            );
+            let message = "this source can neither seek nor resume, so the retry relies on it to \
+                           deliver again what was not acknowledged";
+            self.warn(None, message);
         }
         let _ = self.reopen_at(resume).await;
     }
@@ -303,11 +307,7 @@ impl Session {
         }
     }
 
-    pub async fn acknowledge(
-        &mut self,
-        ids: &[(String, MessageId)],
-        cumulative: bool,
-    ) -> Vec<Result<(), Error>> {
+    pub async fn acknowledge(&mut self, ids: &[(String, MessageId)], cumulative: bool) -> Outcomes {
         let able = !cumulative || self.abilities.cumulative_ack;
         if let Err(error) = self.require(able, "acknowledge cumulatively") {
             return vec![Err(error); ids.len()];
@@ -343,11 +343,7 @@ impl Session {
     }
 
     /// Checks the answer to a seek or an acknowledgement.
-    async fn outcomes(
-        &mut self,
-        called: Result<Vec<Result<(), Error>>, Error>,
-        keys: usize,
-    ) -> Vec<Result<(), Error>> {
+    async fn outcomes(&mut self, called: Result<Outcomes, Error>, keys: usize) -> Outcomes {
         // A source may have been waiting for just this call.
         self.next_poll = Instant::now();
         let outcomes = match called {

@@ -36,12 +36,7 @@ pub struct ReadStage {
 }
 
 impl ReadStage {
-    pub async fn start(
-        source: SourceHandle,
-        saved: Saved,
-        chain: Arc<Chain>,
-        sink: Sender,
-    ) -> Self {
+    pub async fn start(source: SourceHandle, saved: Saved, chain: Arc<Chain>, to: Sender) -> Self {
         let taken = (saved.positions.iter()).map(|(topic, at)| (topic.clone(), (at.clone(), 0)));
         let taken = Arc::new(taken.collect());
         // An error here is met again in the queue.
@@ -49,7 +44,7 @@ impl ReadStage {
         Self {
             source,
             chain,
-            sink,
+            sink: to,
             taken,
             rereading: HashMap::new(),
             failures: None,
@@ -141,18 +136,14 @@ impl ReadStage {
     }
 
     /// Gives the record's replacement, if that is the verdict.
-    async fn decide_record(
-        &mut self,
-        error: Error,
-        message: Message,
-    ) -> Result<Option<Batch>, Halt> {
-        let attempts = match self.rereading.remove(&message.topic) {
-            Some((id, earlier)) if id == message.id => earlier.next(),
+    async fn decide_record(&mut self, error: Error, bad: Message) -> Result<Option<Batch>, Halt> {
+        let attempts = match self.rereading.remove(&bad.topic) {
+            Some((id, earlier)) if id == bad.id => earlier.next(),
             _ => Attempts::default().next(),
         };
-        let (step, batch) = (self.source.step(), Batch::single(&message));
+        let (step, batch) = (self.source.step(), Batch::single(&bad));
         let mut case = Case {
-            message,
+            message: bad,
             tag: Tag::new(self.chain.number(0)),
             history: History::default(),
         };

@@ -17,6 +17,7 @@ impl Checked {
     /// `len` is that of the input.
     pub fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
         let rejections = in_order(outcome.rejections, len)?;
+        let refuse = |why: &str| Err(Error::misbehaved(why));
         let (origins, records) = match outcome.output {
             Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),
             Output::Rewrite { records, origins }
@@ -24,25 +25,19 @@ impl Checked {
             {
                 (origins, Some(records))
             }
-            Output::Keep(_) => {
-                return Err(Error::misbehaved("the indexes in `keep` do not ascend"));
-            }
+            Output::Keep(_) => return refuse("the indexes in `keep` do not ascend"),
             Output::Rewrite { .. } => {
-                return Err(Error::misbehaved(
-                    "`origins` must have one index for each record, and never decrease",
-                ));
+                return refuse("`origins` must have one index for each record, and never decrease");
             }
         };
         if let Some(last) = origins.last().filter(|&&last| last as usize >= len) {
-            return Err(Error::misbehaved(format!(
-                "its output names the record at index {last} of a batch of {len}"
-            )));
+            let why = format!("its output names the record at index {last} of a batch of {len}");
+            return refuse(&why);
         }
         let mut rejected = rejections.iter().map(|rejection| rejection.index);
         if let Some(both) = rejected.find(|index| origins.binary_search(index).is_ok()) {
-            return Err(Error::misbehaved(format!(
-                "it both rejected and passed the record at index {both}"
-            )));
+            let why = format!("it both rejected and passed the record at index {both}");
+            return refuse(&why);
         }
         Ok(Self {
             origins,

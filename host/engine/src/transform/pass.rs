@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use penstock_core::{Cause, Error, Outcome, Rejection, code};
+use penstock_core::{Batch, Cause, Error, Outcome, Rejection, code};
 use tokio::time::Instant;
 
 use super::outcome::Checked;
 use super::slot::Slot;
-use crate::batch::{Dropped, Reason, Records, TrackedBatch};
+use crate::batch::{Dropped, Reason, Records, Tag, TrackedBatch};
 use crate::bisect::{bisect, bisect_after_timeout};
 use crate::call::{Step, guarded};
 use crate::errors::{Attempts, Blame, Call, Case, Chain, Decision, Halt, History};
@@ -128,20 +128,15 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Weighs a record that failed alone. If the transform has yet to take one, others are tried.
-    async fn investigate(
-        &mut self,
-        ordinal: u64,
-        error: &Error,
-        stack: &[Work],
-    ) -> Result<Blame, Cut> {
+    /// Weighs the record `at`, which failed alone. If the transform has taken none, others are tried.
+    async fn investigate(&mut self, at: u64, error: &Error, stack: &[Work]) -> Result<Blame, Cut> {
         self.unexplained = None;
         let evidence = &self.slot.evidence;
         let others: Vec<_> = stack.iter().rev().map(|work| &work.records).collect();
         for sample in evidence.samples(error, Call::Write, &others) {
             // A halt ends the batch at the suspect, wherever the sample is from.
             let called = self.call(&sample).await;
-            let (_, result) = called.map_err(|(_, halt)| (ordinal, halt))?;
+            let (_, result) = called.map_err(|(_, halt)| (at, halt))?;
             // It will meet the sample again, and must not take that for a repeat.
             self.slot.instance.lock().await.open = false;
             if evidence.has_passed(Call::Write) {
@@ -151,10 +146,10 @@ impl Pass<'_> {
         }
         // A transform's failure seldom comes and goes, and a lone record has no other to compare.
         let corroborated = evidence.has_passed(Call::Write) || others.is_empty();
-        Ok(evidence.blame(error, Call::Write, ordinal, corroborated))
+        Ok(evidence.blame(error, Call::Write, at, corroborated))
     }
 
-    async fn call(&self, records: &Records) -> Result<(Step, Result<Applied, Error>), Cut> {
+    async fn call(&self, records: &Records) -> Result<(Step, Result<Checked, Error>), Cut> {
         let (ordinal, made) = (records.ordinals().start, self.batch.records.byte_size());
         let cut = |halt| (ordinal, Some(halt));
         if made > FULL_OUTPUT_BYTES && ordinal > self.batch.input.ordinals.start {
@@ -170,7 +165,7 @@ impl Pass<'_> {
             return Err(cut(Halt::failed(&step, error)));
         }
         let outcome = guarded(instance.plugin.code.apply(&records.batch)).await;
-        let result = outcome.and_then(|outcome| Applied::check(outcome, records));
+        let result = outcome.and_then(|outcome| check(outcome, &records.batch));
         instance.open = !result.as_ref().is_err_and(Error::ruins_instance);
         if (result.as_ref()).is_ok_and(|applied| applied.rejections.len() < records.len()) {
             self.slot.evidence.passed(Call::Write);
@@ -179,11 +174,11 @@ impl Pass<'_> {
     }
 
     /// Emits a call's output, stopping at each rejected record to settle it in its place.
-    async fn accept(&mut self, step: &Step, work: &Work, mut applied: Applied) -> Result<(), Cut> {
+    async fn accept(&mut self, step: &Step, work: &Work, mut applied: Checked) -> Result<(), Cut> {
         let (input, output) = (&work.records, &mut self.batch.records);
-        match &applied.rewritten {
+        match &applied.records {
             Some(rewritten) if !applied.rejections.is_empty() => output.reserve(rewritten),
-            None if applied.origins.len() < input.len() => output.reserve(input),
+            None if applied.origins.len() < input.len() => output.reserve(&input.batch),
             // It is shared, not copied.
             _ => {}
         }
@@ -202,27 +197,30 @@ impl Pass<'_> {
     }
 
     /// Appends what was made from the records `range` of `input`, none of which was rejected.
-    fn emit(&mut self, input: &Records, applied: &Applied, range: Range<usize>) {
+    fn emit(&mut self, input: &Records, applied: &Checked, range: Range<usize>) {
         let bound = |index| applied.origins.partition_point(|&it| (it as usize) < index);
         let outputs = bound(range.start)..bound(range.end);
         let (origins, output) = (&applied.origins[outputs.clone()], &mut self.batch.records);
-        match &applied.rewritten {
-            Some(rewritten) => output.extend(rewritten, outputs),
+        match &applied.records {
+            Some(rewritten) => {
+                output.batch.extend(rewritten, outputs);
+                let tags = origins.iter().map(|&origin| input.tags[origin as usize]);
+                output.tags.extend(tags);
+            }
             None => {
                 for run in origins.chunk_by(|a, b| a + 1 == *b) {
                     output.extend(input, run[0] as usize..run[0] as usize + run.len());
                 }
             }
         }
+        let dropped = |tag: &Tag| Dropped {
+            ordinal: tag.ordinal,
+            reason: Reason::Filtered,
+        };
         let mut next = range.start;
         for origin in origins.iter().map(|&it| it as usize).chain([range.end]) {
             let filtered = &input.tags[next.min(origin)..origin];
-            self.batch
-                .dropped
-                .extend(filtered.iter().map(|tag| Dropped {
-                    ordinal: tag.ordinal,
-                    reason: Reason::Filtered,
-                }));
+            self.batch.dropped.extend(filtered.iter().map(dropped));
             next = origin + 1;
         }
     }
@@ -256,26 +254,9 @@ impl Pass<'_> {
     }
 }
 
-/// A checked outcome, with the tags of its input.
-struct Applied {
-    /// For each output, the index of the input that it is, or was made from.
-    origins: Vec<u32>,
-    rewritten: Option<Records>,
-    rejections: Vec<Rejection>,
-}
-
-impl Applied {
-    fn check(outcome: Outcome, input: &Records) -> Result<Self, Error> {
-        let checked = Checked::new(outcome, input.len())?;
-        let origins = checked.origins;
-        let rewritten = checked.records.map(|batch| Records {
-            batch: batch.made_from(&input.batch, &origins),
-            tags: origins.iter().map(|&it| input.tags[it as usize]).collect(),
-        });
-        Ok(Self {
-            origins,
-            rewritten,
-            rejections: checked.rejections,
-        })
-    }
+/// Checks an outcome, and gives each new record the topic and id of its origin.
+fn check(outcome: Outcome, input: &Batch) -> Result<Checked, Error> {
+    let mut checked = Checked::new(outcome, input.len())?;
+    checked.records = (checked.records).map(|new| new.made_from(input, &checked.origins));
+    Ok(checked)
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use penstock_core::Error;
-use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior, params, params_from_iter};
+use rusqlite::{Connection, Result, TransactionBehavior, params, params_from_iter};
 
 use super::{Filter, rows};
 use crate::sqlite::checksum::{LETTERS, PIPELINES, pipeline_id};
 use crate::sqlite::connection::{
     BUSY_TIMEOUT, PAGE_BYTES, connection, database_path, execute, log_path,
 };
-use crate::sqlite::error::explain;
+use crate::sqlite::error::{explain, is_full};
 use crate::sqlite::reserve;
 use crate::store::blocking;
 use crate::{Store, disk};
@@ -144,11 +144,4 @@ fn empty_log(db: &Connection) -> Result<()> {
     db.busy_timeout(READER_TIME)?;
     let emptied = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
     db.busy_timeout(BUSY_TIMEOUT).and(emptied)
-}
-
-fn is_full(error: &rusqlite::Error) -> bool {
-    matches!(
-        error.sqlite_error_code(),
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure)
-    )
 }

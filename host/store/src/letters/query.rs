@@ -46,12 +46,9 @@ impl Filter {
             sql += &format!(" AND {column} IN (SELECT value FROM json_each(?))");
             values.push(list.to_string().into());
         }
-        for (test, time) in [
-            (" AND failed_at >= ?", self.since),
-            (" AND failed_at < ?", self.until),
-        ] {
+        for (comparison, time) in [(">=", self.since), ("<", self.until)] {
             if let Some(time) = time {
-                sql += test;
+                sql += &format!(" AND failed_at {comparison} ?");
                 values.push(time.into());
             }
         }

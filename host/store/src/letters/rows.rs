@@ -35,9 +35,9 @@ pub struct NewLetter {
 }
 
 impl NewLetter {
-    pub fn new(revises: Option<u64>, incident: Arc<Incident>) -> Self {
+    pub fn new(incident: Arc<Incident>) -> Self {
         Self {
-            revises,
+            revises: None,
             incident,
             key: None,
             superseded: false,
@@ -142,10 +142,8 @@ pub fn confirm_pending(db: &Connection, pipeline: i64, replayed: &[u64]) -> Resu
 
 /// Deletes the letters that pass `test`, which takes `number`. Damage could make any letter pass.
 fn delete(db: &Connection, pipeline: i64, test: &str, number: u64) -> Result<()> {
-    let (test, values) = (
-        format!("pipeline = ? AND {test}"),
-        params![pipeline, number],
-    );
+    let test = format!("pipeline = ? AND {test}");
+    let values = params![pipeline, number];
     let sizes: Vec<i64> = LETTERS.select(db, &test, values, |row| row.get("bytes"))?;
     execute(db, &format!("DELETE FROM letters WHERE {test}"), values)?;
     let (count, bytes) = (sizes.len() as i64, sizes.iter().sum::<i64>());
@@ -176,20 +174,14 @@ pub fn drop_pending(db: &Connection, pipeline: i64) -> Result<()> {
 pub fn letter(row: &Row) -> Result<Letter> {
     let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
     let id: Vec<u8> = row.get("id")?;
-    let ids = |_| {
-        Some(Column {
-            ends: vec![id.len() as u32],
-            data: id,
-            nulls: Vec::new(),
-        })
-    };
+    let (ends, data, nulls) = (vec![id.len() as u32], id, Vec::new());
+    let ids = |_| Some(Column { data, ends, nulls });
     let record = codec::decode(text("topic")?, row.get_ref("record")?.as_blob()?, ids);
     let (stage, cause) = (text("stage")?, text("cause")?);
     let stage = Stage::ALL.into_iter().find(|known| known.name() == stage);
     let cause = Cause::ALL.into_iter().find(|known| known.name() == cause);
-    let (stage, cause) = stage
-        .zip(cause)
-        .ok_or_else(|| corrupt("a letter has an unknown stage or cause"))?;
+    let unknown = || corrupt("a letter has an unknown stage or cause");
+    let (stage, cause) = stage.zip(cause).ok_or_else(unknown)?;
     let handler = match row.get("handler")? {
         Some(name) => Some(Arc::new(Identity {
             name,

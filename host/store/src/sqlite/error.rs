@@ -19,7 +19,7 @@ pub fn explain(folder: &Path, error: &rusqlite::Error) -> Error {
         disk::cannot(&what, error, folder, usual)
     };
     match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => transient(FULL),
+        _ if is_full(error) => transient(FULL),
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
             transient("Another program has kept it locked; end that program's transaction")
         }
@@ -39,6 +39,11 @@ pub fn explain(folder: &Path, error: &rusqlite::Error) -> Error {
             _ => damaged(&path, error),
         },
     }
+}
+
+pub fn is_full(error: &rusqlite::Error) -> bool {
+    let code = error.sqlite_error_code();
+    matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
 }
 
 /// For a stored value that cannot be what this program wrote.

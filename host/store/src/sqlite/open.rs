@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use penstock_core::{Error, code};
 use rusqlite::Connection;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::connection::{PAGE_BYTES, connection, database_path, files, has_traces, version};
 use super::error::{corrupt, damaged, explain};
@@ -44,10 +44,8 @@ pub fn connect(folder: &Path) -> Result<(Connection, Connection), Error> {
         writer = inspect(folder)?;
     }
     // A backup has lost this mode, without which readers hold up commits.
-    writer
-        .pragma_update(None, "journal_mode", "WAL")
-        .map_err(sql)?;
-    let reader = connection(&path).map_err(sql)?;
+    let logged = writer.pragma_update(None, "journal_mode", "WAL");
+    let reader = logged.and_then(|()| connection(&path)).map_err(sql)?;
     // The first read makes the log, which then stays for as long as a connection does.
     version(&writer).and(version(&reader)).map_err(sql)?;
     Ok((writer, reader))
@@ -75,9 +73,8 @@ pub fn inspect(folder: &Path) -> Result<Connection, Error> {
         return Err(damaged(&path, why));
     }
     // SQLite takes an empty file, or one of a single byte, for a new database, and deletes the log beside it.
-    let size = fs::metadata(&path)
-        .map_err(|error| damaged(&path, error))?
-        .len();
+    let found = fs::metadata(&path).map_err(|error| damaged(&path, error))?;
+    let size = found.len();
     if size < SMALLEST_DATABASE {
         return Err(damaged(&path, format!("the file has only {size} bytes")));
     }
@@ -119,9 +116,8 @@ fn create(folder: &Path) -> io::Result<()> {
         migrate::apply(&db)?;
         db.execute_batch("COMMIT; PRAGMA journal_mode = WAL;")
     };
-    Connection::open(&draft)
-        .and_then(fill)
-        .map_err(io::Error::other)?;
+    let filled = Connection::open(&draft).and_then(fill);
+    filled.map_err(io::Error::other)?;
     match publish(draft, folder) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         published => published,
@@ -130,14 +126,9 @@ fn create(folder: &Path) -> io::Result<()> {
 
 /// An empty file that is to become the database of `folder`, which is made if it is missing.
 pub fn draft(folder: &Path) -> io::Result<TempPath> {
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
-    let draft = tempfile::Builder::new()
-        .prefix("new-state")
-        .tempfile_in(folder)?;
-    Ok(draft.into_temp_path())
+    let mut builder = fs::DirBuilder::new();
+    builder.recursive(true).mode(0o700).create(folder)?;
+    Ok(NamedTempFile::with_prefix_in("new-state", folder)?.into_temp_path())
 }
 
 /// The database appears whole or not at all, so a file without our schema is never a fresh start.

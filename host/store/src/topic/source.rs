@@ -64,9 +64,8 @@ impl Settings for SourceSettings {
         if self.topic.is_some() != self.topics.is_empty() {
             return Err("set either `topic` or `topics`".into());
         }
-        self.names()
-            .chain(&self.subscription)
-            .try_for_each(|name| check_name(name))
+        let mut names = self.names().chain(&self.subscription);
+        names.try_for_each(|name| check_name(name))
     }
 }
 
@@ -96,10 +95,8 @@ struct Cursor {
 
 impl Cursor {
     fn at(next: u64) -> Self {
-        Self {
-            next,
-            lost_until: None,
-        }
+        let lost_until = None;
+        Self { next, lost_until }
     }
 }
 
@@ -113,9 +110,8 @@ impl TopicSource {
     }
 
     fn reading(&mut self) -> &mut Reading {
-        self.reading
-            .as_mut()
-            .expect("the host opens a source before it uses it")
+        let reading = self.reading.as_mut();
+        reading.expect("the host opens a source before it uses it")
     }
 }
 
@@ -127,10 +123,8 @@ impl Source for TopicSource {
         queue: Queue,
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
-        let abilities = Abilities::default()
-            .with_resume()
-            .with_seek()
-            .with_cumulative_ack();
+        let abilities = Abilities::default().with_resume().with_seek();
+        let abilities = abilities.with_cumulative_ack();
         if context.check {
             return Ok(abilities);
         }
@@ -180,18 +174,13 @@ impl Source for TopicSource {
             return Ok(Progress::More);
         }
         let follow = self.settings.follow;
-        let Reading {
-            store,
-            queue,
-            cursors,
-            origins,
-            ..
-        } = self.reading();
-        for (name, origin) in origins {
+        let reading = self.reading();
+        let (queue, cursors) = (&reading.queue, &mut reading.cursors);
+        for (name, origin) in &reading.origins {
             queue.check_origin(name, origin)?;
         }
         let (wanted, share) = (cursors.clone(), (room as usize / cursors.len()).max(1));
-        let read = store.read(move |db| {
+        let read = reading.store.read(move |db| {
             let read = |(name, cursor): (String, Cursor)| {
                 let topic = Topic::get(db, &name)?;
                 Ok((topic.read(db, cursor.next, share)?, topic))
@@ -233,12 +222,11 @@ impl Source for TopicSource {
         let states = store.read(move |db| {
             let state = |(name, cursor): (String, Cursor)| {
                 let topic = Topic::get(db, &name)?;
-                let backlog =
-                    Backlog::Records(topic.next.saturating_sub(cursor.next.max(topic.first)));
+                let unread = topic.next.saturating_sub(cursor.next.max(topic.first));
                 Ok(TopicState {
                     name,
                     last_id: (topic.next > 1).then(|| topic.id_of(topic.next - 1)),
-                    backlog: Some(backlog),
+                    backlog: Some(Backlog::Records(unread)),
                 })
             };
             cursors.into_iter().map(state).collect()
@@ -279,29 +267,24 @@ impl Source for TopicSource {
 
     /// A subscription holds one place, so it moves when the host acknowledges an unbroken run.
     async fn acknowledge(&mut self, ids: &[(String, MessageId)]) -> Vec<Result<(), Error>> {
-        self.reading()
-            .each(ids, false, |_, topic, _, id| {
-                Ok(number(topic, &id).map(drop))
-            })
-            .await
+        let check: Work<_, _> = |_, topic, _, id| Ok(number(topic, &id).map(drop));
+        self.reading().each(ids, false, check).await
     }
 
     async fn acknowledge_cumulative(
         &mut self,
         ids: &[(String, MessageId)],
     ) -> Vec<Result<(), Error>> {
-        let acknowledged = self
-            .reading()
-            .each(ids, true, |db, topic, subscription, id| {
-                let number = number(topic, &id);
-                if let (Ok(number), Some(subscription)) = (&number, subscription)
-                    && topic.subscription(db, subscription)? < Some(*number)
-                {
-                    topic.set_subscription(db, subscription, *number)?;
-                }
-                Ok(number.map(drop))
-            });
-        acknowledged.await
+        let advance: Work<_, _> = |db, topic, subscription, id| {
+            let number = number(topic, &id);
+            if let (Ok(number), Some(subscription)) = (&number, subscription)
+                && topic.subscription(db, subscription)? < Some(*number)
+            {
+                topic.set_subscription(db, subscription, *number)?;
+            }
+            Ok(number.map(drop))
+        };
+        self.reading().each(ids, true, advance).await
     }
 
     async fn close(&mut self) {
@@ -329,10 +312,8 @@ impl Reading {
         moves: bool,
         work: Work<K, T>,
     ) -> Vec<Result<T, Error>> {
-        let owned: Vec<_> = keys
-            .iter()
-            .map(|key| (self.cursors.contains_key(&key.0), key.clone()))
-            .collect();
+        let mark = |key: &(String, K)| (self.cursors.contains_key(&key.0), key.clone());
+        let owned: Vec<_> = keys.iter().map(mark).collect();
         let subscription = self.subscription.clone();
         let writes = moves && subscription.is_some() && !keys.is_empty();
         let outcomes = self.store.transact(writes, move |db| {
@@ -342,9 +323,8 @@ impl Reading {
             };
             owned.into_iter().map(outcome).collect()
         });
-        outcomes
-            .await
-            .unwrap_or_else(|error| vec![Err(error); keys.len()])
+        let outcomes = outcomes.await;
+        outcomes.unwrap_or_else(|error| vec![Err(error); keys.len()])
     }
 }
 
@@ -358,12 +338,11 @@ fn subscribe(
     start: Start,
 ) -> rusqlite::Result<u64> {
     let acknowledged = name.map_or(Ok(None), |name| topic.subscription(db, name))?;
-    let last = acknowledged
-        .max(resume.and_then(|id| topic.number_of(&id)))
-        .unwrap_or(match start {
-            Start::Earliest => topic.first - 1,
-            Start::Latest => topic.next - 1,
-        });
+    let resumed = resume.and_then(|id| topic.number_of(&id));
+    let last = acknowledged.max(resumed).unwrap_or(match start {
+        Start::Earliest => topic.first - 1,
+        Start::Latest => topic.next - 1,
+    });
     if let (Some(name), None) = (name, acknowledged) {
         topic.set_subscription(db, name, last)?;
     }
@@ -372,10 +351,8 @@ fn subscribe(
 
 fn number(topic: &Topic, id: &MessageId) -> Result<u64, Error> {
     topic.number_of(id).ok_or_else(|| {
-        Error::fatal(
-            code::INVALID_ID,
-            format!("{id} is not an id of the topic {:?}", topic.name),
-        )
+        let message = format!("{id} is not an id of the topic {:?}", topic.name);
+        Error::fatal(code::INVALID_ID, message)
     })
 }
 

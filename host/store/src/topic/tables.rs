@@ -130,10 +130,8 @@ impl Topic {
             "SELECT * FROM batches WHERE topic = ? AND latest_time >= ? ORDER BY next LIMIT 1";
         let found = db.query_row(sql, params![self.id, time], |row| {
             let ((first, batch), appended_at) = (self.batch(db, row)?, row.get("appended_at")?);
-            let earlier = batch
-                .iter()
-                .take_while(|record| record.timestamp().unwrap_or(appended_at) < time);
-            Ok((first, earlier.count() as u64))
+            let times = batch.iter().map(|it| it.timestamp().unwrap_or(appended_at));
+            Ok((first, times.take_while(|&at| at < time).count() as u64))
         });
         let (first, earlier) = found.optional()?.unwrap_or((self.next, 0));
         // The batch before it was passed over on the strength of its time alone.
@@ -156,11 +154,9 @@ impl Topic {
         )?;
         for row in select.query_map([self.id], |row| <(u64, i64, u64)>::try_from(row))? {
             let (next, appended_at, bytes) = row?;
-            let too_large =
-                retention.bytes.is_some_and(|limit| self.bytes > limit) && next < self.next;
-            let too_old = retention
-                .age_ms
-                .is_some_and(|limit| now - appended_at > limit);
+            let is_over = retention.bytes.is_some_and(|limit| self.bytes > limit);
+            let (too_large, age) = (is_over && next < self.next, now - appended_at);
+            let too_old = retention.age_ms.is_some_and(|limit| age > limit);
             if !too_large && !too_old {
                 break;
             }
@@ -202,17 +198,13 @@ impl Topic {
         BATCHES.check(db, row)?;
         let next: u64 = row.get("next")?;
         let ids = |len: usize| {
-            let mut data = Vec::new();
+            let (mut data, nulls) = (Vec::new(), Vec::new());
             for number in next.checked_sub(len as u64)?..next {
                 data.extend(self.id.to_be_bytes());
                 data.extend(number.to_be_bytes());
             }
             let ends = (1..=len).map(|count| (count * ID_BYTES) as u32).collect();
-            Some(Column {
-                data,
-                ends,
-                nulls: Vec::new(),
-            })
+            Some(Column { data, ends, nulls })
         };
         let records = row.get_ref("records")?.as_blob()?;
         let batch = codec::decode(&self.name, records, ids).map_err(corrupt)?;
