@@ -7,6 +7,7 @@ mod grants;
 mod model;
 mod plugin;
 pub mod queue;
+pub mod routing;
 pub mod template;
 pub mod text;
 #[cfg(feature = "tls")]

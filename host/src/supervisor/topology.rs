@@ -17,6 +17,8 @@ pub(crate) struct Topology {
     /// The source, the transforms, the sink, that for dead letters and the handlers, in that order.
     pub steps: Vec<Step>,
     pub policy: Policy,
+    /// What the source reads.
+    read: Vec<Location>,
 }
 
 #[derive(Clone)]
@@ -62,12 +64,14 @@ impl Topology {
             })
         });
         let steps: Result<_, ConfigError> = join_all(loads).await.into_iter().collect();
+        let steps: Vec<Step> = steps?;
         let topology = Self {
-            steps: steps?,
+            read: steps[0].locations().await?,
+            steps,
             policy: file.policy,
         };
         for sink in topology.of_kind(Kind::Sink) {
-            refuse_loop(&topology.steps[0], sink).await?;
+            refuse_loop(&topology.read, sink).await?;
         }
         Ok(topology)
     }
@@ -95,13 +99,18 @@ impl Topology {
     }
 
     pub fn plugins(&self) -> Plugins {
+        let make_sink = |step: &Step| {
+            let mut sink = step.loaded.sink();
+            sink.code.avoid(&self.read);
+            sink
+        };
         Plugins {
             source: self.source(),
             transforms: self.make(Kind::Transform, Loaded::transform),
-            sink: self.sink().loaded.sink(),
+            sink: make_sink(self.sink()),
             handlers: self.make(Kind::Handler, Loaded::handler),
             dead_letters: self.of_kind(Kind::Sink).nth(1).map(|step| DeadLetters {
-                sink: step.loaded.sink(),
+                sink: make_sink(step),
                 keep_local: self.policy.keep_local,
             }),
         }
@@ -163,8 +172,8 @@ impl Step {
 }
 
 /// A pipeline that reads its own output would run until the disk is full.
-async fn refuse_loop(source: &Step, sink: &Step) -> Result<(), ConfigError> {
-    let (read, written) = (source.locations().await?, sink.locations().await?);
+async fn refuse_loop(read: &[Location], sink: &Step) -> Result<(), ConfigError> {
+    let written = sink.locations().await?;
     let is_read = |written: &&Location| read.iter().any(|read| read.covers(written));
     let Some(Location { setting, .. }) = written.iter().find(is_read) else {
         return Ok(());

@@ -70,6 +70,9 @@ pub struct Location {
 }
 
 impl Location {
+    /// As the last part of a sink's URI: whichever topic there a record was read from.
+    pub const SOURCE_TOPIC: &str = "{{ $topic }}";
+
     /// The place `uri`, which the setting `setting` names.
     pub fn new(setting: &str, uri: String) -> Self {
         let setting = setting.to_owned();
@@ -78,6 +81,12 @@ impl Location {
 
     /// Whether a source that reads this would read what is written there.
     pub fn covers(&self, written: &Self) -> bool {
+        if let Some(parent) = written.uri.strip_suffix(Self::SOURCE_TOPIC)
+            && parent.ends_with([':', '/'])
+            && let Some(topic) = self.uri.strip_prefix(parent)
+        {
+            return !topic.contains('/');
+        }
         let options = MatchOptions {
             case_sensitive: true,
             require_literal_separator: true,
@@ -109,6 +118,10 @@ mod tests {
             ("disk:in/*", "disk:in/deeper/out", false),
             ("disk:in/*", "disk:in/.hidden", false),
             ("disk:in/*", "other:in/out", false),
+            ("db://h/a", "db://h/{{ $topic }}", true),
+            ("db://h/a", "db://h/copy-{{ $topic }}", false),
+            ("db://h/a", "db://other/{{ $topic }}", false),
+            ("db://h/copy-a", "db://h/copy-{{ $topic }}", false),
             ("db://[::1]:1/a", "db://[::1]:1/a", true),
         ] {
             let [read, written] = [read, written].map(|uri| Location::new("path", uri.into()));

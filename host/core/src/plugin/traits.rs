@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Declaration};
+use super::{Context, Declaration, Location};
 use crate::model::{Batch, Error, Failure, MessageId, Position, Rejection, Verdict, code};
 use crate::queue::Queue;
 
@@ -198,6 +198,10 @@ pub enum Output {
 /// `open`, `commit` or `abort`.
 #[async_trait]
 pub trait Sink: Send + 'static {
+    /// Before `open`: what the pipeline's source reads, where no record may send itself.
+    #[doc(hidden)]
+    fn avoid(&mut self, _read: &[Location]) {}
+
     /// Called first.
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
         let _ = context;
