@@ -276,3 +276,127 @@ fn bad_input_is_refused_with_its_place_and_what_came_before_is_kept() {
         .exits(1)
         .says("did you mean `orders`?");
 }
+
+fn to(topics: &[&str]) -> String {
+    (topics.iter().map(|to| format!("{}\n", json!({ "to": to })))).collect()
+}
+
+#[test]
+fn a_template_gives_each_record_its_topic_or_rejects_it_alone() {
+    let long = "x".repeat(300);
+    let (good, bad) = (["a", "../b", "a", "\"c\""], ["t", "", "a\0", &long]);
+    let refused =
+        to(&bad) + "{}\n" + &format!("{}\n", json!({ "to": "big", "pad": long.repeat(2) }));
+    let project = with_topic(&(to(&good[..2]) + &refused + &to(&good[2..])));
+    let source = topic_source("topic = 't', follow = false");
+    let letters = "[dead_letters]\nplugin = 'topic'\nconfig.topic = 'dead-{{ .missing }}'\n";
+    let sink = topic_sink("topic = '{{ .to }}', max_record_bytes = 500");
+    project.write(
+        "p.toml",
+        source.clone() + &sink + letters + &handler("skip", ""),
+    );
+    project.run("run p.toml").exits(0).says("come round again");
+    assert_eq!(consume(&project, "a"), to(&["a", "a"]));
+    assert_eq!(consume(&project, "../b"), to(&["../b"]));
+    assert_eq!(consume(&project, "dead-unrouted"), refused);
+    assert_eq!(project.query("SELECT count(*) FROM topics"), Some(5));
+
+    for (topic, says) in [
+        ("{{ $topic }}", "come round again"),
+        ("a-{to}", "two braces"),
+    ] {
+        project.write(
+            "p.toml",
+            source.clone() + &topic_sink(&format!("topic = '{topic}'")),
+        );
+        project.run("check p.toml").exits(2).says(says);
+    }
+    project.write(
+        "q.toml",
+        source + &topic_sink("topic = 'copy-{{ $topic }}'"),
+    );
+    project.run("run q.toml").exits(0);
+    assert_eq!(consume(&project, "copy-t"), consume(&project, "t"));
+    project.run_with_input("produce {{.to}}", "1\n").exits(0);
+    assert_eq!(consume(&project, "{{.to}}"), "1\n");
+}
+
+#[test]
+fn a_template_stops_at_its_limit_and_a_missing_topic_fails_only_its_own_records() {
+    let project = with_topic("");
+    let run = |settings: &str| {
+        let sink = topic_sink(&format!("topic = '{{{{ .to }}}}', {settings}"));
+        let give_up = handler(
+            "rules",
+            "rules = [{ code = 'unknown-topic', response = 'continue' }]",
+        );
+        (project.write("p.toml", file_source("") + &sink + &give_up)).run("run p.toml")
+    };
+    project.write("in/a", to(&["u", "t", "u", "t"]));
+    run("max_destinations = 1")
+        .exits(1)
+        .says("raise `max_destinations`");
+    run("create = false").exits(0);
+    assert_eq!(consume(&project, "t"), to(&["t", "t"]));
+    assert_eq!(
+        column(&project.dead_letters("p.toml"), "code"),
+        ["unknown-topic"; 2]
+    );
+    assert_eq!(project.query("SELECT count(*) FROM topics"), Some(1));
+}
+
+#[test]
+fn retention_follows_the_topics_of_a_template_and_no_others() {
+    let project = with_topic("kept\n");
+    let run = |file: &str, topics: &[&str], retention: &str| {
+        let sink = topic_sink(&format!("topic = '{{{{ .to }}}}', {retention}"));
+        project
+            .write(file, to(topics))
+            .write("p.toml", file_source("") + &sink);
+        project.run("run p.toml").exits(0);
+    };
+    let held = || project.query("SELECT sum(next - first) FROM topics");
+    for file in ["in/a", "in/b"] {
+        run(
+            file,
+            &["a", "b"],
+            "retention_bytes = 1, retention_age = '1day'",
+        );
+    }
+    assert_eq!(held(), Some(3));
+    // This run writes neither.
+    run("in/c", &[], "retention_age = '1ms'");
+    assert_eq!(held(), Some(1));
+    assert_eq!(consume(&project, "t"), "kept\n");
+}
+
+#[test]
+fn records_reach_many_topics_once_across_kills() {
+    const TOPICS: usize = 50;
+    const EACH: usize = 2000;
+    let project = with_topic("");
+    let line = |n: usize| format!("{}\n", json!({ "to": n % TOPICS, "n": n }));
+    let sink = topic_sink("topic = 't{{ .to }}'") + "[commit]\nbytes = 1\n";
+    project
+        .write("in/a", "")
+        .write("p.toml", file_source("") + &sink);
+    let held = || {
+        project
+            .query("SELECT sum(next - first) FROM topics")
+            .unwrap()
+    };
+    for kill in 0..5 {
+        project.append(
+            "in/a",
+            String::from_iter((kill * EACH..(kill + 1) * EACH).map(line)),
+        );
+        let (wanted, _running) = (held() + fastrand::u64(1..500), project.start("run p.toml"));
+        wait_until("records", || held() >= wanted);
+    }
+    project.run("run p.toml").exits(0);
+    assert_eq!(held(), 5 * EACH as u64);
+    for topic in [0, 17, TOPICS - 1] {
+        let expected = String::from_iter((topic..5 * EACH).step_by(TOPICS).map(line));
+        assert!(consume(&project, &format!("t{topic}")) == expected);
+    }
+}

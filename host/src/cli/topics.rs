@@ -70,7 +70,9 @@ pub(super) async fn produce(options: &Options, args: Produce) -> anyhow::Result<
         bail!(ConfigError::new("--max-record-bytes can be at most 256MiB"));
     }
     let settings = SinkSettings {
-        topic: topic.clone(),
+        // A name, and never a template.
+        topic: topic.replace('{', r#"{{ "{" }}"#),
+        max_destinations: 1,
         create: true,
         max_record_bytes: Size(u64::MAX),
         retention_bytes: None,
