@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::routing::{TopicSettings, default_max_destinations};
+use penstock_core::template::escape::{self, Escape};
 use penstock_core::{Location, Settings, topics};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
@@ -45,8 +47,12 @@ pub struct SourceSettings {
 pub struct SinkSettings {
     /// Brokers to start from, each as `host:port`.
     brokers: Brokers,
-    /// The topic to write.
-    pub(crate) topic: String,
+    /// The topic to write. It may be a template, such as `orders-{{ .region }}`.
+    topic: String,
+    /// The most topics that a template may have in use.
+    #[serde(default = "default_max_destinations")]
+    #[schemars(range(min = 1))]
+    max_destinations: usize,
     /// Other topics, which a record may name in its header `penstock.topic`. `*` stands for any text.
     #[serde(default)]
     pub(crate) allowed_topics: Vec<String>,
@@ -247,16 +253,45 @@ impl SinkSettings {
     pub(crate) fn connection(&self) -> Connection {
         Connection::new(&self.brokers, &self.properties)
     }
+
+    /// What to ask for, to learn whether the cluster is there: the topic, or an example of one.
+    pub(crate) fn probe(&self) -> String {
+        self.template().example("check")
+    }
+}
+
+impl TopicSettings for SinkSettings {
+    const ESCAPE: Escape = escape::topic;
+
+    fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    fn max_destinations(&self) -> usize {
+        self.max_destinations
+    }
+
+    fn check_name(name: &str, is_templated: bool) -> Result<(), String> {
+        check_topic(name)?;
+        match is_templated && name.starts_with('_') {
+            true => Err(format!("{name:?} begins with `_`, as internal topics do")),
+            false => Ok(()),
+        }
+    }
+
+    fn locations_of(&self, name: &str) -> Vec<Location> {
+        self.connection().locations(&[name.to_owned()])
+    }
 }
 
 impl Settings for SinkSettings {
+    /// A source's `$topic` ends in its partition, so no template is sure to give what it reads.
     fn locations(&self) -> Vec<Location> {
-        self.connection()
-            .locations(std::slice::from_ref(&self.topic))
+        (self.template().constant()).map_or(Vec::new(), |name| self.locations_of(name))
     }
 
     fn check(&self) -> Result<(), String> {
-        check_topic(&self.topic)?;
+        self.check_topic()?;
         for pattern in &self.allowed_topics {
             if pattern.contains("**") || check_topic(&pattern.replace('*', "_")).is_err() {
                 return Err(format!(

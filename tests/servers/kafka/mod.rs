@@ -8,6 +8,7 @@ mod network;
 mod origins;
 mod pipelines;
 mod producer;
+mod routing;
 mod scale;
 mod settings;
 

@@ -140,6 +140,19 @@ impl Cluster {
         Err(callbacks.unreachable())
     }
 
+    /// The partitions of all topics that begin so, and that this login may see.
+    pub fn all_partitions(&self, prefix: &str) -> Result<Vec<Partition>, Error> {
+        let metadata = self.consumer.fetch_metadata(None, PATIENCE);
+        let metadata = metadata.map_err(|error| explain("list the topics", &error))?;
+        let topics = metadata.topics().iter();
+        let partitions = topics
+            .filter(|it| it.name().starts_with(prefix))
+            .flat_map(|topic| {
+                (topic.partitions().iter()).map(|it| Partition::new(topic.name(), it.id()))
+            });
+        Ok(partitions.collect())
+    }
+
     fn listen(&self) {
         while self.consumer.poll(Duration::from_millis(1)).is_some() {}
     }
@@ -280,12 +293,13 @@ impl Cluster {
         }
     }
 
-    /// For a group that has no members, and serves only to keep these. All are of one topic.
+    /// For a group that has no members, and serves only to keep these.
     pub fn own_offsets(
         &self,
         partitions: &[Partition],
     ) -> Result<Vec<Option<(i64, String)>>, Error> {
-        self.persistently(&[&partitions[0].topic], COORDINATOR_PATIENCE, || {
+        let topic = partitions.first().map(|it| &*it.topic);
+        self.persistently(topic.as_slice(), COORDINATOR_PATIENCE, || {
             self.committed(partitions, CONTACT_TRIES[1])
         })
     }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use penstock_core::template::Template;
 use penstock_core::{Cause, Error, code};
 use rdkafka::Offset;
 
@@ -25,11 +26,16 @@ pub struct Flushes {
 }
 
 impl Flushes {
-    pub fn open(&mut self, cluster: &Cluster, topic: &str) -> Result<(), Error> {
+    pub fn open(&mut self, cluster: &Cluster, topic: &Template) -> Result<(), Error> {
         self.checked.clear();
         self.last.forget_topic_ids();
         self.has_group = true;
-        self.check_topic(cluster, topic)
+        if let Some(topic) = topic.constant() {
+            return self.check_topic(cluster, topic);
+        }
+        let saved = self.saved_spans(cluster, &cluster.all_partitions(topic.prefix())?)?;
+        let written = BTreeSet::from_iter(saved.iter().map(|span| &span.partition.topic));
+        (written.into_iter()).try_for_each(|topic| self.check_topic(cluster, topic))
     }
 
     /// After a flush: makes sure that what was written is there, and follows on from the last.

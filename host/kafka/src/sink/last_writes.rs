@@ -1,6 +1,6 @@
 //! The sink's last records in each partition, by which it notices that one has lost its tail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_core::{Error, code};
 
@@ -61,10 +61,25 @@ impl LastWrites {
     }
 
     pub fn remember(&mut self, spans: Vec<Span>) {
+        let new = BTreeSet::from_iter(spans.iter().map(|span| span.partition.clone()));
         let spans = spans.into_iter().map(|span| (span.partition.clone(), span));
         self.spans.extend(spans);
-        while self.spans.len() > MAX_REMEMBERED {
-            self.spans.pop_last();
+        let excess = self.spans.len().saturating_sub(MAX_REMEMBERED);
+        if excess > 0 {
+            // The oldest go first, or a topic for each day would soon never be remembered.
+            let age = |it: &Span| {
+                (
+                    new.contains(&it.partition),
+                    it.last.time,
+                    it.partition.clone(),
+                )
+            };
+            for (.., partition) in BTreeSet::from_iter(self.spans.values().map(age))
+                .iter()
+                .take(excess)
+            {
+                self.spans.remove(partition);
+            }
         }
     }
 

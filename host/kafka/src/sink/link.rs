@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use penstock_core::{Error, Link, MessageId};
 
+use super::routing::Neighbours;
 use super::writer::Writer;
 use crate::blocking::Slot;
 use crate::format::id::{Partition, offset_of};
@@ -19,8 +20,7 @@ pub struct SinkLink {
     pub writer: Slot<Writer>,
     /// The pipeline's source, if that is Kafka too.
     pub source: Mutex<Option<Arc<SourceLink>>>,
-    /// The header with which dead letters name their topic. No record can guess it.
-    pub private_header: String,
+    pub neighbours: Arc<Neighbours>,
 }
 
 impl SinkLink {
@@ -29,7 +29,7 @@ impl SinkLink {
             settings,
             writer: Slot::new(),
             source: Mutex::default(),
-            private_header: format!("penstock.route.{:032x}", fastrand::u128(..)),
+            neighbours: Arc::new(Neighbours::new()),
         }
     }
 
@@ -77,8 +77,10 @@ impl Link for SinkLink {
         let mut properties = theirs.properties.iter();
         let alike = ours.brokers == theirs.brokers
             && properties.all(|(name, value)| ours.get(name) == Some(value));
-        let header = (self.private_header.clone(), other.topic.clone().into());
-        (alike && self.settings.transactional && other.transactional).then_some(header)
+        (alike && self.settings.transactional && other.transactional).then(|| {
+            self.neighbours.letters.get_or_init(|| other.clone());
+            (self.neighbours.private_header.clone(), Vec::new())
+        })
     }
 }
 

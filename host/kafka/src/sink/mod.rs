@@ -19,7 +19,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use penstock_core::{Batch, Context, Declaration, Error, MessageId, Plugin, Rejection, Sink, code};
+use penstock_core::routing::TopicSettings;
+use penstock_core::{
+    Batch, Context, Declaration, Error, Location, MessageId, Plugin, Rejection, Sink, code,
+};
 
 use self::flushes::Flushes;
 use self::link::SinkLink;
@@ -92,6 +95,10 @@ impl KafkaSink {
 
 #[async_trait]
 impl Sink for KafkaSink {
+    fn avoid(&mut self, read: &[Location]) {
+        self.link.neighbours.read.get_or_init(|| read.to_vec());
+    }
+
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
         self.context = Some(context.clone());
         let (link, context, flushes) = (self.link.clone(), context.clone(), self.flushes.clone());
@@ -99,11 +106,14 @@ impl Sink for KafkaSink {
             let check = move || {
                 let (connection, group) = (link.settings.connection(), transactional_id(&context));
                 let cluster = Cluster::new(&connection, &context.pipeline, &group)?;
-                cluster.partitions(&link.settings.topic)?
+                match cluster.partitions(&link.settings.probe())? {
+                    Err(error) if link.settings.template().constant().is_some() => Err(error),
+                    _ => Ok(()),
+                }
             };
-            return blocking(check).await.map(drop);
+            return blocking(check).await;
         }
-        let open = move || Writer::open(&link.settings, &context, &link.private_header, flushes);
+        let open = move || Writer::open(&link.settings, &context, link.neighbours.clone(), flushes);
         self.link.writer.open(open).await?;
         self.is_broken = false;
         let facts = |writer: &mut Writer| Ok((writer.declaration.clone(), writer.transacts_on()));
@@ -121,7 +131,7 @@ impl Sink for KafkaSink {
     async fn keys(&mut self, records: &Batch) -> Result<Vec<Option<Vec<u8>>>, Error> {
         self.reopen_if_broken().await?;
         let records = records.clone();
-        let keys = move |writer: &mut Writer| Ok(writer.keys(&records));
+        let keys = move |writer: &mut Writer| writer.keys(&records);
         self.link.writer.with(keys).await
     }
 

@@ -39,6 +39,7 @@ pub struct Producer {
     pub client: Client,
     pub cluster: Cluster,
     pub max_message_bytes: usize,
+    pub batch_bytes: usize,
     pub transaction_timeout: Duration,
     /// The client has been given up on, and may still hold records.
     pub broken: Option<Error>,
@@ -76,9 +77,10 @@ impl Producer {
             client: new_client(&config, cluster.pipeline())?,
             cluster,
             max_message_bytes: max_message_bytes.unwrap_or(MAX_MESSAGE_BYTES),
+            batch_bytes: number("batch.size").map_or(BATCH_BYTES, |bytes| bytes as usize),
             transaction_timeout: Duration::from_millis(timeout),
             broken: None,
-            topic: settings.topic.clone(),
+            topic: settings.probe(),
         })
     }
 

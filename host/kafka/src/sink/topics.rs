@@ -3,7 +3,7 @@
 //! A record that the broker refuses costs its whole transaction, and one for a missing topic waits
 //! for a long time first. So the sink asks beforehand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use penstock_core::{Cause, Error, code};
@@ -21,7 +21,7 @@ const CREATION: Duration = Duration::from_secs(1);
 const MAX_KNOWN: usize = 10_000;
 
 /// A record shares its limit with the header of its batch.
-const BATCH_HEADER_BYTES: usize = 61;
+pub const BATCH_HEADER_BYTES: usize = 61;
 
 /// A broker's default of seven days, for a topic whose settings this login may not see.
 const STOCK_RETENTION_MS: i64 = 7 * 24 * 3600 * 1000;
@@ -79,11 +79,65 @@ impl Topics {
         };
         let known = Known::ask(cluster, topic, wait)?;
         let outcome = self.judge(topic, &known, offer);
+        self.remember(topic, known);
+        Ok(outcome)
+    }
+
+    /// Asks for a write's new topics together, so that the broker creates them all at once, and
+    /// the missing ones share one wait.
+    pub fn introduce<'a>(
+        &mut self,
+        cluster: &Cluster,
+        topics: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Error> {
+        let (new, mut wait) = (self.unknown(topics), CREATION);
+        for topic in &new {
+            if (cluster
+                .admin()?
+                .inner()
+                .fetch_metadata(Some(topic), CREATION))
+            .is_err()
+            {
+                break;
+            }
+        }
+        for topic in new {
+            let known = Known::ask(cluster, topic, wait)?;
+            wait = known.config.as_ref().map_or(Duration::ZERO, |_| CREATION);
+            self.remember(topic, known);
+        }
+        Ok(())
+    }
+
+    /// Learns which of these are compacted, and creates none.
+    pub fn look_up<'a>(
+        &mut self,
+        cluster: &Cluster,
+        topics: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Error> {
+        for topic in self.unknown(topics) {
+            if cluster.partitions(topic)?.is_ok() {
+                let (config, asked) = (Ok(cluster.config(topic)?), Instant::now());
+                self.remember(topic, Known { config, asked });
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown<'a>(&self, topics: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+        topics.filter(|it| !self.known.contains_key(*it)).collect()
+    }
+
+    fn remember(&mut self, topic: &str, known: Known) {
         if self.known.len() >= MAX_KNOWN {
             self.known.clear();
         }
         self.known.insert(topic.to_owned(), known);
-        Ok(outcome)
+    }
+
+    /// Its `max.message.bytes`.
+    pub fn limit(&self, topic: &str) -> Option<usize> {
+        Some((*self.known.get(topic)?.config.as_ref().ok()?)?.max_message_bytes)
     }
 
     fn judge(&self, topic: &str, known: &Known, offer: Offer) -> Result<Option<i64>, Error> {

@@ -31,10 +31,9 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_m
 
 pub struct Transactions {
     pub cluster_id: Option<String>,
-    /// Under which the note is kept, and the offset that goes with it. `None` if that is refused.
-    anchor: Option<(Partition, i64)>,
-    /// As it was when the sink opened.
-    note: Option<Note>,
+    anchor: Anchor,
+    /// As they were when the sink opened.
+    notes: Vec<Note>,
     number: u64,
     last: LastWrites,
     /// The leader epoch under which no earlier transaction of ours is open in a partition.
@@ -42,6 +41,16 @@ pub struct Transactions {
     prepared: Vec<Span>,
     /// Where records with no key go until the next commit, so that one abort is enough.
     pinned: Vec<Partition>,
+}
+
+/// The partition under which the note is kept.
+enum Anchor {
+    /// The login may not use the group.
+    Refused,
+    /// Of the sink's plain topic, with the offset that goes with the note.
+    Fixed(Partition, i64),
+    /// A template has no topic that is sure to exist, so each commit takes one of its own.
+    Moving,
 }
 
 /// The last commit that this instance began, kept at the cluster as the metadata of an offset in a
@@ -53,22 +62,33 @@ struct Note {
 }
 
 impl Transactions {
-    pub fn open(cluster: &Cluster, topic: &str) -> Result<Self, Error> {
-        let anchor = Partition::new(topic, 0);
-        let (anchor, note) = match cluster.own_offsets(std::slice::from_ref(&anchor)) {
-            Ok(mut found) => {
-                let (offset, note) = found.remove(0).unwrap_or_default();
-                (Some((anchor, offset)), serde_json::from_str(&note).ok())
-            }
-            Err(error) if error.code == code::UNKNOWN_TOPIC => (Some((anchor, 0)), None),
-            Err(error) if error.code == code::UNAUTHORIZED => (None, None::<Note>),
+    /// `topic` is the sink's own, unless that is a template.
+    pub fn open(cluster: &Cluster, topic: Option<&str>) -> Result<Self, Error> {
+        let mut anchors = match topic {
+            Some(topic) => vec![Partition::new(topic, 0)],
+            None => cluster.all_partitions("")?,
+        };
+        anchors.retain(|partition| partition.index == 0);
+        let found = match cluster.own_offsets(&anchors) {
+            Ok(found) => Some(Vec::from_iter(found.into_iter().flatten())),
+            Err(error) if error.code == code::UNKNOWN_TOPIC && topic.is_some() => Some(Vec::new()),
+            Err(error) if error.code == code::UNAUTHORIZED => None,
             Err(error) => return Err(error),
         };
+        let anchor = match (&found, topic) {
+            (None, _) => Anchor::Refused,
+            (Some(found), Some(_)) => {
+                Anchor::Fixed(anchors.remove(0), found.first().map_or(0, |it| it.0))
+            }
+            (Some(_), None) => Anchor::Moving,
+        };
+        let parse = |(_, note): (i64, String)| serde_json::from_str::<Note>(&note).ok();
+        let notes = Vec::from_iter(found.into_iter().flatten().filter_map(parse));
         Ok(Self {
             cluster_id: cluster.id(),
             anchor,
-            number: note.as_ref().map_or(0, |note| note.number),
-            note,
+            number: notes.iter().map(|note| note.number).max().unwrap_or(0),
+            notes,
             last: LastWrites::default(),
             sealed: BTreeMap::new(),
             prepared: Vec::new(),
@@ -137,8 +157,13 @@ impl Transactions {
     }
 
     fn leave_note(&mut self, cluster: &Cluster, token: &Token) {
-        let (Some((anchor, offset)), Some(span)) = (&mut self.anchor, token.spans.first()) else {
+        let Some(span) = token.spans.first() else {
             return;
+        };
+        let (anchor, offset) = match &mut self.anchor {
+            Anchor::Refused => return,
+            Anchor::Fixed(anchor, offset) => (&*anchor, offset),
+            Anchor::Moving => (&Partition::new(&span.partition.topic, 0), &mut 0),
         };
         // Past the marker, so that monitors show no lag for the group.
         let own = token.spans.iter().find(|span| span.partition == *anchor);
@@ -148,7 +173,7 @@ impl Transactions {
             span: span.clone(),
         };
         let note = serde_json::to_string(&note).expect("a note has only strings and numbers");
-        cluster.set_own_offsets(&annotated([(&*anchor, *offset, Some(note))]));
+        cluster.set_own_offsets(&annotated([(anchor, *offset, Some(note))]));
     }
 
     /// After the coordinator has taken the commit: waits for its markers. One behind another
@@ -177,7 +202,7 @@ impl Transactions {
 
     /// Whether the token's transaction took effect. The producer has fenced its forerunner.
     pub fn recover(&mut self, cluster: &Cluster, token: Token) -> Result<bool, Error> {
-        self.require_none_later(cluster, token.number)?;
+        (self.notes.iter()).try_for_each(|note| require_not_later(cluster, note, token.number))?;
         self.number = self.number.max(token.number);
         self.last.remember(token.earlier);
         let earlier: Vec<_> = self.last.spans.values().cloned().collect();
@@ -213,27 +238,27 @@ impl Transactions {
         }
         Ok(true)
     }
+}
 
-    fn require_none_later(&self, cluster: &Cluster, number: u64) -> Result<(), Error> {
-        let Some(note) = self.note.as_ref().filter(|note| note.number > number) else {
-            return Ok(());
-        };
-        // The next commit may have been begun by a run that died before it could save the token.
-        if note.number == number + 1 {
-            match outcomes(cluster, std::slice::from_ref(&note.span), STABLE_PATIENCE) {
-                Ok(outcomes) if outcomes == [Outcome::Committed] => {}
-                Err(error) if error.code != code::UNAUTHORIZED => return Err(error),
-                _ => return Ok(()),
-            }
+fn require_not_later(cluster: &Cluster, note: &Note, number: u64) -> Result<(), Error> {
+    if note.number <= number {
+        return Ok(());
+    }
+    // The next commit may have been begun by a run that died before it could save the token.
+    if note.number == number + 1 {
+        match outcomes(cluster, std::slice::from_ref(&note.span), STABLE_PATIENCE) {
+            Ok(outcomes) if outcomes == [Outcome::Committed] => {}
+            Err(error) if error.code != code::UNAUTHORIZED => return Err(error),
+            _ => return Ok(()),
         }
-        let message = format!(
-            "this instance has written {}, later than any commit that its state knows of, so \
+    }
+    let message = format!(
+        "this instance has written {}, later than any commit that its state knows of, so \
              records would be written twice. The state folder has been restored from a backup, or \
              a copy of it is in use",
-            note.span
-        );
-        Err(Error::fatal(code::HISTORY_LOST, message))
-    }
+        note.span
+    );
+    Err(Error::fatal(code::HISTORY_LOST, message))
 }
 
 /// A span that still passes `test`, with its partition's last stable offset and leader epoch, once

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use penstock_core::routing::TopicSettings;
 use penstock_core::{Batch, Cause, Context, Declaration, Error, Purpose, RecordRef, Rejection};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
@@ -16,16 +17,23 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 use super::backpressure::{Throttle, weight};
 use super::flushes::Flushes;
 use super::producer::{Producer, STALL};
-use super::routing::Destinations;
-use super::topics::{Offer, Topics, too_large};
+use super::routing::{Destinations, Neighbours};
+use super::topics::{BATCH_HEADER_BYTES, Offer, Topics, too_large};
 use super::transactions::Transactions;
 use crate::cluster::{Cluster, PATIENCE};
-use crate::errors::{is_of_missing_topic, timed_out, unknown_topic};
+use crate::errors::{is_of_missing_topic, resend, timed_out, unknown_topic};
 use crate::format::id::Partition;
 use crate::settings::SinkSettings;
 
 /// A commit is due after this part of the timeout, which leaves time for what is still under way.
 const DUE_AFTER: f32 = 1.0 / 3.0;
+
+/// A client never lets go of a topic, and would create it again if it were deleted. So a client
+/// that has one out of use for this long, in milliseconds, is replaced.
+const IDLE_TOPIC_MS: i64 = 60 * 60 * 1000;
+
+/// The most that a record, and each of its headers, adds to a batch besides its content.
+const FRAMING_BYTES: usize = 36;
 
 /// Where records went, by the ids that they were written with.
 pub type Places = HashMap<Vec<u8>, (Partition, i64)>;
@@ -35,6 +43,10 @@ pub struct Writer {
     pub declaration: Declaration,
     destinations: Arc<Destinations>,
     topics: Topics,
+    /// With a template: when the client last sent to each topic.
+    used: HashMap<String, i64>,
+    /// The bytes that may share a batch, for topics that take less than the client's batches hold.
+    batched: usize,
     throttle: Throttle,
     /// `None` without transactions.
     transactions: Option<Transactions>,
@@ -58,36 +70,37 @@ impl Writer {
     pub fn open(
         settings: &SinkSettings,
         context: &Context,
-        private_header: &str,
+        neighbours: Arc<Neighbours>,
         flushes: Arc<Mutex<Flushes>>,
     ) -> Result<Self, Error> {
         let id = transactional_id(context);
         let cluster = Cluster::new(&settings.connection(), &context.pipeline, &id)?;
+        let destinations = Destinations::new(settings, neighbours, context);
         // A missing topic is each record's failure, since others may be routed elsewhere.
-        let topic_exists = cluster.partitions(&settings.topic)?.is_ok();
-        let topic = match topic_exists {
-            true => cluster.config(&settings.topic)?,
-            false => None,
-        };
+        let exists = cluster.partitions(&settings.probe())?.is_ok();
+        let existing = destinations.plain().filter(|_| exists);
+        let topic = existing.map_or(Ok(None), |topic| cluster.config(topic))?;
         let mut producer = Producer::new(settings, &id, cluster, topic)?;
-        if topic_exists {
+        if existing.is_some() {
             producer.connect();
         }
-        let for_program = context.purpose == Purpose::Program;
-        let destinations = Destinations::new(settings, private_header, for_program);
         let (mut declaration, mut transactions) = (destinations.declare(topic), None);
         if settings.transactional {
             producer.patiently("begin transactions", |it| it.init_transactions(STALL))?;
-            transactions = Some(Transactions::open(&producer.cluster, &settings.topic)?);
+            transactions = Some(Transactions::open(&producer.cluster, destinations.plain())?);
             declaration.commit_within = Some(producer.transaction_timeout.mul_f32(DUE_AFTER));
         } else {
-            flushes.lock().open(&producer.cluster, &settings.topic)?;
+            flushes
+                .lock()
+                .open(&producer.cluster, &settings.template())?;
         }
         Ok(Self {
             producer,
             declaration,
             destinations: Arc::new(destinations),
             topics: Topics::new(settings),
+            used: HashMap::new(),
+            batched: 0,
             throttle: Throttle::new(),
             transactions,
             flushes,
@@ -121,24 +134,42 @@ impl Writer {
         }
     }
 
-    pub fn keys(&self, records: &Batch) -> Vec<Option<Vec<u8>>> {
-        let key = |record| {
-            let topic = self.destinations.of(record).ok()?;
-            self.topics.key(topic, record.key()?)
-        };
-        records.iter().map(key).collect()
+    pub fn keys(&mut self, records: &Batch) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        let keyed = records
+            .iter()
+            .map(|it| Some((it.key()?, self.destinations.peek(it)?)));
+        let keyed = Vec::from_iter(keyed);
+        if self.destinations.plain().is_none() {
+            let topics = keyed.iter().flatten().map(|(_, topic)| &**topic);
+            self.topics.look_up(&self.producer.cluster, topics)?;
+        }
+        let keys = keyed
+            .into_iter()
+            .map(|it| it.and_then(|(key, topic)| self.topics.key(&topic, key)));
+        Ok(keys.collect())
     }
 
     /// A failed delivery is left for `flush` to report, since it may be of an earlier write.
     pub fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
         let (destinations, mut rejections) = (self.destinations.clone(), Vec::new());
+        let now = jiff::Timestamp::now().as_millisecond();
+        let is_between_commits = self.sent == 0 && self.begun.is_none();
+        if is_between_commits && self.used.values().any(|used| now - used > IDLE_TOPIC_MS) {
+            let why = "the client is replaced, to let go of topics that are out of use";
+            self.producer.broken.get_or_insert_with(|| resend(why));
+        }
         if self.producer.broken.is_some() || self.producer.reports().failure.lock().is_some() {
             return Ok(rejections);
         }
-        let now = jiff::Timestamp::now().as_millisecond();
-        for (index, record) in (0..).zip(records.iter()) {
-            let refusal = match destinations.of(record) {
-                Ok(topic) => match self.send(record, topic, now) {
+        let routes = records.iter().map(|record| destinations.of(record));
+        let routes = routes.collect::<Result<Vec<_>, _>>()?;
+        if destinations.plain().is_none() {
+            let topics = routes.iter().flatten().map(|topic| &**topic);
+            self.topics.introduce(&self.producer.cluster, topics)?;
+        }
+        for ((index, record), route) in (0..).zip(records.iter()).zip(routes) {
+            let refusal = match route {
+                Ok(topic) => match self.send(record, &topic, now) {
                     Err(_) if self.producer.broken.is_some() => break,
                     sent => sent?,
                 },
@@ -173,8 +204,17 @@ impl Writer {
         };
         let timestamp = match self.topics.admit(&self.producer.cluster, topic, offer)? {
             Ok(timestamp) => timestamp,
-            Err(refusal) => return Ok(Some(refusal)),
+            Err(refusal) => return Ok(Some(self.destinations.blame(refusal))),
         };
+        if self.destinations.plain() != Some(topic) {
+            self.fit_batch(topic, size + FRAMING_BYTES * (1 + record.headers().count()))?;
+        }
+        if self.destinations.plain().is_none() {
+            match self.used.get_mut(topic) {
+                Some(used) => *used = now,
+                None => drop(self.used.insert(topic.to_owned(), now)),
+            }
+        }
         self.begin()?;
         let transactions = (self.transactions.as_ref()).filter(|_| record.key().is_none());
         let mut unsent = BaseRecord {
@@ -225,6 +265,19 @@ impl Writer {
         Ok(None)
     }
 
+    /// The client has one `batch.size`, and the broker holds a whole batch against its topic's limit.
+    fn fit_batch(&mut self, topic: &str, size: usize) -> Result<(), Error> {
+        let limit = self.topics.limit(topic);
+        if let Some(limit) = limit.filter(|&limit| limit < self.producer.batch_bytes) {
+            if BATCH_HEADER_BYTES + self.batched + size > limit {
+                self.producer.deliver(0)?;
+                self.batched = 0;
+            }
+            self.batched += size;
+        }
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<(), Error> {
         if self.transactions.is_some() && self.begun.is_none() {
             (self.producer).patiently("begin a transaction", |it| it.begin_transaction())?;
@@ -248,6 +301,7 @@ impl Writer {
             let deleted = is_transient.then(|| self.topics.deleted(&producer.cluster));
             self.topics.forget();
             self.take_places();
+            let failure = self.destinations.blame(failure);
             return Err(deleted.flatten().map_or(failure, Error::asking_for_resend));
         }
         if self.transactions.is_some() {
