@@ -61,6 +61,12 @@ pub fn refusal(number: Option<i32>, text: &str) -> Error {
         .with_detail("pulsar.error", &name)
 }
 
+/// Whether the broker will not have this one topic written, however often it is asked.
+pub fn is_refusal_of_topic(error: &Error) -> bool {
+    let kind = error.detail("pulsar.error");
+    error.cause == Cause::Fatal && kind.is_some_and(|kind| kind != "AuthenticationError")
+}
+
 pub fn unavailable(message: impl Into<String>) -> Error {
     Error::transient(code::UNAVAILABLE, message)
 }

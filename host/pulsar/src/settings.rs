@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use penstock_core::routing::{TopicSettings, default_max_destinations};
+use penstock_core::template::escape::{self, Escape};
 use penstock_core::{Location, Period, Settings, topics};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -41,8 +43,12 @@ pub struct SourceSettings {
 pub struct SinkSettings {
     #[serde(flatten)]
     pub(crate) access: Access,
-    /// The topic to write.
+    /// The topic to write. Its last part may be a template, such as `orders-{{ .region }}`.
     topic: String,
+    /// The most topics that a template may have in use.
+    #[serde(default = "default_max_destinations")]
+    #[schemars(range(min = 1))]
+    max_destinations: usize,
     /// How entries are compressed. The default is not at all.
     #[serde(default)]
     pub(crate) compression: Compression,
@@ -227,19 +233,42 @@ impl Settings for SourceSettings {
     }
 }
 
-impl SinkSettings {
-    pub(crate) fn topic(&self) -> Topic {
-        Topic::parse(&self.topic).expect("the settings were checked")
+impl TopicSettings for SinkSettings {
+    const ESCAPE: Escape = escape::topic;
+
+    fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    fn max_destinations(&self) -> usize {
+        self.max_destinations
+    }
+
+    fn check_name(name: &str, is_templated: bool) -> Result<(), String> {
+        let topic = Topic::parse(name)?;
+        match is_templated {
+            true => topic.check_ordinary(),
+            false => Ok(()),
+        }
+    }
+
+    fn locations_of(&self, name: &str) -> Vec<Location> {
+        let topic = Topic::parse(name).map(|topic| topic.name().to_owned());
+        self.access.locations(topic.ok().as_slice())
     }
 }
 
 impl Settings for SinkSettings {
     fn locations(&self) -> Vec<Location> {
-        self.access.locations(&[self.topic().name().to_owned()])
+        self.topic_locations()
     }
 
     fn check(&self) -> Result<(), String> {
-        Topic::parse(&self.topic)?;
+        self.check_topic()?;
+        let template = self.template();
+        if template.example("x")[template.prefix().len()..].contains('/') {
+            return Err("only the last part of `topic` can be a template, so that no record chooses a tenant or a namespace".into());
+        }
         let name = &self.initial_subscription_name;
         if !name.is_empty() && is_no_name(name) {
             return Err("`initial_subscription_name` needs a name, or \"\" for none".into());
@@ -305,6 +334,9 @@ mod tests {
             ("pulsar://a", "y-partition-0", false),
             ("pulsar://a", "other/default/x", false),
             ("pulsar://c", "x", false),
+            ("pulsar://a", "public/default/{{$topic}}", true),
+            ("pulsar://a", "other/default/{{ $topic }}", false),
+            ("pulsar://a", "copy-{{ $topic }}", false),
         ] {
             let sink = json!({ "url": url, "topic": topic });
             let read = SourceSettings::deserialize(&source).unwrap().locations();

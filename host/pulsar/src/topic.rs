@@ -4,6 +4,7 @@ use std::fmt;
 
 const SCHEME: &str = "persistent://";
 const DEFAULT_NAMESPACE: &str = "public/default/";
+const SYSTEM_TENANT: &str = "pulsar/";
 const PARTITION: &str = "-partition-";
 
 /// Far more than any name in use, and little enough to show in an error.
@@ -39,6 +40,23 @@ impl Topic {
         }
         let short = path.strip_prefix(DEFAULT_NAMESPACE).unwrap_or(path);
         Ok(Self(short.to_owned()))
+    }
+
+    /// Refuses what no record may choose.
+    pub fn check_ordinary(&self) -> Result<(), String> {
+        let local = self.0.rsplit('/').next().unwrap_or_default();
+        if local.contains(PARTITION) {
+            return Err(format!(
+                "\"{self}\" has `{PARTITION}`, and so names a single partition"
+            ));
+        }
+        if self.0.starts_with(SYSTEM_TENANT)
+            || local.starts_with("__")
+            || local.ends_with("__transaction_pending_ack")
+        {
+            return Err(format!("\"{self}\" is named as Pulsar's system topics are"));
+        }
+        Ok(())
     }
 
     pub fn name(&self) -> &str {

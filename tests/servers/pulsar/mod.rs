@@ -6,6 +6,7 @@ mod crashes;
 mod damage;
 mod history;
 mod records;
+mod routing;
 mod schemas;
 mod sink;
 mod source;

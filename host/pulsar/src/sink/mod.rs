@@ -1,36 +1,41 @@
 //! The sink, as the engine sees it. A write returns once its records are stored.
 
+mod destination;
 mod producer;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use futures::future::join_all;
+use penstock_core::routing::{TopicRouter, TopicSettings};
 use penstock_core::{
-    Batch, Cause, Context, DEAD_LETTERS, Declaration, Error, MessageId, Plugin, Purpose, Rejection,
-    Sink, code,
+    Batch, Cause, Context, DEAD_LETTERS, Declaration, Error, Location, MessageId, Plugin, Purpose,
+    Rejection, Sink, code,
 };
-use tokio::time::Instant;
 
-use self::producer::Producer;
+use self::destination::Destination;
+use self::producer::Outcomes;
 use crate::NAME;
-use crate::client::{Client, RECOUNT};
-use crate::errors::failed_to;
+use crate::client::Client;
+use crate::errors::{failed_to, is_refusal_of_topic};
 use crate::protocol::entry::Outgoing;
 use crate::protocol::id::Id;
 use crate::settings::{KEEPING_SUBSCRIPTION, SinkSettings};
+use crate::topic::Topic;
 
 pub fn plugin(settings: SinkSettings, folder: &Path) -> Plugin<dyn Sink> {
     let sink = PulsarSink {
+        topic: settings.template().example("check").into(),
         settings,
         folder: folder.to_owned(),
         client: None,
-        producers: Vec::new(),
-        next_recount: Instant::now(),
-        writes: fastrand::usize(..1 << 16),
+        read: Vec::new(),
+        router: None,
+        destinations: BTreeMap::new(),
         takes_letters: false,
         places: None,
         located: AtomicBool::new(false),
@@ -42,10 +47,11 @@ struct PulsarSink {
     settings: SinkSettings,
     folder: PathBuf,
     client: Option<Client>,
-    /// One for each partition. Empty while the topic is missing.
-    producers: Vec<Producer>,
-    next_recount: Instant,
-    writes: usize,
+    read: Vec<Location>,
+    /// With a template. Then `topic` is only an example, and otherwise all goes there.
+    router: Option<TopicRouter<SinkSettings>>,
+    topic: Arc<str>,
+    destinations: BTreeMap<Arc<str>, Destination>,
     takes_letters: bool,
     /// For a `Producer`: where its records went, by the ids that they were written with.
     places: Option<HashMap<Vec<u8>, (String, Id)>>,
@@ -53,23 +59,79 @@ struct PulsarSink {
     located: AtomicBool,
 }
 
+/// A write's records for each topic.
+type Shares<'a> = BTreeMap<Arc<str>, Vec<Outgoing<'a>>>;
+
 impl PulsarSink {
-    async fn count_partitions(&mut self, create: bool) -> Result<(), Error> {
-        let client = self.client.as_ref().ok_or(Error::closed("sink"))?;
-        let found = client.partitions(&self.settings.topic(), create).await?;
-        if !(self.producers.iter().map(|producer| &producer.topic)).eq(&found) {
-            self.producers = found.into_iter().map(Producer::new).collect();
+    fn route<'a>(&mut self, records: &'a Batch) -> Result<(Shares<'a>, Vec<Rejection>), Error> {
+        let (mut shares, mut plain, mut rejections) = (Shares::new(), Vec::new(), Vec::new());
+        for (index, record) in records.iter().enumerate() {
+            let outgoing = Outgoing::new(index, record, self.settings.keep_schema);
+            match (outgoing, &mut self.router) {
+                (Ok(outgoing), None) => plain.push(outgoing),
+                (Ok(outgoing), Some(router)) => match router.route(record)? {
+                    Ok(topic) => shares.entry(topic).or_default().push(outgoing),
+                    Err(error) => rejections.push(rejection(index, error)),
+                },
+                (Err(error), _) => rejections.push(rejection(index, error)),
+            }
         }
-        self.next_recount = Instant::now() + RECOUNT;
-        Ok(())
+        if self.router.is_none() {
+            shares.insert(self.topic.clone(), plain);
+        }
+        Ok((shares, rejections))
     }
+
+    /// Notes what became of the records for one partition.
+    fn note(
+        &mut self,
+        records: &Batch,
+        partition: &Topic,
+        outcomes: Outcomes,
+        rejections: &mut Vec<Rejection>,
+    ) {
+        for (index, outcome) in outcomes {
+            match (outcome, &mut self.places) {
+                (Err(mut error), _) => {
+                    // One topic takes letters of every schema. One that does not fit goes as a stub.
+                    if self.takes_letters {
+                        error.cause = Cause::BadRecord;
+                    }
+                    let error = failed_to(&format!("write to {partition}"), error);
+                    rejections.push(rejection(index, error));
+                }
+                (Ok(Some(id)), Some(places)) => {
+                    let place = (partition.to_string(), id);
+                    places.insert(records.get(index).id().to_vec(), place);
+                }
+                (Ok(_), _) => {}
+            }
+        }
+    }
+
+    fn close_idle_topics(&mut self) {
+        if self.router.is_some() {
+            self.destinations.retain(|_, it| !it.is_idle());
+        }
+    }
+}
+
+fn rejection(index: usize, error: Error) -> Rejection {
+    let index = index as u32;
+    Rejection { index, error }
 }
 
 #[async_trait]
 impl Sink for PulsarSink {
+    fn avoid(&mut self, read: &[Location]) {
+        self.read = read.to_vec();
+    }
+
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        self.client = Some(Client::new(&self.settings.access, &self.folder).await?);
+        let client = Client::new(&self.settings.access, &self.folder).await?;
+        let client = self.client.insert(client);
         self.takes_letters = context.step == DEAD_LETTERS;
+        self.router = TopicRouter::new(&self.settings, &self.read, self.takes_letters);
         if self.settings.initial_subscription_name == KEEPING_SUBSCRIPTION && !self.takes_letters {
             tracing::info!(
                 pipeline = context.pipeline,
@@ -80,9 +142,18 @@ impl Sink for PulsarSink {
         if context.purpose != Purpose::Pipeline {
             self.places.get_or_insert_default();
         }
-        match self.count_partitions(false).await {
+        let mut destination = Destination::new(&self.topic);
+        let counted = destination.count_partitions(client, false).await;
+        let is_example = self.router.is_some();
+        if !is_example {
+            self.destinations.insert(self.topic.clone(), destination);
+        }
+        match counted {
             // That is each record's failure, unless the first write creates the topic.
-            Err(error) if error.code == code::UNKNOWN_TOPIC && !context.check => Ok(()),
+            Err(error) if error.code == code::UNKNOWN_TOPIC && (is_example || !context.check) => {
+                Ok(())
+            }
+            Err(error) if is_example && is_refusal_of_topic(&error) => Ok(()),
             counted => counted,
         }
     }
@@ -92,64 +163,55 @@ impl Sink for PulsarSink {
     }
 
     async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
-        if self.producers.is_empty() || self.next_recount <= Instant::now() {
-            self.count_partitions(true).await?;
-        }
         if let Some(places) = &mut self.places
             && self.located.swap(false, Relaxed)
         {
             places.clear();
         }
-        self.writes += 1;
-        let count = self.producers.len();
-        let (mut shares, mut rejections) = (Vec::new(), Vec::new());
-        shares.resize_with(count, Vec::new);
-        let mut reject = |index: usize, error| {
-            let index = index as u32;
-            rejections.push(Rejection { index, error });
-        };
-        for (index, record) in records.iter().enumerate() {
-            match Outgoing::new(index, record, self.settings.keep_schema) {
-                Ok(record) => shares[record.key().map_or(self.writes, hash) % count].push(record),
-                Err(error) => reject(index, error),
-            }
+        self.close_idle_topics();
+        let (mut shares, mut rejections) = self.route(records)?;
+        for topic in shares.keys() {
+            (self.destinations.entry(topic.clone())).or_insert_with(|| Destination::new(topic));
         }
-
         let client = self.client.as_ref().ok_or(Error::closed("sink"))?;
-        let writes = (self.producers.iter_mut().zip(&shares))
-            .map(|(producer, share)| producer.write(client, &self.settings, share));
-        let written: Result<Vec<_>, _> = join_all(writes).await.into_iter().collect();
-        // The topic may have been deleted, and may come back with other partitions.
-        let written = written.inspect_err(|_| self.next_recount = Instant::now())?;
-        for (producer, outcomes) in self.producers.iter().zip(written) {
-            for (index, outcome) in outcomes {
-                match (outcome, &mut self.places) {
-                    (Err(mut error), _) => {
-                        // One topic takes letters of every schema. One that does not fit goes as a stub.
-                        if self.takes_letters {
-                            error.cause = Cause::BadRecord;
-                        }
-                        let action = format!("write to {}", producer.topic);
-                        reject(index, failed_to(&action, error));
+        let settings = &self.settings;
+        let writes = (self.destinations.iter_mut()).filter_map(|(topic, destination)| {
+            let share = shares.remove(topic)?;
+            let indexes = Vec::from_iter(share.iter().map(|record| record.index));
+            Some(async move { (indexes, destination.write(client, settings, share).await) })
+        });
+        let written = join_all(Vec::from_iter(writes)).await;
+
+        let is_outage = written.iter().all(|(_, written)| written.is_err());
+        for (indexes, written) in written {
+            let mut error = match written {
+                Ok(partitions) => {
+                    for (partition, outcomes) in partitions {
+                        self.note(records, &partition, outcomes, &mut rejections);
                     }
-                    (Ok(Some(id)), Some(places)) => {
-                        let place = (producer.topic.to_string(), id);
-                        places.insert(records.get(index).id().to_vec(), place);
-                    }
-                    (Ok(_), _) => {}
+                    continue;
                 }
+                Err(error) if self.router.is_none() => return Err(error),
+                Err(error) => error,
+            };
+            if is_refusal_of_topic(&error) {
+                error.cause = Cause::BadRecord;
+            } else if error.code != code::UNKNOWN_TOPIC && is_outage {
+                return Err(error);
             }
+            rejections.extend(indexes.into_iter().map(|it| rejection(it, error.clone())));
         }
         rejections.sort_by_key(|rejection| rejection.index);
         Ok(rejections)
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
+        self.close_idle_topics();
         Ok(())
     }
 
     async fn close(&mut self) {
-        self.producers.clear();
+        self.destinations.clear();
         self.client = None;
     }
 
@@ -157,20 +219,5 @@ impl Sink for PulsarSink {
         self.located.store(true, Relaxed);
         let (topic, id) = self.places.as_ref()?.get(id)?;
         Some((topic.clone(), id.encode()))
-    }
-}
-
-/// Java's `String.hashCode` without its sign, by which the Java client picks a partition.
-fn hash(key: &str) -> usize {
-    let step = |hash: u32, unit| hash.wrapping_mul(31).wrapping_add(u32::from(unit));
-    (key.encode_utf16().fold(0, step) & i32::MAX as u32) as usize
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn keys_hash_as_in_java() {
-        let keys = ["", "hello", "polygenelubricants", "\u{1f600}"];
-        assert_eq!(keys.map(super::hash), [0, 99162322, 0, 1772899]);
     }
 }
