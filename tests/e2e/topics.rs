@@ -334,7 +334,7 @@ fn a_template_stops_at_its_limit_and_a_missing_topic_fails_only_its_own_records(
     };
     project.write("in/a", to(&["u", "t", "u", "t"]));
     run("max_destinations = 1")
-        .exits(1)
+        .exits(2)
         .says("raise `max_destinations`");
     run("create = false").exits(0);
     assert_eq!(consume(&project, "t"), to(&["t", "t"]));

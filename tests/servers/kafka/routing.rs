@@ -122,7 +122,7 @@ fn records_arrive_once_across_kills_and_a_restored_state_stops() {
 
     project.append("in/a", line("e", 0) + &line("f", 1));
     let run = pipeline(&template, "max_destinations = 1").run("run p.toml");
-    run.exits(1).says("raise `max_destinations`");
+    run.exits(2).says("raise `max_destinations`");
     run_until_read(pipeline(&topics[0], ""), u64::from(total) + 3);
     assert_eq!(arrived(&kafka, &topics[0]).last(), Some(&1));
 }

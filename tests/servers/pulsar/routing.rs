@@ -91,7 +91,7 @@ fn a_missing_or_terminated_topic_fails_only_its_own_records() {
     ]);
     project.write("in/a", json_lines(&lines));
     let limited = pipeline("max_destinations = 2").run("run p.toml");
-    limited.exits(1).says("raise `max_destinations`");
+    limited.exits(2).says("raise `max_destinations`");
     pipeline("").run("run p.toml").exits(0);
 
     assert_eq!(arrived(&pulsar, &format!("{namespace}/open")), [1, 3]);
