@@ -11,8 +11,8 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, Scr
 use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
 use postgres_protocol::message::frontend;
 
+use crate::ServerError;
 use crate::wire::Wire;
-use crate::{ServerError, invalid_setting};
 
 /// Far more than any message of a login. Another protocol's greeting reads as a greater length.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
@@ -166,7 +166,7 @@ fn uses_tls(sslmode: &str, setting: Option<bool>) -> Result<bool> {
 }
 
 fn invalid_url(why: &str) -> Error {
-    invalid_setting("url", why)
+    Error::invalid_setting("url", why)
 }
 
 #[cfg(test)]

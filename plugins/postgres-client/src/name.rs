@@ -37,7 +37,7 @@ impl Name {
                 "{text:?} is not a table's name; write it as in SQL, such as `orders` or \
                  `sales.\"Order Lines\"`, with at most {MAX_BYTES} bytes in each part"
             );
-            invalid_setting(setting, &why)
+            Error::invalid_setting(setting, why)
         })
     }
 
@@ -67,7 +67,7 @@ impl fmt::Display for Name {
 }
 
 pub fn invalid_setting(setting: &str, why: &str) -> Error {
-    Error::invalid_config(format!("setting `{setting}`: {why}"))
+    Error::invalid_setting(setting, why)
 }
 
 /// The first part of a name, and what follows it.

@@ -30,8 +30,10 @@ SELECT WHERE CASE current_setting('synchronous_commit')
 
 pub struct Commits {
     name: Name,
-    /// The table that records go to.
-    destination: Name,
+    /// Where records go, as tokens have it: a table with its schema, or a template.
+    destination: String,
+    /// The one table that they go to. Those of a template are never unlogged.
+    table: Option<Name>,
     writer: String,
     owner: String,
     /// The writer's commit as `recover` or `verify` found it.
@@ -43,10 +45,11 @@ pub struct Commits {
 }
 
 impl Commits {
-    pub fn new(name: Name, destination: &Name, context: &Context) -> Self {
+    pub fn new(name: Name, destination: String, table: Option<Name>, context: &Context) -> Self {
         Self {
             name,
-            destination: destination.clone(),
+            destination,
+            table,
             writer: format!("{}/{}/{}", context.pipeline, context.instance, context.step),
             owner: random_id(),
             found: None,
@@ -123,7 +126,7 @@ impl Commits {
         self.prepared = Some(id.clone());
         let token = Token {
             format: FORMAT.to_owned(),
-            table: self.destination.to_string(),
+            table: self.destination.clone(),
             commit_table: self.name.to_string(),
             writer: self.writer.clone(),
             id,
@@ -174,7 +177,7 @@ impl Commits {
         let Some(token) = token else {
             return Ok(());
         };
-        if token.table == self.destination.to_string() {
+        if token.table == self.destination {
             self.origin.clone_from(&token.origin);
         }
         let history = self.check_server(client)?;
@@ -204,7 +207,8 @@ impl Commits {
         if let Some(then) = &self.origin
             && then.database == history.database
             && then.recovered != history.recovered
-            && let Some(table) = Table::unlogged(client, &self.destination)?
+            && let Some(table) = &self.table
+            && let Some(table) = Table::unlogged(client, table)?
         {
             let message = format!(
                 "{table} is unlogged, and the server has crashed or failed over since the sink's \
@@ -289,7 +293,7 @@ impl Commits {
             ));
         };
         for (setting, then, now) in [
-            ("table", &token.table, &self.destination.to_string()),
+            ("table", &token.table, &self.destination),
             ("commit_table", &token.commit_table, &self.name.to_string()),
         ] {
             if then != now {
@@ -334,6 +338,23 @@ impl Commits {
              on here, where rows may then be missing or repeated, run: INSERT INTO {table} VALUES \
              ({writer}, '', {follows})"
         ))
+    }
+}
+
+/// Where SQL would find a table of commits of that name, or else create it.
+pub fn with_schema(client: &mut Client, name: Name) -> Result<Name> {
+    if name.schema.is_some() {
+        return Ok(name);
+    }
+    if let Some(found) = Table::find(client, &name)? {
+        return Ok(found);
+    }
+    match client.query("SELECT current_schema()", &[])?.row().text(0) {
+        "" => {
+            let why = "the user's search path has no schema that exists, so name one here";
+            Err(Error::invalid_setting("commit_table", why))
+        }
+        schema => Ok(Name::qualified(schema, &name.table)),
     }
 }
 

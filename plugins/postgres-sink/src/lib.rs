@@ -1,4 +1,4 @@
-//! The `postgres-sink` plugin: inserts or upserts JSON objects into a table, exactly once.
+//! The `postgres-sink` plugin: inserts or upserts JSON objects into tables, exactly once.
 //!
 //! Each of the host's transactions is one of PostgreSQL's, which also notes its own id in a table of
 //! commits. After a crash, that note tells whether it took effect.
@@ -7,10 +7,12 @@ mod commits;
 mod destination;
 mod load;
 mod rejection;
+mod routes;
 mod row;
 mod settings;
 mod statements;
 mod table;
+mod template;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -21,7 +23,9 @@ use postgres_client::{Client, Name, Request};
 
 use crate::commits::Commits;
 use crate::destination::Destination;
+use crate::routes::Routes;
 use crate::settings::{Mapping, Settings};
+use crate::template::TableSetting;
 
 struct PostgresSink {
     client: Client,
@@ -36,15 +40,28 @@ impl Sink for PostgresSink {
 
     fn open(settings: Settings, context: &Context) -> Result<Self> {
         settings.check()?;
-        let name = Name::parse("table", &settings.table)?;
+        let table = TableSetting::parse(&settings.table)?;
         let mut commit_table = Name::parse("commit_table", &settings.commit_table)?;
         let password = settings.password.as_deref();
         let mut client = Client::connect(&settings.url, password, &settings.connection, context)?;
 
         let mapping = Mapping::new(&mut client, settings)?;
-        let destination = Destination::open(&mut client, &name, &mapping)?;
-        commit_table.schema = commit_table.schema.or(destination.name().schema.clone());
-        let commits = Commits::new(commit_table, destination.name(), context);
+        let (destination, commits) = match table {
+            TableSetting::One(name) => {
+                let (destination, name) = Destination::one(&mut client, &name, &mapping)?;
+                commit_table.schema = commit_table.schema.or(name.schema.clone());
+                let commits = Commits::new(commit_table, name.to_string(), Some(name), context);
+                (destination, commits)
+            }
+            TableSetting::Routed { template, schema } => {
+                commit_table.schema = commit_table.schema.or(schema);
+                let commit_table = commits::with_schema(&mut client, commit_table)?;
+                let routes = Routes::new(template, commit_table.clone(), &mapping);
+                let text = mapping.settings.table.clone();
+                let commits = Commits::new(commit_table, text, None, context);
+                (Destination::routed(routes, &mapping), commits)
+            }
+        };
         commits.create_table(&mut client, context.is_check())?;
         Ok(Self {
             client,
@@ -63,7 +80,7 @@ impl Sink for PostgresSink {
     }
 
     fn key(&mut self, record: Record<'_>) -> Option<Vec<u8>> {
-        self.destination.key(record)
+        (self.destination).key(&mut self.client, &self.mapping, self.in_transaction, record)
     }
 
     fn write(&mut self, _: Record<'_>) -> Result<()> {
@@ -78,6 +95,8 @@ impl Sink for PostgresSink {
 
     fn flush(&mut self) -> Result<()> {
         if !self.in_transaction {
+            // What it has read of tables for the sake of keys must not grow stale.
+            self.destination.end_transaction(&self.mapping);
             self.reconnect()?;
             self.client.execute(&mut Request::default())?;
         }
@@ -94,13 +113,13 @@ impl TransactionalSink for PostgresSink {
 
     fn commit(&mut self) -> Result<()> {
         self.in_transaction = false;
-        self.destination.end_transaction();
+        self.destination.end_transaction(&self.mapping);
         self.commits.commit(&mut self.client)
     }
 
     /// A transaction that has lost its session can never commit, so this cannot fail.
     fn abort(&mut self) -> Result<()> {
-        self.destination.end_transaction();
+        self.destination.end_transaction(&self.mapping);
         if std::mem::take(&mut self.in_transaction)
             && !(self.client.is_ready() && self.client.query("ROLLBACK", &[]).is_ok())
         {

@@ -1,4 +1,5 @@
 //! Writes rows with the outcome of one statement for each, in order, but in few round trips.
+//! They may be for several tables.
 //!
 //! An error spoils a transaction back to its last savepoint, so one is always open behind the rows
 //! that were kept. Each savepoint that writes uses up a transaction id, and more than 64 in one
@@ -34,22 +35,47 @@ const DEFERRED: &str = "SET CONSTRAINTS ALL DEFERRED";
 /// The index of a record, and why it was refused.
 type Rejection = (usize, Error);
 
+/// Lasts for one transaction.
 pub struct Loader {
     statements: Statements,
-    /// A trigger, rule or policy could drop a row with no error, and is not trusted to.
-    checks_effect: bool,
+    trusts_triggers: bool,
+    has_savepoint: bool,
 }
 
 impl Loader {
-    pub fn start(client: &mut Client, encoder: &Encoder, trusts_triggers: bool) -> Result<Self> {
-        let table = encoder.table.clone();
-        // A deferred constraint would fail the commit, where no row can be blamed.
-        let constraints = if table.is_plain { IMMEDIATE } else { DEFERRED };
-        client.execute(Request::new(constraints, &[]).run(SAVEPOINT, &[]))?;
-        Ok(Self {
-            checks_effect: !table.is_plain && !trusts_triggers,
-            statements: Statements::new(table, encoder.key_columns()),
-        })
+    pub fn new(trusts_triggers: bool) -> Self {
+        Self {
+            statements: Statements::default(),
+            trusts_triggers,
+            has_savepoint: false,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_savepoint
+    }
+
+    /// Gives the number of a table that has just been locked, and keeps that lock from a rollback.
+    pub fn add(&mut self, client: &mut Client, encoder: &Encoder) -> Result<usize> {
+        self.save(client)?;
+        let (table, key) = (encoder.table.clone(), encoder.key_columns());
+        Ok(self.statements.add(table, key))
+    }
+
+    /// Runs queries whose failure must not spoil the transaction. The inner result is theirs.
+    pub fn attempt<T>(
+        &mut self,
+        client: &mut Client,
+        work: impl FnOnce(&mut Client) -> Result<T>,
+    ) -> Result<Result<T>> {
+        if !self.has_savepoint {
+            self.save(client)?;
+        }
+        match work(client) {
+            Err(error) if !client.is_ready() => Err(error),
+            Err(error) => undo(client).map(|()| Err(error)),
+            done => Ok(done),
+        }
     }
 
     /// After an `Err`, the transaction has to be aborted.
@@ -72,6 +98,16 @@ impl Loader {
             rejections.extend(self.isolate(client, &rows)?);
         }
         Ok(rejections)
+    }
+
+    fn save(&mut self, client: &mut Client) -> Result<()> {
+        let mut request = Request::default();
+        client.execute(match std::mem::replace(&mut self.has_savepoint, true) {
+            true => keep(&mut request),
+            // A deferred constraint would fail the commit, where no row can be blamed.
+            false => request.run(IMMEDIATE, &[]).run(SAVEPOINT, &[]),
+        })?;
+        Ok(())
     }
 
     /// Says whether the rows were kept, unless COPY cannot be used for them.
@@ -107,7 +143,7 @@ impl Loader {
             let reply = client.try_execute(&mut std::mem::take(&mut request))?;
             let finished = self.finished(&rows[first..count], &reply.counts)?;
             let failed = (first + finished).min(count - 1);
-            if blame(&self.statements.table, &rows[failed], reply)?.is_some() {
+            if blame(self.statements.table(&rows[failed]), &rows[failed], reply)?.is_some() {
                 return undo(client).map(|()| Some(failed));
             }
             first = count;
@@ -119,7 +155,7 @@ impl Loader {
     /// Finds the rows that would fail wherever they stood, and keeps nothing. Binding a row checks
     /// its types. A suspect is also run, and fails before it is written.
     fn validate(&self, client: &mut Client, rows: &[Row<'_>]) -> Result<Vec<Rejection>> {
-        let is_tried = |row: &Row<'_>| row.is_suspect && self.statements.table.is_plain;
+        let is_tried = |row: &Row<'_>| row.is_suspect && self.statements.table(row).is_plain;
         let add = |row: &Row<'_>, request: &mut Request| {
             self.statements.bind(row, request);
             if is_tried(row) {
@@ -180,7 +216,7 @@ impl Loader {
                 let reply = client.reply()?;
                 let counts = reply.counts.get(1..).unwrap_or_default();
                 self.finished(slice::from_ref(row), counts)?;
-                let verdict = blame(&self.statements.table, row, reply)?;
+                let verdict = blame(self.statements.table(row), row, reply)?;
                 rejections.extend(verdict.map(|error| (row.index, error)));
             }
             client.reply()?.into_result()?;
@@ -190,18 +226,25 @@ impl Loader {
     }
 
     fn write(&self, row: &Row<'_>, request: &mut Request) {
-        self.statements.bind(row, request).execute();
-        // A trigger may count on a constraint's being deferred, so that lasts for one row.
-        if !self.statements.table.is_plain {
-            request.run(IMMEDIATE, &[]).run(DEFERRED, &[]);
+        if self.statements.table(row).is_plain {
+            self.statements.bind(row, request).execute();
+        } else {
+            // A trigger may count on a constraint's being deferred, so that lasts for one row.
+            self.statements.bind(row, request.run(DEFERRED, &[]));
+            request.execute().run(IMMEDIATE, &[]);
         }
         if self.looks_up(row) {
             self.statements.look_up(row, request);
         }
     }
 
+    /// Whether a trigger, rule or policy could drop the row with no error, and is not trusted to.
+    fn checks_effect(&self, row: &Row<'_>) -> bool {
+        !self.statements.table(row).is_plain && !self.trusts_triggers
+    }
+
     fn looks_up(&self, row: &Row<'_>) -> bool {
-        self.checks_effect && self.statements.is_only_key(row)
+        self.checks_effect(row) && self.statements.is_only_key(row)
     }
 
     /// How many rows ran to their end, going by the counts of the statements that `write` added.
@@ -209,15 +252,15 @@ impl Loader {
     /// A dropped row fails the batch, since only an abort undoes what else its triggers did. The
     /// host then finds the record by bisection.
     fn finished(&self, rows: &[Row<'_>], mut counts: &[u64]) -> Result<usize> {
-        let table = &self.statements.table;
         for (index, row) in rows.iter().enumerate() {
+            let table = self.statements.table(row);
             let length = if table.is_plain { 1 } else { 3 } + usize::from(self.looks_up(row));
             let took_effect = match counts.split_off(..length) {
                 None => return Ok(index),
-                Some([0, _, _, found]) => row.shape.deletes == (*found == 0),
-                Some(own) => own[0] > 0,
+                Some([_, 0, _, found]) => row.shape.deletes == (*found == 0),
+                Some(own) => own[usize::from(!table.is_plain)] > 0,
             };
-            if self.checks_effect && !took_effect {
+            if !took_effect && self.checks_effect(row) {
                 let message = format!(
                     "a trigger, rule or row security policy of {} kept the record from taking \
                      effect; if that is as it should be, set `trust_triggers = true`",

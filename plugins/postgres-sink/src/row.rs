@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use penstock_sdk::{Error, Record, Result, code};
-use postgres_client::invalid_setting;
 use serde_json::value::RawValue;
 
 use crate::settings::Mapping;
@@ -30,6 +29,8 @@ pub struct Row<'a> {
 /// Rows of one shape share a statement.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
+    /// Its number among the tables of the transaction.
+    pub table: usize,
     pub deletes: bool,
     /// Indexes into the table's columns.
     pub columns: Vec<usize>,
@@ -59,7 +60,7 @@ impl Encoder {
             let index = columns.position(|column| column.name == name && !column.is_generated);
             index.ok_or_else(|| {
                 let why = format!("{} has no column {name:?} that can be written", table.name);
-                invalid_setting(setting, &why)
+                Error::invalid_setting(setting, why)
             })
         };
         let mut targets: HashMap<_, _> = (table.columns.iter().enumerate())
@@ -76,7 +77,7 @@ impl Encoder {
                 Some((field, _)) => Ok((column, field.clone())),
                 None => {
                     let why = format!("`ignore` or `rename` leaves no field for {name:?}");
-                    Err(invalid_setting("key", &why))
+                    Err(Error::invalid_setting("key", why))
                 }
             }
         });
@@ -120,7 +121,7 @@ impl Encoder {
     }
 
     /// Any error is the record's fault.
-    pub fn row<'a>(&self, index: usize, record: Record<'a>) -> Result<Row<'a>> {
+    pub fn row<'a>(&self, table: usize, index: usize, record: Record<'a>) -> Result<Row<'a>> {
         let deletes = record.value().is_none();
         let mut cells = match record.value() {
             Some(value) => self.fields(value)?,
@@ -138,6 +139,7 @@ impl Encoder {
             index,
             is_suspect: !deletes && self.is_suspect(&cells),
             shape: Shape {
+                table,
                 deletes,
                 columns: cells.iter().map(|(column, _)| *column).collect(),
             },

@@ -1,11 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
 
 use penstock_sdk::{Error, Result};
-use postgres_client::{Client, Request, invalid_setting};
+use postgres_client::{Client, Request};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
 use serde_json::Value;
 
 use crate::value::{AmbiguousTime, Binary, DateOrder, EpochUnit, JsonStrings, Rules, Zone};
+
+pub const COMMIT_TABLE: &str = "penstock_commits";
 
 /// What `options` in `url` has chosen, whether the session is in UTC, and its zone.
 const SESSION: &str = "
@@ -21,8 +24,12 @@ pub struct Settings {
     pub url: String,
     /// The user's password.
     pub password: Option<String>,
-    /// The table, written as in SQL: "orders" or 'sales."Order Lines"'. It must exist.
+    /// The table, written as in SQL: "orders" or 'sales."Order Lines"'. It must exist. A template
+    /// chooses one for each record: "events_{{ .kind }}".
     pub table: String,
+    /// The most tables that a template may name within an hour or two.
+    #[serde(default = "max_destinations")]
+    pub max_destinations: NonZeroUsize,
     /// The columns of a unique index. With these, rows are upserted and a tombstone deletes.
     #[serde(default)]
     pub key: Vec<String>,
@@ -63,7 +70,11 @@ pub struct Settings {
 }
 
 fn commit_table() -> String {
-    "penstock_commits".to_owned()
+    COMMIT_TABLE.to_owned()
+}
+
+fn max_destinations() -> NonZeroUsize {
+    NonZeroUsize::new(1000).expect("it is not zero")
 }
 
 #[derive(Clone, schemars::JsonSchema)]
@@ -129,19 +140,19 @@ impl Settings {
         for (field, column) in &self.rename {
             if self.ignore.contains(field) {
                 let why = format!("the field {field:?} is in `ignore` too");
-                return Err(invalid_setting("rename", &why));
+                return Err(Error::invalid_setting("rename", why));
             }
             if let Some(other) = fields.insert(column, field) {
                 let why = format!("both {other:?} and {field:?} go to the column {column:?}");
-                return Err(invalid_setting("rename", &why));
+                return Err(Error::invalid_setting("rename", why));
             }
         }
         if self.key.iter().collect::<BTreeSet<_>>().len() < self.key.len() {
-            return Err(invalid_setting("key", "it names a column twice"));
+            return Err(Error::invalid_setting("key", "it names a column twice"));
         }
         if values(&self.two_digit_years_from).any(|year| *year < 100) {
             let why = "it must be a year with its century, such as 1970";
-            return Err(invalid_setting("two_digit_years_from", why));
+            return Err(Error::invalid_setting("two_digit_years_from", why));
         }
         let unknown = values(&self.time_zone).find(|name| Zone::parse(name).is_none());
         unknown.map_or(Ok(()), |name| Err(unknown_zone(name)))
@@ -196,5 +207,5 @@ fn pick<T: Clone>(setting: &Option<PerColumn<T>>, column: &str) -> Option<T> {
 
 fn unknown_zone(name: &str) -> Error {
     let why = format!("{name:?} is no zone; write one as \"UTC\", \"Europe/Rome\" or \"+02:00\"");
-    invalid_setting("time_zone", &why)
+    Error::invalid_setting("time_zone", why)
 }

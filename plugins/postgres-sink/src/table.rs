@@ -1,12 +1,16 @@
-//! What the catalog says about the destination.
+//! What the catalog says about a table.
 
 use std::iter::Peekable;
 use std::slice;
 
 use penstock_sdk::{Error, Result, code};
-use postgres_client::{Client, Name, Request, Row, invalid_setting, quote};
+use postgres_client::{Client, Name, Request, Row, quote};
 
 use crate::value::{Clock, Kind, Type};
+
+const FIND: &str = "
+SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+WHERE pg_class.oid = to_regclass($1)";
 
 const TABLE: &str = "
 WITH RECURSIVE tree (member) AS (
@@ -18,7 +22,9 @@ SELECT nspname, relname,
         SELECT FROM tree JOIN pg_class c ON c.oid = member
         WHERE c.relkind NOT IN ('r', 'p') OR c.relrowsecurity OR c.relhasrules
             OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND NOT tgisinternal)
-            OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = member AND confrelid IN (TABLE tree)))
+            OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = member AND confrelid IN (TABLE tree))),
+    (SELECT count(*) = 1 FROM tree)
+        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = pg_class.oid AND contype = 'f')
 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE pg_class.oid = to_regclass($1)";
 
@@ -65,7 +71,7 @@ WHERE relpersistence = 'u' AND relkind = 'r' LIMIT 1";
 /// A type's modifier counts the four bytes of a value's length.
 const HEADER: i64 = 4;
 
-const NAME_BYTES: usize = 63;
+pub const NAME_BYTES: usize = 63;
 
 /// The most decimal places that PostgreSQL keeps of a second.
 const SECOND_PLACES: i64 = 6;
@@ -88,6 +94,8 @@ pub struct Table {
     /// Nothing that it does with a row depends on how the row is sent: it is no view, and has no
     /// trigger, rule, row security or foreign key to itself.
     pub is_plain: bool,
+    /// An insert neither needs nor makes a row of another table: it has no foreign key or partition.
+    pub is_independent: bool,
 }
 
 #[derive(Clone, Default)]
@@ -103,6 +111,13 @@ pub struct Column {
 }
 
 impl Table {
+    /// The name with its schema, if it is that of anything.
+    pub fn find(client: &mut Client, name: &Name) -> Result<Option<Name>> {
+        let row = client.query(FIND, &[&name.sql()])?.row();
+        // In another encoding than UTF-8 a name may be longer, and the server would cut it.
+        Ok((row.text(1) == name.table).then(|| Name::qualified(row.text(0), row.text(1))))
+    }
+
     pub fn describe(client: &mut Client, name: &Name) -> Result<Self> {
         Self::read(client, name, &mut Request::default())
     }
@@ -126,7 +141,7 @@ impl Table {
             Some(refusal) if refusal.sqlstate == "42P10" => {
                 let name = &self.name;
                 let why = format!("{name} has no primary key or unique index on exactly {key:?}");
-                Err(invalid_setting("key", &why))
+                Err(Error::invalid_setting("key", why))
             }
             Some(refusal) => Err(refusal.error()),
             None => Ok(()),
@@ -158,6 +173,7 @@ impl Table {
         Ok(Self {
             name: Name::qualified(table.text(0), table.text(1)),
             is_plain: table.is_true(2),
+            is_independent: table.is_true(3),
             columns,
         })
     }

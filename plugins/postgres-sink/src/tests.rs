@@ -20,6 +20,7 @@ fn encoder(mut settings: Value) -> Result<Encoder> {
         name: Name::qualified("public", "t"),
         columns: ["a", "b", "c"].map(column).into(),
         is_plain: true,
+        is_independent: true,
     };
     let settings: Settings = serde_json::from_value(settings).unwrap();
     settings.check()?;
@@ -32,7 +33,7 @@ fn row(settings: &Value, key: Option<&str>, value: Option<&str>) -> String {
     let record = Record::new("t", b"1", b"")
         .with_key(key.map(str::as_bytes))
         .with_value(value.map(str::as_bytes));
-    match encoder(settings.clone()).unwrap().row(0, record) {
+    match encoder(settings.clone()).unwrap().row(0, 0, record) {
         Err(error) => error.detail("sqlstate").unwrap().to_owned(),
         Ok(row) => (row.shape.columns.iter().zip(row.values))
             .map(|(at, value)| format!("{}={} ", &"abc"[*at..=*at], value.unwrap_or("NULL".into())))

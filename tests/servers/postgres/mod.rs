@@ -6,6 +6,7 @@ mod failover;
 mod faults;
 mod polling;
 mod relay;
+mod routing;
 mod sink;
 mod source;
 mod values;
