@@ -1,6 +1,7 @@
 //! The tables that a template names. One that cannot be used fails only its own records.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use penstock_sdk::template::{Router, Template};
 use penstock_sdk::{Cause, Error, Record, Result, code};
@@ -12,12 +13,24 @@ use crate::settings::{COMMIT_TABLE, Mapping};
 use crate::table::{NAME_BYTES, Table};
 use crate::template::escape;
 
-/// Its maps go by what the template gives, and are emptied with each transaction.
+/// Describing hundreds of tables takes longer than a transaction lasts, so what is known of one is
+/// kept this long, unless its version changes. That leaves out its partitions and its types' parts.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+struct Known {
+    encoder: Encoder,
+    version: String,
+    since: Instant,
+}
+
+/// Its maps go by what the template gives.
 pub struct Routes {
     router: Router,
     commit_table: Name,
     /// The tables that are locked, each with its number in the loader.
-    open: HashMap<String, (usize, Encoder)>,
+    open: HashMap<String, (usize, Known)>,
+    /// Those of earlier transactions.
+    idle: HashMap<String, Known>,
     /// Holds for one batch, so that a table is used as soon as it is there.
     refused: HashMap<String, Error>,
     /// Those that were only asked for keys.
@@ -30,6 +43,7 @@ impl Routes {
             router: Router::new(template, escape, mapping.settings.max_destinations.get()),
             commit_table,
             open: HashMap::new(),
+            idle: HashMap::new(),
             refused: HashMap::new(),
             described: HashMap::new(),
         }
@@ -40,7 +54,9 @@ impl Routes {
     }
 
     pub fn end_transaction(&mut self) {
-        self.open.clear();
+        let open = self.open.drain().map(|(route, (_, known))| (route, known));
+        self.idle.extend(open);
+        self.idle.retain(|_, known| known.since.elapsed() < MAX_AGE);
         self.described.clear();
     }
 
@@ -60,14 +76,22 @@ impl Routes {
             if let Some(refusal) = self.refused.get(route) {
                 return Ok(Err(refusal.clone()));
             }
+            let idle = self.idle.remove(route);
             let opened = loader.attempt(client, |client| {
+                if let Some(known) = idle {
+                    let name = &known.encoder.table.name;
+                    let version = Table::version(client, name).map_err(|error| unfit(name, error));
+                    if version? == known.version {
+                        return Ok(known);
+                    }
+                }
                 let name = find(client, route, &self.commit_table)?;
                 open(client, &name, mapping).map_err(|error| unfit(&name, error))
             })?;
             match opened {
-                Ok(encoder) => {
-                    let number = loader.add(client, &encoder)?;
-                    self.open.insert(route.to_owned(), (number, encoder));
+                Ok(known) => {
+                    let number = loader.add(client, &known.encoder)?;
+                    self.open.insert(route.to_owned(), (number, known));
                 }
                 Err(error)
                     if error.cause == Cause::BadRecord || error.code == code::UNKNOWN_TOPIC =>
@@ -78,8 +102,8 @@ impl Routes {
                 Err(error) => return Err(error),
             }
         }
-        let (number, encoder) = &self.open[route];
-        Ok(Ok((*number, encoder)))
+        let (number, known) = &self.open[route];
+        Ok(Ok((*number, &known.encoder)))
     }
 
     /// The table's name, then the row's key. Only the table can say which keys are equal, so there
@@ -100,7 +124,7 @@ impl Routes {
             self.described.clear();
         }
         let encoder = match self.open.get(&route) {
-            Some((_, encoder)) => encoder,
+            Some((_, known)) => &known.encoder,
             None => (self.described.entry(route))
                 .or_insert_with_key(|route| {
                     let describe = |client: &mut Client| {
@@ -149,8 +173,9 @@ fn find(client: &mut Client, route: &str, commit_table: &Name) -> Result<Name> {
     allowed(found)
 }
 
-fn open(client: &mut Client, name: &Name, mapping: &Mapping) -> Result<Encoder> {
-    let encoder = Encoder::new(Table::lock(client, name)?, mapping)?;
+fn open(client: &mut Client, name: &Name, mapping: &Mapping) -> Result<Known> {
+    let version = Table::version(client, name)?;
+    let encoder = Encoder::new(Table::describe(client, name)?, mapping)?;
     encoder.table.check(client, &mapping.settings.key)?;
     // No token could list all the tables ever written, so nothing would notice the loss.
     if let Some(table) = Table::unlogged(client, name)? {
@@ -158,7 +183,11 @@ fn open(client: &mut Client, name: &Name, mapping: &Mapping) -> Result<Encoder> 
             "{table} is unlogged, so a crash would empty it; run ALTER TABLE {table} SET LOGGED"
         )));
     }
-    Ok(encoder)
+    Ok(Known {
+        encoder,
+        version,
+        since: Instant::now(),
+    })
 }
 
 /// What would stop a sink with one table is here like a missing table, which handlers can wait for.

@@ -12,6 +12,15 @@ const FIND: &str = "
 SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE pg_class.oid = to_regclass($1)";
 
+/// Changes with the table's own entries in the catalog, at a small part of the cost of reading them.
+const VERSION: &str = "
+SELECT concat_ws(' ', c.oid, c.xmin,
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid),
+    ARRAY(SELECT oid FROM pg_trigger WHERE tgrelid = c.oid),
+    ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid),
+    relhasrules, relhassubclass)
+FROM pg_class c WHERE c.oid = to_regclass($1)";
+
 const TABLE: &str = "
 WITH RECURSIVE tree (member) AS (
     SELECT to_regclass($1)::oid
@@ -124,10 +133,13 @@ impl Table {
 
     /// The same, and keeps others from altering it until the transaction ends.
     pub fn lock(client: &mut Client, name: &Name) -> Result<Self> {
-        // Preparing takes the lock, and unlike LOCK TABLE works with grants on single columns.
-        let mut request = Request::default();
-        request.prepare("", &format!("INSERT INTO {} DEFAULT VALUES", name.sql()));
-        Self::read(client, name, &mut request)
+        Self::read(client, name, &mut locking(name))
+    }
+
+    /// Locks it too, and gives a text that differs once it has been altered.
+    pub fn version(client: &mut Client, name: &Name) -> Result<String> {
+        let reply = client.execute(locking(name).run(VERSION, &[&name.sql()]))?;
+        Ok(reply.row().text(0).to_owned())
     }
 
     /// Finds a missing privilege or unique index before there is a record to blame.
@@ -194,6 +206,13 @@ impl Column {
             max_characters: length.filter(|_| has_length),
         }
     }
+}
+
+/// Preparing takes the lock, and unlike LOCK TABLE works with grants on single columns.
+fn locking(name: &Name) -> Request {
+    let mut request = Request::default();
+    request.prepare("", &format!("INSERT INTO {} DEFAULT VALUES", name.sql()));
+    request
 }
 
 /// Takes the rows of its parts from `rest`.

@@ -145,6 +145,25 @@ fn a_record_can_wait_for_its_table() {
 }
 
 #[test]
+fn a_table_can_change_between_transactions() {
+    let database = Database::new(TWO);
+    let project = routing(&database, "t_{{ .to }}", &lines([("a", 1), ("b", 1)]), "");
+    edit(&project, "'in/*',", "'in/*', follow = true,");
+    project.append("p.toml", on_missing_tables("continue"));
+    let running = project.start("run p.toml");
+    project.wait_for_read("p.toml", 2);
+    database.sql("ALTER TABLE t_a ADD n int; DROP TABLE t_b");
+    project.append(
+        "in/rows",
+        lines([("b", 2)]) + "{\"to\":\"a\",\"id\":2,\"n\":7}\n",
+    );
+    project.wait_for_read("p.toml", 4);
+    running.stop().exits(0);
+    assert_eq!(database.sql("TABLE t_a ORDER BY id"), "1|NULL\n2|7");
+    assert_eq!(refusals(&project), ["line 3 42P01"]);
+}
+
+#[test]
 fn foreign_keys_and_triggers_see_the_records_in_order() {
     // With the trigger, `t_a` counts on deferral while `t_b` is checked at once.
     let trigger = "CREATE TABLE audit (id int REFERENCES t_a DEFERRABLE);
