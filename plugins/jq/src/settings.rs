@@ -11,11 +11,13 @@ use crate::lookup::Lookup;
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The jq program. No output filters the record out, and several split it.
+    #[schemars(extend("contentMediaType" = "text/x-jq"))]
     pub program: Option<String>,
     /// A file that holds the program, in place of `program`. It needs no grant.
     #[schemars(extend("x-penstock-include" = true))]
     pub file: Option<String>,
     /// A program that gives each output's key. `$input` is the record's value before.
+    #[schemars(extend("contentMediaType" = "text/x-jq"))]
     pub key: Option<String>,
     /// For each header, a program that gives its value, as for `key`. Null removes the header.
     #[serde(default)]

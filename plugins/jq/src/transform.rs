@@ -53,14 +53,15 @@ impl Transform for Jq {
     fn open(mut settings: Settings, context: &Context) -> Result<Self> {
         let (names, variables) = variables(&mut settings, context)?;
         let names: Vec<_> = names.iter().map(String::as_str).collect();
-        let compile = |name: &str, code: &str| {
-            Program::compile(name, code, &names).map_err(Error::invalid_config)
+        let compile = |setting: &str, name: &str, code: &str| {
+            Program::compile(name, code, &names)
+                .map_err(|why| Error::invalid_config(why).with_detail("setting", setting))
         };
         let program = match (&settings.program, &settings.file, context.detail("include")) {
-            (Some(code), None, _) => compile("`program`", code)?,
-            (None, Some(file), Some(code)) => compile(file, code)?,
+            (Some(code), None, _) => compile("program", "`program`", code)?,
+            (None, Some(file), Some(code)) => compile("file", file, code)?,
             (None, None, _) if settings.key.is_some() || !settings.headers.is_empty() => {
-                compile("`program`", ".")?
+                compile("program", "`program`", ".")?
             }
             _ => {
                 return Err(Error::invalid_config(
@@ -70,11 +71,12 @@ impl Transform for Jq {
         };
         let key = settings
             .key
-            .map(|code| compile("`key`", &code))
+            .map(|code| compile("key", "`key`", &code))
             .transpose()?;
         let mut headers = Vec::new();
         for (name, code) in settings.headers {
-            let program = compile(&format!("the header {name:?}"), &code)?;
+            let setting = format!("headers.{name}");
+            let program = compile(&setting, &format!("the header {name:?}"), &code)?;
             headers.push((name, program));
         }
         let all = || {
