@@ -8,10 +8,10 @@ use penstock_core::{
 use penstock_engine::{Consumer, Pipeline, Producer};
 use penstock_sandbox::{Component, Setup};
 use penstock_store::{Journal, MAX_LETTER_BYTES, StateFolder};
-use serde_json::Value;
 
-use crate::config::{Spec, SpecError, check_settings, pipeline_files};
+use crate::config::{Spec, SpecError, pipeline_files};
 use crate::connectors::{self, Configured, Native};
+use crate::include::{self, WatchedFiles};
 use crate::loaded::Loaded;
 use crate::registry::Registry;
 
@@ -31,6 +31,7 @@ pub struct Host {
     /// Takes the place of each pipeline's saved instance.
     pub(crate) instance: Option<String>,
     pub(crate) base: PathBuf,
+    pub(crate) watched: WatchedFiles,
     cache: PathBuf,
 }
 
@@ -90,6 +91,7 @@ impl HostBuilder {
             state,
             instance: None,
             base: self.base,
+            watched: WatchedFiles::default(),
             cache,
         })
     }
@@ -214,9 +216,9 @@ impl Host {
         spec: &Spec,
         kind: Kind,
     ) -> Result<Loaded, SpecError> {
-        let (name, config) = (native.name, Value::from(spec.config.clone()));
+        let name = native.name;
         let role = (native.role(kind)).ok_or_else(|| wrong_kind(name, "source or a sink", kind))?;
-        check_settings(name, &(role.schema)(), &config)?;
+        let config = spec.settings(&(role.schema)())?;
         let locations = (role.check)(&config)
             .map_err(|why| SpecError::at("config", format!("the settings of `{name}`: {why}")))?;
         for (key, is_set) in [
@@ -239,15 +241,14 @@ impl Host {
         }))
     }
 
-    /// Checks a component's settings and grants.
+    /// Checks a component's settings and grants, and reads the file that it includes.
     pub(crate) fn set_up(
         &self,
         component: Component,
         spec: &Spec,
         file: Option<&Path>,
     ) -> Result<Loaded, SpecError> {
-        let config = Value::from(spec.config.clone());
-        check_settings(&spec.name, component.schema(), &config)?;
+        let config = spec.settings(component.schema())?;
         let private = vec![
             ("the state folder", self.state.path.clone()),
             ("the cache of compiled plugins", self.cache.clone()),
@@ -259,8 +260,9 @@ impl Host {
         let neighbours = file.and_then(|_| pipeline_files(&self.base).ok());
         let links = (neighbours.into_iter().flatten()).filter(|path| path.is_symlink());
         protected.extend(links.map(|path| ("another pipeline's file", path)));
-        let setup = Setup {
+        let mut setup = Setup {
             config,
+            include: None,
             grants: spec.allow.clone(),
             limits: spec.limits,
             base: self.base.clone(),
@@ -268,6 +270,8 @@ impl Host {
             private,
         };
         setup.check().map_err(|why| SpecError::at("allow", why))?;
+        setup.include = include::read(&component, &setup, file, &self.watched)
+            .map_err(|why| SpecError::in_setting(include::SETTING, why))?;
         Ok(Loaded::Component(component, Box::new(setup)))
     }
 }

@@ -42,6 +42,7 @@ mod config;
 mod conformance;
 mod connectors;
 mod host;
+mod include;
 mod loaded;
 mod registry;
 mod scaffold;

@@ -27,6 +27,24 @@ impl Loaded {
         }
     }
 
+    /// The text of the file that the host has read for it.
+    pub fn include(&self) -> Option<&str> {
+        match self {
+            Self::Component(_, setup) => setup.include.as_deref(),
+            Self::Native(_) => None,
+        }
+    }
+
+    /// With the text that `other` includes, if both include one.
+    pub fn with_include_of(mut self, other: &Self) -> Self {
+        if let (Self::Component(_, setup), Some(text)) = (&mut self, other.include())
+            && setup.include.is_some()
+        {
+            setup.include = Some(text.to_owned());
+        }
+        self
+    }
+
     /// What a source reads, or a sink writes.
     pub async fn locations(&self) -> Result<Vec<Location>, Error> {
         match self {

@@ -106,6 +106,10 @@ fn the_schema_agrees_with_the_parser() {
                 + "allow = { net = ['[::1]:80'], env = ['A'], stdout = true }"),
         ),
         with("[[transform]]\nplugin = 'json'"),
+        with(
+            &(handler("mine", "max_skipped = '${MOST:-1}'")
+                + "[commit]\non_idle = '${IDLE:-true}'"),
+        ),
         sink("plugin = 'topic'\nconfig = { topic = 'a', retention_age = '7days' }"),
     ];
     let bad = [

@@ -14,6 +14,8 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone)]
 pub struct Setup {
     pub config: serde_json::Value,
+    /// The text of the file that a setting names, which the host has read for the guest.
+    pub include: Option<String>,
     pub grants: Grants,
     pub limits: Limits,
     /// Relative grants start here.
@@ -42,6 +44,7 @@ impl Setup {
     pub(crate) fn grantless(limits: Limits) -> Self {
         Self {
             config: serde_json::Value::Null,
+            include: None,
             grants: Grants::default(),
             limits,
             base: PathBuf::new(),
@@ -53,6 +56,31 @@ impl Setup {
     /// Says what is wrong with the grants, if anything. It changes nothing.
     pub fn check(&self) -> Result<(), String> {
         self.folders().map(drop)
+    }
+
+    /// Where a file is that the host is to read for the guest, unless that is private.
+    pub fn readable(&self, file: &str) -> Result<PathBuf, String> {
+        let real = resolve(&self.base.join(file))?;
+        for (what, path) in &self.private {
+            if real.starts_with(resolve(path)?) {
+                return Err(format!(
+                    "{file:?} lies within {what}, which no plugin may read; move it beside the \
+                     pipeline file"
+                ));
+            }
+        }
+        Ok(real)
+    }
+
+    /// Whether a guest that may write in `folder` could change `file`, or a link on the way to it.
+    pub fn could_change(&self, folder: &str, file: &str) -> bool {
+        let Ok(folder) = resolve(&self.base.join(folder)) else {
+            return false;
+        };
+        let steps = Path::new(file).ancestors();
+        let steps = steps.filter(|step| step.file_name().is_some());
+        let places = steps.flat_map(|step| entry_and_target(&self.base.join(step)));
+        places.flatten().any(|place| place.starts_with(&folder))
     }
 
     /// Where a path that a guest writes is on this machine, if that is within its write grants.
@@ -119,6 +147,9 @@ impl Setup {
         if grants.stdout {
             add("allow.stdout", "true");
         }
+        if let Some(text) = &self.include {
+            add("include", text);
+        }
         add("purpose", context.purpose.name());
         if context.check {
             add("check", "true");
@@ -159,12 +190,7 @@ impl Setup {
     /// run what it likes, or grant itself the rest.
     fn check_protected(&self, folder: &Folder) -> Result<(), String> {
         for (what, path) in self.protected.iter().filter(|_| folder.write) {
-            // Where it is a link, the link could be replaced as well as its target.
-            let entry = match (path.parent(), path.file_name()) {
-                (Some(parent), Some(name)) => resolve(parent)?.join(name),
-                _ => resolve(path)?,
-            };
-            let target = resolve(path)?;
+            let [entry, target] = entry_and_target(path)?;
             let relation = if target.starts_with(&folder.real) || entry.starts_with(&folder.real) {
                 "covers"
             } else if folder.real.starts_with(&target) {
@@ -247,6 +273,15 @@ pub(crate) fn guest_name(path: &str) -> &Path {
     let path = Path::new(path);
     let bare = path.strip_prefix("/").or_else(|_| path.strip_prefix("."));
     bare.unwrap_or(path)
+}
+
+/// Where `path` is a link, the link could be replaced as well as its target.
+fn entry_and_target(path: &Path) -> Result<[PathBuf; 2], String> {
+    let entry = match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve(parent)?.join(name),
+        _ => resolve(path)?,
+    };
+    Ok([entry, resolve(path)?])
 }
 
 /// Like `canonicalize`, for a path whose end, or whose link's target, may not exist yet.

@@ -118,12 +118,16 @@ impl Lines {
         })
     }
 
-    /// The records that have arrived, each with the number of its line. It waits only for the first.
-    pub async fn chunk(&mut self, json: bool) -> Chunk {
+    /// What `read` makes of the lines that have arrived, each with the number of its line. It
+    /// waits only for the first.
+    pub async fn chunk<T>(
+        &mut self,
+        read: impl Fn(&Self) -> Result<Option<T>, Unreadable>,
+    ) -> Chunk<T> {
         let mut records = Vec::new();
         let more = async {
             while self.advance().await? {
-                records.extend(self.record(json)?.map(|record| (self.number, record)));
+                records.extend(read(self)?.map(|record| (self.number, record)));
                 let would_wait = || !self.input.buffer().contains(&b'\n');
                 if !records.is_empty() && would_wait() {
                     return Ok(true);
@@ -136,8 +140,8 @@ impl Lines {
     }
 }
 
-pub(super) struct Chunk {
-    pub records: Vec<(u64, Record)>,
+pub(super) struct Chunk<T> {
+    pub records: Vec<(u64, T)>,
     /// Whether input may follow these records, or what is wrong with the line after them.
     pub more: Result<bool, Unreadable>,
 }

@@ -86,7 +86,7 @@ pub(super) async fn produce(options: &Options, args: Produce) -> anyhow::Result<
     let (mut lines, mut appended) = (Lines::new(tokio::io::stdin(), limit, flags), 0);
     loop {
         // Whatever has arrived is committed before we wait for more.
-        let Chunk { records, more } = lines.chunk(options.json).await;
+        let Chunk { records, more } = lines.chunk(|line| line.record(options.json)).await;
         if !records.is_empty() {
             let mut batch = Batch::new("");
             records.iter().for_each(|(_, it)| batch.push([], it));

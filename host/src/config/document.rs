@@ -10,7 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::redact::redact;
-use super::secrets::{self, Env};
+use super::variables::{self, Env, Scalar};
 
 /// How much of a line an error shows on each side of the place.
 const CONTEXT_CHARACTERS: usize = 100;
@@ -38,17 +38,33 @@ pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 /// Where each value was written, by its path, as in `["config", "path"]`.
 pub(super) type Offsets = BTreeMap<Vec<String>, usize>;
 
+/// What reading a value finds besides it.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub offsets: Offsets,
+    pub scalars: Vec<Scalar>,
+}
+
 pub(super) struct Document {
     path: PathBuf,
     text: String,
     pub env: Env,
 }
 
-/// A value that was given elsewhere, read as in a file. An error calls that place `name`.
-pub(crate) fn read_value(name: &str, value: &toml::Value) -> Result<Value> {
-    let document = Document::new(name.into(), value.to_string());
+/// The setting `key`, given elsewhere and read as in a file. An error calls that place `name`.
+pub(crate) fn read_setting(
+    name: &str,
+    key: &str,
+    value: &toml::Value,
+) -> Result<(Value, Vec<Scalar>)> {
+    let (document, mut notes) = (
+        Document::new(name.into(), value.to_string()),
+        Notes::default(),
+    );
     let node = DeValue::parse(&document.text);
-    document.value(&node.map_err(|error| document.error_at(0, error.message()))?)
+    let node = node.map_err(|error| document.error_at(0, error.message()))?;
+    let value = document.json(&node, &[key.to_owned()], &mut notes)?;
+    Ok((value, notes.scalars))
 }
 
 impl Document {
@@ -110,16 +126,21 @@ impl Document {
     }
 
     pub fn value<T: DeserializeOwned>(&self, node: &Node) -> Result<T> {
-        let json = self.json(node, &[], &mut Offsets::new())?;
-        serde_json::from_value(json).map_err(|error| self.error(node, error.to_string()))
+        let mut notes = Notes::default();
+        let json = self.json(node, &[], &mut notes)?;
+        serde_json::from_value(json).or_else(|error| {
+            let scalar = notes.scalars.pop().filter(|scalar| scalar.path.is_empty());
+            let typed = scalar.and_then(|scalar| serde_json::from_value(scalar.value).ok());
+            typed.ok_or_else(|| self.error(node, error.to_string()))
+        })
     }
 
-    /// The value at `path`, with variables put in. Adds to `offsets` where its parts were written.
-    pub fn json(&self, node: &Node, path: &[String], offsets: &mut Offsets) -> Result<Value> {
+    /// The value at `path`, with variables put in as text.
+    pub fn json(&self, node: &Node, path: &[String], notes: &mut Notes) -> Result<Value> {
         let mut child = |key: String, offset: usize, node: &Node| {
             let path = [path, std::slice::from_ref(&key)].concat();
-            let value = self.json(node, &path, offsets)?;
-            offsets.insert(path, offset);
+            let value = self.json(node, &path, notes)?;
+            notes.offsets.insert(path, offset);
             Ok::<_, ConfigError>((key, value))
         };
         let number = |number: Option<serde_json::Number>| {
@@ -128,9 +149,10 @@ impl Document {
         };
         match node.get_ref() {
             DeValue::String(text) => {
-                secrets::hide_typed(path.last().map_or("", String::as_str), text);
-                let expanded = secrets::expand(text, self.env).map(Value::from);
-                expanded.map_err(|why| self.error(node, why))
+                let expanded = variables::expand(text, path, self.env);
+                let (text, scalar) = expanded.map_err(|why| self.error(node, why))?;
+                notes.scalars.extend(scalar);
+                Ok(text.into())
             }
             DeValue::Integer(integer) => {
                 let integer = i64::from_str_radix(integer.as_str(), integer.radix());

@@ -12,7 +12,7 @@ use penstock_engine::CommitPolicy;
 use penstock_store::MAX_LETTER_BYTES;
 use serde_json::Value;
 
-use super::document::{ConfigError, Document, Node, Offsets, Result};
+use super::document::{ConfigError, Document, Node, Notes, Offsets, Result};
 use super::{Spec, SpecError, keys};
 
 /// Room for a large inline schema. Anything larger is the wrong file.
@@ -62,6 +62,27 @@ pub(crate) fn pipeline_files(folder: &Path) -> std::io::Result<BTreeSet<PathBuf>
         }
     }
     Ok(files)
+}
+
+/// The folders that a pipeline file lets its plugins write, as far as that can be told. It reads
+/// none of their settings, whose variables may not be set for this process.
+pub(crate) fn write_grants(path: &Path) -> Vec<String> {
+    let text = read_text(path, MAX_FILE_BYTES).unwrap_or_default();
+    let file = Document::new(path.to_owned(), text);
+    let Ok(root) = file.root() else {
+        return Vec::new();
+    };
+    let values = root.get_ref().as_table().into_iter().flatten();
+    let tables = values.flat_map(|(_, node)| items(node));
+    let lists = tables.filter_map(|table| table.get_ref().get("allow")?.get_ref().get("write"));
+    let folders = lists.flat_map(items);
+    folders.filter_map(|node| file.value(node).ok()).collect()
+}
+
+/// Those of a list, or else the value itself.
+fn items<'n, 't>(node: &'n Node<'t>) -> &'n [Node<'t>] {
+    let list = node.get_ref().as_array();
+    list.map_or(std::slice::from_ref(node), |list| list)
 }
 
 impl PipelineFile {
@@ -127,8 +148,15 @@ impl Table {
     ) -> Result<Self> {
         let unnamed = format!("{name} names no plugin; add plugin = \"...\"");
         let plugin = plugin.ok_or_else(|| file.error(node, unnamed))?;
-        let mut offsets = Offsets::from([(Vec::new(), node.span().start)]);
-        let mut whole = file.json(node, &[], &mut offsets)?;
+        let mut notes = Notes::default();
+        let mut whole = file.json(node, &[], &mut notes)?;
+        let Notes {
+            mut offsets,
+            mut scalars,
+        } = notes;
+        offsets.insert(Vec::new(), node.span().start);
+        // A setting's path starts within `config`.
+        scalars.retain_mut(|scalar| scalar.path.remove(0) == "config");
         let spec = Spec {
             name: file.value(plugin)?,
             config: match (config, whole["config"].take()) {
@@ -139,6 +167,7 @@ impl Table {
                 }
                 (None, _) => serde_json::Map::new(),
             },
+            scalars,
             allow: parse_grants(file, allow)?,
             limits: parse_limits(file, limits)?,
         };
@@ -226,7 +255,8 @@ mod tests {
     fn values_reach_the_spec() {
         let file = parse(
             "plugin = 'a'\nconfig = { a = 'x${PASSWORD}$${Y}$1', b = [0x10, 1_000, 1.5] }\n\
-             allow.net = ['[::1]:80', 'db:5432']\nlimits.memory = '64MiB'\n[commit]\nbytes = 5",
+             allow.net = ['[::1]:80', 'db:5432']\nlimits.memory = '64MiB'\n[commit]\nbytes = '${BYTES:-5}'\n\
+             on_idle = '${ON_IDLE:-false}'",
         );
         let PipelineFile {
             source: Table { spec, .. },
@@ -256,6 +286,7 @@ mod tests {
             commit,
             CommitPolicy {
                 bytes: 5,
+                on_idle: false,
                 ..CommitPolicy::default()
             }
         );
@@ -322,7 +353,7 @@ mod tests {
                 "5:16: the environment variable MISSING is not set",
             ),
             (
-                "plugin = 'a'\nconfig = { a = '${A:-b}' }",
+                "plugin = 'a'\nconfig = { a = '${A-b}' }",
                 "5:16: write ${NAME}",
             ),
             (

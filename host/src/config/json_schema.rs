@@ -5,9 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::check_settings;
+use super::variables::has_type;
 
 /// Any string may be one that the environment fills in.
 const VARIABLE: &str = r"\$\{";
+
+/// So may a number or a boolean, if nothing else is in the string.
+const WHOLE_VARIABLE: &str = r"^\$\{[^{}]+\}$";
 
 /// A plugin in one role.
 pub(crate) struct Installed<'a> {
@@ -91,7 +95,27 @@ pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["required"] = json!(["source", "sink"]);
     schema["$defs"] = definitions.into();
+    admit_variables(&mut schema);
     schema
+}
+
+/// Lets a variable stand wherever a number or a boolean is due.
+fn admit_variables(node: &mut Value) {
+    const DATA: [&str; 4] = ["const", "default", "enum", "examples"];
+    let is_scalar = ["boolean", "integer", "number"].map(|name| has_type(node, name));
+    if is_scalar.contains(&true) && !has_type(node, "string") {
+        let only = || vec![node["type"].clone()];
+        let mut types = node["type"].as_array().cloned().unwrap_or_else(only);
+        types.push("string".into());
+        (node["type"], node["pattern"]) = (types.into(), WHOLE_VARIABLE.into());
+    }
+    match node {
+        Value::Array(items) => items.iter_mut().for_each(admit_variables),
+        Value::Object(members) => (members.iter_mut())
+            .filter(|(keyword, _)| !DATA.contains(&keyword.as_str()))
+            .for_each(|(_, value)| admit_variables(value)),
+        _ => {}
+    }
 }
 
 fn strict(description: &str, properties: Value) -> Value {

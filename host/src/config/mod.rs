@@ -8,10 +8,12 @@ mod redact;
 mod secrets;
 mod spec;
 mod validate;
+mod variables;
 
-pub(crate) use document::{ConfigError, read_value};
+pub(crate) use document::{ConfigError, read_setting};
 pub(crate) use file::{
     PipelineFile, Policy, Table, parse_endpoint, pipeline_files, pipeline_name, time_limit,
+    write_grants,
 };
 pub(crate) use json_schema::{Installed, pipeline_schema};
 pub use spec::Spec;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{keys, secrets};
+use super::{keys, variables};
 
 /// What stays of a line past the point where it stops making sense.
 const PUNCTUATION: &str = " \t=,{}[]\"'#";
@@ -159,7 +159,7 @@ fn string(rest: &str) -> Option<(Range<usize>, usize)> {
 
 fn is_variable(value: &str) -> bool {
     let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
-    name.is_some_and(secrets::is_variable_name)
+    name.is_some_and(variables::is_variable_name)
 }
 
 #[cfg(test)]

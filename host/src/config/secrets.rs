@@ -1,6 +1,6 @@
 //! Finds the secrets of a pipeline file, so that they are hidden if a plugin or a server quotes one.
 
-use penstock_core::text::{add_secret, add_typed_secret};
+use penstock_core::text::add_typed_secret;
 
 /// The ends of names that hold credentials, with only their letters, as in `X-Api-Key`.
 const NAMES: [&str; 13] = [
@@ -22,36 +22,6 @@ const NAMES: [&str; 13] = [
 /// Shorter passwords are often words such as `postgres`, and hiding those would garble messages.
 const SHORTEST: usize = 12;
 
-/// Looks up an environment variable.
-pub(super) type Env = fn(&str) -> Option<String>;
-
-/// Puts in each `${NAME}`, whose value is a secret from then on. `$${` stands for `${` itself.
-pub(super) fn expand(mut text: &str, env: Env) -> Result<String, String> {
-    let mut expanded = String::new();
-    while let Some((before, after)) = text.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            expanded.extend([before, "${"]);
-            text = after;
-            continue;
-        }
-        let variable = after.split_once('}');
-        let (name, rest) = variable.filter(|(name, _)| is_variable_name(name)).ok_or(
-            "write ${NAME} to read an environment variable, or $${ for the characters themselves",
-        )?;
-        let value = env(name).ok_or_else(|| {
-            format!("the environment variable {name} is not set; set it, or write the value here")
-        })?;
-        add_secret(name, &value);
-        expanded.extend([before, &value]);
-        text = rest;
-    }
-    Ok(expanded + text)
-}
-
-pub(super) fn is_variable_name(name: &str) -> bool {
-    !name.is_empty() && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
 /// `value` is as it was typed, before any `${NAME}` is put in.
 pub(super) fn hide_typed(name: &str, value: &str) {
     (typed(name, value).into_iter())
@@ -59,10 +29,14 @@ pub(super) fn hide_typed(name: &str, value: &str) {
         .for_each(add_typed_secret);
 }
 
-fn typed<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+pub(super) fn is_credential(name: &str) -> bool {
     let letters = name.replace(|letter: char| !letter.is_ascii_alphabetic(), "");
     let letters = letters.to_ascii_lowercase();
-    if NAMES.iter().any(|name| letters.ends_with(name)) {
+    NAMES.iter().any(|name| letters.ends_with(name))
+}
+
+fn typed<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+    if is_credential(name) {
         // A token may be quoted without its scheme, such as `Bearer`.
         return vec![value, value.rsplit(' ').next().unwrap_or_default()];
     }

@@ -1,6 +1,10 @@
 use std::time::Duration;
 
 use penstock_core::{Endpoint, Grants, Limits};
+use serde_json::Value;
+
+use super::validate::{SpecError, check_settings};
+use super::variables::Scalar;
 
 /// Names a plugin, and gives it settings, grants and limits, as a table in a pipeline file does.
 ///
@@ -13,6 +17,8 @@ use penstock_core::{Endpoint, Grants, Limits};
 pub struct Spec {
     pub(crate) name: String,
     pub(crate) config: serde_json::Map<String, serde_json::Value>,
+    /// The variables in `config` that may stand for numbers and booleans.
+    pub(crate) scalars: Vec<Scalar>,
     pub(crate) allow: Grants,
     pub(crate) limits: Limits,
 }
@@ -23,6 +29,7 @@ impl Spec {
         Self {
             name: name.into(),
             config: serde_json::Map::new(),
+            scalars: Vec::new(),
             allow: Grants::default(),
             limits: Limits::default(),
         }
@@ -83,6 +90,15 @@ impl Spec {
     pub fn call_limit(mut self, time: Duration) -> Self {
         self.limits.call = time;
         self
+    }
+
+    /// The settings as a plugin with this schema gets them.
+    pub(crate) fn settings(&self, schema: &Value) -> Result<Value, SpecError> {
+        let mut settings = Value::from(self.config.clone());
+        for scalar in &self.scalars {
+            scalar.resolve(&mut settings, schema);
+        }
+        check_settings(&self.name, schema, &settings).map(|()| settings)
     }
 }
 

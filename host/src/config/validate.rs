@@ -22,6 +22,13 @@ impl SpecError {
             message: message.into(),
         }
     }
+
+    /// `setting` is as in `path`, or `headers.NAME` for one within a table.
+    pub fn in_setting(setting: &str, message: impl Into<String>) -> Self {
+        let mut error = Self::at("config", message);
+        error.path.extend(setting.splitn(2, '.').map(str::to_owned));
+        error
+    }
 }
 
 impl From<SpecError> for Error {

@@ -9,6 +9,7 @@ use tracing::{error, warn};
 use super::watcher::FileStamp;
 use super::{Job, Step, Topology};
 use crate::config::Spec;
+use crate::include;
 
 pub(super) struct Refusals {
     job: Job,
@@ -22,7 +23,8 @@ pub(super) struct Refusals {
 
 type Edit = (Option<FileStamp>, Vec<Version>);
 
-type Version = (Spec, Identity, Option<FileStamp>);
+/// The stamps are those of the plugin's file, and of the one that it includes.
+type Version = (Spec, Identity, [Option<FileStamp>; 2]);
 
 impl Refusals {
     pub fn new(job: Job) -> Self {
@@ -50,8 +52,7 @@ impl Refusals {
     }
 
     pub fn edit_waits(&mut self) {
-        let why =
-            "only handlers can be changed during `run`; the other edits apply to the next run";
+        let why = "this edit needs a restart, so `run` takes only its handlers; the other edits apply to the next run";
         if self.is_news("file", FileStamp::of(&self.job.file), why) {
             warn!(pipeline = self.job.name(), "{why}");
         }
@@ -104,7 +105,10 @@ impl Refusals {
 
     fn version(&self, step: &Step) -> Version {
         let spec = step.table.spec.clone();
-        (spec, step.loaded.identity(), self.stamp(step))
+        let included = (step.loaded.include()).and(spec.config.get(include::SETTING));
+        let included =
+            included.and_then(|it| FileStamp::of(&self.job.host.base.join(it.as_str()?)));
+        (spec, step.loaded.identity(), [self.stamp(step), included])
     }
 
     fn stamp(&self, step: &Step) -> Option<FileStamp> {

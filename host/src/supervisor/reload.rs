@@ -1,7 +1,9 @@
 //! Follows changes to a pipeline's file and plugins. What cannot be used leaves the old in place.
 
-use penstock_core::{Cause, DEAD_LETTERS, Error, Incident, Kind, code};
-use penstock_engine::Controls;
+use std::time::Duration;
+
+use penstock_core::{Cause, Context, DEAD_LETTERS, Error, Incident, Kind, Purpose, code};
+use penstock_engine::{Controls, guarded};
 use tracing::info;
 
 use super::refusals::Refusals;
@@ -10,8 +12,8 @@ use super::{Job, Mode, Step, Topology};
 use crate::config::ConfigError;
 use crate::loaded::Loaded;
 
-/// The kinds whose settings cannot change without a restart.
-const DATA_PATH: [Kind; 3] = [Kind::Source, Kind::Transform, Kind::Sink];
+/// The first half of a program can be a valid one, so an edit to a transform must last this long.
+const SETTLE: Duration = Duration::from_millis(500);
 
 /// What a reload found. Each asks more of the supervisor than the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,8 +103,9 @@ impl Reloader {
         let Some(edited) = self.read_edit(topology).await else {
             return Change::None;
         };
-        let restart = needs_restart(&edited, topology);
-        if !restart && edited.same_settings(topology, Kind::Handler) {
+        let restart = self.needs_restart(&edited, topology);
+        let same_transforms = edited.same_settings(topology, Kind::Transform);
+        if !restart && same_transforms && edited.same_settings(topology, Kind::Handler) {
             // Its tables may have moved to other lines.
             *topology = edited;
             return match touched {
@@ -110,43 +113,101 @@ impl Reloader {
                 false => Change::None,
             };
         }
-        if self.refusals.has_tried_edit(&edited, topology) {
+        if self.refusals.has_tried_edit(&edited, topology)
+            || !(same_transforms || self.has_settled(&edited).await)
+        {
             return Change::None;
         }
 
-        let (pipeline, file) = (self.job.name(), self.job.file.display());
-        let mut change = Change::Restart;
-        if restart {
+        let added: Vec<_> = edited.added_to(topology).cloned().collect();
+        let change = if restart {
+            let (pipeline, file) = (self.job.name(), self.job.file.display());
             info!(pipeline, "{file} has changed; restarting");
+            Change::Restart
         } else {
-            change = match set_handlers(&edited, controls).await {
+            match self.take_over(&edited, topology, controls).await {
                 Ok(change) => change,
-                Err(error) => {
-                    let why = format!("a handler does not open: {error}");
+                Err(why) => {
                     self.refusals.edit_did_not_open(&edited, topology, &why);
                     return Change::None;
                 }
-            };
-            self.job.status.swapped(&edited);
-            let names = edited.make(Kind::Handler, |handler| handler.identity().to_string());
-            info!(pipeline, "the handlers are now: [{}]", names.join(", "));
-        }
-        for step in edited.added_to(topology) {
-            step.log_override(pipeline);
+            }
+        };
+        for step in added {
+            step.log_override(self.job.name());
         }
         *topology = edited;
         change
+    }
+
+    fn needs_restart(&self, edited: &Topology, running: &Topology) -> bool {
+        let is_same = |kind| edited.same_settings(running, kind);
+        // Transforms that are edited together may suit only each other, and a restart changes all
+        // of them at one record.
+        let can_swap = |places: Vec<_>| places.len() <= 1 || self.job.mode == Mode::Once;
+        edited.policy != running.policy
+            || !(is_same(Kind::Source) && is_same(Kind::Sink))
+            || !edited.edited_transforms(running).is_some_and(can_swap)
+    }
+
+    /// Whether the transforms' files are whole. If not, the watcher tells when they change again.
+    async fn has_settled(&self, edited: &Topology) -> bool {
+        let Job { host, file, .. } = &self.job;
+        tokio::time::sleep(SETTLE).await;
+        let again = Topology::reread(host, file, &edited.steps).await;
+        again.is_ok_and(|again| again.same_settings(edited, Kind::Transform))
+            && !host.watched.is_unfinished(file)
+    }
+
+    /// Puts the handlers and transforms of `edited` into the pipeline, or says why not.
+    async fn take_over(
+        &self,
+        edited: &Topology,
+        running: &mut Topology,
+        controls: Option<&Controls>,
+    ) -> Result<Change, String> {
+        let (pipeline, mut change) = (self.job.name(), Change::None);
+        let places = edited.edited_transforms(running).unwrap_or_default();
+        let blame = |step: &Step, error| step.blame(&error).summary().to_owned();
+        // Each is checked first, so that a mistake in one keeps the whole edit out.
+        for step in places.iter().map(|&place| &edited.steps[place]) {
+            let context = Context::new(pipeline, &step.name, "check", Purpose::Check);
+            match guarded(step.loaded.transform().code.open(&context)).await {
+                Ok(()) => {}
+                // A restart keeps the edit, and waits for the outage to end.
+                Err(error) if error.cause == Cause::Transient && self.job.mode == Mode::Serve => {
+                    return Ok(Change::Restart);
+                }
+                Err(error) => return Err(blame(step, error)),
+            }
+        }
+        if !edited.same_settings(running, Kind::Handler) {
+            let set = set_handlers(edited, controls).await;
+            change = set.map_err(|error| format!("a handler does not open: {error}"))?;
+            running.take_handlers_of(edited);
+            self.job.status.swapped(running);
+            let names = edited.make(Kind::Handler, |handler| handler.identity().to_string());
+            info!(pipeline, "the handlers are now: [{}]", names.join(", "));
+        }
+        for place in places {
+            let step = &edited.steps[place];
+            let swapped = swap(edited, place, controls).await;
+            change = change.max(swapped.map_err(|error| blame(step, error))?);
+            running.steps[place] = step.clone();
+            self.job.status.swapped(running);
+            info!(pipeline, "{} now runs as edited", step.name);
+        }
+        Ok(change)
     }
 
     /// As much of the file as may take the place of `running`.
     async fn read_edit(&mut self, running: &Topology) -> Option<Topology> {
         let job = &self.job;
         match Topology::reread(&job.host, &job.file, &running.steps).await {
-            Ok(edited) if job.mode == Mode::Once && needs_restart(&edited, running) => {
+            Ok(edited) if job.mode == Mode::Once && self.needs_restart(&edited, running) => {
                 self.refusals.edit_waits();
                 let mut merged = running.clone();
-                merged.steps.retain(|step| step.kind != Kind::Handler);
-                merged.steps.extend(edited.of_kind(Kind::Handler).cloned());
+                merged.take_handlers_of(&edited);
                 Some(merged)
             }
             Ok(edited) => Some(edited),
@@ -173,7 +234,8 @@ impl Reloader {
                 return Err(Change::None);
             }
             Ok(loaded) => {
-                new.loaded = loaded;
+                // An edit to the file that it includes has its own checks to pass.
+                new.loaded = loaded.with_include_of(&step.loaded);
                 let is_new = !self.refusals.has_tried_plugin(&new);
                 return is_new.then_some(new).ok_or(Change::None);
             }
@@ -229,11 +291,6 @@ impl Reloader {
         );
         change
     }
-}
-
-fn needs_restart(edited: &Topology, running: &Topology) -> bool {
-    let is_same = |kind| edited.same_settings(running, kind);
-    edited.policy != running.policy || !DATA_PATH.into_iter().all(is_same)
 }
 
 fn is_from_file(loaded: &Loaded) -> bool {

@@ -18,7 +18,14 @@ pub(crate) fn home(file: &Path, source: &Spec, sink: &Spec) -> Home {
     let end = |spec: &Spec| {
         let mut settings = spec.config.clone();
         settings.retain(|_, value| value.is_string() || value.is_array());
-        let mut end = json!([spec.name, Value::from(settings)]);
+        let mut settings = Value::from(settings);
+        // Whether these are hidden below depends on whether the plugin has been loaded.
+        for scalar in &spec.scalars {
+            if let Some(place) = scalar.place(&mut settings) {
+                *place = format!("${{{}}}", scalar.name).into();
+            }
+        }
+        let mut end = json!([spec.name, settings]);
         end.sort_all_objects();
         end
     };

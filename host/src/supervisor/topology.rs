@@ -37,7 +37,8 @@ impl Topology {
         Ok(topology)
     }
 
-    /// Where one of `known` has the same settings, its plugin is taken as it is.
+    /// Where one of `known` has the same settings, its plugin is taken as it is. The file that it
+    /// includes is read again.
     pub async fn reread(host: &Host, path: &Path, known: &[Step]) -> Result<Self, ConfigError> {
         let file = PipelineFile::read(path)?;
         let numbered = |kind: Kind, tables: Vec<Table>| {
@@ -50,8 +51,12 @@ impl Topology {
         tables.extend((file.dead_letters).map(|table| (Kind::Sink, DEAD_LETTERS.into(), table)));
         tables.extend(numbered(Kind::Handler, file.handlers));
         let loads = tables.into_iter().map(|(kind, name, table)| async move {
-            let loaded = match known.iter().find(|step| step.is(kind, &table.spec)) {
-                Some(step) => Ok(step.loaded.clone()),
+            let same = |step: &&Step| step.kind == kind && step.table.spec == table.spec;
+            let loaded = match known.iter().find(same).map(|step| &step.loaded) {
+                Some(Loaded::Component(component, setup)) if setup.include.is_some() => {
+                    host.set_up(component.clone(), &table.spec, Some(path))
+                }
+                Some(loaded) => Ok(loaded.clone()),
                 None => host.load(&table.spec, kind, Some(path)).await,
             };
             Ok(Step {
@@ -109,13 +114,28 @@ impl Topology {
 
     /// Whether the same was written for this kind of plugin.
     pub fn same_settings(&self, other: &Self, kind: Kind) -> bool {
-        let ours = self.of_kind(kind).map(|step| &step.table.spec);
-        ours.eq(other.of_kind(kind).map(|step| &step.table.spec))
+        let ours = self.of_kind(kind).map(Step::settings);
+        ours.eq(other.of_kind(kind).map(Step::settings))
     }
 
     /// The step that is set up like `other`.
     pub fn counterpart(&self, other: &Step) -> Option<&Step> {
-        (self.steps.iter()).find(|step| step.is(other.kind, &other.table.spec))
+        (self.steps.iter()).find(|step| step.settings() == other.settings())
+    }
+
+    /// The places in `steps` of the transforms that are set up otherwise in `older`. `None` if
+    /// the two do not have the same plugins as transforms.
+    pub fn edited_transforms(&self, older: &Self) -> Option<Vec<usize>> {
+        let [ours, theirs] = [self, older].map(|it| it.of_kind(Kind::Transform));
+        let [ours, theirs] = [ours, theirs].map(|it| it.map(|step| &step.table.spec.name));
+        let places = 1..=self.of_kind(Kind::Transform).count();
+        let is_edited = |&at: &usize| self.steps[at].settings() != older.steps[at].settings();
+        ours.eq(theirs).then(|| places.filter(is_edited).collect())
+    }
+
+    pub fn take_handlers_of(&mut self, other: &Self) {
+        self.steps.retain(|step| step.kind != Kind::Handler);
+        self.steps.extend(other.of_kind(Kind::Handler).cloned());
     }
 
     /// The steps that have no counterpart in `older`.
@@ -131,14 +151,19 @@ impl Topology {
 }
 
 impl Step {
-    fn is(&self, kind: Kind, spec: &Spec) -> bool {
-        self.kind == kind && self.table.spec == *spec
+    /// All that a person wrote for it.
+    fn settings(&self) -> (Kind, &Spec, Option<&str>) {
+        (self.kind, &self.table.spec, self.loaded.include())
     }
 
-    /// Points at the table, once the plugin's `open` has refused its settings.
+    /// Points at the setting that the error names, or else at the table, once the plugin's `open`
+    /// has refused its settings.
     pub fn blame(&self, error: &Error) -> ConfigError {
         let why = format!("`{}`: {}", self.table.spec.name, error.message);
-        self.table.error(SpecError::at("config", why))
+        self.table.error(match error.detail("setting") {
+            Some(setting) => SpecError::in_setting(setting, why),
+            None => SpecError::at("config", why),
+        })
     }
 
     /// Logs it if the plugin's file takes the place of a standard plugin.

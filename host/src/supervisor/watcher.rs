@@ -1,4 +1,4 @@
-//! Notices changes to plugins and pipeline files.
+//! Notices changes to plugins, pipeline files and the files that they include.
 //!
 //! What counts is a listing of the folders, which follows symbolic links. The system's events only
 //! bring the next listing forward, so it is no harm if they are missing, as on a network mount.
@@ -14,11 +14,12 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use anyhow::Context as _;
-use notify::event::ModifyKind;
+use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::watch;
 
 use crate::host::Host;
+use crate::include::WatchedFiles;
 
 /// How long a change can go unnoticed where there are no events.
 const POLL: Duration = Duration::from_secs(1);
@@ -29,22 +30,32 @@ const QUIET: Duration = Duration::from_millis(50);
 /// So that one file that never stops changing cannot hide the others.
 const MAX_QUIET_WAITS: usize = 20;
 
-/// Tells when a `*.wasm` or `*.toml` file of the host may have changed. The folders need not exist.
+/// Tells when a `*.wasm`, `*.toml` or included file of the host may have changed. The folders need
+/// not exist.
 pub(crate) fn watch_files(host: &Host) -> anyhow::Result<watch::Receiver<()>> {
-    let started = start(&[&host.registry.folder, &host.base], true);
+    let started = start(
+        &[&host.registry.folder, &host.base],
+        host.watched.clone(),
+        true,
+    );
     started.context("cannot watch for changes to plugins and pipelines")
 }
 
-fn start(folders: &[&Path], use_events: bool) -> io::Result<watch::Receiver<()>> {
+fn start(
+    folders: &[&Path],
+    files: WatchedFiles,
+    use_events: bool,
+) -> io::Result<watch::Receiver<()>> {
     let folders: Vec<_> = folders.iter().map(|it| Path::new(".").join(it)).collect();
     let (waker, woken) = mpsc::sync_channel(1);
     let touched = Arc::new(AtomicBool::new(false));
-    let events = use_events.then(|| events(waker.clone(), touched.clone()));
+    let events = use_events.then(|| events(waker.clone(), touched.clone(), files.clone()));
     let mut poller = Poller {
         events: events.flatten(),
-        watched: vec![None; folders.len()],
-        seen: list(&folders),
+        watched: BTreeMap::new(),
+        seen: list(&folders, &files),
         folders,
+        files,
         touched,
         woken,
         _waker: waker,
@@ -58,9 +69,10 @@ fn start(folders: &[&Path], use_events: bool) -> io::Result<watch::Receiver<()>>
 
 struct Poller {
     folders: Vec<PathBuf>,
+    files: WatchedFiles,
     events: Option<RecommendedWatcher>,
     /// Which folder is being watched under each name.
-    watched: Vec<Option<(u64, u64)>>,
+    watched: BTreeMap<PathBuf, (u64, u64)>,
     seen: Listing,
     /// An event named a file of interest. Coarse timestamps can hide that from the listing.
     touched: Arc<AtomicBool>,
@@ -92,7 +104,7 @@ impl Poller {
     /// Whether anything has changed since the last poll.
     fn poll(&mut self) -> bool {
         let touched = self.touched.swap(false, SeqCst);
-        let before = std::mem::replace(&mut self.seen, list(&self.folders));
+        let before = std::mem::replace(&mut self.seen, list(&self.folders, &self.files));
         touched || before != self.seen
     }
 
@@ -101,37 +113,71 @@ impl Poller {
         let Some(events) = &mut self.events else {
             return;
         };
-        for (folder, watched) in self.folders.iter().zip(&mut self.watched) {
-            let now = FileStamp::of(folder).map(|stamp| stamp.file);
-            if std::mem::replace(watched, now) != now {
-                let _ = events.unwatch(folder);
-                if let Err(why) = events.watch(folder, RecursiveMode::NonRecursive) {
-                    tracing::debug!("polling {} for changes: {why}", folder.display());
-                }
+        let included = self.files.included();
+        let parents = included.values().filter_map(|real| real.parent());
+        let mut wanted = BTreeMap::new();
+        for folder in self.folders.iter().map(PathBuf::as_path).chain(parents) {
+            // The system has one watch for a folder, however many names it has.
+            if let Some(stamp) = FileStamp::of(folder)
+                && !wanted.values().any(|&other| other == stamp.file)
+            {
+                wanted.insert(folder.to_owned(), stamp.file);
             }
         }
+        for (folder, id) in &self.watched {
+            if wanted.get(folder) != Some(id) {
+                let _ = events.unwatch(folder);
+            }
+        }
+        for (folder, id) in &wanted {
+            if self.watched.get(folder) != Some(id)
+                && let Err(why) = events.watch(folder, RecursiveMode::NonRecursive)
+            {
+                tracing::debug!("polling {} for changes: {why}", folder.display());
+            }
+        }
+        self.watched = wanted;
     }
 }
 
-fn events(waker: SyncSender<()>, touched: Arc<AtomicBool>) -> Option<RecommendedWatcher> {
+fn events(
+    waker: SyncSender<()>,
+    touched: Arc<AtomicBool>,
+    files: WatchedFiles,
+) -> Option<RecommendedWatcher> {
     let on_event = move |event: notify::Result<Event>| {
-        let Ok(event) = event else { return };
-        let named = event.paths.iter().any(|path| is_of_interest(path));
+        let Ok(mut event) = event else { return };
+        (event.paths).retain(|path| is_of_interest(path) || files.may_be_included(path));
+        let named = !event.paths.is_empty();
         // Any new name may be a link that others lead through, or a folder that was missing.
         let renamed = matches!(
             event.kind,
             EventKind::Create(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
         );
         let written = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
-        touched.fetch_or(named && (renamed || written), SeqCst);
+        let closed = event.kind == EventKind::Access(AccessKind::Close(AccessMode::Write));
+        let mut is_news = false;
+        // Only Linux tells when a file is closed.
+        if cfg!(target_os = "linux") && (renamed || written || closed) {
+            for real in event.paths.iter().filter_map(|path| real_entry(path)) {
+                is_news |= files.set_unfinished(real, written);
+            }
+        }
+        touched.fetch_or(named && (renamed || written || is_news), SeqCst);
         if named || renamed {
             let _ = waker.try_send(());
         }
     };
-    let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
+    let config = notify::Config::default().with_event_kinds(kinds);
     RecommendedWatcher::new(on_event, config)
         .inspect_err(|why| tracing::debug!("polling for changes: {why}"))
         .ok()
+}
+
+/// The file itself may be gone.
+fn real_entry(path: &Path) -> Option<PathBuf> {
+    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
 }
 
 fn is_of_interest(path: &Path) -> bool {
@@ -162,10 +208,11 @@ impl FileStamp {
     }
 }
 
-fn list(folders: &[PathBuf]) -> Listing {
+fn list(folders: &[PathBuf], files: &WatchedFiles) -> Listing {
     let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
     let paths = entries.map(|it| it.path()).filter(|it| is_of_interest(it));
     paths
+        .chain(files.included().into_keys())
         .map(|path| (path.clone(), FileStamp::of(&path)))
         .collect()
 }
@@ -199,7 +246,7 @@ mod tests {
             ("a flipped link", &|| publish("..2")),
             ("a deletion", &|| fs::remove_file(at("a.wasm"))),
         ];
-        let mut watcher = start(&[&folder], use_events).unwrap();
+        let mut watcher = start(&[&folder], WatchedFiles::default(), use_events).unwrap();
         for (what, change) in changes {
             change().unwrap();
             let noticed = tokio::time::timeout(Duration::from_secs(60), watcher.changed()).await;
@@ -222,9 +269,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let folders = [folder.path().to_owned()];
         fs::write(folder.path().join("a.toml"), "").unwrap();
-        let before = list(&folders);
+        let files = WatchedFiles::default();
+        let before = list(&folders, &files);
         fs::read(folder.path().join("a.toml")).unwrap();
         fs::write(folder.path().join("out.jsonl"), "1").unwrap();
-        assert!(before.len() == 1 && before == list(&folders));
+        assert!(before.len() == 1 && before == list(&folders, &files));
     }
 }

@@ -1,6 +1,6 @@
 //! The flags of `try`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
@@ -12,7 +12,7 @@ use crate::config::{parse_endpoint, time_limit};
 
 #[derive(Args)]
 pub(crate) struct Try {
-    /// A plugin's name, or the path of a .wasm file
+    /// A plugin's name, the path of a .wasm file, or a pipeline file whose transform is tried
     #[arg(value_hint = ValueHint::FilePath)]
     pub(super) plugin: String,
     /// The part that a native connector plays
@@ -21,9 +21,15 @@ pub(crate) struct Try {
     /// Read the input from this file rather than from standard input
     #[arg(long, value_name = "FILE")]
     pub(super) input: Option<PathBuf>,
-    /// Each line of input is a record as `consume --json` prints it, rather than a value
+    /// Each line of input is a record as `consume --json` or `dead list --json` prints it, rather than a value
     #[arg(long)]
     pub(super) records: bool,
+    /// Which of a pipeline file's transforms to try, if it has several, as in transform-2
+    #[arg(long, value_name = "STEP")]
+    pub(super) step: Option<String>,
+    /// Try a pipeline file's transform on the dead letters that failed in it
+    #[arg(long, conflicts_with_all = ["input", "records", "conformance"])]
+    pub(super) dead: bool,
     /// End after this many of a source's records
     #[arg(long, value_name = "N", conflicts_with = "conformance")]
     pub(super) limit: Option<u64>,
@@ -37,6 +43,14 @@ pub(crate) struct Try {
     pub(super) table: TableArgs,
     #[command(flatten)]
     pub(super) failure: FailureArgs,
+}
+
+impl Try {
+    pub(super) fn pipeline_file(&self) -> Option<&Path> {
+        self.plugin
+            .ends_with(".toml")
+            .then(|| Path::new(&self.plugin))
+    }
 }
 
 #[derive(Args)]

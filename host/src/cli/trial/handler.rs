@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::args::FailureArgs;
 use super::harness::{NotOpened, Trial, describe};
-use super::records;
+use super::samples;
 use crate::cli::console::Exit;
 use crate::cli::explain;
 use crate::cli::input::{Lines, Unreadable};
@@ -174,7 +174,7 @@ impl Case {
         let stage = flags.stage.unwrap_or(Stage::Write);
         let plugin = flags.failed_plugin.as_deref().unwrap_or("example");
         let incident = Incident {
-            message: (flags.value.as_deref()).map(|it| records::message(1, Record::new(it))),
+            message: (flags.value.as_deref()).map(|it| samples::message(1, None, Record::new(it))),
             position: "line 1".to_owned(),
             ..Incident::new(stage, example_step(stage), plugin, error)
         };

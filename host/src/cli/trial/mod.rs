@@ -1,4 +1,4 @@
-//! `try`: one plugin in the real sandbox, with no pipeline file.
+//! `try`: one plugin in the real sandbox, apart from any pipeline.
 
 mod args;
 mod conformance;
@@ -6,6 +6,7 @@ mod handler;
 mod harness;
 mod load;
 mod records;
+mod samples;
 mod source;
 
 use penstock_core::{Context, Kind, Purpose};
@@ -14,14 +15,25 @@ use penstock_store::StateFolder;
 use self::args::FailureArgs;
 pub(super) use self::args::Try;
 use self::harness::Trial;
+use self::samples::Letters;
 use super::console::{Exit, say, stop_signal};
 use super::options::{Options, no_state};
-use crate::config::ConfigError;
+use crate::config::{ConfigError, pipeline_name};
 use crate::loaded::Loaded;
 
 pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
-    let mut host = options.host()?;
-    let (kind, mut loaded) = load::load(&host, args).await?;
+    let (mut host, kind, step, mut loaded);
+    if let Some(file) = args.pipeline_file() {
+        (host, kind) = (options.pipeline(file)?.0, Kind::Transform);
+        (step, loaded) = load::load_step(&host, file, args).await?;
+    } else {
+        host = options.host()?;
+        (kind, loaded) = load::load(&host, args).await?;
+        step = match kind {
+            Kind::Source | Kind::Sink => kind.to_string(),
+            Kind::Transform | Kind::Handler => format!("{kind}-1"),
+        };
+    }
     check_flags(args, kind)?;
 
     let scratch = tempfile::tempdir()?;
@@ -36,12 +48,17 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
             say("This writes to a temporary topic; `penstock produce` writes to a real one.");
         }
     }
+    let letters = match args.pipeline_file().filter(|_| args.dead) {
+        Some(file) => Some(Letters {
+            store: real.existing().await?.cloned(),
+            pipeline: pipeline_name(file),
+            step: step.clone(),
+            after: 0,
+        }),
+        None => None,
+    };
     // Under a name of its own, it meets nothing that a pipeline or an earlier try left anywhere.
     let instance = format!("{:016x}", fastrand::u64(..));
-    let step = match kind {
-        Kind::Source | Kind::Sink => kind.to_string(),
-        Kind::Transform | Kind::Handler => format!("{kind}-1"),
-    };
     let pipeline = format!("try-{}", &instance[..8]);
     let context = Context::new(&pipeline, &step, &instance, Purpose::Trial);
     let mut trial = Trial {
@@ -58,7 +75,7 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
     let tried = match kind {
         _ if args.conformance => conformance::run(&mut trial).await,
         Kind::Source => source::run(&mut trial).await,
-        Kind::Transform => records::transform(&mut trial).await,
+        Kind::Transform => records::transform(&mut trial, letters).await,
         Kind::Sink => records::sink(&mut trial).await,
         Kind::Handler => handler::run(&mut trial).await,
     };
@@ -71,10 +88,17 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
 /// A flag that did nothing would look as if it had been tried.
 fn check_flags(args: &Try, kind: Kind) -> Result<(), ConfigError> {
     const FAILURE_FLAG: &str = "a flag that describes a failure";
+    if (args.dead || args.step.is_some()) && args.pipeline_file().is_none() {
+        return Err(ConfigError::new(
+            "--dead and --step need a pipeline file in place of the plugin. To try a plugin on \
+             dead letters, pipe `penstock dead list FILE --json` into `try PLUGIN --records`",
+        ));
+    }
     let takes_records = matches!(kind, Kind::Transform | Kind::Sink);
     let takes_input = takes_records || (kind == Kind::Handler && !args.conformance);
     let describes_failure = args.failure != FailureArgs::default();
     for (flag, is_given, applies) in [
+        ("--as", args.role.is_some(), args.pipeline_file().is_none()),
         ("--limit", args.limit.is_some(), kind == Kind::Source),
         ("--input", args.input.is_some(), takes_input),
         ("--records", args.records, takes_records),

@@ -1,47 +1,52 @@
-//! Gives lines of input to a transform or a sink.
+//! Gives samples to a transform or a sink.
 
 use std::io;
+use std::ops::Range;
 
 use async_trait::async_trait;
-use penstock_core::{
-    Batch, Cause, Error, Failure, Handler, Message, MessageId, Plugin, Record, Response, Verdict,
-};
+use penstock_core::{Batch, Cause, Error, Failure, Handler, Plugin, Response, Verdict};
 use penstock_engine::{Checked, Producer, Sent, bisect};
 
 use super::harness::{NotOpened, Trial};
+use super::samples::{Letters, Sample, Samples};
 use crate::cli::console::Exit;
-use crate::cli::input::{Chunk, Lines};
-
-const TOPIC: &str = "input";
+use crate::config::ConfigError;
 
 /// A transform is given about as much at a time as in a pipeline.
 const BATCH_BYTES: usize = 256 << 10;
 
-pub(super) async fn transform(trial: &mut Trial<'_>) -> anyhow::Result<()> {
-    let mut lines = trial.input("one record on each line").await?;
+/// On `letters` if there are any to read, and otherwise on the input.
+pub(super) async fn transform(
+    trial: &mut Trial<'_>,
+    letters: Option<Letters>,
+) -> anyhow::Result<()> {
+    let mut input = match letters {
+        Some(letters) => Samples::Letters(letters),
+        None => lines(trial).await?,
+    };
     let mut transform = trial.loaded.transform().code;
     transform.open(&trial.context).await.map_err(NotOpened)?;
     trial.counts = vec![("passed", 0), ("filtered", 0), ("failed", 0)];
-    while let Some(Chunk { records, more }) = next_chunk(trial, &mut lines).await {
-        let mut waiting = batches(&records);
+    while let Some((samples, more)) = trial.stop.run_until_cancelled(input.next()).await {
+        let mut waiting = batches(&samples);
         waiting.reverse();
-        while let Some(batch) = waiting.pop() {
-            let outcome = transform.apply(&batch).await;
-            let error = match outcome.and_then(|outcome| Checked::new(outcome, batch.len())) {
+        while let Some(range) = waiting.pop() {
+            let samples = &samples[range.clone()];
+            let outcome = transform.apply(&batch(samples)).await;
+            let error = match outcome.and_then(|outcome| Checked::new(outcome, samples.len())) {
                 Ok(checked) => {
-                    show_outcome(trial, &batch, checked)?;
+                    show_outcome(trial, samples, checked)?;
                     continue;
                 }
                 Err(error) if error.may_be_one_record() => error,
                 Err(error) => return Ok(trial.show_failure(error, None)?),
             };
             let is_ruined = error.ruins_instance();
-            if let Some(halves) = bisect(0..batch.len()) {
-                waiting.extend(halves.into_iter().rev().map(|half| batch.slice(half)));
+            if let Some(halves) = bisect(range) {
+                waiting.extend(halves.into_iter().rev());
             } else {
                 // As in a pipeline, a crash on a single record is that record's fault.
-                let error = error.with_cause(Cause::BadRecord);
-                show_failed(trial, error, batch.get(0).to_message())?;
+                show_failed(trial, error.with_cause(Cause::BadRecord), &samples[0])?;
             }
             if is_ruined {
                 trial.exit = Exit::Failed;
@@ -56,22 +61,21 @@ pub(super) async fn transform(trial: &mut Trial<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show_outcome(trial: &mut Trial, batch: &Batch, checked: Checked) -> io::Result<()> {
+fn show_outcome(trial: &mut Trial, samples: &[Sample], checked: Checked) -> io::Result<()> {
     let mut outputs = checked.origins.into_iter().enumerate().peekable();
     let mut rejections = checked.rejections.into_iter().peekable();
-    for (index, input) in (0..).zip(batch.iter()) {
-        let mut message = input.to_message();
-        let position = position(&message.id);
+    for (index, sample) in (0..).zip(samples) {
         if let Some(rejection) = rejections.next_if(|rejection| rejection.index == index) {
-            show_failed(trial, rejection.error, message)?;
+            show_failed(trial, rejection.error, sample)?;
         } else if outputs.peek().is_none_or(|&(_, origin)| origin != index) {
-            trial.show("filtered", &message, &position)?;
+            trial.show("filtered", &sample.message, &sample.position)?;
         } else {
+            let mut message = sample.message.clone();
             while let Some((output, _)) = outputs.next_if(|&(_, origin)| origin == index) {
                 if let Some(records) = &checked.records {
                     message.record = records.get(output).to_message().record;
                 }
-                trial.show("passed", &message, &position)?;
+                trial.show("passed", &message, &sample.position)?;
             }
         }
     }
@@ -80,12 +84,12 @@ fn show_outcome(trial: &mut Trial, batch: &Batch, checked: Checked) -> io::Resul
 
 /// Through a producer, so that the sink meets the calls that it would in a pipeline.
 pub(super) async fn sink(trial: &mut Trial<'_>) -> anyhow::Result<()> {
-    let mut lines = trial.input("one record on each line").await?;
+    let mut input = lines(trial).await?;
     let (sink, handlers) = (trial.loaded.sink(), vec![Plugin::handler("try", PassOver)]);
     let opening = trial.host.producer(&trial.context.pipeline, sink, handlers);
     let mut producer = opening.await.map_err(NotOpened)?;
     trial.counts = vec![("written", 0), ("failed", 0)];
-    let written = write(trial, &mut producer, &mut lines).await;
+    let written = write(trial, &mut producer, &mut input).await;
     let closed = producer.close().await;
     written?;
     trial.say_counts();
@@ -96,29 +100,28 @@ pub(super) async fn sink(trial: &mut Trial<'_>) -> anyhow::Result<()> {
 async fn write(
     trial: &mut Trial<'_>,
     producer: &mut Producer,
-    lines: &mut Lines,
+    input: &mut Samples,
 ) -> anyhow::Result<()> {
-    while let Some(Chunk { records, more }) = next_chunk(trial, lines).await {
+    while let Some((samples, more)) = trial.stop.run_until_cancelled(input.next()).await {
         let mut receipts = Vec::new();
-        for (_, record) in &records {
+        for sample in &samples {
             // A failed transaction is reported again by its commit.
-            receipts.extend(producer.send(record).await);
+            receipts.extend(producer.send(&sample.message.record).await);
         }
         if let Err(fault) = producer.commit().await {
             return Ok(trial.show_failure(fault.error, None)?);
         }
-        for ((number, record), receipt) in records.into_iter().zip(receipts) {
-            let message = message(number, record);
+        for (sample, receipt) in samples.iter().zip(receipts) {
             match receipt.await? {
                 Sent::Skipped(error) => {
                     if error.ruins_instance() {
                         trial.exit = Exit::Failed;
                     }
-                    show_failed(trial, error, message)?;
+                    show_failed(trial, error, sample)?;
                 }
                 // The sink's own output is the news, and ours would be mixed with it.
                 _ if trial.args.table.allow_stdout => trial.count("written"),
-                _ => trial.show("written", &message, &position(&message.id))?,
+                _ => trial.show("written", &sample.message, &sample.position)?,
             }
         }
         if !more? {
@@ -128,37 +131,44 @@ async fn write(
     Ok(())
 }
 
-/// `None` once the user has asked to stop.
-async fn next_chunk(trial: &Trial<'_>, lines: &mut Lines) -> Option<Chunk> {
-    let chunk = lines.chunk(trial.args.records);
-    trial.stop.run_until_cancelled(chunk).await
+async fn lines(trial: &Trial<'_>) -> Result<Samples, ConfigError> {
+    Ok(Samples::Lines {
+        lines: trial.input("one record on each line").await?,
+        records: trial.args.records,
+    })
 }
 
-fn show_failed(trial: &mut Trial, error: Error, message: Message) -> io::Result<()> {
-    let position = position(&message.id);
-    trial.show_failure(error, Some((message, position)))
+fn show_failed(trial: &mut Trial, error: Error, sample: &Sample) -> io::Result<()> {
+    let failed = (sample.message.clone(), sample.position.clone());
+    trial.show_failure(error, Some(failed))
 }
 
-/// A record's id is the number of its line.
-pub(super) fn message(number: u64, record: Record) -> Message {
-    let (topic, id) = (TOPIC.into(), MessageId::from_bytes(number.to_be_bytes()));
-    Message { topic, id, record }
-}
-
-fn batches(records: &[(u64, Record)]) -> Vec<Batch> {
-    let mut batches: Vec<Batch> = Vec::new();
-    for (number, record) in records {
-        let open = batches.pop_if(|batch| batch.byte_size() < BATCH_BYTES);
-        let mut batch = open.unwrap_or_else(|| Batch::new(TOPIC));
-        batch.push(number.to_be_bytes(), record);
-        batches.push(batch);
+/// Which of the samples make up each batch. A batch has one topic.
+fn batches(samples: &[Sample]) -> Vec<Range<usize>> {
+    let (mut batches, mut bytes) = (Vec::<Range<usize>>::new(), 0);
+    for (index, Sample { message, .. }) in samples.iter().enumerate() {
+        match batches.last_mut() {
+            Some(open)
+                if bytes < BATCH_BYTES && samples[open.start].message.topic == message.topic =>
+            {
+                open.end += 1;
+            }
+            _ => {
+                batches.push(index..index + 1);
+                bytes = 0;
+            }
+        }
+        bytes += size_of_val(message) + message.record.byte_size();
     }
     batches
 }
 
-fn position(id: &MessageId) -> String {
-    let number = id.as_bytes().try_into().map_or(0, u64::from_be_bytes);
-    format!("line {number}")
+fn batch(samples: &[Sample]) -> Batch {
+    let mut batch = Batch::new(samples[0].message.topic.as_str());
+    for Sample { message, .. } in samples {
+        batch.push(message.id.as_bytes(), &message.record);
+    }
+    batch
 }
 
 /// Goes on behind a bad record, and stops at all else rather than retry it.
