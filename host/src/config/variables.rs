@@ -88,7 +88,7 @@ fn look_up(inside: &str, env: Env) -> Result<(&str, String, bool), String> {
              ${{{name}:-default}}, or write the value here"
         )
     })?;
-    let is_default = default == Some(&value);
+    let is_default = default == Some(value.as_str());
     Ok((name, value, is_default))
 }
 

@@ -170,7 +170,8 @@ impl Reloader {
         let places = edited.edited_transforms(running).unwrap_or_default();
         let blame = |step: &Step, error| step.blame(&error).summary().to_owned();
         // Each is checked first, so that a mistake in one keeps the whole edit out.
-        for step in places.iter().map(|&place| &edited.steps[place]) {
+        for &place in &places {
+            let step = &edited.steps[place];
             let context = Context::new(pipeline, &step.name, "check", Purpose::Check);
             match guarded(step.loaded.transform().code.open(&context)).await {
                 Ok(()) => {}
