@@ -4,6 +4,7 @@ mod support;
 
 mod blame;
 mod conformance;
+mod cookbook;
 mod crashes;
 mod dead;
 mod declarations;
@@ -13,6 +14,7 @@ mod files;
 mod follow;
 mod formats;
 mod frozen;
+mod jq;
 mod letter_sink;
 mod library;
 mod net;
