@@ -13,7 +13,7 @@ mod wire;
 
 pub use client::{Answer, Client, Reply, Row};
 pub use history::History;
-pub use name::{Name, invalid_setting};
+pub use name::Name;
 pub use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};
 pub use request::Request;
 pub use server_error::ServerError;

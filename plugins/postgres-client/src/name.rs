@@ -66,10 +66,6 @@ impl fmt::Display for Name {
     }
 }
 
-pub fn invalid_setting(setting: &str, why: &str) -> Error {
-    Error::invalid_setting(setting, why)
-}
-
 /// The first part of a name, and what follows it.
 fn part(text: &str) -> Option<(String, &str)> {
     let (name, rest) = match text.strip_prefix('"') {
