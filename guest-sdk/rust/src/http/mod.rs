@@ -43,4 +43,5 @@ pub use client::{Client, DEFAULT_MAX_RETRY_AFTER, describe_tls, parse_url};
 pub use parse::BodyEnd;
 pub use request::Request;
 pub use response::Response;
+pub use secrets::MIN_SECRET_PATH_BYTES;
 pub use status::UNREADABLE_ANSWER;

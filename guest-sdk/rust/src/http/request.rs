@@ -115,6 +115,12 @@ impl<'a> Request<'a> {
         (headers.iter()).try_fold(self, |request, (name, value)| request.header(name, value))
     }
 
+    /// Has errors hide this text too, such as a key that is only a part of a header's value.
+    pub fn hiding(mut self, secret: &str) -> Self {
+        self.secrets.add_encoded(secret);
+        self
+    }
+
     /// Sets the body.
     pub fn body(mut self, content_type: &'static str, bytes: &'a [u8]) -> Self {
         self.body = Some((content_type, bytes));

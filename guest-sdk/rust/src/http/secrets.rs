@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 const MIN_BYTES: usize = 4;
 
 /// A webhook's key is a part of its path that is longer than words tend to be.
-const MIN_PATH_BYTES: usize = 16;
+pub const MIN_SECRET_PATH_BYTES: usize = 16;
 
 /// What a URL's encoder usually escapes.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -32,13 +32,19 @@ impl Secrets {
 
     pub fn add_target(&mut self, target: &str) {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let keys = path.split('/').filter(|it| it.len() >= MIN_PATH_BYTES);
+        let keys = path
+            .split('/')
+            .filter(|it| it.len() >= MIN_SECRET_PATH_BYTES);
         let pairs = query.split('&');
         let values = pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         for written in keys.chain(values) {
-            self.add(written);
-            self.add(&percent_decode_str(written).decode_utf8_lossy());
+            self.add_encoded(written);
         }
+    }
+
+    pub fn add_encoded(&mut self, written: &str) {
+        self.add(written);
+        self.add(&percent_decode_str(written).decode_utf8_lossy());
     }
 
     pub fn add_header(&mut self, name: &str, value: &str) {
