@@ -19,6 +19,7 @@ mod net;
 mod operations;
 mod origins;
 mod responses;
+mod routing;
 mod run;
 mod sandbox;
 mod scaffold;

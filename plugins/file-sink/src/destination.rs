@@ -1,7 +1,7 @@
-//! The output file: opening it, and recognising it later.
+//! An output file: opening it, appending to it, and recognising it later.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 
 use penstock_sdk::{Cause, Context, Error, Result, code};
@@ -12,6 +12,12 @@ const MARK_BYTES: u64 = 4096;
 
 /// The C library reports a failed write with this number, whatever the reason was.
 const WASI_EIO: i32 = 29;
+
+/// The most that the host appends in one step. It would cut a longer write in mid-line.
+pub const SLICE_BYTES: usize = 1 << 20;
+
+/// How the names of the sink's own files begin.
+pub const HIDDEN: &str = ".penstock-";
 
 pub struct Destination {
     path: PathBuf,
@@ -27,11 +33,7 @@ impl Destination {
             return Err(not_a_file("has no file name"));
         }
         context.require_write(path)?;
-        let path = path
-            .components()
-            .filter(|part| *part != Component::CurDir)
-            .collect();
-        let destination = Self { path };
+        let destination = Self::at(path);
         match fs::metadata(&destination.path) {
             Ok(found) if found.is_file() => Ok(destination),
             Ok(found) if found.is_dir() => Err(not_a_file("is a folder")),
@@ -43,6 +45,13 @@ impl Destination {
         }
     }
 
+    /// For a path that is known to be allowed.
+    pub fn at(path: impl AsRef<Path>) -> Self {
+        let parts = path.as_ref().components();
+        let path = parts.filter(|part| *part != Component::CurDir).collect();
+        Self { path }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -51,21 +60,28 @@ impl Destination {
     pub fn hidden_file(&self, owner: &str, extension: &str) -> PathBuf {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         let hash = xxh3_64(format!("{owner}/{name}").as_bytes());
-        (self.path).with_file_name(format!(".penstock-{hash:016x}.{extension}"))
+        (self.path).with_file_name(format!("{HIDDEN}{hash:016x}.{extension}"))
     }
 
     /// Opens the file to read and append. If it has to be created, its name is made durable.
     pub fn open(&self) -> io::Result<File> {
+        let (file, is_new) = self.open_unsynced()?;
+        if is_new {
+            sync_folder_of(&self.path)?;
+        }
+        Ok(file)
+    }
+
+    /// Also says whether the file was created, in which case its folder has yet to be synced.
+    pub fn open_unsynced(&self) -> io::Result<(File, bool)> {
         let mut options = File::options();
         options.read(true).append(true);
         match options.open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                create_folder(folder_of(&self.path))?;
-                let file = options.create(true).open(&self.path)?;
-                sync_folder_of(&self.path)?;
-                Ok(file)
+                create_folder_of(&self.path)?;
+                Ok((options.create(true).open(&self.path)?, true))
             }
-            opened => opened,
+            opened => Ok((opened?, false)),
         }
     }
 
@@ -91,17 +107,34 @@ impl Destination {
     }
 }
 
+pub fn append(file: &mut File, lines: &[u8]) -> io::Result<()> {
+    slices(lines).try_for_each(|slice| file.write_all(slice))
+}
+
+/// Cuts lines into writes that end with a line, unless one is too long for that, so that neither a
+/// kill nor another writer is likely to come between the parts of a line.
+pub fn slices(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = match lines.get(..SLICE_BYTES) {
+            Some(most) => memchr::memrchr(b'\n', most).map_or(SLICE_BYTES, |last| last + 1),
+            None => lines.len(),
+        };
+        lines.split_off(..length).filter(|slice| !slice.is_empty())
+    })
+}
+
 fn folder_of(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
 }
 
-fn create_folder(folder: &Path) -> io::Result<()> {
+pub fn create_folder_of(path: &Path) -> io::Result<()> {
+    let folder = folder_of(path);
     if folder.file_name().is_none() || folder.is_dir() {
         return Ok(());
     }
-    create_folder(folder_of(folder))?;
+    create_folder_of(folder)?;
     match fs::create_dir(folder) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => sync_folder_of(folder),
@@ -124,7 +157,7 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 }
 
 /// A place in the file, with a hash of what precedes it. WASI has no lasting identity for a file.
-#[derive(Clone, Copy, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Mark {
     pub length: u64,
     pub hash: u64,

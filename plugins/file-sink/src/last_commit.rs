@@ -8,6 +8,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use penstock_sdk::{Error, code};
+
 use crate::destination::{Destination, Mark};
 
 /// It is written in place, as the host holds a lock on it, so each version fills this many bytes.
@@ -54,8 +56,18 @@ impl LastCommitFile {
         }
     }
 
-    pub fn write(&self, last: &LastCommit) -> io::Result<()> {
-        let json = serde_json::to_string(last)?;
-        (self.create()?).write_all(format!("{json:WIDTH$}\n").as_bytes())
+    /// Gives the file, for a caller that has to sync it.
+    pub fn write(&self, last: &LastCommit) -> io::Result<File> {
+        let (json, mut file) = (serde_json::to_string(last)?, self.create()?);
+        file.write_all(format!("{json:WIDTH$}\n").as_bytes())?;
+        Ok(file)
     }
+}
+
+pub fn state_is_behind(path: &Path) -> Error {
+    let message = format!(
+        "this pipeline has committed more to {path:?} than its state knows of, as after a restore \
+         of the state folder; those lines stay, and going on would write them again"
+    );
+    Error::fatal(code::HISTORY_LOST, message)
 }

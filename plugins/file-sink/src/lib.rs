@@ -1,139 +1,147 @@
 //! The `file-sink` plugin: appends each record to a file as a line, exactly once.
 //!
-//! This file holds the two-phase commit, and [`writer`] all that it does to one file. Lines go
-//! straight into the file, and `prepare` makes them durable. Undoing them is a matter of cutting
-//! the file back. Before each write, a journal beside the file notes hashes of the bytes, so that
-//! an abort or a recovery can tell them from anything that someone else appended.
+//! A plain `path` is locked, so [`single`] writes ahead of the commit and can cut back. The files of
+//! a template are not known in time to lock them, so [`routed`] appends only what is committed.
 
 mod destination;
 mod journal;
 mod last_commit;
 mod recovery;
+mod routed;
+mod single;
 #[cfg(test)]
 mod tests;
 mod token;
 mod undo;
 mod writer;
 
-use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::num::NonZeroU32;
 
 use penstock_sdk::codecs::lines::{Encoder, Format};
-use penstock_sdk::{
-    Context, Declaration, Error, Location, Record, Result, Sink, Size, TransactionalSink, code,
-};
+use penstock_sdk::template::Template;
+use penstock_sdk::{Context, Declaration, Location, Record, Result, Sink, Size, TransactionalSink};
 
-use crate::journal::TokenIds;
-use crate::token::Token;
-use crate::writer::FileWriter;
+use crate::routed::RoutedFiles;
+use crate::single::SingleFile;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {
-    /// The file to append to. It is created if it is missing, and so are its folders.
-    path: PathBuf,
+    /// The file to append to. It is created if it is missing, and so are its folders. It may be a
+    /// template, such as "out/{{ .country }}.jsonl".
+    path: String,
     /// "lines" writes the value alone; "envelope" writes key, value, headers and timestamp as JSON.
     #[serde(default)]
     format: Format,
     /// Rejects a record whose value is longer than this, such as 1024 or "1MiB".
     max_record_bytes: Option<Size>,
+    /// The most files that a template may have in use.
+    #[serde(default = "default_destinations")]
+    max_destinations: NonZeroU32,
+}
+
+fn default_destinations() -> NonZeroU32 {
+    const { NonZeroU32::new(10_000).unwrap() }
 }
 
 struct FileSink {
     encoder: Encoder,
-    file: FileWriter,
-    ids: TokenIds,
-    /// Awaits its commit.
-    prepared: Option<Token>,
+    output: Output,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
+enum Output {
+    Single(SingleFile),
+    Routed(RoutedFiles),
 }
 
 impl Sink for FileSink {
     type Settings = Settings;
 
     fn writes(settings: &Settings) -> Vec<Location> {
-        let (setting, uri) = ("path", format!("file:{}", settings.path.display()));
-        vec![Location { setting, uri }]
+        // `open` says what is wrong with a template.
+        let template = Template::parse("path", &settings.path);
+        let uri = template.map(|template| format!("file:{}", template.example("*")));
+        let setting = "path";
+        Vec::from_iter(uri.map(|uri| Location { setting, uri }))
     }
 
     fn open(settings: Settings, context: &Context) -> Result<Self> {
-        Ok(Self {
-            encoder: Encoder::new(settings.format, settings.max_record_bytes),
-            file: FileWriter::open(&settings.path, context)?,
-            ids: TokenIds::default(),
-            prepared: None,
-        })
+        let template = Template::parse("path", &settings.path)?;
+        let limit = settings.max_destinations.get() as usize;
+        let output = match template.constant() {
+            Some(path) => Output::Single(SingleFile::open(path.as_ref(), context)?),
+            None => Output::Routed(RoutedFiles::open(&settings.path, template, limit, context)?),
+        };
+        let encoder = Encoder::new(settings.format, settings.max_record_bytes);
+        Ok(Self { encoder, output })
     }
 
     #[inline]
     fn write(&mut self, record: Record<'_>) -> Result<()> {
-        self.encoder.encode(record, &mut self.file.lines)?;
-        self.file.write_if_full(&self.ids)
+        match &mut self.output {
+            Output::Single(file) => file.write(record, &self.encoder),
+            Output::Routed(files) => files.write(record, &self.encoder),
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.file.flush(&self.ids)
-    }
-
-    /// The lock on the hidden file outlasts a rotation, and that on the output holds under any name.
-    fn declare(&self) -> Declaration {
-        Declaration::appends()
-            .exclusive(format!("file:{}", self.file.destination.path().display()))
-            .exclusive(format!("file:{}", self.file.last_commit.path().display()))
-    }
-
-    fn close(mut self) {
-        // If a token's fate is open, or this instance never got past recovery, the next one needs
-        // the file and the journal as they are.
-        if self.prepared.is_some() {
-            return;
+        match &mut self.output {
+            Output::Single(file) => file.flush(),
+            // Nothing counts before `prepare`, which syncs it all at once.
+            Output::Routed(_) => Ok(()),
         }
-        match self.abort() {
-            Ok(()) if self.ids.committed.is_some() && self.ids.aborted.is_none() => {
-                self.file.journal.remove()
-            }
-            Ok(()) => {}
-            Err(error) => eprintln!("warning: {}", error.message),
+    }
+
+    fn declare(&self) -> Declaration {
+        let locks = match &self.output {
+            Output::Single(file) => file.locks(),
+            Output::Routed(files) => files.locks(),
+        };
+        let uris = locks.iter().map(|path| format!("file:{}", path.display()));
+        uris.fold(Declaration::appends(), Declaration::exclusive)
+    }
+
+    fn close(self) {
+        if let Output::Single(file) = self.output {
+            file.close();
         }
     }
 }
 
 impl TransactionalSink for FileSink {
     fn prepare(&mut self) -> Result<Vec<u8>> {
-        let checkpoint = self.file.prepare(&self.ids)?;
-        let id = RandomState::new().hash_one(self.ids.committed);
-        let token = Token::new(self.file.destination.path(), id, checkpoint);
-        Ok(self.prepared.insert(token).to_bytes())
+        match &mut self.output {
+            Output::Single(file) => file.prepare(),
+            Output::Routed(files) => files.prepare(),
+        }
     }
 
     fn commit(&mut self) -> Result<()> {
-        let unprepared = || Error::fatal(code::UNSUPPORTED, "a commit must follow a prepare");
-        let token = self.prepared.as_ref().ok_or_else(unprepared)?;
-        self.file.commit(token.checkpoint)?;
-        (self.ids.committed, self.ids.aborted) = (Some(token.id), None);
-        self.prepared = None;
-        Ok(())
+        match &mut self.output {
+            Output::Single(file) => file.commit(),
+            Output::Routed(files) => files.commit(),
+        }
     }
 
     fn abort(&mut self) -> Result<()> {
-        if let Some(token) = self.prepared.as_ref().filter(|_| self.file.has_written()) {
-            // The host may have saved the token, and `recover` must then disown it.
-            self.ids.aborted = Some(token.id);
-            self.file.note_abort(&self.ids)?;
+        match &mut self.output {
+            Output::Single(file) => file.abort(),
+            Output::Routed(files) => files.abort(),
         }
-        self.file.abort()?;
-        self.prepared = None;
-        Ok(())
     }
 
     fn recover(&mut self, token: &[u8]) -> Result<bool> {
-        let token = Token::parse(token, self.file.destination.path())?;
-        self.file.recover(token.id, token.checkpoint)
+        match &mut self.output {
+            Output::Single(file) => file.recover(token),
+            Output::Routed(files) => files.recover(token),
+        }
     }
 
     fn verify(&mut self, token: &[u8]) -> Result<()> {
-        match Token::parse(token, self.file.destination.path()) {
-            Ok(token) => self.file.verify(token.checkpoint),
-            Err(_) => Ok(()),
+        match &mut self.output {
+            Output::Single(file) => file.verify(token),
+            Output::Routed(files) => files.verify(token),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io;
 
-use penstock_sdk::{Error, Result, code};
+use penstock_sdk::{Error, Result};
 
-use crate::last_commit::LastCommit;
+use crate::last_commit::{LastCommit, state_is_behind};
 use crate::token::Checkpoint;
 use crate::undo;
-use crate::writer::FileWriter;
+use crate::writer::{FileWriter, OTHERS_BEHIND};
 
 /// The file no longer holds what the sink left in it.
 pub const FILE_CHANGED: &str = "file-changed";
@@ -17,7 +17,9 @@ impl FileWriter {
     pub fn verify(&mut self, saved: Checkpoint) -> Result<()> {
         self.commits = saved.commits;
         match self.read_last_commit()? {
-            Some(last) if self.is_ahead(&last, saved) => Err(self.state_is_behind()),
+            Some(last) if self.is_ahead(&last, saved) => {
+                Err(state_is_behind(self.destination.path()))
+            }
             _ => Ok(()),
         }
     }
@@ -39,7 +41,7 @@ impl FileWriter {
                 let start = header.start.length;
                 undo::cut_back(&self.destination, &mut file, start, pieces).map_err(failed)?;
             }
-            return Err(self.state_is_behind());
+            return Err(state_is_behind(self.destination.path()));
         }
 
         // The token's lines were durable before it was made, so they stand unless it was aborted.
@@ -57,7 +59,7 @@ impl FileWriter {
                     && header.start.is_in(&mut file).map_err(failed)?
                     && last.is_none() =>
             {
-                return Err(self.state_is_behind());
+                return Err(state_is_behind(self.destination.path()));
             }
             _ => (saved.end, Vec::new(), true),
         };
@@ -71,7 +73,7 @@ impl FileWriter {
             .map_err(failed)?
         {
             if other.since > end.length {
-                return Err(self.cannot_undo("another pipeline has committed lines behind them"));
+                return Err(self.cannot_undo(OTHERS_BEHIND));
             }
         } else if has_journal {
             undo::cut_back(&self.destination, &mut file, end.length, &pieces).map_err(failed)?;
@@ -105,24 +107,6 @@ impl FileWriter {
             Some(other) => Ok(other.end.is_in(file)?.then_some(other)),
             None => Ok(None),
         }
-    }
-
-    fn state_is_behind(&self) -> Error {
-        let message = format!(
-            "this pipeline has committed more to {:?} than its state knows of, as after a restore \
-             of the state folder; those lines stay, and going on would write them again",
-            self.destination.path()
-        );
-        Error::fatal(code::HISTORY_LOST, message)
-    }
-
-    fn cannot_undo(&self, why: &str) -> Error {
-        let message = format!(
-            "{:?} has lines after this pipeline's last saved commit, which may be its own, and \
-             {why}; they stay, and going on may write them again",
-            self.destination.path()
-        );
-        Error::fatal(code::HISTORY_LOST, message)
     }
 
     fn file_changed(&self, length: u64) -> Error {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use penstock_sdk::{Error, Result};
+use penstock_sdk::{Error, Result, code};
 
 use crate::destination::Mark;
 
@@ -16,15 +16,22 @@ pub struct Token {
     pub id: u64,
     #[serde(flatten)]
     pub checkpoint: Checkpoint,
+    /// If `path` is a template: whose redo log the checkpoint is of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<u64>,
 }
 
 /// Where one file stands after a commit.
-#[derive(Clone, Copy, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Checkpoint {
     pub end: Mark,
     /// How many commits with lines the pipeline has made, with this one.
     #[serde(default)]
     pub commits: u64,
+}
+
+pub fn unprepared() -> Error {
+    Error::fatal(code::UNSUPPORTED, "a commit must follow a prepare")
 }
 
 impl Token {
@@ -34,6 +41,7 @@ impl Token {
             path: path.to_owned(),
             id,
             checkpoint,
+            writer: None,
         }
     }
 

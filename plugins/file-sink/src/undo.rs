@@ -11,7 +11,7 @@ use crate::destination::{Destination, sync_folder_of};
 use crate::journal::Piece;
 
 /// The most that WASI reads in one call.
-const READ_BYTES: usize = 64 << 10;
+pub const READ_BYTES: usize = 64 << 10;
 
 /// Copying stops chasing a file that keeps growing after this many rounds, and reports it.
 const MOST_ROUNDS: usize = 100;

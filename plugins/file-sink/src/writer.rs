@@ -1,24 +1,23 @@
 //! Writes one file, and prepares, commits or aborts its part of a transaction.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use penstock_sdk::{Context, Result};
+use penstock_sdk::{Context, Error, Result, code};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::destination::{Destination, Mark};
+use crate::destination::{Destination, Mark, SLICE_BYTES, append, slices};
 use crate::journal::{Header, Journal, Piece, TokenIds};
 use crate::last_commit::{LastCommit, LastCommitFile};
 use crate::token::Checkpoint;
 use crate::undo;
 
-/// The most that the host appends in one step. It would cut a longer write in mid-line.
-const SLICE_BYTES: usize = 1 << 20;
-
 /// Lines are gathered up to this size, which spreads the cost of a note in the journal thin, and
 /// leaves room in a slice for the line that crosses it.
 pub const WRITE_BYTES: usize = SLICE_BYTES - (64 << 10);
+
+pub const OTHERS_BEHIND: &str = "another pipeline has committed lines behind them";
 
 pub struct FileWriter {
     pub destination: Destination,
@@ -111,12 +110,29 @@ impl FileWriter {
 
     pub fn abort(&mut self) -> Result<()> {
         if let Some(uncommitted) = &mut self.uncommitted {
-            (uncommitted.undo(&self.destination, &self.lines))
-                .map_err(|error| self.destination.error("undo a write to", &error))?;
+            let failed = |error| self.destination.error("undo a write to", &error);
+            // A pipeline with a template holds no lock on the file.
+            if let Some(last) = self.last_commit.read().map_err(failed)?
+                && last.writer != self.writer
+                && last.since > uncommitted.start.length
+                && last.end.is_in(&mut uncommitted.file).map_err(failed)?
+            {
+                return Err(self.cannot_undo(OTHERS_BEHIND));
+            }
+            (uncommitted.undo(&self.destination, &self.lines)).map_err(failed)?;
         }
         self.lines.clear();
         self.uncommitted = None;
         Ok(())
+    }
+
+    pub fn cannot_undo(&self, why: &str) -> Error {
+        let message = format!(
+            "{:?} has lines after this pipeline's last saved commit, which may be its own, and \
+             {why}; they stay, and going on may write them again",
+            self.destination.path()
+        );
+        Error::fatal(code::HISTORY_LOST, message)
     }
 
     pub fn read_last_commit(&self) -> Result<Option<LastCommit>> {
@@ -133,7 +149,8 @@ impl FileWriter {
             end: checkpoint.end,
             since: own.map_or(start, |own| own.since.min(start)),
         };
-        (self.last_commit.write(&last)).map_err(|error| self.destination.error("write", &error))
+        (self.last_commit.write(&last).map(drop))
+            .map_err(|error| self.destination.error("write", &error))
     }
 
     /// Opens the path anew, so that a file that was rotated away is left alone.
@@ -168,7 +185,7 @@ impl FileWriter {
         self.journal.note(&pieces)?;
         uncommitted.synced = false;
         uncommitted.torn_at = Some(offset);
-        slices(&self.lines).try_for_each(|slice| uncommitted.file.write_all(slice))?;
+        append(&mut uncommitted.file, &self.lines)?;
         uncommitted.torn_at = None;
         uncommitted.end = offset + self.lines.len() as u64;
         uncommitted.pieces.extend(pieces);
@@ -230,16 +247,4 @@ impl Uncommitted {
         };
         Err(io::Error::other(why))
     }
-}
-
-/// Cuts lines into writes that end with a line, unless one is too long for that, so that neither a
-/// kill nor another writer is likely to come between the parts of a line.
-fn slices(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let length = match lines.get(..SLICE_BYTES) {
-            Some(most) => memchr::memrchr(b'\n', most).map_or(SLICE_BYTES, |last| last + 1),
-            None => lines.len(),
-        };
-        lines.split_off(..length).filter(|slice| !slice.is_empty())
-    })
 }

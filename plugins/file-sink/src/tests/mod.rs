@@ -1,14 +1,20 @@
 //! Dropping a sink without `close` stands for a kill.
 
+mod routed;
+
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::PathBuf;
 
 use penstock_sdk::Cause;
 use penstock_sdk::testing::{self, json};
 
 use super::*;
+use crate::destination::Destination;
+use crate::last_commit::LastCommitFile;
 use crate::recovery::FILE_CHANGED;
-use crate::writer::WRITE_BYTES;
+use crate::token::Token;
+use crate::writer::{FileWriter, WRITE_BYTES};
 
 struct Folder(tempfile::TempDir);
 
@@ -85,6 +91,13 @@ impl Folder {
     }
 }
 
+fn file(sink: &mut FileSink) -> &mut FileWriter {
+    match &mut sink.output {
+        Output::Single(single) => &mut single.file,
+        Output::Routed(_) => panic!("the path is a template"),
+    }
+}
+
 fn write(sink: &mut FileSink, lines: &[&str]) {
     assert_eq!(testing::write(sink, &testing::messages(lines)).unwrap(), []);
     sink.flush().unwrap();
@@ -108,7 +121,7 @@ fn a_clean_run_leaves_only_committed_lines() {
     write(&mut sink, &["never committed"]);
     sink.close();
     assert_eq!(folder.read("out"), "a\nb\n");
-    let last_commit = folder.open().file.last_commit;
+    let last_commit = LastCommitFile::new(&Destination::at(folder.path()));
     let hidden = last_commit.path().file_name().unwrap();
     assert_eq!(folder.names(), [hidden.to_str().unwrap(), "out"]);
 }
@@ -214,7 +227,7 @@ fn without_a_sound_journal_the_whole_tail_is_set_aside() {
         let (mut sink, _) = folder.start();
         let token = commit(&mut sink, &["a"]);
         write(&mut sink, &["b"]);
-        fs::write(sink.file.journal.path(), damage).unwrap();
+        fs::write(file(&mut sink).journal.path(), damage).unwrap();
         assert_eq!(folder.recover(&token), Ok(true));
         assert_eq!(folder.read("out"), "a\n");
         assert_eq!(folder.set_aside(), "earlier\nb\n");
@@ -271,7 +284,7 @@ fn without_a_journal_nothing_is_cut() {
     let (mut sink, _) = folder.start();
     let token = commit(&mut sink, &["a"]);
     write(&mut sink, &["b"]);
-    fs::remove_file(sink.file.journal.path()).unwrap();
+    fs::remove_file(file(&mut sink).journal.path()).unwrap();
     assert_eq!(folder.recover(&token).unwrap_err().code, "history-lost");
     assert_eq!(folder.read("out"), "a\nb\n");
 }
@@ -329,10 +342,10 @@ fn a_changed_file_is_refused_until_the_advice_is_followed() {
             assert!(
                 error
                     .message
-                    .contains(&format!("delete {:?}", sink.file.journal.path()))
+                    .contains(&format!("delete {:?}", file(&mut sink).journal.path()))
             );
         }
-        fs::remove_file(sink.file.journal.path()).unwrap();
+        fs::remove_file(file(&mut sink).journal.path()).unwrap();
         assert_eq!(folder.recover(&token), Ok(true));
         assert_eq!(folder.read("out"), content);
     }
@@ -398,12 +411,12 @@ fn a_write_that_fails_midway_is_undone() {
     let (mut sink, _) = folder.start();
     commit(&mut sink, &["a"]);
     write(&mut sink, &["b"]);
-    let transaction = sink.file.uncommitted.as_mut().unwrap();
+    let transaction = file(&mut sink).uncommitted.as_mut().unwrap();
     let writable = std::mem::replace(&mut transaction.file, File::open(folder.path()).unwrap());
     testing::write(&mut sink, &testing::messages(["half a line"])).unwrap();
     assert_ne!(sink.flush().unwrap_err().cause, Cause::BadRecord);
     folder.append("half a");
-    sink.file.uncommitted.as_mut().unwrap().file = writable;
+    file(&mut sink).uncommitted.as_mut().unwrap().file = writable;
     sink.prepare().unwrap_err();
     sink.abort().unwrap();
     commit(&mut sink, &["c"]);
