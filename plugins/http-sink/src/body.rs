@@ -8,6 +8,9 @@ use crate::settings::{Format, Settings};
 
 const JSON: &str = "application/json";
 
+/// A record, behind its index in the batch.
+pub type Indexed<'a> = (usize, Record<'a>);
+
 pub struct Body {
     format: Format,
     envelope: Option<Encoder>,
@@ -40,25 +43,25 @@ impl Body {
         })
     }
 
-    /// Rejects the records that cannot be sent, and gives the others with their content type, if
-    /// there are any. Fails if they need more than one request.
-    pub fn fill(&mut self, batch: &mut Batch<'_>) -> Result<Option<(&'static str, &[u8])>> {
+    /// Rejects the records that cannot be sent, and gives the indexes of the others, which are now
+    /// the body. Fails if they need more than one request.
+    pub fn fill(&mut self, records: &[Indexed<'_>], batch: &mut Batch<'_>) -> Result<Vec<usize>> {
         // Checking the records is most of the work, and would be done again for each half.
-        if !self.may_fit(batch) {
+        if !self.may_fit(records) {
             return Err(split());
         }
         self.bytes.clear();
-        let (mut count, mut rejections) = (0, Vec::new());
-        for (index, record) in batch.records() {
+        let (mut held, mut rejections) = (Vec::new(), Vec::new());
+        for &(index, record) in records {
             let start = self.bytes.len();
             match self.append(record) {
-                Ok(()) => count += 1,
+                Ok(()) => held.push(index),
                 Err(error) => {
                     self.bytes.truncate(start);
                     rejections.push((index, error));
                 }
             }
-            if self.bytes.len() + self.closing().len() > self.max_bytes && count > 1 {
+            if self.bytes.len() + self.closing().len() > self.max_bytes && held.len() > 1 {
                 return Err(split());
             }
         }
@@ -66,12 +69,16 @@ impl Body {
             batch.reject(index, error);
         }
         self.bytes.extend_from_slice(self.closing());
-        Ok((count > 0).then(|| (self.content_type(), &self.bytes[..])))
+        Ok(held)
     }
 
-    fn may_fit(&self, batch: &Batch<'_>) -> bool {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn may_fit(&self, records: &[Indexed<'_>]) -> bool {
         let mut bytes = 0;
-        (1..).zip(batch.records()).all(|(count, (_, record))| {
+        (1..).zip(records).all(|(count, (_, record))| {
             bytes += record.value().map_or(0, <[u8]>::len);
             count == 1 || (count <= self.max_records && bytes <= self.max_bytes)
         })
@@ -136,7 +143,7 @@ impl Body {
         }
     }
 
-    fn content_type(&self) -> &'static str {
+    pub fn content_type(&self) -> &'static str {
         match self.format {
             Format::JsonLines => "application/x-ndjson",
             Format::JsonArray => JSON,
@@ -166,7 +173,7 @@ fn needs_envelope(fault: &str) -> Error {
     Error::bad_record(code::INVALID_RECORD, message)
 }
 
-/// Only ever about several records, so the host halves them and no handler hears of it.
+/// Only ever about several records, so they are halved and no handler hears of it.
 fn split() -> Error {
     let message = "the batch needs more than one request";
     Error::bad_record(code::RECORD_TOO_LARGE, message)

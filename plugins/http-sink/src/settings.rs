@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[schemars(transform = http::describe_tls)]
 pub struct Settings {
     /// Where to post, starting with http:// or https://. A user and password in it are sent by
-    /// Basic authentication.
+    /// Basic authentication. Its path and query may hold placeholders, such as {{ .tenant }}.
     pub url: String,
     /// "json-lines", "json-array" and "lines" send batches; "single" sends one record a request.
     #[serde(default)]
@@ -18,7 +18,7 @@ pub struct Settings {
     /// Sends each record as a JSON object of its key, value, headers and timestamp.
     #[serde(default)]
     pub envelope: bool,
-    /// Sent with every request.
+    /// Sent with every request. A value may hold placeholders.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
     /// The longest body of a request. A record that does not fit alone is rejected.

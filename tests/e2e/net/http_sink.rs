@@ -27,6 +27,8 @@ struct State {
     /// The status, and maybe headers and a body, for the requests to come. After them, all are taken.
     script: Mutex<Vec<&'static str>>,
     taken: Mutex<Vec<String>>,
+    /// The request line of each of those.
+    targets: Mutex<Vec<String>>,
     connections: AtomicUsize,
 }
 
@@ -62,6 +64,9 @@ impl State {
         };
         if status == "200 OK" {
             self.taken.lock().push(body);
+            self.targets
+                .lock()
+                .extend(head.lines().next().map(String::from));
         }
         reply(peer, status)
     }
@@ -315,4 +320,32 @@ fn a_ca_file_is_read_however_it_was_saved() {
             .exits(0);
     }
     assert_eq!(endpoint.taken().concat(), numbers(1..=4));
+}
+
+#[test]
+fn routed_records_arrive_once_and_in_order_though_a_request_fails() {
+    let endpoint = Endpoint::new(None);
+    let record = |n: usize| match n {
+        4 => r#"{"to":"a/b","n":"poison"}"#.to_owned(),
+        5 => r#"{"to":".."}"#.to_owned(),
+        _ => format!(r#"{{"to":"{}","n":{n}}}"#, ["x", "a/b", "y"][n % 3]),
+    } + "\n";
+    let project = endpoint.prepare(&String::from_iter((0..12).map(record)), "");
+    let pipeline = project.read("p.toml").replace("/in'", "/in/{{ .to }}'");
+    *endpoint.state.script.lock() = vec!["200 OK", "503 Later"];
+    project.write("p.toml", pipeline).run("run p.toml").exits(0);
+    for (name, numbers) in [
+        ("x", &[0, 3, 6, 9][..]),
+        ("a%2Fb", &[1, 7, 10]),
+        ("y", &[2, 8, 11]),
+    ] {
+        let requests = endpoint.state.targets.lock().clone().into_iter();
+        let wanted = format!("POST /in/{name} HTTP/1.1");
+        let bodies = requests.zip(endpoint.taken()).filter(|it| it.0 == wanted);
+        let expected = String::from_iter(numbers.iter().copied().map(record));
+        assert_eq!(String::from_iter(bodies.map(|it| it.1)), expected);
+    }
+    let mut letters = column(&project.dead_letters("p.toml"), "value");
+    letters.sort();
+    assert_eq!(letters, [record(5).trim(), record(4).trim()]);
 }

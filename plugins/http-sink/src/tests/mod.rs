@@ -1,5 +1,7 @@
 //! Against a server that says exactly what a test tells it to.
 
+mod routing;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
