@@ -95,7 +95,7 @@ fn too_many_destinations_stop_the_pipeline_until_the_limit_is_raised() {
     project
         .write("in/a", ["a", "b", "c"].map(line).concat())
         .write("p.toml", pipeline("max_destinations = 2"));
-    project.run("run p.toml").exits(1).says("max_destinations");
+    project.run("run p.toml").exits(2).says("max_destinations");
     project.write("p.toml", pipeline(""));
     project.run("run p.toml").exits(0);
     let expected = ["a", "b", "c"].map(|to| (format!("out/{to}"), line(to)));
