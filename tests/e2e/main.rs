@@ -21,6 +21,7 @@ mod net;
 mod operations;
 mod origins;
 mod responses;
+mod routing;
 mod run;
 mod sandbox;
 mod scaffold;
