@@ -2,7 +2,9 @@
 
 mod gzip;
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::GzDecoder;
 
 pub use gzip::Gzip;
 
@@ -28,8 +30,28 @@ impl Compression {
     /// Unpacks a stream in one pass. Damage shows as an error where it is met.
     pub(super) fn unpack(self, packed: impl Read + 'static) -> Box<dyn Read> {
         match self {
-            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(packed)),
+            Compression::Gzip => Box::new(Members(Some(GzDecoder::new(BufReader::new(packed))))),
         }
+    }
+}
+
+/// A gzip stream. flate2's own reader of several members fails on zeros that pad the last.
+struct Members<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for Members<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            match member.get_mut().fill_buf()? {
+                [] => break,
+                [0, ..] => member.get_mut().consume(1),
+                _ => self.0 = self.0.take().map(|it| GzDecoder::new(it.into_inner())),
+            }
+        }
+        Ok(0)
     }
 }
 
