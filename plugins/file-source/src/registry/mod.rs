@@ -7,10 +7,12 @@
 
 mod content;
 mod departed;
+mod id;
 mod sample;
 mod saved_state;
 mod topics;
 
 pub use content::{Checked, Content, Fate, Place, Serial, Work};
 pub use departed::Clue;
-pub use topics::{Registry, parse_id};
+pub use id::parse_id;
+pub use topics::Registry;

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{Content, Fate, Leave, Place, Serial};
 use super::sample::Sample;
-use super::topics::{Registry, parse_id};
+use super::id::parse_id;
+use super::topics::Registry;
 use crate::disk::Stat;
 use crate::links::Links;
 use crate::settings::Config;

@@ -9,7 +9,8 @@ use penstock_sdk::codecs::decode::Id;
 
 use super::content::{Checked, Content, Fate, Handle, Leave, Place, Serial};
 use super::departed::{Clue, Departed};
-use crate::disk::{self, Stat};
+use super::id::parse_id;
+use crate::disk;
 use crate::open_file::OpenFile;
 
 /// Files that are kept open. Each takes up to three of the sandbox's 1,024 handles.
@@ -291,23 +292,6 @@ impl Registry {
         self.counter += 1;
         self.counter
     }
-}
-
-/// Reads a saved position. One that version 0.1.0 saved may end with a stamp, which says what file
-/// it was last known to hold for: its size, time and identity, each in 8 bytes, big-endian.
-pub fn parse_id(bytes: &[u8]) -> Option<(Id, Option<Stat>)> {
-    let (id, stamp) = Id::parse_prefix(bytes)?;
-    let stamp = match stamp.as_chunks() {
-        ([], []) => None,
-        (&[size, modified, identity], []) => Some(Stat {
-            size: u64::from_be_bytes(size),
-            modified: u64::from_be_bytes(modified),
-            identity: u64::from_be_bytes(identity),
-            created: 0,
-        }),
-        _ => return None,
-    };
-    Some((id, stamp))
 }
 
 impl Index<Serial> for Registry {
