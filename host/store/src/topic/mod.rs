@@ -1,5 +1,6 @@
 //! Embedded topics: durable, ordered streams in the state database, for fan-out with no broker.
 
+mod id;
 mod sink;
 mod source;
 mod tables;

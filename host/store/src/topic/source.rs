@@ -10,7 +10,8 @@ use rusqlite::Transaction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::tables::{self, Topic};
+use super::id::number_of;
+use super::tables::Topic;
 use super::{check_name, unknown_topic, yes};
 use crate::{Lock, StateFolder, Store};
 
@@ -309,7 +310,7 @@ impl Source for TopicSource {
     }
 
     fn display_id(id: &MessageId) -> String {
-        match tables::number_of(id) {
+        match number_of(id) {
             Some(0) => "the start".into(),
             Some(number) => format!("record {number}"),
             None => id.to_string(),

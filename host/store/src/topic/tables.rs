@@ -4,13 +4,11 @@ use penstock_core::{Batch, Column, MessageId};
 use rusqlite::types::ValueRef;
 use rusqlite::{OptionalExtension, Result, Row, Transaction, params};
 
+use super::id::{ID_BYTES, id_of, number_of};
 use crate::codec;
 use crate::sqlite::checksum::{self, BATCHES, SUBSCRIPTIONS, TOPICS, WRITERS};
 use crate::sqlite::connection::{execute, rows};
 use crate::sqlite::error::corrupt;
-
-/// An id is the topic's number and then the record's, big-endian.
-const ID_BYTES: usize = 12;
 
 /// A topic at one moment. It holds the records numbered from `first` to before `next`.
 #[derive(Clone, Debug)]
@@ -27,11 +25,6 @@ pub struct Topic {
 pub struct Retention {
     pub bytes: Option<u64>,
     pub age_ms: Option<i64>,
-}
-
-/// The record's number within its topic, if this is an id of any embedded topic.
-pub fn number_of(id: &MessageId) -> Option<u64> {
-    Some(u64::from_be_bytes(id.as_bytes().get(4..)?.try_into().ok()?))
 }
 
 impl Topic {
@@ -70,7 +63,7 @@ impl Topic {
 
     /// The number 0 stands before the first record.
     pub fn id_of(&self, number: u64) -> MessageId {
-        MessageId::from_bytes([&self.id.to_be_bytes()[..], &number.to_be_bytes()].concat())
+        id_of(self.id, number)
     }
 
     /// `None` if this topic cannot have made the id.
