@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::io;
 
-use mysql_common::binlog::decimal::{Decimal, decimal_bin_size};
+use mysql_common::binlog::decimal::decimal_bin_size;
 use penstock_sdk::cdc::{Object, Value, write_array};
 
-use super::{json, time};
+use super::{decimal, json, time};
 use crate::charset::Charset;
 use crate::cursor::{Cursor, invalid};
 use crate::event::inflate;
@@ -140,8 +140,7 @@ impl Kind {
             Self::Float => Value::Float(f32::from_bits(number()? as u32)).write(out),
             Self::Double => Value::Double(f64::from_bits(number()?)).write(out),
             Self::Decimal { precision, scale } => {
-                let decimal = Decimal::read_bin(bytes, *precision, *scale, false)?;
-                Value::Decimal(&decimal.to_string()).write(out);
+                Value::Decimal(&decimal::text(bytes, *precision, *scale)?).write(out);
             }
             Self::Bits(_) => Value::UInt(Cursor(bytes).big_endian(bytes.len())?).write(out),
             // Outside strict mode, a value that is not in the list is stored as 0.

@@ -3,9 +3,11 @@
 use std::io;
 
 use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectKey};
+use mysql_common::constants::ColumnType;
 use mysql_common::io::ParseBuf;
 use penstock_sdk::cdc::{Object, Value, write_array};
 
+use super::decimal;
 use crate::cursor::invalid;
 
 /// The server allows 100.
@@ -28,6 +30,13 @@ fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result
         jsonb::Value::LargeArray(items) => write_array(items.iter(), out, item),
         jsonb::Value::SmallObject(members) => object(members.iter(), depth, out),
         jsonb::Value::LargeObject(members) => object(members.iter(), depth, out),
+        jsonb::Value::Opaque(value) if value.value_type() == ColumnType::MYSQL_TYPE_NEWDECIMAL => {
+            let [precision, scale, bytes @ ..] = value.data_raw() else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            out.extend(decimal::text(bytes, (*precision).into(), (*scale).into())?.bytes());
+            Ok(())
+        }
         other => match other.parse()? {
             JsonDom::Scalar(value) => {
                 scalar(value, out);

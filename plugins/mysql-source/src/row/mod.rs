@@ -1,9 +1,10 @@
 //! Rows as JSON.
 //!
-//! `mysql_common` decodes decimals, dates and JSON here, but not whole rows: it lacks MariaDB's
+//! `mysql_common` decodes dates and JSON here, but not whole rows: it lacks MariaDB's
 //! compressed columns, counts character sets as only MySQL does, and misreads negative `TIME(2)`.
 
 mod column;
+mod decimal;
 mod image;
 mod json;
 mod metadata;
