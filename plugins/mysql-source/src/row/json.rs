@@ -3,7 +3,7 @@
 use std::io;
 
 use mysql_common::binlog::jsonb::{self, JsonDom, JsonNumber, JsonScalar, ObjectKey};
-use mysql_common::constants::ColumnType;
+use mysql_common::constants::ColumnType::*;
 use mysql_common::io::ParseBuf;
 use penstock_sdk::cdc::{Object, Value, write_array};
 
@@ -30,12 +30,15 @@ fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result
         jsonb::Value::LargeArray(items) => write_array(items.iter(), out, item),
         jsonb::Value::SmallObject(members) => object(members.iter(), depth, out),
         jsonb::Value::LargeObject(members) => object(members.iter(), depth, out),
-        jsonb::Value::Opaque(value) if value.value_type() == ColumnType::MYSQL_TYPE_NEWDECIMAL => {
+        jsonb::Value::Opaque(value) if value.value_type() == MYSQL_TYPE_NEWDECIMAL => {
             let [precision, scale, bytes @ ..] = value.data_raw() else {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             };
             out.extend(decimal::text(bytes, (*precision).into(), (*scale).into())?.bytes());
             Ok(())
+        }
+        jsonb::Value::Opaque(value) if is_least_time(&value) => {
+            Err(io::Error::other("its JSON has an impossible time"))
         }
         other => match other.parse()? {
             JsonDom::Scalar(value) => {
@@ -45,6 +48,17 @@ fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result
             JsonDom::Container(_) => unreachable!("containers are matched above"),
         },
     }
+}
+
+/// `mysql_common` would overflow in negating it.
+fn is_least_time(value: &jsonb::OpaqueValue<'_>) -> bool {
+    let times = [
+        MYSQL_TYPE_DATE,
+        MYSQL_TYPE_TIME,
+        MYSQL_TYPE_DATETIME,
+        MYSQL_TYPE_TIMESTAMP,
+    ];
+    times.contains(&value.value_type()) && value.data_raw().starts_with(&i64::MIN.to_le_bytes())
 }
 
 fn scalar(value: JsonScalar, out: &mut Vec<u8>) {

@@ -6,7 +6,7 @@ use mysql_common::binlog::misc::my_datetime_packed_from_binary;
 use mysql_common::binlog::time::MysqlTime;
 use penstock_sdk::cdc::{Date, Time, Value};
 
-use crate::cursor::Cursor;
+use crate::cursor::{Cursor, invalid};
 
 /// Microseconds in one unit of a fraction, by its size in bytes.
 const UNITS: [u64; 4] = [0, 10_000, 100, 1];
@@ -31,6 +31,10 @@ pub fn time(bytes: &[u8]) -> io::Result<Value<'static>> {
 }
 
 pub fn date_time(bytes: &[u8], digits: usize) -> io::Result<Value<'static>> {
+    // The first bit is a sign, which no server clears.
+    if bytes[0] & 0x80 == 0 {
+        return Err(invalid("it is a negative date"));
+    }
     my_datetime_packed_from_binary(bytes, digits as u32).map(unpack)
 }
 
