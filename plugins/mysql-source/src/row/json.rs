@@ -13,23 +13,32 @@ use crate::cursor::invalid;
 /// The server allows 100.
 const MAX_DEPTH: usize = 200;
 
+/// Escapes make a string up to six times as long. Only values that overlap can make more text than
+/// this, and with them a few hundred bytes would fill any memory.
+const MAX_GROWTH: usize = 8;
+
 pub fn text(bytes: &[u8]) -> io::Result<String> {
     let mut out = Vec::with_capacity(bytes.len());
-    write(ParseBuf(bytes).parse(())?, 0, &mut out)?;
+    let limit = bytes.len().saturating_mul(MAX_GROWTH);
+    write(ParseBuf(bytes).parse(())?, 0, limit, &mut out)?;
     String::from_utf8(out).map_err(io::Error::other)
 }
 
-fn write(value: jsonb::Value<'_>, depth: usize, out: &mut Vec<u8>) -> io::Result<()> {
+fn write(value: jsonb::Value<'_>, depth: usize, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
     if depth > MAX_DEPTH {
         return Err(invalid("its JSON is nested too deeply"));
     }
-    let item =
-        |_, item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| write(item?, depth + 1, out);
+    if out.len() > limit {
+        return Err(invalid("its JSON has values that overlap"));
+    }
+    let item = |_, item: io::Result<jsonb::Value<'_>>, out: &mut Vec<u8>| {
+        write(item?, depth + 1, limit, out)
+    };
     match value {
         jsonb::Value::SmallArray(items) => write_array(items.iter(), out, item),
         jsonb::Value::LargeArray(items) => write_array(items.iter(), out, item),
-        jsonb::Value::SmallObject(members) => object(members.iter(), depth, out),
-        jsonb::Value::LargeObject(members) => object(members.iter(), depth, out),
+        jsonb::Value::SmallObject(members) => object(members.iter(), depth, limit, out),
+        jsonb::Value::LargeObject(members) => object(members.iter(), depth, limit, out),
         jsonb::Value::Opaque(value) if value.value_type() == MYSQL_TYPE_NEWDECIMAL => {
             let [precision, scale, bytes @ ..] = value.data_raw() else {
                 return Err(io::ErrorKind::UnexpectedEof.into());
@@ -79,13 +88,14 @@ fn scalar(value: JsonScalar, out: &mut Vec<u8>) {
 fn object<'a>(
     members: impl Iterator<Item = io::Result<(ObjectKey<'a>, jsonb::Value<'a>)>>,
     depth: usize,
+    limit: usize,
     out: &mut Vec<u8>,
 ) -> io::Result<()> {
     let mut object = Object::new(out);
     for member in members {
         let (name, value) = member?;
         let name = str::from_utf8(name.value_raw()).map_err(io::Error::other)?;
-        write(value, depth + 1, object.member(name))?;
+        write(value, depth + 1, limit, object.member(name))?;
     }
     object.end();
     Ok(())
