@@ -214,6 +214,7 @@ impl Payload {
 pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     const ZLIB: u8 = 0x80;
     const NO_WRAPPER: u8 = 0x08;
+    const GREATEST_RATIO: u64 = 1032;
 
     let mut input = Cursor(bytes);
     let header = input.byte()?;
@@ -225,7 +226,9 @@ pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
         let why = format!("it unpacks to {size} bytes, which is over `max_event_bytes`");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
-    let mut output = Vec::with_capacity(size as usize);
+    // No memory is reserved for more than deflate can make of these bytes.
+    let most = size.min(input.0.len() as u64 * GREATEST_RATIO);
+    let mut output = Vec::with_capacity(most as usize);
     let mut decoder = flate2::Decompress::new(header & NO_WRAPPER == 0);
     decoder.decompress_vec(input.0, &mut output, flate2::FlushDecompress::Finish)?;
     match output.len() as u64 == size {
