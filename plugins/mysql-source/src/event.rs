@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use mysql_common::binlog::BinlogCtx;
-use mysql_common::binlog::consts::{BinlogVersion, TransactionPayloadCompressionType};
-use mysql_common::binlog::events::{FormatDescriptionEvent, TransactionPayloadEvent};
+use mysql_common::binlog::consts::BinlogVersion;
+use mysql_common::binlog::events::FormatDescriptionEvent;
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::MyDeserialize;
 
@@ -178,12 +178,29 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// `mysql_common` panics on a field or a compression that it does not know.
     pub fn new(outer: Rc<Event>) -> io::Result<Self> {
-        let payload: TransactionPayloadEvent<'_> = outer.parse()?;
-        let bytes = io::Cursor::new(payload.payload_raw().to_vec());
-        let reader: Box<dyn BufRead> = match payload.algorithm() {
-            TransactionPayloadCompressionType::NONE => Box::new(bytes),
-            _ => Box::new(BufReader::new(zstd::Decoder::with_buffer(bytes)?)),
+        const END: usize = 0;
+        const SIZE: usize = 1;
+        const COMPRESSION: usize = 2;
+        const ZSTD: usize = 0;
+        const NONE: usize = 255;
+
+        let (mut body, mut size, mut compression) = (Cursor(outer.body()), None, None);
+        loop {
+            match body.packed()? {
+                END => break,
+                SIZE => size = Some(Cursor(body.string()?).packed()?),
+                COMPRESSION => compression = Some(Cursor(body.string()?).packed()?),
+                _ => _ = body.string()?,
+            }
+        }
+        let size = size.ok_or_else(|| io::Error::other("its size is missing"))?;
+        let bytes = io::Cursor::new(body.take(size)?.to_vec());
+        let reader: Box<dyn BufRead> = match compression {
+            Some(NONE) => Box::new(bytes),
+            Some(ZSTD) => Box::new(BufReader::new(zstd::Decoder::with_buffer(bytes)?)),
+            _ => return Err(io::Error::other("it is compressed in an unknown way")),
         };
         Ok(Self { reader, outer })
     }
