@@ -1,6 +1,7 @@
 //! The SDK's parsers of text. The input is taken as JSON, as an HTTP response, and as a line with a
 //! template followed by a record's value.
 
+use std::fmt::Debug;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
@@ -9,15 +10,15 @@ use penstock_sdk::Record;
 use penstock_sdk::json::{self, MAX_DEPTH, Visitor};
 use penstock_sdk::template::{Template, escape};
 
-use crate::borrowed::http::{BodyEnd, Head};
+use crate::borrowed::http::Head;
 
 const BODY_LIMIT: u64 = 256;
 
 pub fn check(input: &[u8]) {
     check_scanner(input);
     check_template(input);
-    let in_pieces = BufReader::with_capacity(1 + input.len() / 4, input);
-    assert_eq!(response(input), response(in_pieces));
+    let mut in_pieces = BufReader::with_capacity(1 + input.len() / 4, input);
+    assert_eq!(response(&mut &*input), response(&mut in_pieces));
 }
 
 /// Its scope is the depth.
@@ -84,7 +85,7 @@ fn check_template(input: &[u8]) {
 }
 
 /// All that the client takes from a response, and what it leaves for the next.
-fn response(mut stream: impl BufRead) -> Option<(u16, bool, Vec<u8>, BodyEnd, Vec<u8>)> {
+fn response(mut stream: &mut dyn BufRead) -> Option<impl PartialEq + Debug + use<>> {
     let head = Head::read(&mut stream).ok()?;
     // It may depend on the clock, so it is not compared.
     head.retry_after();
