@@ -11,8 +11,8 @@ use penstock_sdk::{Error, Queue, Result, Resume, State, code};
 use serde::{Deserialize, Serialize};
 
 use super::content::{Content, Fate, Leave, Place, Serial};
-use super::sample::Sample;
 use super::id::parse_id;
+use super::sample::Sample;
 use super::topics::Registry;
 use crate::disk::Stat;
 use crate::links::Links;
