@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use mysql_common::binlog::BinlogCtx;
-use mysql_common::binlog::consts::{BinlogVersion, TransactionPayloadCompressionType};
-use mysql_common::binlog::events::{FormatDescriptionEvent, TransactionPayloadEvent};
+use mysql_common::binlog::consts::BinlogVersion;
+use mysql_common::binlog::events::FormatDescriptionEvent;
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::MyDeserialize;
 
@@ -162,12 +162,29 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// `mysql_common` panics on a field or a compression that it does not know.
     pub fn new(outer: Rc<Event>) -> io::Result<Self> {
-        let payload: TransactionPayloadEvent<'_> = outer.parse()?;
-        let bytes = io::Cursor::new(payload.payload_raw().to_vec());
-        let reader: Box<dyn BufRead> = match payload.algorithm() {
-            TransactionPayloadCompressionType::NONE => Box::new(bytes),
-            _ => Box::new(BufReader::new(zstd::Decoder::with_buffer(bytes)?)),
+        const END: usize = 0;
+        const SIZE: usize = 1;
+        const COMPRESSION: usize = 2;
+        const ZSTD: usize = 0;
+        const NONE: usize = 255;
+
+        let (mut body, mut size, mut compression) = (Cursor(outer.body()), None, None);
+        loop {
+            match body.packed()? {
+                END => break,
+                SIZE => size = Some(Cursor(body.string()?).packed()?),
+                COMPRESSION => compression = Some(Cursor(body.string()?).packed()?),
+                _ => _ = body.string()?,
+            }
+        }
+        let size = size.ok_or_else(|| io::Error::other("its size is missing"))?;
+        let bytes = io::Cursor::new(body.take(size)?.to_vec());
+        let reader: Box<dyn BufRead> = match compression {
+            Some(NONE) => Box::new(bytes),
+            Some(ZSTD) => Box::new(BufReader::new(zstd::Decoder::with_buffer(bytes)?)),
+            _ => return Err(io::Error::other("it is compressed in an unknown way")),
         };
         Ok(Self { reader, outer })
     }
@@ -194,6 +211,7 @@ impl Payload {
 pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     const ZLIB: u8 = 0x80;
     const NO_WRAPPER: u8 = 0x08;
+    const GREATEST_RATIO: u64 = 1032;
 
     let mut input = Cursor(bytes);
     let header = input.byte()?;
@@ -203,7 +221,9 @@ pub fn inflate(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
         let why = format!("it unpacks to {size} bytes, which is over `max_event_bytes`");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
-    let mut output = Vec::with_capacity(size as usize);
+    // No memory is reserved for more than deflate can make of these bytes.
+    let most = size.min(input.0.len() as u64 * GREATEST_RATIO);
+    let mut output = Vec::with_capacity(most as usize);
     let mut decoder = flate2::Decompress::new(header & NO_WRAPPER == 0);
     decoder.decompress_vec(input.0, &mut output, flate2::FlushDecompress::Finish)?;
     let why = "it does not unpack to the size that it gives";
