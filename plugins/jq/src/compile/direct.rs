@@ -21,6 +21,8 @@ pub enum Expr {
     Empty,
     Constant(Val),
     Global(usize),
+    /// Such as `.user.name`.
+    Fields(Vec<Val>),
     Index(Box<[Expr; 2]>, Opt),
     Pipe(Box<[Expr; 2]>),
     /// Condition, then, else.
@@ -74,6 +76,7 @@ impl Compiler<'_> {
                     .map(|(key, value)| self.member(key, value.as_ref()));
                 Expr::Object(members.collect::<Option<_>>()?)
             }
+            Term::Path(..) if let Some(names) = field_path(term) => Expr::Fields(names),
             Term::Path(parent, path) => {
                 path.0
                     .iter()
@@ -282,6 +285,18 @@ impl Expr {
             Self::IsKind(kinds) => kinds.contains(&input.kind()).into(),
             Self::Constant(value) => value.clone(),
             Self::Global(index) => globals[*index].clone(),
+            Self::Fields(names) => {
+                let found = match input {
+                    Val::Node(node) => node.descend(names.iter().filter_map(Val::as_str)),
+                    _ => None,
+                };
+                match found {
+                    Some(node) => Val::Node(node),
+                    None => names
+                        .iter()
+                        .try_fold(input.clone(), |parent, name| get(&parent, name))?,
+                }
+            }
             Self::Index(parts, opt) => {
                 let found = match &**parts {
                     [Self::Input, Self::Constant(key)] => get(input, key),

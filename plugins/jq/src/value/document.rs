@@ -99,6 +99,28 @@ impl Document {
         &all[all.partition_point(|(at, _)| *at < token)].1
     }
 
+    /// If the name repeats, the last one counts.
+    fn member(&self, object: u32, name: &str) -> Option<u32> {
+        let Token {
+            start, next: end, ..
+        } = self.token(object);
+        if self.text.as_bytes()[start as usize] != b'{' {
+            return None;
+        }
+        let tokens = &self.index.tokens[..end as usize];
+        let (mut at, mut found) = (object as usize + 1, None);
+        let (quoted_len, first) = (name.len() as u32 + 2, name.bytes().next().unwrap_or(b'"'));
+        while let Some([key, value, ..]) = tokens.get(at..) {
+            let is_alike = key.end - key.start == quoted_len
+                && self.text.as_bytes()[key.start as usize + 1] == first;
+            if (is_alike || key.escaped) && self.string(at as u32) == name {
+                found = Some(at as u32 + 1);
+            }
+            at = value.next as usize;
+        }
+        found
+    }
+
     /// An array's elements, or an object's names and values in turn.
     #[inline(always)]
     fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
@@ -145,21 +167,16 @@ impl Node {
         self.token == 0 && self.document.is_record
     }
 
-    /// For an object. If the name repeats, the last one counts.
+    /// `None` if it has no such member, or is no object.
     pub fn member(&self, name: &str) -> Option<Self> {
-        let document = &*self.document;
-        let (mut at, mut found) = (self.token + 1, None);
-        let (end, quoted_len) = (document.token(self.token).next, name.len() as u32 + 2);
-        while at < end {
-            let token = document.token(at);
-            if (token.end - token.start == quoted_len || token.escaped)
-                && document.string(at) == name
-            {
-                found = Some(at + 1);
-            }
-            at = document.token(at + 1).next;
-        }
-        found.map(|token| self.at(token))
+        self.descend([name])
+    }
+
+    /// The member of a member, and so on.
+    #[inline(always)]
+    pub fn descend<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Option<Self> {
+        let step = |object, name| self.document.member(object, name);
+        Some(self.at(names.into_iter().try_fold(self.token, step)?))
     }
 
     /// An array's elements, or an object's names and values in turn.
@@ -223,9 +240,16 @@ impl Visitor for Index {
 
     #[inline(always)]
     fn member(&mut self, _: u32, name: Range<usize>, escaped: bool) -> u32 {
-        let token = self.begin();
-        self.value(token, name, escaped);
-        self.begin()
+        let (start, end) = (name.start as u32, name.end as u32);
+        let next = self.tokens.len() as u32 + 1;
+        let name = Token {
+            start,
+            end,
+            next,
+            escaped,
+        };
+        self.tokens.extend([name, Token::default()]);
+        next
     }
 
     #[inline(always)]

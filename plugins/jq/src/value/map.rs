@@ -18,7 +18,7 @@ pub enum Key {
 pub struct Map<V> {
     members: Vec<(Key, V)>,
     /// One bit for each name, so that most new names need no search.
-    names: u128,
+    names: u64,
     index: Option<Box<HashMap<SmolStr, usize>>>,
 }
 
@@ -100,10 +100,10 @@ impl<V> Map<V> {
 }
 
 #[inline(always)]
-fn bit(name: &str) -> u128 {
+fn bit(name: &str) -> u64 {
     let byte = |byte: Option<&u8>| usize::from(byte.copied().unwrap_or(0));
     let name = name.as_bytes();
-    1 << ((byte(name.first()) * 5 + byte(name.last()) * 17 + name.len() * 29) % 128)
+    1 << ((byte(name.first()) * 5 + byte(name.last()) * 17 + name.len() * 29) % 64)
 }
 
 impl<V> FromIterator<(Key, V)> for Map<V> {
