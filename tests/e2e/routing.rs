@@ -115,7 +115,7 @@ fn a_path_is_edited_to_a_template_and_back() {
 }
 
 #[test]
-fn two_pipelines_share_a_folder_and_a_kill_undoes_nothing_of_the_other() {
+fn a_template_has_one_writer_at_a_time_and_a_kill_undoes_nothing_of_the_next() {
     let project = Project::new();
     let output = sink("out/{{ .to }}", "");
     project
@@ -125,8 +125,9 @@ fn two_pipelines_share_a_folder_and_a_kill_undoes_nothing_of_the_other() {
         .write("q.toml", file_source("").replace("'in", "'other") + &output);
     let running = project.start("run p.toml");
     wait_until("the first commit", || committed(&project) == 2);
-    project.run("run q.toml").exits(0);
+    project.run("run q.toml").exits(1).says("in-use");
     running.kill();
+    project.run("run q.toml").exits(0);
     project.write("p.toml", file_source("") + &output);
     project.run("run p.toml").exits(0);
     let found = Vec::from_iter(files(&project, "out").into_values());

@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::log::{Entry, RedoLog};
 use self::publish::{Attempt, publish};
+use crate::destination::{Destination, HIDDEN};
 use crate::last_commit::state_is_behind;
 use crate::token::{Checkpoint, Token, unprepared};
 
@@ -33,6 +34,8 @@ pub struct RoutedFiles {
     folder: String,
     router: Router,
     log: RedoLog,
+    /// Keeps away a pipeline whose template differs only in its fields, and so gives the same files.
+    lock: Destination,
     /// The last commit, once it is known to be finished.
     committed: Option<Checkpoint>,
     open: Transaction,
@@ -60,14 +63,18 @@ impl RoutedFiles {
         } = context;
         let writer = xxh3_64(format!("{pipeline}\0{instance}\0{path}").as_bytes());
         let log = RedoLog::new(&folder, writer);
+        let pattern = xxh3_64(&template.example("*").as_bytes()[folder.len()..]);
+        let lock = Destination::at(format!("{folder}{HIDDEN}{pattern:016x}.lock"));
         if !context.is_check() {
             log.create_lock()?;
+            File::create(lock.path()).map_err(|error| lock.error("open", &error))?;
         }
         Ok(Self {
             path: path.into(),
             folder,
             router: Router::new(template, escape::file_name, limit),
             log,
+            lock,
             committed: None,
             open: Transaction::default(),
             line: Vec::new(),
@@ -75,7 +82,7 @@ impl RoutedFiles {
     }
 
     pub fn locks(&self) -> Vec<&Path> {
-        vec![self.log.lock()]
+        vec![self.log.lock(), self.lock.path()]
     }
 
     pub fn write(&mut self, record: Record<'_>, encoder: &Encoder) -> Result<()> {
