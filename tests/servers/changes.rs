@@ -95,10 +95,10 @@ pub fn resume_after_the_server_dies_or_freezes<D: Database>() {
     trial.change(100..150);
     trial.wait_for_all();
     let before = running.count_in_log(retried);
-    server.signal(Signal::STOP);
+    signal_server(&server.folder, Signal::STOP);
     running.wait_for_count(retried, before + 1);
     running.wait_for_log("is silent");
-    server.signal(Signal::CONT);
+    signal_server(&server.folder, Signal::CONT);
     trial.change(150..200);
     trial.finish(running);
 }

@@ -58,6 +58,11 @@ pub fn signal(running: &Running, signal: Signal) {
     kill_process(Pid::from_raw(running.pid() as i32).unwrap(), signal).unwrap();
 }
 
+pub fn signal_server(folder: &Path, signal: Signal) {
+    let pid = fact(folder, "pid").trim().parse().unwrap();
+    kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+}
+
 /// A server for one test, which stops when this is dropped.
 pub struct OwnServer {
     pub folder: PathBuf,
@@ -78,11 +83,6 @@ impl OwnServer {
 
     pub fn restart(&self) {
         server("start", &self.folder);
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        let pid = fact(&self.folder, "pid").trim().parse().unwrap();
-        kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
     }
 }
 

@@ -153,12 +153,7 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
         (project, running)
     });
 
-    let pid = std::fs::read_to_string(second.join("pid")).unwrap();
-    kill_process(
-        Pid::from_raw(pid.trim().parse().unwrap()).unwrap(),
-        Signal::TERM,
-    )
-    .unwrap();
+    signal_server(&second, Signal::TERM);
     wait_until("the partitions to lose their leader", || {
         let client = Kafka::at(kafka.folder.clone()).admin;
         let metadata = client.inner().fetch_metadata(Some(&aborting), TIMEOUT);

@@ -1,5 +1,7 @@
 //! Replica sets whose history is not the one that was read. The user has only the role `read`.
 
+use std::process::Command;
+
 use super::*;
 
 impl Mongo {

@@ -1,5 +1,7 @@
 //! Passwords, privileges and TLS.
 
+use std::process::Command;
+
 use super::*;
 
 pub fn each_way_to_log_in_works_or_says_why_not(sql: &Sql) {
