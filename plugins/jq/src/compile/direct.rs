@@ -14,7 +14,7 @@ use jaq_core::path::{Opt, Part};
 
 use super::tree::{Term, constant_string};
 use crate::builtins::{self, Call, from_entries, to_entries};
-use crate::value::{Kind, Object, Outcome, Val, get, update};
+use crate::value::{Key, Kind, Object, Outcome, Val, get, update};
 
 pub enum Expr {
     Input,
@@ -126,6 +126,9 @@ impl Compiler<'_> {
     fn member(&self, key: &Term<'_>, value: Option<&Term<'_>>) -> Option<[Expr; 2]> {
         Some(match (key, value) {
             (Term::Var(name), None) => [Expr::Constant(name[1..].into()), self.compile(key)?],
+            (_, None) if let Some(name) = constant_string(key) => {
+                [self.compile(key)?, Expr::Fields(vec![name.into()])]
+            }
             (_, None) => {
                 let value = Box::new([Expr::Input, self.compile(key)?]);
                 [self.compile(key)?, Expr::Index(value, Opt::Essential)]
@@ -277,26 +280,30 @@ impl Expr {
         }
     }
 
+    /// The leaves are inlined into their parents, since a call costs more than they do.
+    #[inline(always)]
     fn read(&self, input: &Val, globals: &[Val]) -> Outcome<Option<Val>> {
+        match (self, input) {
+            (Self::Constant(value), _) => Ok(Some(value.clone())),
+            (Self::Fields(names), Val::Node(node))
+                if let Some(found) = node.descend(names.iter().filter_map(Val::as_str)) =>
+            {
+                Ok(Some(Val::Node(found)))
+            }
+            _ => self.read_branch(input, globals),
+        }
+    }
+
+    fn read_branch(&self, input: &Val, globals: &[Val]) -> Outcome<Option<Val>> {
         let read = |expr: &Self| expr.read(input, globals);
         Ok(Some(match self {
             Self::Empty => return Ok(None),
             Self::Input => input.clone(),
             Self::IsKind(kinds) => kinds.contains(&input.kind()).into(),
-            Self::Constant(value) => value.clone(),
             Self::Global(index) => globals[*index].clone(),
-            Self::Fields(names) => {
-                let found = match input {
-                    Val::Node(node) => node.descend(names.iter().filter_map(Val::as_str)),
-                    _ => None,
-                };
-                match found {
-                    Some(node) => Val::Node(node),
-                    None => names
-                        .iter()
-                        .try_fold(input.clone(), |parent, name| get(&parent, name))?,
-                }
-            }
+            Self::Fields(names) => names
+                .iter()
+                .try_fold(input.clone(), |parent, name| get(&parent, name))?,
             Self::Index(parts, opt) => {
                 let found = match &**parts {
                     [Self::Input, Self::Constant(key)] => get(input, key),
@@ -330,7 +337,11 @@ impl Expr {
             Self::Object(members) => {
                 let mut object = Object::with_capacity(members.len());
                 for [key, value] in members {
-                    object.insert(some!(read(key)).key()?, some!(read(value)));
+                    let key = match key {
+                        Self::Constant(Val::Str(name)) => Key::Str(name.clone()),
+                        _ => some!(read(key)).key()?,
+                    };
+                    object.insert(key, some!(value.read(input, globals)));
                 }
                 object.into()
             }

@@ -23,6 +23,10 @@ pub struct Document {
 #[derive(Default)]
 struct Index {
     tokens: Vec<Token>,
+    /// For each token, its `hash` if it is a name. A member is found by searching these,
+    /// many at a time.
+    name_hashes: Vec<u8>,
+    has_escaped_names: bool,
     has_spaces: bool,
 }
 
@@ -32,6 +36,8 @@ struct Token {
     end: u32,
     /// The first token that is not within this one.
     next: u32,
+    /// For a name, the first name of its object. Otherwise 0.
+    first_sibling: u32,
     escaped: bool,
 }
 
@@ -58,9 +64,11 @@ impl Document {
     fn read(shared: &mut Rc<Self>, text: &[u8], is_record: bool) -> penstock_sdk::Result<Node> {
         let document = Rc::get_mut(shared).expect("no node refers to it");
         document.index.tokens.clear();
-        document.index.has_spaces = false;
+        document.index.name_hashes.clear();
+        (document.index.has_escaped_names, document.index.has_spaces) = (false, false);
         let root = document.index.begin();
-        json::scan(text, &mut document.index, root)?;
+        let index = &mut document.index;
+        json::scan(text, &mut Indexer { text, index }, root)?;
         let text = simdutf8::basic::from_utf8(text).expect("the scanner has checked that");
         text.clone_into(&mut document.text);
         document.unescaped.take();
@@ -101,24 +109,31 @@ impl Document {
 
     /// If the name repeats, the last one counts.
     fn member(&self, object: u32, name: &str) -> Option<u32> {
-        let Token {
-            start, next: end, ..
-        } = self.token(object);
-        if self.text.as_bytes()[start as usize] != b'{' {
-            return None;
+        let (first, end) = (object + 1, self.token(object).next);
+        if self.index.has_escaped_names {
+            let names = self
+                .children(object)
+                .filter(|at| self.token(*at).first_sibling == first);
+            return names
+                .filter(|at| self.string(*at) == name)
+                .last()
+                .map(|at| at + 1);
         }
-        let tokens = &self.index.tokens[..end as usize];
-        let (mut at, mut found) = (object as usize + 1, None);
-        let (quoted_len, first) = (name.len() as u32 + 2, name.bytes().next().unwrap_or(b'"'));
-        while let Some([key, value, ..]) = tokens.get(at..) {
-            let is_alike = key.end - key.start == quoted_len
-                && self.text.as_bytes()[key.start as usize + 1] == first;
-            if (is_alike || key.escaped) && self.string(at as u32) == name {
-                found = Some(at as u32 + 1);
+        let (name, wanted) = (name.as_bytes(), hash(name.as_bytes()));
+        let mut hashes = &self.index.name_hashes[..end as usize];
+        while let Some(at) = memchr::memrchr(wanted, &hashes[first as usize..]) {
+            let at = first + at as u32;
+            let token = self.token(at);
+            let text = &self.text.as_bytes()[token.start as usize + 1..];
+            if token.first_sibling == first
+                && token.end - token.start == name.len() as u32 + 2
+                && text.starts_with(name)
+            {
+                return Some(at + 1);
             }
-            at = value.next as usize;
+            hashes = &hashes[..at as usize];
         }
-        found
+        None
     }
 
     /// An array's elements, or an object's names and values in turn.
@@ -231,47 +246,60 @@ impl Index {
     #[inline(always)]
     fn begin(&mut self) -> u32 {
         self.tokens.push(Token::default());
+        self.name_hashes.push(0);
         self.tokens.len() as u32 - 1
     }
 }
 
-impl Visitor for Index {
+struct Indexer<'a> {
+    text: &'a [u8],
+    index: &'a mut Index,
+}
+
+impl Visitor for Indexer<'_> {
     type Scope = u32;
 
     #[inline(always)]
-    fn member(&mut self, _: u32, name: Range<usize>, escaped: bool) -> u32 {
+    fn member(&mut self, object: u32, name: Range<usize>, escaped: bool) -> u32 {
+        let hash = hash(&self.text[name.start + 1..name.end - 1]);
         let (start, end) = (name.start as u32, name.end as u32);
-        let next = self.tokens.len() as u32 + 1;
+        let next = self.index.tokens.len() as u32 + 1;
         let name = Token {
             start,
             end,
             next,
+            first_sibling: object + 1,
             escaped,
         };
-        self.tokens.extend([name, Token::default()]);
+        self.index.tokens.extend([name, Token::default()]);
+        self.index.name_hashes.extend([hash, 0]);
+        self.index.has_escaped_names |= escaped;
         next
     }
 
     #[inline(always)]
     fn element(&mut self, _: u32, _: usize) -> u32 {
-        self.begin()
+        self.index.begin()
     }
 
     #[inline(always)]
     fn value(&mut self, token: u32, span: Range<usize>, escaped: bool) {
         let (start, end) = (span.start as u32, span.end as u32);
-        let next = self.tokens.len() as u32;
-        self.tokens[token as usize] = Token {
-            start,
-            end,
-            next,
-            escaped,
-        };
+        let next = self.index.tokens.len() as u32;
+        let token = &mut self.index.tokens[token as usize];
+        (token.start, token.end, token.next, token.escaped) = (start, end, next, escaped);
     }
 
     fn space(&mut self) {
-        self.has_spaces = true;
+        self.index.has_spaces = true;
     }
+}
+
+/// Cheap, and enough to tell most names in one object apart.
+#[inline(always)]
+pub fn hash(name: &[u8]) -> u8 {
+    let byte = |byte: Option<&u8>| usize::from(byte.copied().unwrap_or(0));
+    (byte(name.first()) * 5 + byte(name.last()) * 17 + name.len() * 29) as u8
 }
 
 /// As bytes, which lets half a surrogate pair through to be replaced.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::document::Node;
+use super::document::{Node, hash};
 
 /// Up to this many members, comparing names is faster than hashing them.
 const MOST_UNINDEXED: usize = 48;
@@ -101,9 +101,7 @@ impl<V> Map<V> {
 
 #[inline(always)]
 fn bit(name: &str) -> u64 {
-    let byte = |byte: Option<&u8>| usize::from(byte.copied().unwrap_or(0));
-    let name = name.as_bytes();
-    1 << ((byte(name.first()) * 5 + byte(name.last()) * 17 + name.len() * 29) % 64)
+    1 << (hash(name.as_bytes()) % 64)
 }
 
 impl<V> FromIterator<(Key, V)> for Map<V> {

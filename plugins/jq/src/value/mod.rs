@@ -14,6 +14,7 @@ mod write;
 pub use document::Document;
 pub use error::{Error, Outcome, describe, expected, fail, take_culprits};
 pub use index::{get, update};
+pub use map::Key;
 pub use number::Number;
 pub use operators::{add, split};
 pub use val::{Kind, Object, Val};

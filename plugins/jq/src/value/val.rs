@@ -95,7 +95,7 @@ impl Val {
         self.kind() > Kind::False
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::Str(text) => Some(text),
@@ -181,6 +181,13 @@ impl Val {
 
     /// The order of `sort`, in which NaN equals itself.
     pub fn compare(&self, other: &Self) -> Ordering {
+        // Rounding keeps order, so only a tie needs the exact numbers.
+        if let (Self::Node(node), Self::Number(Number::Int(integer))) = (self, other)
+            && let Ok(float) = node.json().parse::<f64>()
+            && float != *integer as f64
+        {
+            return float.total_cmp(&(*integer as f64));
+        }
         self.kind().cmp(&other.kind()).then_with(|| {
             if let (Some(left), Some(right)) = (self.as_str(), other.as_str()) {
                 left.cmp(right)
