@@ -19,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 pub struct Lookup {
     /// A CSV, TSV, JSON Lines or `.json` file, within a folder of `allow.read`.
     file: String,
-    /// The column or field by which rows are found. By default the first.
+    /// The column or field by which rows are found. A JSON object needs none.
     key: Option<String>,
     #[serde(flatten)]
     decode: decode::Settings,
@@ -60,7 +60,7 @@ impl Lookup {
             decoder
                 .and_then(|it| it.read_to_end(&mut table))
                 .map_err(|error| error.message)?;
-            return table.first_fault.map_or(Ok(table.rows.into()), Err);
+            return table.finish();
         }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         if is_malformed {
@@ -76,7 +76,7 @@ impl Lookup {
                         .add(row)
                         .map_err(|why| format!("row {number}: {why}"))?;
                 }
-                Ok(table.rows.into())
+                table.finish()
             }
             Err(Err(_)) => Err("it must hold an object, or an array of rows".into()),
         }
@@ -84,15 +84,28 @@ impl Lookup {
 }
 
 impl Table {
+    fn finish(self) -> Result<Val, String> {
+        match self.first_fault {
+            Some(fault) => Err(fault),
+            // As a failed export leaves it. Every look-up would give null.
+            None if self.rows.members().is_empty() => Err("it has no rows".into()),
+            None => Ok(self.rows.into()),
+        }
+    }
+
     fn add(&mut self, row: Val) -> Result<(), String> {
         let fields = row.as_object().ok_or("it is not an object")?;
         let names = || fields.members().iter().map(|(name, _)| name.as_str());
-        let name = self
-            .key
-            .get_or_insert_with(|| names().next().unwrap_or_default().to_owned());
+        let no_key = || {
+            format!(
+                "set `key` to one of its fields, {:?}",
+                Vec::from_iter(names())
+            )
+        };
+        let name = self.key.as_ref().ok_or_else(no_key)?;
         let key = fields
             .get(name)
-            .filter(|it| !it.is_null() && it.kind() < Kind::Array);
+            .filter(|it| !it.is_null() && it.kind() < Kind::Array && it.as_str() != Some(""));
         let absent = || {
             format!(
                 "it has no key {name:?}; its fields are {:?}",
@@ -124,6 +137,6 @@ impl Output for Table {
     }
 
     fn failure(&mut self, id: &Id, error: Error, _: &[u8]) {
-        (self.first_fault).get_or_insert(format!("{id}: {}", error.message));
+        (self.first_fault).get_or_insert(format!("at {id}, {}", error.message));
     }
 }

@@ -340,9 +340,9 @@ fn a_table_is_looked_up_from_csv_or_json_and_a_bad_one_is_refused() {
         )
     };
     for (name, content, key) in [
-        ("a.csv", "\u{feff}id;name\r\n7;é\r\n", None),
+        ("a.csv", "\u{feff}id;name\r\n7;é\r\n", Some("id")),
         ("a.csv", "name,id\né,7", Some("id")),
-        ("a.jsonl", "{\"id\":7,\"name\":\"é\"}\n\n", None),
+        ("a.jsonl", "{\"id\":7,\"name\":\"é\"}\n\n", Some("id")),
         ("a.json", "[\n{\"name\":\"é\",\"id\":7}]", Some("id")),
         ("a.json", "{\"7\":{\"name\":\"é\"}}", None),
     ] {
@@ -356,18 +356,20 @@ fn a_table_is_looked_up_from_csv_or_json_and_a_bad_one_is_refused() {
         (
             "a.csv",
             "id,name\n7,a\n7,b\n",
-            None,
+            Some("id"),
             "line 3: an earlier row",
         ),
-        ("a.csv", "id,name\n7,a\n8,b,c\n", None, "line 3"),
+        ("a.csv", "id,name\n7,a\n8,b,c\n", Some("id"), "line 3"),
         (
             "a.csv",
             "id,name\n7,a\n",
             Some("code"),
             r#"its fields are ["id", "name"]"#,
         ),
-        ("a.json", "[{\"id\":1},2]", None, "row 2"),
-        ("a.json", "{", None, "cut off"),
+        ("a.json", "[{\"id\":1},2]", Some("id"), "row 2"),
+        ("a.csv", "id,name\n7,a\n", None, "set `key`"),
+        ("a.csv", "", Some("id"), "no rows"),
+        ("a.json", "{", Some("id"), "cut off"),
     ] {
         let message = look_up(name, content, key).unwrap_err();
         assert!(message.contains(why), "{message}");
