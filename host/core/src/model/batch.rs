@@ -10,6 +10,7 @@ const NO_TIMESTAMP: i64 = i64::MIN;
 /// Consecutive records of one topic. They are held in columns, and clones share them.
 ///
 /// ```
+/// # use penstock_core as penstock;
 /// use penstock::{Batch, Record};
 ///
 /// let mut batch = Batch::new("sensors");

@@ -15,6 +15,7 @@ pub const MAX_ID_BYTES: usize = 1024;
 /// spans topics takes a map.
 ///
 /// ```
+/// # use penstock_core as penstock;
 /// use penstock::MessageId;
 ///
 /// let id = MessageId::from_bytes([0, 73]);
