@@ -33,7 +33,7 @@ fn letters_carry_connects_headers_and_one_that_does_not_fit_stays_local() {
         &["-H", "trace=7"],
     );
     kafka.produce(&input, "astray\n", &["-H", "penstock.topic=missing"]);
-    let routes = format!("allowed_topics = ['missing', 'late-*'], {NO_CREATION}");
+    let routes = format!("allowed_topics = ['missing', 'late_*'], {NO_CREATION}");
     let tables = kafka.source(&input, "") + &kafka.sink(&output, &routes);
     project.write(
         "p.toml",
@@ -77,7 +77,7 @@ fn letters_end_with_their_transaction_and_kept_ones_can_be_replayed() {
         "astray\n",
         &["-H", &format!("penstock.topic={late}")],
     );
-    let routes = format!("allowed_topics = ['missing', 'late-*'], {NO_CREATION}");
+    let routes = format!("allowed_topics = ['missing', 'late_*'], {NO_CREATION}");
     let tables = kafka.source(&input, "") + &kafka.sink(&output, &routes);
     project.write(
         "p.toml",

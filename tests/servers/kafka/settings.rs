@@ -85,7 +85,7 @@ fn a_header_reaches_only_the_topics_that_the_file_allows() {
         .says("`allowed_topics`");
 
     let tables = kafka.source(&input, "")
-        + &kafka.sink(&output, "allowed_topics = ['routed-*']")
+        + &kafka.sink(&output, "allowed_topics = ['routed_*']")
         + &kafka.table("dead_letters", &dead, "");
     project.write("p.toml", tables + &handler("skip", ""));
     run_until_read(&project, 4);
