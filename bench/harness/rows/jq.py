@@ -23,7 +23,9 @@ def row(bench: Bench, kind: str, title: str, work: str, records: int, times: int
     data, less = bench.data(kind, records), bench.data(kind, records // 5)
     penstock = median_of(PER_RECORD, "Penstock")
     rates = [
-        Ratio(f"Penstock's rate to that of {it}", median_of(PER_RECORD, it), penstock, at_least=times)
+        Ratio(
+            f"Penstock's rate to that of {it}", median_of(PER_RECORD, it), penstock, at_least=times
+        )
         for it in ("jq", "Benthos")
     ]
     memory = Ratio("Penstock's highest peak memory, MiB", highest(MEMORY, "Penstock"), at_most=128)
