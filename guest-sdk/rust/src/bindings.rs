@@ -32,6 +32,8 @@ mod imports {
     generate! {
         inline: "package penstock:sdk; world imports {
             import penstock:plugin/queue@0.1.0;
+            import penstock:plugin/reporting@0.1.0;
+            import penstock:plugin/schemas@0.1.0;
             import penstock:plugin/state@0.1.0;
             import penstock:plugin/tls@0.1.0;
         }",
@@ -39,7 +41,7 @@ mod imports {
     }
 }
 
-pub use imports::penstock::plugin::{queue, state, tls, types};
+pub use imports::penstock::plugin::{queue, reporting, schemas, state, tls, types};
 
 exported!(
     metadata_world,
@@ -59,6 +61,7 @@ exported!(
     "package penstock:sdk; world sdk-source {
         export penstock:plugin/source@0.1.0;
         export penstock:plugin/input@0.1.0;
+        export penstock:plugin/commands@0.1.0;
     }"
 );
 exported!(
@@ -72,6 +75,7 @@ exported!(
     "package penstock:sdk; world sdk-sink {
         export penstock:plugin/sink@0.1.0;
         export penstock:plugin/destination@0.1.0;
+        export penstock:plugin/long-commits@0.1.0;
     }"
 );
 exported!(

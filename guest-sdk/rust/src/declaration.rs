@@ -9,6 +9,8 @@ pub struct Declaration {
     pub(crate) overwrites: Option<bool>,
     pub(crate) exclusive: Vec<String>,
     pub(crate) commit_within: Option<Duration>,
+    pub(crate) long_commits: Option<Duration>,
+    pub(crate) schemas: bool,
 }
 
 impl Declaration {
@@ -41,6 +43,21 @@ impl Declaration {
     #[must_use]
     pub fn commit_within(mut self, time: Duration) -> Self {
         self.commit_within = Some(time);
+        self
+    }
+
+    /// For a sink that makes large files: a transaction stays open for this long after its first
+    /// write, however large or idle it is, unless [`is_due`](crate::Sink::is_due) or the pipeline stops.
+    #[must_use]
+    pub fn long_commits(mut self, interval: Duration) -> Self {
+        self.long_commits = Some(interval);
+        self
+    }
+
+    /// Asks for the header that names each record's [`schema`](crate::schema). Other sinks never see it.
+    #[must_use]
+    pub fn with_schemas(mut self) -> Self {
+        self.schemas = true;
         self
     }
 }

@@ -80,6 +80,7 @@ pub mod http;
 pub mod json;
 pub mod net;
 mod record;
+pub mod schema;
 mod settings;
 mod sink;
 mod source;
@@ -97,8 +98,8 @@ pub use record::{Headers, Message, Record};
 pub use settings::{NoSettings, Period, Size};
 pub use sink::{Batch, Sink, TransactionalSink};
 pub use source::{
-    Abilities, Backlog, BatchPushSource, Next, Position, Progress, PushSource, Queue, Resume,
-    Source, SourceBase, Topic,
+    Abilities, Backlog, BatchPushSource, Command, Next, Position, Progress, PushSource, Queue,
+    Resume, Source, SourceBase, TaskProgress, Topic,
 };
 pub use state::State;
 pub use transform::{Output, Transform};

@@ -76,6 +76,12 @@ pub trait Sink: Sized + 'static {
         Declaration::default()
     }
 
+    /// With [long commits](Declaration::long_commits), asked after each batch: whether to commit
+    /// now, as when a file is full.
+    fn is_due(&self) -> bool {
+        false
+    }
+
     /// The record's key at the destination, or `None` if that is not known. It writes nothing.
     /// With it the host keeps a replayed dead letter from overwriting newer data.
     fn key(&mut self, record: Record<'_>) -> Option<Vec<u8>> {

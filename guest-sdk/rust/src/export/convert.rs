@@ -65,6 +65,11 @@ fn milliseconds(duration: Duration) -> u32 {
 
 impl From<Declaration> for destination::Declaration {
     fn from(declaration: Declaration) -> Self {
+        let schemas = declaration
+            .schemas
+            .then(|| ("schemas".into(), "true".into()));
+        let long_commits = (declaration.long_commits)
+            .map(|time| ("long-commit-ms".into(), milliseconds(time).to_string()));
         Self {
             mode: match declaration.overwrites {
                 None => destination::WriteMode::Unknown,
@@ -73,7 +78,7 @@ impl From<Declaration> for destination::Declaration {
             },
             commit_within_ms: declaration.commit_within.map(milliseconds),
             exclusive: declaration.exclusive,
-            details: Vec::new(),
+            details: schemas.into_iter().chain(long_commits).collect(),
         }
     }
 }

@@ -13,7 +13,8 @@ use schemars::JsonSchema;
 use self::convert::{RESEND, open_with, rejections};
 use crate::bindings::types::{Batch, Context, Error, Rejection};
 use crate::bindings::{
-    destination, handler, input, locations, metadata, sink, source, transaction, transform,
+    commands, destination, handler, input, locations, long_commits, metadata, sink, source,
+    transaction, transform,
 };
 use crate::source::driver::{Driver, Style};
 pub use crate::source::{Pull, Push, Tasks};
@@ -104,6 +105,24 @@ impl<T: SourceBase, S> input::Guest for SourceExport<T, S> {
             offsets: abilities.offsets,
             details: Vec::new(),
         }
+    }
+}
+
+impl<T: SourceBase, S> commands::Guest for SourceExport<T, S> {
+    fn list_commands() -> Vec<commands::Command> {
+        let commands = T::COMMANDS.iter().map(|command| commands::Command {
+            name: command.name.to_owned(),
+            usage: command.usage.to_owned(),
+            summary: command.summary.to_owned(),
+            destructive: command.destructive,
+        });
+        commands.collect()
+    }
+
+    fn run_command(name: String, arguments: Vec<String>) -> Result<String, Error> {
+        Ok(with(|driver: &mut Driver<T>| {
+            driver.run_command(&name, &arguments)
+        })?)
     }
 }
 
@@ -209,6 +228,12 @@ impl<T: Sink, D: Delivery<T>> destination::Guest for SinkExport<T, D> {
 
     fn wants_resend() -> bool {
         RESEND.get()
+    }
+}
+
+impl<T: Sink, D> long_commits::Guest for SinkExport<T, D> {
+    fn is_due() -> bool {
+        with(|sink: &mut T| sink.is_due())
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Position, Queue, Resume, Topic};
+use super::{Command, Position, Queue, Resume, Topic};
 use crate::{Context, Error, Location, Result, code};
 
 /// What every source has. Add one of [`Source`](crate::Source), [`PushSource`](crate::PushSource)
@@ -11,6 +11,9 @@ use crate::{Context, Error, Location, Result, code};
 pub trait SourceBase: Sized + 'static {
     /// What `config` holds.
     type Settings: DeserializeOwned + JsonSchema;
+
+    /// The commands that [`run_command`](Self::run_command) takes.
+    const COMMANDS: &'static [Command] = &[];
 
     /// Checks the settings and connects. See [`Context::is_check`].
     fn open(settings: Self::Settings, context: &Context, resume: Resume) -> Result<Self>;
@@ -53,6 +56,21 @@ pub trait SourceBase: Sized + 'static {
     fn acknowledge_cumulative(&mut self, topic: &str, id: &[u8]) -> Result<()> {
         let _ = (topic, id);
         Ok(())
+    }
+
+    /// Runs one of [`COMMANDS`](Self::COMMANDS) between turns, and gives text for the operator. It
+    /// adds no records. What it passes to [`Queue::set_state`] is saved before the operator sees that.
+    fn run_command(
+        &mut self,
+        name: &str,
+        arguments: &[String],
+        queue: &mut Queue,
+    ) -> Result<String> {
+        let _ = (arguments, queue);
+        Err(Error::fatal(
+            code::UNSUPPORTED,
+            format!("this source has no command {name:?}"),
+        ))
     }
 
     /// An id as a person would say it, such as `line 17`. It may be given any bytes.

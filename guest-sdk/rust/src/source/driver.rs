@@ -69,6 +69,11 @@ impl<T: SourceBase> Driver<T> {
         Ok(())
     }
 
+    pub(crate) fn run_command(&mut self, name: &str, arguments: &[String]) -> Result<String> {
+        self.queue.set_room(0);
+        self.source.run_command(name, arguments, &mut self.queue)
+    }
+
     pub(crate) fn acknowledge(&mut self, topic: &str, id: &[u8], cumulative: bool) -> Result<()> {
         self.check(topic, Some(id))?;
         if cumulative {

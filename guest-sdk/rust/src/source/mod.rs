@@ -4,6 +4,7 @@ mod acks;
 mod base;
 mod batch;
 pub(crate) mod driver;
+mod operations;
 mod pull;
 mod push;
 mod queue;
@@ -11,6 +12,7 @@ mod topic;
 
 pub use self::base::{Abilities, Progress, SourceBase};
 pub use self::batch::{BatchPushSource, Tasks};
+pub use self::operations::{Command, TaskProgress};
 pub use self::pull::{Next, Pull, Source};
 pub use self::push::{Push, PushSource};
 pub use self::queue::{Event, Queue};

@@ -1,5 +1,8 @@
+use std::time::Duration;
+
 use super::acks::AckTracker;
-use crate::bindings::queue as host;
+use super::operations::TaskProgress;
+use crate::bindings::{queue as host, reporting};
 use crate::columns::Builder;
 use crate::{Error, Message, Record, State};
 
@@ -19,6 +22,10 @@ pub enum Event {
     Advance(String, Vec<u8>),
     /// A topic is gone.
     Forget(String),
+    /// A transaction of the source began.
+    Begin,
+    /// It ended.
+    End,
 }
 
 /// The host's read queue. Records and errors leave it in the order in which they entered.
@@ -115,6 +122,40 @@ impl Queue {
         match &mut self.recorded {
             Some(events) => events.push(Event::Advance(topic.to_owned(), id.to_vec())),
             None => host::advance(topic, id),
+        }
+    }
+
+    /// What is added from here to [`end_transaction`](Self::end_transaction) is committed all
+    /// together or not at all, unless it is larger than the commit size. They do not nest.
+    pub fn begin_transaction(&mut self) {
+        self.flush();
+        match &mut self.recorded {
+            Some(events) => events.push(Event::Begin),
+            None => host::begin_transaction(),
+        }
+    }
+
+    /// Ends what [`begin_transaction`](Self::begin_transaction) began.
+    pub fn end_transaction(&mut self) {
+        self.flush();
+        match &mut self.recorded {
+            Some(events) => events.push(Event::End),
+            None => host::end_transaction(),
+        }
+    }
+
+    /// Tells `status` how far what is read now is behind the origin. Zero once it has caught up.
+    pub fn report_lag(&self, lag: Duration) {
+        if self.recorded.is_none() {
+            reporting::report_lag(lag.as_millis().try_into().unwrap_or(u64::MAX));
+        }
+    }
+
+    /// Tells `status` which tasks are unfinished, in place of those reported before.
+    pub fn report_tasks(&self, tasks: impl IntoIterator<Item = TaskProgress>) {
+        let task = |TaskProgress { name, done, total }| reporting::Task { name, done, total };
+        if self.recorded.is_none() {
+            reporting::report_tasks(&tasks.into_iter().map(task).collect::<Vec<_>>());
         }
     }
 

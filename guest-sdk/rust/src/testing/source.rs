@@ -91,6 +91,12 @@ impl<T: SourceBase> SourceRunner<T> {
         })
     }
 
+    /// Runs an operator's command.
+    pub fn run_command(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
+        let arguments: Vec<_> = arguments.iter().map(|&it| it.to_owned()).collect();
+        self.0.run_command(name, &arguments)
+    }
+
     /// Acknowledges one record.
     pub fn acknowledge(&mut self, topic: &str, id: &[u8]) -> Result<()> {
         self.0.acknowledge(topic, id, false)

@@ -59,7 +59,11 @@ fn feature(number: u64, rng: &mut Rng) -> Value {
     let mut decimal = |whole: u32, scale: u32| {
         f64::from(rng.u32(..whole * scale / 10) * 10 + rng.u32(1..5)) / f64::from(scale)
     };
-    let coordinates = [-decimal(180, 100_000), decimal(90, 10_000), decimal(60, 100)];
+    let coordinates = [
+        -decimal(180, 100_000),
+        decimal(90, 10_000),
+        decimal(60, 100),
+    ];
     let (mag, dmin, rms) = (decimal(5, 100), decimal(2, 10_000) + 1.0, decimal(1, 100));
     let id = format!("ci{}", 37_000_000 + number);
     let place = format!("{}km W of {}", rng.u8(1..99), CITIES[rng.usize(..4)]);
