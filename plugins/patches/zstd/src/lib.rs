@@ -1,42 +1,11 @@
-//! As much of the `zstd` crate as `mysql_common` and `mysql-source` use.
+//! As much of the `zstd` crate as `mysql_common`, `parquet` and the plugins use.
 //!
 //! The real one wraps a C library, which would need a C compiler for WebAssembly.
 
-use std::io::{self, BufRead, Read};
-use std::marker::PhantomData;
+pub mod bulk;
+mod decoder;
 
-use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
-
-/// Decompresses frames, one after another, until its input ends.
-pub struct Decoder<'a, R: BufRead> {
-    /// `None` once the start of a frame has been refused.
-    frame: Option<StreamingDecoder<R, FrameDecoder>>,
-    dictionary: PhantomData<&'a ()>,
-}
-
-impl<R: BufRead> Decoder<'_, R> {
-    pub fn with_buffer(input: R) -> io::Result<Self> {
-        Ok(Self {
-            frame: Some(StreamingDecoder::new(input).map_err(io::Error::other)?),
-            dictionary: PhantomData,
-        })
-    }
-}
-
-impl<R: BufRead> Read for Decoder<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let frame = self.frame.as_mut().ok_or(io::ErrorKind::InvalidData)?;
-            let count = frame.read(buffer)?;
-            if count > 0 || buffer.is_empty() || frame.get_mut().fill_buf()?.is_empty() {
-                return Ok(count);
-            }
-            if let Some(ended) = self.frame.take() {
-                *self = Self::with_buffer(ended.into_inner())?;
-            }
-        }
-    }
-}
+pub use self::decoder::Decoder;
 
 pub mod stream {
     use std::io::{self, BufReader, Read, Write};
@@ -44,5 +13,21 @@ pub mod stream {
     pub fn copy_decode(input: impl Read, mut output: impl Write) -> io::Result<()> {
         let mut decoder = super::Decoder::with_buffer(BufReader::new(input))?;
         io::copy(&mut decoder, &mut output).map(drop)
+    }
+}
+
+pub mod zstd_safe {
+    use ruzstd::decoding::FrameDecoder;
+    use ruzstd::decoding::errors::FrameDecoderError;
+
+    /// Only a hint here, since the compressor's target grows.
+    pub fn compress_bound(len: usize) -> usize {
+        len
+    }
+
+    pub fn get_frame_content_size(frame: &[u8]) -> Result<Option<u64>, FrameDecoderError> {
+        let mut decoder = FrameDecoder::new();
+        decoder.init(frame)?;
+        Ok(Some(decoder.content_size()).filter(|&size| size > 0))
     }
 }
