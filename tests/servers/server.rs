@@ -91,3 +91,10 @@ impl Drop for OwnServer {
         let _ = script("stop", &self.folder).status();
     }
 }
+
+/// Python with pyarrow, DuckDB, fastavro, openpyxl and confluent-kafka.
+pub fn python() -> Command {
+    let mut python = Command::new(folder_of("python").join("venv/bin/python"));
+    python.arg("-B");
+    python
+}
