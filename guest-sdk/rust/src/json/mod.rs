@@ -5,6 +5,8 @@
 mod error;
 mod runs;
 mod scan;
+mod tree;
 
 pub use error::MAX_DEPTH;
 pub use scan::{Visitor, content, scan};
+pub use tree::{Kind, Part, Tree, write_string};

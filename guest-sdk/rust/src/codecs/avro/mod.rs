@@ -1,0 +1,67 @@
+//! Avro's binary encoding, to and from JSON in the forms of [`Type`](crate::schema::Type).
+//!
+//! A union is its bare value. Logical types are converted, and so are those of Kafka Connect and
+//! Debezium that Confluent's converter marks with `connect.name`.
+//!
+//! ```
+//! use penstock_sdk::codecs::avro::Avro;
+//!
+//! let avro = Avro::parse(r#"{"type": "record", "name": "Order", "fields": [
+//!     {"name": "day", "type": ["null", {"type": "int", "logicalType": "date"}]}
+//! ]}"#, &[])?;
+//! let mut json = Vec::new();
+//! assert_eq!(avro.decode(&[2, 4, 99], &mut json)?, 2);
+//! assert_eq!(json, br#"{"day":"1970-01-03"}"#);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod decode;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use self::decode::Reader;
+use super::model::Model;
+use crate::schema::Schema;
+use crate::{Result, code};
+
+/// A parsed Avro schema.
+#[derive(Clone, Debug)]
+pub struct Avro {
+    model: Model,
+}
+
+impl Avro {
+    /// Parses a schema. `references` are schemas that define the named types which it uses, each
+    /// after those that it needs itself. The error says what is wrong, and where.
+    pub fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
+        parse::parse(text, references).map(|model| Self { model })
+    }
+
+    /// The types of the JSON, unless it is not a record. That of Debezium's envelope has `changes`.
+    pub fn schema(&self) -> Option<Schema> {
+        self.model.schema()
+    }
+
+    /// Appends the datum at the start of `bytes` as one line of JSON, and gives its length.
+    /// The error is `malformed-record`, and `out` is then as it was. A datum may nest 100 levels
+    /// deep, and make 64 MiB of JSON.
+    pub fn decode(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<usize> {
+        let start = out.len();
+        let length = Reader::new(&self.model, bytes, out).datum();
+        length.map_err(|misfit| {
+            out.truncate(start);
+            misfit.into_error(code::MALFORMED_RECORD)
+        })
+    }
+
+    /// The length of a datum that failed only for its content, such as a string that is not UTF-8.
+    /// With `None`, there is no telling where the next one starts.
+    pub fn length(&self, bytes: &[u8]) -> Option<usize> {
+        let unwanted = &mut Vec::new();
+        Reader::new(&self.model, bytes, unwanted)
+            .lenient()
+            .datum()
+            .ok()
+    }
+}
