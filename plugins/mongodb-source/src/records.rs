@@ -173,7 +173,7 @@ impl Records {
         let lacks_image = match op {
             Op::Update => change.before.is_none() || change.after.is_none(),
             Op::Delete => change.before.is_none(),
-            Op::Create | Op::Truncate => false,
+            Op::Create | Op::Truncate | Op::Read => false,
         };
         (lacks_image && self.scope.images == Images::Required).then(|| {
             let message = format!(

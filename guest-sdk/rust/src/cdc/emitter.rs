@@ -1,12 +1,15 @@
 //! Makes records of events, and keeps the position.
 
 use std::fmt::Display;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use super::event::{Event, Op};
-use super::keys::{Keys, headers};
-use super::settings::Settings;
-use crate::{Context, Error, Queue, Record, Result, code};
+use super::keys::Keys;
+use super::offset::Offset;
+use super::records::{self, Fault, now};
+use super::settings::{Settings, Start};
+use super::snapshot::{Output, Reader, Snapshots};
+use crate::{Context, Error, Queue, Record, Result, Resume, Topic, code};
 
 /// Each advance costs the host a commit, and other tables may change all the time.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -14,27 +17,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A buffer that a large row has grown past this is given back.
 const KEPT_CAPACITY: usize = 1 << 20;
 
-/// A place in a log: that of a record, or one between records.
-pub trait Offset {
-    /// Whether it is further on in the log.
-    fn is_after(&self, other: &Self) -> bool;
-
-    /// The record's id, from which the source can resume. Ids must sort as their offsets do.
-    fn to_id(&self) -> impl AsRef<[u8]>;
-}
-
-/// Why a change goes to the error handlers, in its record's place.
-#[derive(Clone, Debug)]
-pub enum Fault<'a> {
-    /// The event holds as much of it as is known.
-    Incomplete(Error),
-    /// These bytes, as the database sent them, become the record's value.
-    Undecodable(Error, &'a [u8]),
-    /// The connector has already found it to be over the limit.
-    TooLarge,
-}
-
-/// Adds the records of one log to the queue.
+/// Adds the records of one log to the queue, and those of its snapshots.
 ///
 /// It drops whatever is not after its position. So a connector may resume at any earlier place,
 /// such as the start of a transaction, and emit all that it reads.
@@ -46,6 +29,18 @@ pub struct Emitter<O> {
     max_record_bytes: usize,
     heartbeat_at: Option<Instant>,
     value: Vec<u8>,
+    transaction: Transaction,
+    /// The time up to which the source's changes are in the queue.
+    current_to: Option<i64>,
+    snapshots: Snapshots,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    Outside,
+    /// The host is told of it only once it has a record.
+    Empty,
+    Announced,
 }
 
 impl<O: Offset> Emitter<O> {
@@ -65,6 +60,9 @@ impl<O: Offset> Emitter<O> {
             max_record_bytes: usize::MAX,
             heartbeat_at: None,
             value: Vec::new(),
+            transaction: Transaction::Outside,
+            current_to: None,
+            snapshots: Snapshots::default(),
         })
     }
 
@@ -73,6 +71,18 @@ impl<O: Offset> Emitter<O> {
     pub fn with_max_record_bytes(mut self, limit: usize) -> Self {
         self.max_record_bytes = limit;
         self
+    }
+
+    /// For a connector that takes [snapshots](super::snapshot).
+    pub fn with_snapshots(
+        mut self,
+        start: Start,
+        context: &Context,
+        resume: &Resume,
+    ) -> Result<Self> {
+        let is_first_run = !resume.contains_key(self.topic);
+        self.snapshots = Snapshots::open(start, is_first_run, &context.state(), resume)?;
+        Ok(self)
     }
 
     /// All up to here is in the queue. `None` at the start of a first run.
@@ -85,38 +95,51 @@ impl<O: Offset> Emitter<O> {
         self.position().is_none_or(|last| offset.is_after(last))
     }
 
+    /// The log's topic, and that of the snapshots if there have been any.
+    pub fn topics(&self) -> Vec<Topic> {
+        let snapshots = self.snapshots.topic();
+        [Topic::new(self.topic)]
+            .into_iter()
+            .chain(snapshots)
+            .collect()
+    }
+
+    /// The changes from here to [`end_transaction`](Self::end_transaction) are committed together.
+    /// One that gives no record costs nothing. After a reconnect it may be begun again.
+    pub fn begin_transaction(&mut self) {
+        if self.transaction == Transaction::Outside {
+            self.transaction = Transaction::Empty;
+        }
+    }
+
+    /// Ends the transaction, if one has begun.
+    pub fn end_transaction(&mut self, queue: &mut Queue) {
+        if std::mem::replace(&mut self.transaction, Transaction::Outside) == Transaction::Announced
+        {
+            queue.end_transaction();
+        }
+    }
+
     /// Adds a change.
     pub fn emit(&mut self, offset: O, event: &Event, fault: Option<Fault>, queue: &mut Queue) {
         if !self.admit(&offset, queue) {
             return;
         }
-        event.write(now(), &mut self.value);
-        let is_within_limit = self.value.len() <= self.max_record_bytes;
-        let (error, value) = match fault {
-            Some(Fault::Undecodable(error, bytes)) => (Some(error), bytes),
-            Some(Fault::Incomplete(error)) if is_within_limit => (Some(error), &*self.value),
-            None if is_within_limit => (None, &*self.value),
-            _ => {
-                let outline = Event {
-                    before: None,
-                    after: None,
-                    extra: event.extra.get(..1).unwrap_or_default(),
-                    ..*event
-                };
-                outline.write(now(), &mut self.value);
-                (Some(too_large(event, self.max_record_bytes)), &*self.value)
-            }
-        };
-        let (offset, headers) = (self.position.insert(offset), headers(event.table));
-        let id = offset.to_id();
-        let record = Record::new(self.topic, id.as_ref(), value)
-            .with_key(event.key.map(|key| self.keys.of(key, event.table)))
-            .with_headers(&headers)
-            .with_timestamp(Some(event.changed_at));
-        match error {
-            None => queue.consume(record),
-            Some(error) => queue.notify_error(error, Some(record)),
+        self.current_to = Some(event.changed_at);
+        if fault.is_none() && self.snapshots.will_have(event) {
+            self.position = Some(offset);
+            return;
         }
+        self.value.clear();
+        let (limit, value) = (self.max_record_bytes, &mut self.value);
+        let error = records::render(event, fault, now(), limit, value);
+        (self.snapshots).observe(event, error.is_none(), &mut self.keys, queue);
+        self.announce(queue);
+        let id = self.position.insert(offset).to_id();
+        let record = Record::new(self.topic, id.as_ref(), &self.value)
+            .with_key(event.key.map(|key| self.keys.of(key, event.table)))
+            .with_timestamp(Some(event.changed_at));
+        records::add(record, event.table, event.schema, error, queue);
         if self.value.capacity() > KEPT_CAPACITY {
             self.value = Vec::new();
         }
@@ -128,13 +151,13 @@ impl<O: Offset> Emitter<O> {
         if let (true, Op::Delete, Some(key)) = (self.tombstones, event.op, event.key)
             && self.admit(&offset, queue)
         {
-            let (id, headers) = (self.position.insert(offset).to_id(), headers(event.table));
+            self.announce(queue);
+            let id = self.position.insert(offset).to_id();
             let record = Record::new(self.topic, id.as_ref(), &[])
                 .with_value(None)
                 .with_key(Some(self.keys.of(key, event.table)))
-                .with_headers(&headers)
                 .with_timestamp(Some(event.changed_at));
-            queue.consume(record);
+            records::add(record, event.table, None, None, queue);
         }
     }
 
@@ -149,6 +172,7 @@ impl<O: Offset> Emitter<O> {
         queue: &mut Queue,
     ) {
         if self.admit(&offset, queue) {
+            self.announce(queue);
             let id = self.position.insert(offset).to_id();
             let record = Record::new(self.topic, id.as_ref(), value).with_timestamp(at);
             queue.notify_error(error, Some(record));
@@ -159,7 +183,7 @@ impl<O: Offset> Emitter<O> {
     pub fn advance(&mut self, offset: O, queue: &mut Queue) -> bool {
         let moves = self.admit(&offset, queue);
         if moves {
-            self.seek(offset, queue);
+            queue.advance(self.topic, self.position.insert(offset).to_id().as_ref());
         }
         moves
     }
@@ -176,6 +200,8 @@ impl<O: Offset> Emitter<O> {
 
     /// Moves the position anywhere, also back.
     pub fn seek(&mut self, offset: O, queue: &mut Queue) {
+        self.end_transaction(queue);
+        self.snapshots.interrupt();
         queue.advance(self.topic, self.position.insert(offset).to_id().as_ref());
     }
 
@@ -184,10 +210,55 @@ impl<O: Offset> Emitter<O> {
         self.position = Some(offset);
     }
 
-    /// Says whether the offset is new. The form of the keys is saved ahead of the first.
+    /// Tells `status` how old the last change is, or else that the log has no more. Call it once a
+    /// turn.
+    pub fn report_lag(&mut self, is_caught_up: bool, queue: &Queue) {
+        let now = now();
+        if is_caught_up {
+            self.current_to = Some(now);
+        }
+        if let Some(then) = self.current_to {
+            let lag = now.saturating_sub(then).try_into().unwrap_or(0);
+            queue.report_lag(Duration::from_millis(lag));
+        }
+    }
+
+    /// The tables and their snapshots.
+    pub fn snapshots(&mut self) -> &mut Snapshots {
+        &mut self.snapshots
+    }
+
+    /// Adds the rows that are ready, and reads at most one chunk. Says whether it can do more at
+    /// once, in which case the connector should not wait for the log.
+    ///
+    /// It does nothing inside a transaction or before the log has a position, and costs next to
+    /// nothing when no table is due.
+    pub fn snapshot(&mut self, reader: &mut impl Reader, queue: &mut Queue) -> Result<bool> {
+        let (Transaction::Outside, Some(position)) = (self.transaction, &self.position) else {
+            return Ok(false);
+        };
+        let topic = self.topic;
+        let mut output = Output {
+            keys: &mut self.keys,
+            max_record_bytes: self.max_record_bytes,
+            save_log: &|queue| queue.advance(topic, position.to_id().as_ref()),
+            queue,
+        };
+        self.snapshots.step(reader, &mut output)
+    }
+
+    /// Says whether the offset is new. What later runs must know is saved ahead of the first.
     fn admit(&mut self, offset: &O, queue: &mut Queue) -> bool {
         self.keys.save(queue);
+        self.snapshots.save(queue);
         self.is_new(offset)
+    }
+
+    fn announce(&mut self, queue: &mut Queue) {
+        if self.transaction == Transaction::Empty {
+            self.transaction = Transaction::Announced;
+            queue.begin_transaction();
+        }
     }
 }
 
@@ -195,24 +266,9 @@ impl<O: Offset> Emitter<O> {
 /// database's word for them.
 pub fn history_lost(topic: &str, tables: &str, why: impl Display) -> Error {
     let message = format!(
-        "{why}. Changes may be missing, so copy the {tables} again if that matters. To go on, run \
-         `penstock seek FILE {topic}=earliest`, or `{topic}=latest`"
+        "{why}. Changes may be missing, so copy the {tables} again if that matters, with `penstock \
+         source FILE snapshot '*'`. To go on, run `penstock seek FILE {topic}=earliest`, or \
+         `{topic}=latest`"
     );
     Error::fatal(code::HISTORY_LOST, message)
-}
-
-fn too_large(event: &Event, limit: usize) -> Error {
-    let message = format!(
-        "a change to {} is over max_record_bytes = {limit}; raise that, and `limits.memory` to \
-         eight times as much",
-        event.table
-    );
-    Error::bad_record(code::RECORD_TOO_LARGE, message)
-        .with_detail("limit", limit)
-        .with_detail("truncated", true)
-}
-
-fn now() -> i64 {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
-    elapsed.map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

@@ -1,24 +1,14 @@
 //! How a record says which table it is of.
 
+use super::records::{DATABASE, TABLE};
 use super::tables::TableName;
 use super::value::{Object, Value};
 use crate::{Error, Queue, Result, State};
-
-const DATABASE: &str = "__db";
-const TABLE: &str = "__table";
 
 /// The key of the source's state that says which form its keys have had.
 const FORM: &str = "keys";
 const BARE: &[u8] = b"bare";
 const WITH_TABLE: &[u8] = b"with table";
-
-/// A record's headers. They are all that a tombstone has, if its key is bare.
-pub fn headers(name: &TableName) -> [(&str, Option<&[u8]>); 2] {
-    [
-        (DATABASE, Some(name.database.as_bytes())),
-        (TABLE, Some(name.table.as_bytes())),
-    ]
-}
 
 /// Makes the records' keys, so that those of different tables do not collide.
 pub struct Keys {

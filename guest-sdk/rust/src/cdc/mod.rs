@@ -9,9 +9,10 @@
 //! | The settings `tables` and `exclude` | [`TableFilter`] |
 //! | Rows and their values as JSON | [`Object`], [`Value`] |
 //! | Keys, headers, tombstones, the size limit and the position | [`Emitter`] |
+//! | Transactions, and the lag in `status` | [`Emitter::begin_transaction`], [`Emitter::report_lag`] |
+//! | The rows that are already there, and the setting `start` | [`snapshot`], [`Start`] |
+//! | Ids for positions that do not sort | [`Rising`] |
 //! | A position that the log no longer has | [`history_lost`] |
-//!
-//! A snapshot of existing rows is not part of it: its rows would go through the same [`Emitter`].
 //!
 //! ```
 //! use penstock_sdk::cdc::{self, Emitter, Event, Object, Offset, Op, TableName, Value};
@@ -78,16 +79,21 @@
 mod emitter;
 mod event;
 mod keys;
+mod offset;
+mod records;
 mod settings;
+pub mod snapshot;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod time;
 mod value;
 
-pub use self::emitter::{Emitter, Fault, Offset, history_lost};
-pub use self::event::{Event, Op};
-pub use self::settings::Settings;
+pub use self::emitter::{Emitter, history_lost};
+pub use self::event::{Event, JsonNulls, Op};
+pub use self::offset::{Offset, Rising};
+pub use self::records::Fault;
+pub use self::settings::{Settings, Start};
 pub use self::tables::{TableFilter, TableName, TablePattern, wildcard_matches};
 pub use self::time::{Date, Time};
 pub use self::value::{Object, Value, write_array};

@@ -14,6 +14,20 @@ pub struct Settings {
     pub table_in_key: Option<bool>,
 }
 
+/// Where a pipeline with no saved position begins: the type of a connector's setting `start`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    /// With the rows that are there, and the changes from now on. A table that is added later gets
+    /// a snapshot too.
+    #[default]
+    Snapshot,
+    /// With the changes from now on.
+    Latest,
+    /// With the oldest change that the log has.
+    Earliest,
+}
+
 // The error of a flattened field does not otherwise name it.
 
 fn tombstones<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {

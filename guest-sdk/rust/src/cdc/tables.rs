@@ -24,7 +24,7 @@ pub fn wildcard_matches(pattern: &str, name: &str) -> bool {
 }
 
 /// A table, or a collection. It shows as `"database.table"`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableName {
     /// Its database, or its schema.
     pub database: String,

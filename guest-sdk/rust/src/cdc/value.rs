@@ -70,7 +70,7 @@ impl Value<'_> {
     }
 }
 
-fn json(value: impl serde::Serialize, out: &mut Vec<u8>) {
+pub(super) fn json(value: impl serde::Serialize, out: &mut Vec<u8>) {
     serde_json::to_writer(out, &value).expect("text and numbers always serialise into memory");
 }
 
@@ -115,9 +115,7 @@ impl<'a> Object<'a> {
 
     /// Starts a member. The caller appends exactly one value to what this returns.
     pub fn member(&mut self, name: &str) -> &mut Vec<u8> {
-        if !std::mem::take(&mut self.is_empty) {
-            self.out.push(b',');
-        }
+        self.separate();
         json(name, self.out);
         self.out.push(b':');
         self.out
@@ -134,9 +132,26 @@ impl<'a> Object<'a> {
         (members.iter()).fold(self, |object, (name, value)| object.with(name, *value))
     }
 
+    /// Adds the members of an object that this type has written. No bytes at all have none.
+    pub fn with_members_of(mut self, object: &[u8]) -> Self {
+        if let [b'{', members @ .., b'}'] = object
+            && !members.is_empty()
+        {
+            self.separate();
+            self.out.extend_from_slice(members);
+        }
+        self
+    }
+
     /// Closes the object.
     pub fn end(self) {
         self.out.push(b'}');
+    }
+
+    fn separate(&mut self) {
+        if !std::mem::take(&mut self.is_empty) {
+            self.out.push(b',');
+        }
     }
 }
 

@@ -39,6 +39,9 @@ pub struct Queue {
     state: State,
     /// Under test, what would have gone to the host.
     pub(crate) recorded: Option<Vec<Event>>,
+    /// Each write to the state, with the number of events that were recorded before it.
+    #[cfg(test)]
+    pub(crate) writes: Vec<(usize, String, Option<Vec<u8>>)>,
     /// For a source with tasks, the records that await acknowledgement.
     pub(crate) acks: Option<AckTracker>,
 }
@@ -51,6 +54,8 @@ impl Queue {
             room: 0,
             state,
             recorded: None,
+            #[cfg(test)]
+            writes: Vec::new(),
             acks: None,
         }
     }
@@ -170,6 +175,10 @@ impl Queue {
         self.flush();
         self.room = (self.room).saturating_sub(key.len() + value.map_or(0, <[u8]>::len));
         self.state.set(key, value);
+        #[cfg(test)]
+        if let Some(events) = &self.recorded {
+            (self.writes).push((events.len(), key.to_owned(), value.map(<[u8]>::to_vec)));
+        }
     }
 
     /// Drops the saved position and origin of a topic that is gone for good, once its records are
