@@ -1,4 +1,4 @@
-//! Decides which servers to believe.
+//! Decides which servers to believe, and what to show to those that ask who we are.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,14 +8,15 @@ use tokio_rustls::rustls::client::danger::{
 use tokio_rustls::rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject as _;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
 /// Several times a system's whole bundle.
-const MAX_CA_BYTES: usize = 1 << 20;
+const MAX_PEM_BYTES: usize = 1 << 20;
 
 type Certificates = Vec<CertificateDer<'static>>;
 
@@ -37,14 +38,62 @@ pub fn client_config(ca: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     trusting(roots, given)
 }
 
+/// Why a client certificate cannot be used. The texts quote nothing.
+pub enum BadClient {
+    Cert(String),
+    Key(String),
+}
+
+/// Like `config`, but shows `cert` to a server that asks. Both it and its `key` are PEM.
+pub fn with_client_cert(
+    config: &ClientConfig,
+    cert: &str,
+    key: &str,
+) -> Result<Arc<ClientConfig>, BadClient> {
+    let chain = certificates(cert).map_err(BadClient::Cert)?;
+    let key = private_key(key).map_err(BadClient::Key)?;
+    let refuse = |why: &str| BadClient::Key(why.to_owned());
+    let key = (config.crypto_provider().key_provider.load_private_key(key)).map_err(|_| {
+        refuse("it must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
+    })?;
+    // The check that rustls has would refuse version 1 certificates, which servers take and
+    // `openssl x509 -req` has long made.
+    if let Some(public) = key.public_key()
+        && !chain[0].windows(public.len()).any(|part| *part == *public)
+    {
+        return Err(refuse(
+            "it is not the key of the client certificate, which has to be the first in its file",
+        ));
+    }
+    let mut config = config.clone();
+    let certified = SingleCertAndKey::from(CertifiedKey::new(chain, key));
+    config.client_auth_cert_resolver = Arc::new(certified);
+    Ok(Arc::new(config))
+}
+
+fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, String> {
+    if pem.contains("BEGIN ENCRYPTED") || pem.contains("4,ENCRYPTED") {
+        return Err(
+            "it is encrypted; `openssl pkey -in FILE` gives it without a passphrase".into(),
+        );
+    }
+    PrivateKeyDer::from_pem_slice(tidy(pem)?.as_bytes()).map_err(|_| {
+        "it holds no whole private key; `openssl pkey -in FILE` turns other forms into PEM".into()
+    })
+}
+
+/// Editors add byte order marks, and text in a pipeline file is often indented.
+fn tidy(pem: &str) -> Result<String, String> {
+    if pem.len() > MAX_PEM_BYTES {
+        return Err(format!("it has more than {MAX_PEM_BYTES} bytes"));
+    }
+    let lines = pem.split(['\r', '\n', '\u{feff}']).map(str::trim);
+    Ok(lines.collect::<Vec<_>>().join("\n"))
+}
+
 /// Its errors quote nothing, as the text may hold a private key too.
 fn certificates(pem: &str) -> Result<Certificates, String> {
-    if pem.len() > MAX_CA_BYTES {
-        return Err(format!("it has more than {MAX_CA_BYTES} bytes"));
-    }
-    // Editors add byte order marks, and text in a pipeline file is often indented.
-    let lines = pem.split(['\r', '\n', '\u{feff}']).map(str::trim);
-    let pem = lines.collect::<Vec<_>>().join("\n");
+    let pem = tidy(pem)?;
     let mut found = Vec::new();
     for (certificate, number) in CertificateDer::pem_slice_iter(pem.as_bytes()).zip(1..) {
         found.push(certificate.map_err(|_| format!("certificate {number} in it is damaged"))?);

@@ -3,11 +3,12 @@
 use penstock_core::text::add_typed_secret;
 
 /// The ends of names that hold credentials, with only their letters, as in `X-Api-Key`.
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 14] = [
     "accesskey",
     "apikey",
     "auth",
     "authorization",
+    "clientkey",
     "cookie",
     "credentials",
     "passphrase",
@@ -62,6 +63,7 @@ mod tests {
             ("X-Api-Key", "Key a", &["Key a", "a"]),
             ("url", "db://u:p@/w@h:1/d?mode=x&api_key=k", &["p@/w", "k"]),
             ("url", "db://u@h:1", &[]),
+            ("client_key", "a", &["a"]),
             ("key", "a", &[]),
             ("token_file", "a", &[]),
         ] {

@@ -82,7 +82,12 @@ fn advice(kind: TlsErrorKind) -> Option<&'static str> {
         TlsErrorKind::BadCertificate => "give the server a new certificate",
         TlsErrorKind::NotTls => "check the port in `url`, and whether the server has TLS turned on",
         TlsErrorKind::Incompatible => {
-            "the server must accept TLS 1.2 or 1.3 for this name, with no client certificate"
+            "the server must accept TLS 1.2 or 1.3 for this name; if it asks for a client \
+             certificate, set `client_cert_file` and `client_key_file`"
+        }
+        TlsErrorKind::ClientCertRefused => {
+            "set `client_cert_file` to a certificate that has not expired, from an authority that \
+             the server trusts, followed by any intermediate ones"
         }
         _ => return None,
     })

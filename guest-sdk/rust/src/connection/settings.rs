@@ -20,14 +20,23 @@ const MAX_PEM_BYTES: u64 = 1 << 20;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(description = "")] // Or it would become the description of the connector's settings.
 pub struct Settings {
-    /// Whether to use TLS. By default it is used unless the host is loopback and none of `ca`,
-    /// `ca_file` and `server_name` is set.
+    /// Whether to use TLS. By default it is used unless the host is loopback and no other
+    /// setting of TLS is given.
     pub tls: Option<bool>,
     /// The certificates to trust in place of the public authorities, as PEM text. The server's own
     /// will do.
     pub ca: Option<String>,
     /// A file that holds `ca`. It needs a `read` grant.
     pub ca_file: Option<String>,
+    /// The certificate to show to a server that asks for one, and any intermediate ones, as PEM
+    /// text. It may hold the key too.
+    pub client_cert: Option<String>,
+    /// A file that holds `client_cert`. It needs a `read` grant.
+    pub client_cert_file: Option<String>,
+    /// The private key of `client_cert`, as PEM text that is not encrypted.
+    pub client_key: Option<String>,
+    /// A file that holds `client_key`. It needs a `read` grant.
+    pub client_key_file: Option<String>,
     /// The name that the server's certificate must have, if not the host in `url`.
     pub server_name: Option<String>,
     /// How long to wait for a connection, or for a server that has gone silent.
@@ -41,6 +50,10 @@ impl Default for Settings {
             tls: None,
             ca: None,
             ca_file: None,
+            client_cert: None,
+            client_cert_file: None,
+            client_key: None,
+            client_key_file: None,
             server_name: None,
             timeout: DEFAULT_TIMEOUT,
         }
@@ -48,7 +61,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Checks the settings, the CA and the grants, and connects to nothing.
+    /// Checks the settings, the certificates and the grants, and connects to nothing.
     pub fn server(&self, host: &str, port: u16, context: &Context) -> Result<Server> {
         if self.timeout.0.is_zero() {
             let why = "it must be more than zero";
@@ -57,6 +70,10 @@ impl Settings {
         let for_tls = [
             ("ca", &self.ca),
             ("ca_file", &self.ca_file),
+            ("client_cert", &self.client_cert),
+            ("client_cert_file", &self.client_cert_file),
+            ("client_key", &self.client_key),
+            ("client_key_file", &self.client_key_file),
             ("server_name", &self.server_name),
         ];
         let for_tls = for_tls.iter().find(|(_, value)| value.is_some());
@@ -75,16 +92,34 @@ impl Settings {
     }
 
     fn trust(&self, host: &str, context: &Context) -> Result<Tls> {
-        let tls = Tls::new(self.server_name.as_deref().unwrap_or(host));
-        let (tls, ca_setting) = match pem_setting("ca", &self.ca, &self.ca_file, context)? {
-            Some((setting, pem)) => (tls.with_ca(pem), setting),
-            None => (tls, "ca".to_owned()),
-        };
+        let pem = |name, text, path| pem_setting(name, text, path, context);
+        let ca = pem("ca", &self.ca, &self.ca_file)?;
+        let cert = pem("client_cert", &self.client_cert, &self.client_cert_file)?;
+        let key = pem("client_key", &self.client_key, &self.client_key_file)?;
+        let key = key.or_else(|| cert.clone().filter(|(_, pem)| pem.contains("PRIVATE KEY-")));
+        let mut tls = Tls::new(self.server_name.as_deref().unwrap_or(host));
+        if let Some((_, ca)) = &ca {
+            tls = tls.with_ca(ca);
+        }
+        match (&cert, &key) {
+            (Some((_, cert)), Some((_, key))) => tls = tls.with_client_cert(cert, key),
+            (Some((setting, _)), None) => {
+                let why = "it needs its private key; set `client_key_file` or `client_key`";
+                return Err(Error::invalid_setting(setting, why));
+            }
+            (None, Some((setting, _))) => {
+                let why = "it needs its certificate; set `client_cert_file` or `client_cert`";
+                return Err(Error::invalid_setting(setting, why));
+            }
+            (None, None) => {}
+        }
         tls.check().map_err(|error| {
-            let setting = match error.kind {
-                TlsErrorKind::InvalidName if self.server_name.is_some() => "server_name",
-                TlsErrorKind::InvalidName => "url",
-                _ => &ca_setting,
+            let setting = match (error.kind, &ca, &cert, &key) {
+                (TlsErrorKind::InvalidCa, Some((setting, _)), ..)
+                | (TlsErrorKind::InvalidClientCert, _, Some((setting, _)), _)
+                | (TlsErrorKind::InvalidClientKey, .., Some((setting, _))) => setting,
+                _ if self.server_name.is_some() => "server_name",
+                _ => "url",
             };
             Error::invalid_setting(setting, error)
         })?;

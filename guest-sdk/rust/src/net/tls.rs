@@ -5,10 +5,19 @@ use std::{fmt, io};
 use crate::bindings::tls::{Fault, Received, Session};
 
 /// What a server must prove. There is no way to turn verification off.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Tls {
     server_name: String,
     ca: Option<String>,
+    /// A certificate and its key.
+    client: Option<(String, String)>,
+}
+
+/// It leaves out the key.
+impl fmt::Debug for Tls {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Tls({})", self.server_name)
+    }
 }
 
 impl Tls {
@@ -18,6 +27,7 @@ impl Tls {
         Self {
             server_name: server_name.into(),
             ca: None,
+            client: None,
         }
     }
 
@@ -29,7 +39,15 @@ impl Tls {
         self
     }
 
-    /// Finds a bad name or CA without a connection. Natively it finds nothing.
+    /// Shows this certificate to a server that asks for one. `cert` may go on with intermediate
+    /// certificates, and `key` is its private key, unencrypted. Both are PEM.
+    #[must_use]
+    pub fn with_client_cert(mut self, cert: impl Into<String>, key: impl Into<String>) -> Self {
+        self.client = Some((cert.into(), key.into()));
+        self
+    }
+
+    /// Finds a bad name, CA, certificate or key without a connection. Natively it finds nothing.
     pub fn check(&self) -> Result<(), TlsError> {
         match self.start() {
             Ok(_) => Ok(()),
@@ -42,8 +60,12 @@ impl Tls {
             let why = "TLS is done by the host, so it works only in a plugin that Penstock runs";
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }
-        let session = Session::start(&self.server_name, self.ca.as_deref()).map_err(error)?;
-        Ok(Box::new(session))
+        let (name, ca) = (&self.server_name, self.ca.as_deref());
+        let session = match &self.client {
+            Some((cert, key)) => Session::start_with_cert(name, ca, cert, key),
+            None => Session::start(name, ca),
+        };
+        Ok(Box::new(session.map_err(error)?))
     }
 }
 
@@ -65,6 +87,12 @@ pub enum TlsErrorKind {
     InvalidCa,
     /// The server name is neither a host name nor an IP address.
     InvalidName,
+    /// The client's certificate is not a list of PEM certificates.
+    InvalidClientCert,
+    /// The client's key cannot be read, or is not that of its certificate.
+    InvalidClientKey,
+    /// The server does not accept the client's certificate.
+    ClientCertRefused,
     /// The certificate does not come from a trusted authority.
     UnknownIssuer,
     /// The certificate is for another name.
@@ -75,7 +103,7 @@ pub enum TlsErrorKind {
     BadCertificate,
     /// The server answered with something other than TLS.
     NotTls,
-    /// The server insists on what the host cannot offer, such as a client certificate.
+    /// The server insists on what it was not offered, such as a client certificate.
     Incompatible,
     /// Anything else, such as damaged data. Another connection may work.
     Broken,
@@ -128,6 +156,9 @@ fn error(Fault { code, message }: Fault) -> io::Error {
     let kind = match code.as_str() {
         "invalid-ca" => TlsErrorKind::InvalidCa,
         "invalid-name" => TlsErrorKind::InvalidName,
+        "invalid-client-cert" => TlsErrorKind::InvalidClientCert,
+        "invalid-client-key" => TlsErrorKind::InvalidClientKey,
+        "client-cert-refused" => TlsErrorKind::ClientCertRefused,
         "unknown-issuer" => TlsErrorKind::UnknownIssuer,
         "wrong-name" => TlsErrorKind::WrongName,
         "expired" => TlsErrorKind::Expired,

@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Read as _, Write as _};
 
-use penstock_core::tls as trust;
+use penstock_core::tls::{self as trust, BadClient};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError, ClientConnection, Error};
 use wasmtime::component::{Resource, ResourceTable};
@@ -21,18 +21,19 @@ wasmtime::component::bindgen!({
 });
 
 /// What rustls can hold, in buffers: a message that is arriving, the server's certificates, the
-/// handshake so far, and keys. A session takes a handle for each, and more for its CA.
+/// handshake so far, and keys. A session takes a handle for each, and more for its PEM texts.
 const SESSION_HANDLES: usize = 4;
 
 /// The outer error is a trap.
 type Answer<T> = wasmtime::Result<Result<T, Fault>>;
 
-/// Something that a connection does with bytes.
-type Act<T> = fn(&mut ClientConnection, &[u8]) -> Result<T, Fault>;
+/// A client's certificate and its key.
+type Client<'a> = Option<[&'a str; 2]>;
 
 pub struct Session {
     /// A fault frees the connection, and is the answer to every later call.
     connection: Result<ClientConnection, Fault>,
+    has_cert: bool,
     /// The handles that it takes besides its own.
     ballast: Vec<Resource<()>>,
 }
@@ -41,21 +42,23 @@ impl tls::Host for ResourceTable {}
 
 impl tls::HostSession for ResourceTable {
     fn start(&mut self, server_name: String, ca: Option<String>) -> Answer<Resource<Session>> {
-        let connection = match connect(server_name, ca.as_deref()) {
-            Ok(connection) => Ok(connection),
-            Err(fault) => return Ok(Err(fault)),
-        };
-        let handles = SESSION_HANDLES + ca.map_or(0, |ca| ca.len().div_ceil(MAX_BUFFER_BYTES));
-        let ballast = (1..handles).map(|_| self.push(()));
-        let session = Session {
-            connection,
-            ballast: ballast.collect::<Result<_, _>>()?,
-        };
-        Ok(Ok(self.push(session)?))
+        start(self, server_name, ca.as_deref(), None)
+    }
+
+    fn start_with_cert(
+        &mut self,
+        server_name: String,
+        ca: Option<String>,
+        cert: String,
+        key: String,
+    ) -> Answer<Resource<Session>> {
+        start(self, server_name, ca.as_deref(), Some([&cert, &key]))
     }
 
     fn receive(&mut self, session: Resource<Session>, ciphertext: Vec<u8>) -> Answer<Received> {
-        self.get_mut(&session)?.step(&ciphertext, receive)
+        let session = self.get_mut(&session)?;
+        let has_cert = session.has_cert;
+        session.step(&ciphertext, |it, bytes| receive(it, bytes, has_cert))
     }
 
     fn send(&mut self, session: Resource<Session>, plaintext: Vec<u8>) -> Answer<Vec<u8>> {
@@ -79,7 +82,11 @@ impl tls::HostSession for ResourceTable {
 }
 
 impl Session {
-    fn step<T>(&mut self, bytes: &[u8], act: Act<T>) -> Answer<T> {
+    fn step<T>(
+        &mut self,
+        bytes: &[u8],
+        act: impl FnOnce(&mut ClientConnection, &[u8]) -> Result<T, Fault>,
+    ) -> Answer<T> {
         if bytes.len() > MAX_BUFFER_BYTES {
             let why = format!("the plugin gave TLS more than {MAX_BUFFER_BYTES} bytes at once");
             return Err(penstock_core::Error::misbehaved(why).into());
@@ -92,17 +99,56 @@ impl Session {
     }
 }
 
-fn connect(server_name: String, ca: Option<&str>) -> Result<ClientConnection, Fault> {
+fn start(
+    table: &mut ResourceTable,
+    server_name: String,
+    ca: Option<&str>,
+    client: Client,
+) -> Answer<Resource<Session>> {
+    let connection = match connect(server_name, ca, client) {
+        Ok(connection) => Ok(connection),
+        Err(fault) => return Ok(Err(fault)),
+    };
+    let texts = ca.into_iter().chain(client.into_iter().flatten());
+    let handles = SESSION_HANDLES
+        + texts
+            .map(str::len)
+            .sum::<usize>()
+            .div_ceil(MAX_BUFFER_BYTES);
+    let ballast = (1..handles).map(|_| table.push(()));
+    let session = Session {
+        connection,
+        has_cert: client.is_some(),
+        ballast: ballast.collect::<Result<_, _>>()?,
+    };
+    Ok(Ok(table.push(session)?))
+}
+
+fn connect(
+    server_name: String,
+    ca: Option<&str>,
+    client: Client,
+) -> Result<ClientConnection, Fault> {
     let why = "it is neither a host name nor an IP address";
     let name = ServerName::try_from(server_name).map_err(|_| fault("invalid-name", why))?;
-    let config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
+    let mut config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
+    if let Some([cert, key]) = client {
+        config = trust::with_client_cert(&config, cert, key).map_err(|bad| match bad {
+            BadClient::Cert(why) => fault("invalid-client-cert", why),
+            BadClient::Key(why) => fault("invalid-client-key", why),
+        })?;
+    }
     let mut connection = ClientConnection::new(config, name).map_err(broken)?;
     // Each call takes out all that it put in.
     connection.set_buffer_limit(None);
     Ok(connection)
 }
 
-fn receive(connection: &mut ClientConnection, mut ciphertext: &[u8]) -> Result<Received, Fault> {
+fn receive(
+    connection: &mut ClientConnection,
+    mut ciphertext: &[u8],
+    has_cert: bool,
+) -> Result<Received, Fault> {
     let mut plaintext = Vec::with_capacity(ciphertext.len());
     let phase = loop {
         // An empty read would tell rustls that the socket has closed.
@@ -110,7 +156,7 @@ fn receive(connection: &mut ClientConnection, mut ciphertext: &[u8]) -> Result<R
             connection.read_tls(&mut ciphertext).map_err(broken)?;
         }
         let processed = connection.process_new_packets();
-        processed.map_err(|error| explain(error, connection))?;
+        processed.map_err(|error| explain(error, connection, has_cert))?;
         match connection.reader().read_to_end(&mut plaintext) {
             Ok(_) if connection.is_handshaking() => {
                 return Err(broken("the server gave up the handshake"));
@@ -158,12 +204,26 @@ fn broken(why: impl Display) -> Fault {
 }
 
 /// Puts rustls's errors into the contract's codes, and into plain words.
-fn explain(error: Error, connection: &ClientConnection) -> Fault {
+fn explain(error: Error, connection: &ClientConnection, has_cert: bool) -> Fault {
     match error {
         Error::InvalidCertificate(error) => certificate(error),
         Error::InvalidMessage(_) if connection.protocol_version().is_none() => {
             fault("not-tls", "the server's answer is not TLS")
         }
+        Error::AlertReceived(
+            alert @ (Alert::AccessDenied
+            | Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRequired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::DecryptError
+            | Alert::UnknownCA
+            | Alert::UnsupportedCertificate),
+        ) if has_cert => fault(
+            "client-cert-refused",
+            format!("the server refused the client certificate ({alert:?})"),
+        ),
         Error::AlertReceived(Alert::CertificateRequired) => {
             fault("incompatible", "the server wants a client certificate")
         }
