@@ -58,6 +58,7 @@ struct Manual;
 pub use async_trait::async_trait;
 pub use config::Spec;
 pub use host::{Host, HostBuilder};
+pub use penstock_core::schema::Schema;
 pub use penstock_core::{
     Abilities, Backlog, Batch, Cause, Context, Counts, Declaration, Error, Failure, Fault, Handler,
     Message, MessageId, Outcome, Output, Plugin, Position, Progress, Purpose, Queue, Record,

@@ -8,6 +8,8 @@ mod model;
 mod plugin;
 pub mod queue;
 pub mod routing;
+#[warn(missing_docs)]
+pub mod schema;
 pub mod template;
 pub mod text;
 #[cfg(feature = "tls")]

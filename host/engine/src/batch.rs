@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use penstock_core::queue::{ENTRY_OVERHEAD, Reader, StateWrite};
 use penstock_core::{Batch, Column, Error, Incident, MessageId};
+use penstock_store::Extent;
 
 /// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
 pub const BATCH_BYTES: usize = 512 << 10;
@@ -39,6 +40,7 @@ impl TrackedBatch {
                 kind,
                 instance: 0,
                 sequence: 0,
+                boundaries: None,
             },
             records: Records { batch, tags },
             dropped: Vec::new(),
@@ -52,6 +54,21 @@ impl TrackedBatch {
         self.records = self.records.slice(0..self.records.count_before(ordinal));
         let later = self.dropped.extract_if(.., |it| it.ordinal >= ordinal);
         later.collect()
+    }
+
+    /// Like `truncate`, but gives all that it takes away.
+    pub fn split_off(&mut self, ordinal: u64) -> Self {
+        let first = self.records.count_before(ordinal);
+        let (mut input, records) = (
+            self.input.clone(),
+            self.records.slice(first..self.records.len()),
+        );
+        input.ordinals.start = ordinal;
+        Self {
+            input,
+            records,
+            dropped: self.truncate(ordinal),
+        }
     }
 
     pub fn byte_size(&self) -> usize {
@@ -76,6 +93,9 @@ pub struct Input {
     /// If it came from the read queue: which opening of the source added its entry, and where.
     pub instance: u64,
     pub sequence: u64,
+    /// If the source has transactions: the ordinals before which a commit may end, ascending. News
+    /// has its own if one may end behind it. With `None`, a commit may end anywhere.
+    pub boundaries: Option<Arc<[u64]>>,
 }
 
 impl Input {
@@ -83,7 +103,17 @@ impl Input {
         self.ordinals.end - self.ordinals.start
     }
 
-    /// The topic and id of one of its source records.
+    /// The last place within it or at its end, and not beyond `ordinal`, where a commit may end.
+    pub fn last_boundary(&self, ordinal: u64) -> Option<u64> {
+        let Range { start, end } = self.ordinals;
+        let last = match &self.boundaries {
+            Some(all) => *all[..all.partition_point(|&it| it <= ordinal.min(end))].last()?,
+            None => ordinal.min(end),
+        };
+        (last > start || last == end).then_some(last)
+    }
+
+    /// The topic and id of one of its source records. They have to be in memory.
     pub fn id(&self, ordinal: u64) -> Option<(String, MessageId)> {
         let InputKind::Records { topic, ids, base } = &self.kind else {
             return None;
@@ -96,6 +126,7 @@ impl Input {
     pub fn last_id(&self) -> Option<(String, MessageId)> {
         match &self.kind {
             InputKind::Advance(topic, id) => Some((topic.to_string(), id.clone())),
+            InputKind::Spilled(it) => Some((it.topic.to_string(), it.last_id.clone())),
             _ => self.id(self.ordinals.clone().next_back()?),
         }
     }
@@ -105,8 +136,27 @@ impl Input {
             InputKind::Records { topic, .. } | InputKind::Advance(topic, _) => {
                 queue.is_revoked(topic, self.sequence)
             }
+            InputKind::Spilled(it) => queue.is_revoked(&it.topic, self.sequence),
             _ => false,
         }
+    }
+
+    /// Reads its ids again, if they were spilled. Gives the records that were filtered out.
+    pub fn load(&mut self) -> Result<Vec<Dropped>, Error> {
+        let InputKind::Spilled(spilled) = &self.kind else {
+            return Ok(Vec::new());
+        };
+        let (batch, filtered) = spilled.extent.read()?;
+        self.kind = InputKind::Records {
+            topic: spilled.topic.clone(),
+            ids: batch.ids().clone(),
+            base: self.ordinals.start,
+        };
+        let dropped = |ordinal| Dropped {
+            ordinal,
+            reason: Reason::Filtered,
+        };
+        Ok(filtered.into_iter().map(dropped).collect())
     }
 }
 
@@ -118,12 +168,22 @@ pub enum InputKind {
         ids: Arc<Column>,
         base: u64,
     },
+    Spilled(Box<SpilledInput>),
     Advance(Arc<str>, MessageId),
     Forget(Arc<str>),
     State(Box<StateWrite>),
     Letter(ReplayedLetter),
     /// Records from a `Producer`, which have no position.
     Sent,
+}
+
+/// Records whose ids are on disk, with the ordinals of those that were filtered out.
+#[derive(Clone)]
+pub struct SpilledInput {
+    pub topic: Arc<str>,
+    pub last_id: MessageId,
+    pub filtered: u64,
+    pub extent: Extent,
 }
 
 /// A dead letter that is being replayed, and what it keeps if it fails again.

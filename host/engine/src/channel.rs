@@ -14,7 +14,8 @@ const BATCHES_IN_FLIGHT: usize = 4;
 
 /// What the sink's side is sent, in order.
 pub enum Event {
-    Batch(TrackedBatch),
+    /// A commit may end behind the last of them.
+    Batches(Vec<TrackedBatch>),
     Idle,
     Barrier(oneshot::Sender<()>),
     /// `Ok` if the source has finished.
@@ -42,7 +43,10 @@ impl Sender {
     /// If the receiver has ended, this does nothing, and the caller is about to be aborted.
     pub async fn send(&self, event: Event) {
         let size = match &event {
-            Event::Batch(batch) => batch.byte_size().min(BATCH_BYTES),
+            Event::Batches(batches) => {
+                let sizes = batches.iter().map(|it| it.byte_size().min(BATCH_BYTES));
+                sizes.sum::<usize>().min(BATCHES_IN_FLIGHT * BATCH_BYTES)
+            }
             _ => ENTRY_OVERHEAD,
         };
         if let Ok(room) = self.room.clone().acquire_many_owned(size as u32).await {
@@ -60,14 +64,14 @@ impl Receiver {
         }
     }
 
-    /// The next event, if it is here already and is a batch. A source that has gone on since is
+    /// The next event, if it is here already and has batches. A source that has gone on since is
     /// no longer idle, so that news is passed over.
-    pub fn waiting_batch(&mut self) -> Option<TrackedBatch> {
+    pub fn waiting_batches(&mut self) -> Option<Vec<TrackedBatch>> {
         while matches!(self.held, None | Some(Event::Idle)) {
             match self.inbox.try_recv().ok()?.0 {
-                Event::Batch(batch) => {
+                Event::Batches(batches) => {
                     self.held = None;
-                    return Some(batch);
+                    return Some(batches);
                 }
                 other => self.held = Some(other),
             }

@@ -1,33 +1,11 @@
 //! Two-phase commit: joins the sink's transaction, the checkpoint and the dead letters.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use crate::batch::Dropped;
 use crate::dead_letters::{KeyIndex, LetterWriter, first_beyond_limit, pending_letters};
 use crate::errors::Halt;
 use crate::sink::{Interrupt, Writer, resend};
-
-/// When to commit: at whichever comes first.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct CommitPolicy {
-    pub interval: Duration,
-    pub bytes: u64,
-    pub on_idle: bool,
-}
-
-impl Default for CommitPolicy {
-    /// Uncommitted records are held in memory in case they must be sent again. 32 MiB keeps that
-    /// small, and still spreads the cost of a commit over a great many records.
-    fn default() -> Self {
-        Self {
-            interval: Duration::from_secs(1),
-            bytes: 32 << 20,
-            on_idle: true,
-        }
-    }
-}
 
 /// How far to take the records that the writer has been given.
 #[derive(Clone, Copy, PartialEq)]
@@ -92,7 +70,7 @@ impl Committer {
     /// Takes one step, and says whether the goal is reached.
     async fn advance(&mut self, goal: Goal, since: Instant) -> Result<bool, Interrupt> {
         let writer = &mut self.writer;
-        writer.drop_revoked().await;
+        writer.drop_revoked().await?;
         let commits = goal == Goal::Committed || writer.halt.is_some() || !writer.later.is_empty();
         if commits && writer.open.is_empty() {
             writer.open = std::mem::take(&mut writer.later);

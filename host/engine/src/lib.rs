@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each module uses only those before it: `errors`, `source`, `transform`, `sink`, `dead_letters`,
-//! `commit`, `pipeline`, `client`. The other files are small parts that they share.
+//! `commit`, `policy`, `pipeline`, `client`. The other files are small parts that they share.
 
 mod batch;
 mod bisect;
@@ -17,6 +17,7 @@ mod commit;
 mod dead_letters;
 mod errors;
 mod pipeline;
+mod policy;
 mod sink;
 mod sizing;
 mod source;
@@ -26,9 +27,10 @@ mod transform;
 pub use bisect::bisect;
 pub use call::{Step, guarded, in_order};
 pub use client::{Consumer, PerTopic, Pipeline, Producer, Receipt, Replayed, Sent, TopicFuture};
-pub use commit::CommitPolicy;
 pub use dead_letters::{DeadLetters, Replay};
 pub use errors::Halt;
 pub use pipeline::{Controls, Plugins};
+pub use policy::CommitPolicy;
+pub use sink::resolve_pending;
 pub use stats::Stats;
 pub use transform::Checked;

@@ -13,12 +13,13 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::batch::BATCH_BYTES;
+use crate::batch::{BATCH_BYTES, TrackedBatch};
 use crate::call::Swap;
 use crate::channel::{Event, Receiver, channel};
-use crate::commit::{CommitPolicy, Committer, Goal};
+use crate::commit::{Committer, Goal};
 use crate::dead_letters::{DeadLetters, LetterWriter};
 use crate::errors::{Chain, Halt};
+use crate::policy::CommitPolicy;
 use crate::sink::Writer;
 use crate::source::{ReadStage, SourceHandle};
 use crate::stats::Stats;
@@ -26,9 +27,6 @@ use crate::transform::Transforms;
 
 /// How often an idle sink is flushed, so that it can keep its connection or report its loss.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
-
-/// About two months. A longer commit interval could overflow the clock.
-const MAX_INTERVAL: Duration = Duration::from_secs(5_000_000);
 
 /// The plugins of one pipeline.
 #[derive(Debug)]
@@ -57,7 +55,7 @@ impl Plugins {
         let source = SourceHandle::spawn(self.source, journal.clone(), stats.clone(), purpose);
         let chain = Chain::new(journal, purpose, names, stats, stop);
         let (sinks, swaps) = mpsc::unbounded_channel();
-        let interval = policy.interval.min(MAX_INTERVAL);
+        let interval = policy.interval();
         let mut sink = Committer::new(Writer::new(self.sink, chain.clone(), Some(interval)));
         (sink.writer.source, sink.writer.swaps) = (Some(source.clone()), Some(swaps));
         let controls = Controls {
@@ -122,9 +120,14 @@ impl Controls {
         answer.await.map_err(|_| Error::closed("pipeline"))?
     }
 
+    /// Runs a command of the source between its turns. What that writes is saved on return.
+    pub async fn run_command(&self, name: String, arguments: Vec<String>) -> Result<String, Error> {
+        self.source.run_command(name, arguments).await
+    }
+
     /// Answers Continue for this record, and cuts short its wait.
     pub fn skip(&self, topic: String, id: MessageId) {
-        self.chain.set_skip(topic, id);
+        self.chain.add_skip(topic, id);
     }
 
     async fn run(
@@ -155,7 +158,9 @@ impl Controls {
 
         let ((sender, events), parts) = (channel(), self.clone());
         let reading = AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut reader = ReadStage::start(parts.source, saved, parts.chain, sender).await;
+            let reader =
+                ReadStage::start(parts.source, saved, parts.chain, sender, policy.memory());
+            let mut reader = reader.await;
             let end = parts.transforms.run(&mut reader).await;
             reader.end(end).await;
         }));
@@ -180,14 +185,10 @@ async fn deliver(
     sink: &mut Committer,
     policy: CommitPolicy,
 ) -> Result<(), Halt> {
-    let size = |sink: &Committer| sink.writer.open.byte_size() as u64;
     let mut is_idle = false;
     loop {
         let (writer, keep_alive_at) = (&mut sink.writer, Instant::now() + KEEP_ALIVE);
-        // While more records are coming, skips on suspicion wait for what those show.
-        let due = writer.due.filter(|_| is_idle || !writer.awaits_proof());
-        let demanded = writer.due.and(writer.session.commit_by());
-        let commit_at = due.into_iter().chain(demanded).min();
+        let commit_at = policy.deadline(writer, is_idle);
         tokio::select! {
             biased;
             () = writer.wait_for_swap() => {
@@ -197,22 +198,17 @@ async fn deliver(
             }
             () = sleep_until(commit_at.unwrap_or(keep_alive_at)), if commit_at.is_some() => sink.reach(Goal::Committed).await?,
             event = events.next() => match event {
-                Event::Batch(batch) => {
-                    let full = policy.bytes.min(size(sink) + BATCH_BYTES as u64);
+                Event::Batches(batches) => {
                     is_idle = false;
-                    sink.writer.add(batch);
-                    while size(sink) < full && let Some(batch) = events.waiting_batch() {
-                        sink.writer.add(batch);
-                    }
+                    gather(&mut sink.writer, batches, &mut events, policy);
                     sink.reach(Goal::Written).await?;
-                    let least = if sink.writer.awaits_proof() { CommitPolicy::default().bytes } else { 0 };
-                    if size(sink) >= policy.bytes.max(least) {
+                    if policy.is_full(&mut sink.writer) {
                         sink.reach(Goal::Committed).await?;
                     }
                 }
                 Event::Idle => {
                     is_idle = events.is_empty();
-                    if is_idle && policy.on_idle {
+                    if is_idle && policy.commits_on_idle(&sink.writer) {
                         sink.reach(Goal::Committed).await?;
                     }
                 }
@@ -226,11 +222,32 @@ async fn deliver(
                 },
             },
             () = sleep_until(keep_alive_at) => {
-                sink.reach(Goal::Flushed).await?;
+                // A source without positions may be silent because it waits for acknowledgements.
+                let may_stall = sink.writer.long_commit().is_some() && !sink.writer.resumes();
+                sink.reach(if may_stall { Goal::Committed } else { Goal::Flushed }).await?;
                 if let Some(letters) = &mut sink.letter_writer {
                     letters.keep_alive().await;
                 }
             }
         }
+    }
+}
+
+/// Adds the batches, and those that are waiting behind them, up to the size of a full one.
+fn gather(
+    writer: &mut Writer,
+    first: Vec<TrackedBatch>,
+    events: &mut Receiver,
+    policy: CommitPolicy,
+) {
+    let mut full = writer.open.byte_size() + BATCH_BYTES;
+    if writer.long_commit().is_none() {
+        full = full.min(policy.memory());
+    }
+    first.into_iter().for_each(|batch| writer.add(batch));
+    while writer.open.byte_size() < full
+        && let Some(batches) = events.waiting_batches()
+    {
+        batches.into_iter().for_each(|batch| writer.add(batch));
     }
 }

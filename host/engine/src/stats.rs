@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::queue::Reader;
 use penstock_core::text::hide_secrets;
-use penstock_core::{Backlog, Counts, Error, Incident, Response, Stage, TopicState};
+use penstock_core::{Activity, Backlog, Counts, Error, Incident, Response, Stage, TopicState};
 use tokio::time::Instant;
 
 use crate::call::Step;
@@ -45,6 +45,7 @@ pub struct Readings {
     pub commit_time: Duration,
     pub queue_bytes: usize,
     pub topics: Vec<TopicState>,
+    pub activity: Activity,
     /// What is not yet committed, read or not, in whichever units the source counts.
     pub backlog_records: Option<u64>,
     pub backlog_bytes: Option<u64>,
@@ -118,7 +119,7 @@ impl Stats {
         let (mut undecided, mut held) = (None, state.in_flight);
         if let Some((queue, step)) = &state.source {
             let level = queue.level();
-            readings.queue_bytes = level.bytes;
+            (readings.queue_bytes, readings.activity) = (level.bytes, queue.activity());
             held.add(queue.contents());
             undecided = level.undecided.map(|error| step.incident(error));
         }

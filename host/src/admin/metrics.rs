@@ -13,6 +13,9 @@ const STATES: [State; 5] = {
     [Starting, Running, Retrying, Failed, Finished]
 };
 
+/// Each is a time series. The others show only in the count.
+const MAX_TASKS: usize = 100;
+
 pub(super) fn render(pipelines: &[LiveStatus]) -> String {
     let mut page = Page::default();
     for status in pipelines {
@@ -57,6 +60,25 @@ fn add_pipeline(page: &mut Page, status: &LiveStatus) {
     ] {
         page.gauge(name, &format!("Unread {unit}, if the source counts those."));
         backlog.into_iter().for_each(|it| page.add(&[], it));
+    }
+
+    page.gauge(
+        "lag_seconds",
+        "How far the source is behind its origin, if it says.",
+    );
+    (report.lag_ms.into_iter()).for_each(|ms| page.add(&[], ms as f64 / 1000.0));
+
+    page.gauge("tasks", "The source's unfinished tasks, such as snapshots.");
+    page.add(&[], report.tasks.len());
+    for task in report.tasks.iter().take(MAX_TASKS) {
+        page.gauge(
+            "task_records",
+            "A task's records: those done, and all that are expected.",
+        );
+        page.add(&[("task", &task.name), ("count", "done")], task.done);
+        if let Some(total) = task.total {
+            page.add(&[("task", &task.name), ("count", "total")], total);
+        }
     }
 
     let help = "The time from the flush to the confirmed commit.";

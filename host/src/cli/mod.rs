@@ -12,6 +12,7 @@ mod plugins;
 mod run;
 mod scaffold;
 mod settings_help;
+mod source;
 mod state;
 mod topics;
 mod trial;
@@ -85,6 +86,8 @@ enum Command {
     },
     /// Keep the record at which a pipeline is stopped as a dead letter, and go on
     Skip { file: PathBuf },
+    /// List the commands of a pipeline's source, or run one
+    Source(source::Source),
     /// Let a renamed pipeline file go on from the state of its old name
     Adopt(state::Adopt),
     /// Copy the state folder as it is at one moment, also while pipelines run
@@ -143,6 +146,7 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::Positions { file } => operate::positions(options, &file).await,
         Command::Seek { file, positions } => operate::seek(options, &file, &positions).await,
         Command::Skip { file } => operate::skip(options, &file).await,
+        Command::Source(args) => source::run(options, args).await,
         Command::Adopt(args) => state::adopt(options, args).await,
         Command::Backup { folder } => state::backup(options, &folder).await,
         Command::Dead(command) => dead::run(options, command).await,

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use penstock_core::text::printable;
-use penstock_core::{Position, code};
+use penstock_core::{Position, Task, code};
+use tokio_util::sync::CancellationToken;
 
 use super::console::{Exit, say, stop_signal};
 use super::explain;
@@ -16,6 +18,9 @@ use crate::supervisor::{self, Answer, Operation, PositionLine, SeekLine, Status,
 
 pub(super) const OTHER_VERSION: &str =
     "the running process answered another question, so it is another version of Penstock";
+
+/// Keeps `status` to a screen. `--json` has them all.
+const SHOWN_TASKS: usize = 20;
 
 /// Has the pipeline's process do it, or does it here if there is none.
 pub(super) async fn perform(
@@ -34,7 +39,12 @@ pub(super) async fn perform(
     }
     let topology = Topology::read(&host, file).await?;
     let journal = host.journal(&name).await?;
-    let answer = operation.perform(&journal, &topology, status.report.failure, stop_signal()?);
+    let stop = match operation {
+        // A question may follow, at which Ctrl-C has to end the process.
+        Operation::Commands | Operation::Command(..) => CancellationToken::new(),
+        _ => stop_signal()?,
+    };
+    let answer = operation.perform(&journal, &topology, status.report.failure, stop);
     Ok(answer.await?)
 }
 
@@ -58,6 +68,12 @@ fn describe_status(status: &Status) -> String {
     ];
     lines.extend((report.backlog_records).map(|it| row("backlog", format!("{it} records"))));
     lines.extend((report.backlog_bytes).map(|it| row("backlog", ByteSize(it).to_string())));
+    let lag = |ms| humantime::format_duration(Duration::from_millis(ms)).to_string();
+    lines.extend(report.lag_ms.map(|ms| row("lag", lag(ms))));
+    lines.extend((report.tasks.iter().take(SHOWN_TASKS)).map(|it| row("task", describe_task(it))));
+    if let more @ 1.. = report.tasks.len().saturating_sub(SHOWN_TASKS) {
+        lines.push(row("task", format!("and {more} more")));
+    }
     lines.extend((report.plugins.iter()).map(|it| row(&it.step, it.identity.to_string())));
     if let Some(failure) = &report.failure {
         let mut head = match report.state.is_troubled() {
@@ -68,6 +84,16 @@ fn describe_status(status: &Status) -> String {
         lines.extend([printable(&head), explain::details(failure)]);
     }
     lines.join("\n")
+}
+
+fn describe_task(Task { name, done, total }: &Task) -> String {
+    match total {
+        Some(total) if total > done => {
+            let percent = u128::from(*done) * 100 / u128::from(*total);
+            format!("{name}: {done} of about {total} records ({percent}%)")
+        }
+        _ => format!("{name}: {done} records"),
+    }
 }
 
 pub(super) async fn positions(options: &Options, file: &Path) -> anyhow::Result<Exit> {

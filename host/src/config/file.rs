@@ -212,11 +212,10 @@ fn parse_limits(file: &Document, node: Option<&Node>) -> Result<Limits> {
 
 fn commit_policy(file: &Document, node: Option<&Node>) -> Result<CommitPolicy> {
     let [interval, bytes, on_idle] = file.keys(node, "[commit]", keys::COMMIT)?;
-    let default = CommitPolicy::default();
     Ok(CommitPolicy {
-        interval: file.value_or(interval, Period(default.interval))?.0,
-        bytes: file.value_or(bytes, Size(default.bytes))?.0,
-        on_idle: file.value_or(on_idle, default.on_idle)?,
+        interval: (file.value_or(interval, None::<Period>)?).map(|Period(time)| time),
+        bytes: (file.value_or(bytes, None::<Size>)?).map(|Size(bytes)| bytes),
+        on_idle: file.value_or(on_idle, None)?,
     })
 }
 
@@ -285,8 +284,8 @@ mod tests {
         assert_eq!(
             commit,
             CommitPolicy {
-                bytes: 5,
-                on_idle: false,
+                bytes: Some(5),
+                on_idle: Some(false),
                 ..CommitPolicy::default()
             }
         );

@@ -88,8 +88,7 @@ async fn open(subject: &Subject<'_>) -> Result<Box<dyn Transform>, Error> {
 
 /// `None` if it refused the batch as a whole.
 async fn apply(transform: &mut dyn Transform, batch: &Batch, what: &str) -> Check<Option<Checked>> {
-    let outcome = transform.apply(batch).await;
-    match outcome.and_then(|outcome| Checked::new(outcome, batch.len())) {
+    match Checked::apply(transform, batch).await {
         Err(error) if is_refusal(&error) => Ok(None),
         Err(error) => Err(failed(&format!("`apply` of {what}"))(error)),
         Ok(checked) => Ok(Some(checked)),

@@ -18,7 +18,7 @@ use super::reload::{Change, Reloader};
 use super::renames::{self, RENAMED};
 use super::socket::{ControlSocket, Request};
 use super::status::Report;
-use super::{Job, Mode, State, Topology};
+use super::{Job, Mode, State, Topology, commands};
 
 /// A failed pipeline restarts after the first of these, doubling to the second while it gets nowhere.
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
@@ -279,17 +279,34 @@ impl Supervisor {
         controls: &Controls,
     ) -> bool {
         let status = &self.job.status;
-        let answer = if matches!(request.operation, Operation::Skip) {
-            let failure = status.stats.stuck_record().or(status.report().failure);
-            let answer = operations::skip(&self.journal, failure.as_ref()).await;
-            if let Ok(Answer::Skip(Some(_))) = answer
-                && let Some(message) = failure.and_then(|failure| failure.message)
-            {
-                controls.skip(message.topic, message.id);
+        let answer = match &request.operation {
+            Operation::Skip => {
+                let failure = status.stats.stuck_record().or(status.report().failure);
+                let answer = operations::skip(&self.journal, failure.as_ref()).await;
+                if let Ok(Answer::Skip(Some(_))) = answer
+                    && let Some(message) = failure.and_then(|failure| failure.message)
+                {
+                    controls.skip(message.topic, message.id);
+                }
+                answer
             }
-            answer
-        } else {
-            operations::positions(&self.journal, topology, status.stats.readings().topics).await
+            Operation::Commands => commands::list(topology).await.map(Answer::Commands),
+            Operation::Command(name, arguments) => {
+                let (name, arguments) = (name.clone(), arguments.clone());
+                let (topology, controls) = (topology.clone(), controls.clone());
+                // It waits for a commit, which a `skip` or an edit may have to make possible.
+                tokio::spawn(async move {
+                    let run = async {
+                        commands::refuse_if_destructive(&topology, &name).await?;
+                        controls.run_command(name, arguments).await
+                    };
+                    request.respond(run.await.map(Answer::Command));
+                });
+                return false;
+            }
+            _ => {
+                operations::positions(&self.journal, topology, status.stats.readings().topics).await
+            }
         };
         request.respond(answer)
     }
@@ -297,6 +314,11 @@ impl Supervisor {
     /// With the pipeline at rest. Says whether there is now something for it to do.
     async fn perform(&self, request: Request, topology: Option<&Topology>) -> bool {
         let (failure, stop) = (self.job.status.report().failure, self.job.stop.clone());
+        if let (Operation::Command(name, _), Some(topology)) = (&request.operation, topology)
+            && let Err(refusal) = commands::refuse_if_destructive(topology, name).await
+        {
+            return request.respond(Err(refusal));
+        }
         let answer = match topology {
             Some(it) => (request.operation.perform(&self.journal, it, failure, stop)).await,
             None => Err(failure.map_or_else(|| Error::closed("pipeline"), |it| it.error)),

@@ -1,6 +1,7 @@
 //! Loads a pipeline from its file, and keeps it running: hot swaps, restarts and operators' requests.
 //! It touches no record, and knows no connector.
 
+mod commands;
 mod job;
 mod lifecycle;
 mod operations;
@@ -13,6 +14,7 @@ mod status;
 mod topology;
 mod watcher;
 
+pub(crate) use commands::refusal_while_running;
 pub(crate) use job::{Job, Mode};
 pub(crate) use lifecycle::Supervisor;
 pub(crate) use operations::{Answer, Operation, PositionLine, SeekLine};

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use penstock_core::queue::origin_key;
 use penstock_core::text::hide_secrets;
-use penstock_core::{Error, Incident, MessageId, Position, Purpose, TopicState, code};
+use penstock_core::{
+    Error, Incident, MessageId, Position, Purpose, SourceCommand, TopicState, code,
+};
 use penstock_engine::{Consumer, Replay, Replayed};
 use penstock_store::Journal;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{Status, Topology};
+use super::{Status, Topology, commands};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +23,9 @@ pub(crate) enum Operation {
     Seek(BTreeMap<String, Position>),
     Skip,
     Replay(Replay),
+    Commands,
+    /// One of those, by name, with its arguments.
+    Command(String, Vec<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +37,8 @@ pub(crate) enum Answer {
     /// Where the record is, or `None` if it was the sink's doubt that stopped the pipeline.
     Skip(Option<String>),
     Replay(Replayed),
+    Commands(Vec<SourceCommand>),
+    Command(String),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -101,6 +108,11 @@ impl Operation {
             Self::Replay(replay) => {
                 let replayed = replay.run(topology.plugins(), journal, stop).await;
                 Ok(Answer::Replay(replayed))
+            }
+            Self::Commands => commands::list(topology).await.map(Answer::Commands),
+            Self::Command(name, arguments) => {
+                let output = commands::run_at_rest(journal, topology, name, arguments);
+                output.await.map(Answer::Command)
             }
         }
     }
@@ -183,6 +195,6 @@ pub(super) async fn skip(journal: &Journal, failure: Option<&Incident>) -> Resul
             "the pipeline is not stopped at a record, so there is none to skip; `penstock status` shows its state",
         ));
     };
-    journal.set_skip(&message.topic, &message.id).await?;
+    journal.add_skip(&message.topic, &message.id).await?;
     Ok(Answer::Skip(Some(place)))
 }

@@ -36,7 +36,10 @@ pub(super) struct Request {
 impl Request {
     /// Says whether the answer gives the pipeline something new to do.
     pub fn respond(self, answer: Result<Answer, Error>) -> bool {
-        let has_moved = matches!(answer, Ok(Answer::Seek(_) | Answer::Skip(_)));
+        let has_moved = matches!(
+            answer,
+            Ok(Answer::Seek(_) | Answer::Skip(_) | Answer::Command(_))
+        );
         let _ = self.reply.send(answer);
         has_moved
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use penstock_core::{Counts, Error, Identity, Incident};
+use penstock_core::{Counts, Error, Identity, Incident, Task};
 use penstock_engine::Stats;
 use penstock_store::{Filter, Store};
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,10 @@ pub(crate) struct Report {
     pub state: State,
     pub backlog_records: Option<u64>,
     pub backlog_bytes: Option<u64>,
+    /// What the source says of itself, while it is open.
+    pub lag_ms: Option<u64>,
+    #[serde(default)]
+    pub tasks: Vec<Task>,
     pub plugins: Vec<PluginLine>,
     /// The present trouble, or else the last failure that stopped the pipeline.
     pub failure: Option<Incident>,
@@ -159,6 +163,8 @@ impl LiveStatus {
         }
         report.backlog_records = readings.backlog_records;
         report.backlog_bytes = readings.backlog_bytes;
+        report.lag_ms = readings.activity.lag.map(|lag| lag.as_millis() as u64);
+        report.tasks = readings.activity.tasks;
         report
     }
 

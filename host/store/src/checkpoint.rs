@@ -10,6 +10,7 @@ use rusqlite::{Connection, Result, Row, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::letters::rows as letters;
+use crate::skips::{self, Skip};
 use crate::sqlite::checksum::{PIPELINES, PLUGIN_STATE, POSITIONS};
 use crate::sqlite::connection::{execute, value};
 use crate::sqlite::error::corrupt;
@@ -88,11 +89,11 @@ pub struct Saved {
     pub pass_skipped: u64,
     pub positions: BTreeMap<String, Position>,
     pub state: SourceState,
-    pub skip: Option<(String, MessageId)>,
+    pub skips: Vec<Skip>,
 }
 
 pub fn saved(db: &Connection, id: i64) -> Result<Saved> {
-    let mut digest = 0;
+    let (skips, mut digest) = skips::all(db, id)?;
     let positions = POSITIONS.select(db, "pipeline = ?", [id], |row| {
         digest += row.get::<_, i64>("sum")?;
         Ok((row.get(1)?, decode_position(row.get_ref(2)?.as_str()?)?))
@@ -106,6 +107,7 @@ pub fn saved(db: &Connection, id: i64) -> Result<Saved> {
     Ok(Saved {
         positions: positions.into_iter().collect(),
         state: state.into_iter().collect(),
+        skips,
         ..saved.ok_or(rusqlite::Error::QueryReturnedNoRows)?
     })
 }
@@ -119,15 +121,12 @@ fn pipeline(row: &Row, digest: i64) -> Result<Saved> {
              one that it saved"
         )));
     }
-    let skip_topic: Option<String> = row.get("skip_topic")?;
-    let skip_id: Option<Vec<u8>> = row.get("skip_id")?;
     let [read, written, filtered, skipped] =
         ["read", "written", "filtered", "skipped"].map(|column| row.get(column));
     Ok(Saved {
         counts: Counts::new(read?, written?, filtered?, skipped?),
         pass_read: row.get("pass_read")?,
         pass_skipped: row.get("pass_skipped")?,
-        skip: skip_topic.zip(skip_id.map(MessageId::from_bytes)),
         ..Saved::default()
     })
 }
@@ -160,27 +159,25 @@ pub fn apply(db: &Connection, id: i64, checkpoint: &Checkpoint) -> Result<()> {
 
 /// Sets positions and the source's state, and keeps the pipeline's digest in step.
 pub fn set_progress(db: &Connection, id: i64, moves: Moves, state: &StateChanges) -> Result<()> {
-    let (skip_topic, skip_id, mut digest): (Option<String>, Option<Vec<u8>>, i64) = db
-        .prepare_cached("SELECT skip_topic, skip_id, digest FROM pipelines WHERE id = ?")?
-        .query_row([id], |row| row.try_into())?;
-    let (pipeline, mut skip) = (ValueRef::Integer(id), skip_topic.zip(skip_id));
+    // An answer from `skip` is spent once its record is behind us.
+    skips::remove(db, id, |(of, skipped)| {
+        moves.iter().any(|(topic, position)| {
+            matches!(position, Some(Position::After(last)) if skipped <= last)
+                && *of == hide_secrets(topic)
+        })
+    })?;
+    let (pipeline, mut added) = (ValueRef::Integer(id), 0);
     for (topic, position) in moves {
         let text = position.as_ref().map(encode_position);
         let key = [pipeline, topic.as_str().into()];
-        digest = digest.wrapping_add(POSITIONS.set(db, &key, text.as_deref().map(Into::into))?);
-        // An answer from `skip` is spent once its record is behind us.
-        if let Some(Position::After(last)) = position {
-            skip.take_if(|(of, id)| id[..] <= *last.as_bytes() && *of == hide_secrets(&topic));
-        }
+        added += POSITIONS.set(db, &key, text.as_deref().map(Into::into))?;
     }
     for (key, value) in state {
         let key = [pipeline, SOURCE.into(), key.as_str().into()];
-        digest =
-            digest.wrapping_add(PLUGIN_STATE.set(db, &key, value.as_deref().map(Into::into))?);
+        added += PLUGIN_STATE.set(db, &key, value.as_deref().map(Into::into))?;
     }
-    let (skip_topic, skip_id) = skip.unzip();
-    let update = "UPDATE pipelines SET skip_topic = ?, skip_id = ?, digest = ? WHERE id = ?";
-    execute(db, update, params![skip_topic, skip_id, digest, id])
+    let update = "UPDATE pipelines SET digest = digest + ? WHERE id = ?";
+    execute(db, update, [added, id])
 }
 
 /// As a person types it, but for a time, since the calendar does not reach every `i64`.

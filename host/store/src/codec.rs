@@ -6,19 +6,46 @@ use penstock_core::{Batch, Body, Column, Headers};
 const FORMAT: u8 = 1;
 
 pub(super) fn encode(batch: &Batch) -> Vec<u8> {
-    let (body, headers) = (batch.body(), &batch.body().headers);
     let mut out = Vec::with_capacity(batch.byte_size() + 64);
+    put_body(&mut out, batch);
+    out
+}
+
+/// With the topic and ids, and some numbers besides, for a file that only this process reads.
+pub(super) fn encode_whole(out: &mut Vec<u8>, batch: &Batch, numbers: &[u64]) {
+    put_bytes(out, batch.topic().as_bytes());
+    put_column(out, batch.ids());
+    put_list(out, numbers, u64::to_le_bytes);
+    put_body(out, batch);
+}
+
+pub(super) fn decode_whole(bytes: &[u8]) -> Option<(Batch, Vec<u64>)> {
+    let mut input = Input(bytes);
+    let topic = str::from_utf8(input.items(1)?).ok()?;
+    let (ids, numbers) = (input.column()?, input.list(u64::from_le_bytes)?);
+    Some((decode(topic, input.0, |_| Some(ids)).ok()?, numbers))
+}
+
+fn put_body(out: &mut Vec<u8>, batch: &Batch) {
+    let (body, headers) = (batch.body(), &batch.body().headers);
     out.push(FORMAT);
     out.extend((batch.len() as u32).to_le_bytes());
     for column in [&body.keys, &body.values, &headers.names, &headers.values] {
-        out.extend((column.data.len() as u32).to_le_bytes());
-        out.extend_from_slice(&column.data);
-        put_list(&mut out, &column.ends, u32::to_le_bytes);
-        put_list(&mut out, &column.nulls, u32::to_le_bytes);
+        put_column(out, column);
     }
-    put_list(&mut out, &headers.ends, u32::to_le_bytes);
-    put_list(&mut out, &body.timestamps, i64::to_le_bytes);
-    out
+    put_list(out, &headers.ends, u32::to_le_bytes);
+    put_list(out, &body.timestamps, i64::to_le_bytes);
+}
+
+fn put_column(out: &mut Vec<u8>, column: &Column) {
+    put_bytes(out, &column.data);
+    put_list(out, &column.ends, u32::to_le_bytes);
+    put_list(out, &column.nulls, u32::to_le_bytes);
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
 }
 
 fn put_list<T: Copy, const N: usize>(out: &mut Vec<u8>, items: &[T], bytes: fn(T) -> [u8; N]) {

@@ -17,7 +17,7 @@ use crate::sqlite::connection::{execute, value};
 use crate::sqlite::error::{FULL, corrupt};
 use crate::sqlite::reserve;
 use crate::store::blocking;
-use crate::{Lock, Store};
+use crate::{Lock, Store, skips};
 
 /// The right to move one pipeline's state, and the means. Clones share the lock.
 #[derive(Clone)]
@@ -190,13 +190,17 @@ impl Journal {
 
     /// The source has finished.
     pub async fn end_pass(&self) -> Result<(), Error> {
-        let set = "pass_read = 0, pass_skipped = 0, skip_topic = NULL, skip_id = NULL";
-        self.update(set, []).await
+        self.write(|db, id| {
+            let update = "UPDATE pipelines SET pass_read = 0, pass_skipped = 0 WHERE id = ?";
+            execute(db, update, [id])?;
+            skips::remove(db, id, |_| true)
+        })
+        .await
     }
 
-    pub async fn set_skip(&self, topic: &str, id: &MessageId) -> Result<(), Error> {
-        let values = [topic.to_owned().into(), id.as_bytes().to_vec().into()];
-        self.update("skip_topic = ?, skip_id = ?", values).await
+    pub async fn add_skip(&self, topic: &str, id: &MessageId) -> Result<(), Error> {
+        let skip = (topic.to_owned(), id.clone());
+        self.write(move |db, id| skips::add(db, id, &skip)).await
     }
 
     pub async fn set_report(&self, report: String) -> Result<(), Error> {

@@ -71,7 +71,9 @@ impl<T: SourceBase> Driver<T> {
 
     pub(crate) fn run_command(&mut self, name: &str, arguments: &[String]) -> Result<String> {
         self.queue.set_room(0);
-        self.source.run_command(name, arguments, &mut self.queue)
+        let output = self.source.run_command(name, arguments, &mut self.queue);
+        self.queue.flush();
+        output
     }
 
     pub(crate) fn acknowledge(&mut self, topic: &str, id: &[u8], cumulative: bool) -> Result<()> {

@@ -35,6 +35,8 @@ pub enum Event {
 pub struct Queue {
     builder: Builder,
     batch_bytes: usize,
+    /// Where transactions begin and end among the gathered records.
+    marks: Vec<host::Mark>,
     room: usize,
     state: State,
     /// Under test, what would have gone to the host.
@@ -51,6 +53,7 @@ impl Queue {
         Self {
             builder: Builder::new(),
             batch_bytes: 0,
+            marks: Vec::new(),
             room: 0,
             state,
             recorded: None,
@@ -132,21 +135,16 @@ impl Queue {
 
     /// What is added from here to [`end_transaction`](Self::end_transaction) is committed all
     /// together or not at all, unless it is larger than the commit size. They do not nest.
+    ///
+    /// One that is open when the source is closed is dropped, and the source resumes before it.
+    /// Do not wait for acknowledgements while one is open.
     pub fn begin_transaction(&mut self) {
-        self.flush();
-        match &mut self.recorded {
-            Some(events) => events.push(Event::Begin),
-            None => host::begin_transaction(),
-        }
+        self.mark(true);
     }
 
     /// Ends what [`begin_transaction`](Self::begin_transaction) began.
     pub fn end_transaction(&mut self) {
-        self.flush();
-        match &mut self.recorded {
-            Some(events) => events.push(Event::End),
-            None => host::end_transaction(),
-        }
+        self.mark(false);
     }
 
     /// Tells `status` how far what is read now is behind the origin. Zero once it has caught up.
@@ -197,21 +195,38 @@ impl Queue {
 
     /// Hands the gathered records to the host now, as before a call that may wait.
     pub fn flush(&mut self) {
-        if self.builder.len() == 0 {
+        if self.builder.len() == 0 && self.marks.is_empty() {
             return;
         }
         let batch = &self.builder.batch;
-        if let Some(acks) = &mut self.acks {
+        if let Some(acks) = self.acks.as_mut().filter(|_| batch.len() > 0) {
             acks.add(&batch.topic, batch.ids.data.clone(), batch.ids.ends.clone());
         }
         match &mut self.recorded {
             Some(events) => events.extend(
                 (0..batch.len()).map(|index| Event::Record(batch.record(index).to_message())),
             ),
-            None => host::consume(batch),
+            None if self.marks.is_empty() => host::consume(batch),
+            None => host::consume_marked(batch, &self.marks),
         }
+        self.marks.clear();
         self.builder.truncate(0);
         self.batch_bytes = 0;
+    }
+
+    fn mark(&mut self, begins: bool) {
+        let after = self.builder.len() as u32;
+        if self.recorded.is_some() {
+            self.flush();
+        }
+        match (&mut self.recorded, self.marks.as_slice()) {
+            (Some(events), _) => events.push(if begins { Event::Begin } else { Event::End }),
+            // A log may have any number of transactions that give no record.
+            (None, [.., ended, _]) if !begins && !ended.begins && ended.after == after => {
+                self.marks.pop();
+            }
+            (None, _) => self.marks.push(host::Mark { after, begins }),
+        }
     }
 
     #[cold]

@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::column::in_column;
-use super::{Body, Column, Message, MessageId, Record};
+use super::{Body, Column, Headers, Message, MessageId, Record};
 
 /// Stands for a missing timestamp in a batch where other records have one.
 const NO_TIMESTAMP: i64 = i64::MIN;
@@ -189,6 +189,14 @@ impl Batch {
             ids: Arc::new(ids),
             ..self
         }
+    }
+
+    /// With these, if there are any, in place of its own. They are for as many records as it has.
+    pub(crate) fn with_headers(mut self, headers: Option<Headers>) -> Self {
+        if let Some(headers) = headers {
+            Arc::make_mut(&mut self.body).headers = headers;
+        }
+        self
     }
 
     /// Appends a run of another batch's records. The first whole batch is shared, not copied.

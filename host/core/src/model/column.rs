@@ -140,6 +140,39 @@ impl Headers {
         self.values.extend(count, &other.values, headers);
     }
 
+    /// All but those that pass `test`, which is given a record's index, a name and a value.
+    /// `None` if none does.
+    pub fn without(&self, test: impl Fn(usize, &[u8], Option<&[u8]>) -> bool) -> Option<Self> {
+        let of = |index| start(&self.ends, index)..self.ends[index] as usize;
+        let goes = |index, at| test(index, self.names.bytes(at), self.values.get(at));
+        (0..self.ends.len()).find(|&index| of(index).any(|at| goes(index, at)))?;
+        let mut kept = Self::default();
+        kept.names.reserve(&self.names);
+        kept.values.reserve(&self.values);
+        for index in 0..self.ends.len() {
+            for at in of(index).filter(|&at| !goes(index, at)) {
+                let count = kept.count();
+                kept.names.push(count, self.names.get(at));
+                kept.values.push(count, self.values.get(at));
+            }
+            kept.ends.push(offset(kept.count()));
+        }
+        Some(Some(kept).filter(|it| it.count() > 0).unwrap_or_default())
+    }
+
+    /// With one more, called `name`, for each record that has a value. `None` if none has.
+    pub fn with(&self, name: &str, values: &[Option<&[u8]>]) -> Option<Self> {
+        values.iter().flatten().next()?;
+        let mut all = Self::default();
+        for (index, value) in values.iter().enumerate() {
+            all.push(
+                index,
+                self.get(index).chain(value.map(|it| (name, Some(it)))),
+            );
+        }
+        Some(all)
+    }
+
     pub fn byte_size(&self) -> usize {
         4 * self.ends.len() + self.names.byte_size() + self.values.byte_size()
     }

@@ -25,6 +25,11 @@ pub struct Declaration {
     /// For transactions that expire: how soon after its first write one is committed, whatever the
     /// pipeline's interval.
     pub commit_within: Option<Duration>,
+    /// For a sink that makes large files: a transaction stays open for this long after its first
+    /// write, however large or idle it is, unless `Sink::is_due` or the pipeline stops.
+    pub long_commits: Option<Duration>,
+    /// It wants the header that names each record's schema. Other sinks never see that.
+    pub schemas: bool,
 }
 
 /// What a write does to the records before it.
@@ -65,6 +70,18 @@ impl Declaration {
     /// Sets [`commit_within`](field@Self::commit_within).
     pub fn commit_within(mut self, time: Duration) -> Self {
         self.commit_within = Some(time);
+        self
+    }
+
+    /// Sets [`long_commits`](field@Self::long_commits).
+    pub fn long_commits(mut self, interval: Duration) -> Self {
+        self.long_commits = Some(interval);
+        self
+    }
+
+    /// Sets [`schemas`](Self::schemas).
+    pub fn with_schemas(mut self) -> Self {
+        self.schemas = true;
         self
     }
 }

@@ -67,6 +67,12 @@ pub trait Source: Send + 'static {
         self.acknowledge(ids).await
     }
 
+    /// Runs an operator's command between turns, and gives the text to show.
+    #[doc(hidden)]
+    async fn run_command(&mut self, name: &str, arguments: &[String]) -> Result<String, Error> {
+        Err(unsupported(name))
+    }
+
     /// Stops reading. The queue that `open` was given takes nothing more.
     async fn close(&mut self) {}
 
@@ -157,6 +163,11 @@ pub trait Transform: Send + 'static {
         Ok(())
     }
 
+    /// Whether to show it the header that names each record's schema.
+    fn wants_schemas(&self) -> bool {
+        false
+    }
+
     /// May see a record more than once, after a retry or a crash. After an `Err` whose cause is
     /// `bad-record`, the host splits the batch to find out which.
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error>;
@@ -214,6 +225,11 @@ pub trait Sink: Send + 'static {
     /// What the host should know about the destination. Asked once after each `open`.
     fn declare(&self) -> Declaration {
         Declaration::default()
+    }
+
+    /// With [long commits](Declaration::long_commits), asked after a write: whether to commit now.
+    fn is_due(&self) -> bool {
+        false
     }
 
     /// Each record's key at the destination, or `None` where that is not known. It writes nothing.

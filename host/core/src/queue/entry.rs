@@ -35,6 +35,15 @@ impl Item {
         }
     }
 
+    /// How many records it holds, or stands in for.
+    pub(super) fn count(&self) -> usize {
+        match self {
+            Self::Records(batch) => batch.len(),
+            Self::Error(_, Some(_)) => 1,
+            _ => 0,
+        }
+    }
+
     pub(super) fn byte_size(&self) -> usize {
         let data = match self {
             Self::Records(batch) => batch.byte_size(),
@@ -53,6 +62,9 @@ pub struct Entry {
     pub item: Item,
     pub instance: u64,
     pub sequence: u64,
+    /// If it has to do with a transaction of the source: after how many of its records a commit may
+    /// end, ascending. 0 stands for the end of an item that has none. With `None`, anywhere.
+    pub boundaries: Option<Vec<u32>>,
 }
 
 pub(super) const VALUE: &str = "value/";

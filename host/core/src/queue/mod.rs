@@ -6,7 +6,9 @@ mod reader;
 #[warn(missing_docs)]
 mod source;
 mod state;
+mod transaction;
 
 pub use entry::{ENTRY_OVERHEAD, Entry, Item, SourceState, StateChanges, StateWrite, origin_key};
 pub use reader::Reader;
 pub use source::Queue;
+pub use transaction::Mark;

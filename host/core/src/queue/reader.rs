@@ -3,9 +3,10 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::state::{Seek, Shared};
+use super::state::{Seek, Shared, State};
 use super::{Entry, Item, Queue, SourceState, StateChanges, origin_key};
 use crate::model::{Error, MessageId};
+use crate::plugin::Activity;
 
 /// The host's end of the queue.
 #[derive(Clone, Default)]
@@ -35,6 +36,7 @@ impl Reader {
     /// A handle for a source that is about to open after `resume`. Earlier handles stop working.
     pub fn open(&self, resume: BTreeMap<String, MessageId>) -> Queue {
         let instance = self.0.change(|state| {
+            state.close();
             state.instance += 1;
             (state.open, state.finished, state.idle) = (true, false, false);
             state.last_ids = resume;
@@ -50,8 +52,18 @@ impl Reader {
         self.0.change(|state| state.last_ids.retain(is_new));
     }
 
+    /// Takes nothing more from the source, and takes back its open transaction.
     pub fn close(&self) {
-        self.0.change(|state| state.open = false);
+        self.0.change(State::close);
+    }
+
+    /// Holds back each transaction of the source until it ends, or has more than so many bytes.
+    pub fn hold_transactions(&self, bytes: usize) {
+        self.0.state.lock().hold_bytes = bytes;
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.0.state.lock().activity.clone()
     }
 
     /// Takes the next entry. Nothing is lost if the future is dropped.
@@ -104,8 +116,13 @@ impl Reader {
         (records, bytes)
     }
 
+    /// An open transaction does not count, as it may yet be taken back.
     pub fn has_id(&self, topic: &str) -> bool {
-        self.0.state.lock().last_ids.contains_key(topic)
+        let state = self.0.state.lock();
+        match state.held().and_then(|held| held.ids_before.get(topic)) {
+            Some(before) => before.is_some(),
+            None => state.last_ids.contains_key(topic),
+        }
     }
 
     pub fn last_ids(&self) -> BTreeMap<String, MessageId> {
@@ -174,6 +191,9 @@ impl Reader {
                 }
             });
             let named = named.collect();
+            if !moved.is_empty() {
+                state.end_transaction();
+            }
             for (topic, id) in seek.last_ids {
                 state.last_ids.entry(topic).or_insert(id);
             }
@@ -189,10 +209,14 @@ impl Reader {
         });
     }
 
-    /// Whether a queued value may speak of records that are still queued.
-    pub fn holds_values(&self) -> bool {
+    /// Whether one topic's queued records may be tied to other entries: to a value that speaks of
+    /// them, or to the rest of their transaction.
+    pub fn is_entangled(&self) -> bool {
+        let state = self.0.state.lock();
         let is_value = |item: &Item| matches!(item, Item::State(write) if !write.is_origin());
-        self.0.state.lock().items().any(is_value)
+        state.items().any(is_value)
+            || state.held().is_some()
+            || state.entries.iter().any(|it| it.boundaries.is_some())
     }
 
     /// Drops the queued entries of every topic, and undoes the queued writes.

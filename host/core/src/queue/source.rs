@@ -1,13 +1,16 @@
 //! The source's end of the queue.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
 
 use super::entry::{Item, ORIGIN, StateWrite, VALUE, origin_key};
 use super::state::{Shared, State};
+use super::transaction::{Mark, boundaries};
 use crate::model::{Batch, Error, Message, MessageId, code};
+use crate::plugin::Task;
 
 /// Room for a path, which may be a topic's name or part of a key.
 const MAX_KEY_BYTES: usize = 8 << 10;
@@ -174,6 +177,46 @@ impl Queue {
         Ok(())
     }
 
+    /// [`consume_now`](Self::consume_now), where transactions begin and end among the records.
+    /// `marks` are in order, and none lies beyond the records.
+    pub fn consume_marked(&self, records: Batch, marks: &[Mark]) -> Result<(), Error> {
+        let (state, len) = (&mut *self.lock()?, records.len());
+        let (mut found, stays_open) = boundaries(len as u32, marks, state.is_in_transaction());
+        let whole = found.last().map_or(0, |&last| last as usize);
+        let has_boundary = !found.is_empty();
+        if found.first() == Some(&0) {
+            state.end_transaction();
+            found.remove(0);
+        }
+        if whole > 0 {
+            let item = Item::Records(records.slice(0..whole));
+            self.add_with(state, item, Some(found))?;
+        }
+        if has_boundary {
+            state.end_transaction();
+        }
+        if stays_open {
+            state.begin_transaction();
+        }
+        if whole < len {
+            self.add(state, Item::Records(records.slice(whole..len)))?;
+        }
+        self.shared.changed.notify_waiters();
+        Ok(())
+    }
+
+    /// Says how far what the source reads now is behind its origin.
+    pub fn report_lag(&self, lag: Duration) -> Result<(), Error> {
+        self.lock()?.activity.lag = Some(lag);
+        Ok(())
+    }
+
+    /// Replaces the list of unfinished tasks.
+    pub fn report_tasks(&self, tasks: Vec<Task>) -> Result<(), Error> {
+        self.lock()?.activity.tasks = tasks;
+        Ok(())
+    }
+
     /// The bytes of all keys and values.
     pub fn state_bytes(&self) -> usize {
         self.shared.state.lock().value_bytes
@@ -213,9 +256,18 @@ impl Queue {
     }
 
     fn add(&self, state: &mut State, item: Item) -> Result<(), Error> {
+        self.add_with(state, item, None)
+    }
+
+    fn add_with(
+        &self,
+        state: &mut State,
+        item: Item,
+        boundaries: Option<Vec<u32>>,
+    ) -> Result<(), Error> {
         let checked = state.check_ids(&item);
         match &checked {
-            Ok(()) => state.push(item),
+            Ok(()) => state.push_with(item, boundaries),
             // Taking anything after a dropped batch would leave a hole.
             Err(error) => state.cut_off(error.clone()),
         }

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::transaction::{Held, Transaction, is_held};
 use super::{Entry, Item, SourceState, StateWrite};
 use crate::model::{Error, MAX_ID_BYTES, MessageId};
+use crate::plugin::Activity;
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
 const CAPACITY: usize = 4 << 20;
@@ -55,6 +57,11 @@ pub(super) struct State {
     /// The source's state, with every write that has entered.
     pub values: SourceState,
     pub value_bytes: usize,
+    /// What it holds is neither in `entries` nor in `bytes`.
+    pub transaction: Transaction,
+    /// The most that a transaction may have and still be held.
+    pub hold_bytes: usize,
+    pub activity: Activity,
 }
 
 /// A seek under way. The reader waits, since only the outcome tells which entries are stale.
@@ -73,7 +80,57 @@ impl State {
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.entries.iter().map(|entry| &entry.item)
+        let held = self.held().into_iter().flat_map(|held| &held.entries);
+        self.entries.iter().chain(held).map(|entry| &entry.item)
+    }
+
+    pub fn held(&self) -> Option<&Held> {
+        match &self.transaction {
+            Transaction::Held(held) => Some(held),
+            _ => None,
+        }
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        !matches!(self.transaction, Transaction::None)
+    }
+
+    pub fn begin_transaction(&mut self) {
+        if !self.is_in_transaction() {
+            self.transaction = Transaction::Held(Held::default());
+        }
+    }
+
+    pub fn end_transaction(&mut self) {
+        if let Transaction::Held(mut held) = std::mem::take(&mut self.transaction) {
+            held.end();
+            self.release(held);
+        }
+    }
+
+    fn release(&mut self, held: Held) {
+        self.bytes += held.bytes;
+        self.entries.extend(held.entries);
+        (held.barriers.into_iter()).for_each(|reply| self.push(Item::Barrier(reply)));
+    }
+
+    /// Takes nothing more from the source, and takes back its open transaction.
+    pub fn close(&mut self) {
+        (self.open, self.activity) = Default::default();
+        let Transaction::Held(held) = std::mem::take(&mut self.transaction) else {
+            return;
+        };
+        for (topic, id) in held.ids_before {
+            match id {
+                Some(id) => self.last_ids.insert(topic, id),
+                None => self.last_ids.remove(&topic),
+            };
+        }
+        for entry in held.entries.into_iter().rev() {
+            if let Item::State(write) = entry.item {
+                self.set_value(&write.key, write.before);
+            }
+        }
     }
 
     pub fn generation(&self, topic: &str) -> u64 {
@@ -90,6 +147,11 @@ impl State {
         let Some(topic) = item.topic() else {
             return Ok(());
         };
+        if let Transaction::Held(held) = &mut self.transaction
+            && !held.ids_before.contains_key(topic)
+        {
+            (held.ids_before).insert(topic.to_owned(), self.last_ids.get(topic).cloned());
+        }
         let before = self.last_ids.get(topic).map(MessageId::as_bytes);
         let last = match item {
             Item::Records(batch) if batch.is_empty() => return Ok(()),
@@ -109,6 +171,11 @@ impl State {
     }
 
     pub fn push(&mut self, item: Item) {
+        self.push_with(item, None);
+    }
+
+    /// `boundaries` are as in an [`Entry`]. Within a transaction there are no others.
+    pub fn push_with(&mut self, item: Item, boundaries: Option<Vec<u32>>) {
         match &item {
             Item::Records(batch) if batch.is_empty() => return,
             Item::Error(error, None) => {
@@ -124,10 +191,29 @@ impl State {
             _ => {}
         }
         let size = item.byte_size();
-        self.bytes += size;
         self.added += size;
         self.sequence += 1;
-        self.entries.push_back(self.entry(item));
+        let mut entry = self.entry(item);
+        match (&mut self.transaction, entry.item) {
+            (Transaction::Held(held), Item::Barrier(reply)) => held.barriers.push(reply),
+            (Transaction::Held(held), item) if is_held(&item) => {
+                let goes_on = boundaries.is_none();
+                (entry.item, entry.boundaries) = (item, Some(boundaries.unwrap_or_default()));
+                held.entries.push(entry);
+                held.bytes += size;
+                if goes_on && held.bytes > self.hold_bytes {
+                    let mut held = std::mem::take(held);
+                    held.entries.iter_mut().for_each(|it| it.boundaries = None);
+                    self.transaction = Transaction::Oversized;
+                    self.release(held);
+                }
+            }
+            (_, item) => {
+                (entry.item, entry.boundaries) = (item, boundaries);
+                self.entries.push_back(entry);
+                self.bytes += size;
+            }
+        }
     }
 
     fn entry(&self, item: Item) -> Entry {
@@ -135,6 +221,7 @@ impl State {
             item,
             instance: self.instance,
             sequence: self.sequence,
+            boundaries: None,
         }
     }
 
@@ -152,7 +239,7 @@ impl State {
 
     pub fn cut_off(&mut self, error: Error) {
         self.push(Item::Error(Box::new(error), None));
-        self.open = false;
+        self.close();
     }
 
     pub fn drop_stale(&mut self, topic: &str, through: u64) {
@@ -162,9 +249,15 @@ impl State {
     /// Takes out the entries that pass `test`.
     pub fn remove(&mut self, test: impl Fn(&Entry) -> bool) -> Vec<Item> {
         let gone: VecDeque<_>;
-        (gone, self.entries) = self.entries.drain(..).partition(test);
-        let gone: Vec<_> = gone.into_iter().map(|entry| entry.item).collect();
+        (gone, self.entries) = self.entries.drain(..).partition(&test);
+        let mut gone: Vec<_> = gone.into_iter().map(|entry| entry.item).collect();
         self.bytes -= gone.iter().map(Item::byte_size).sum::<usize>();
+        if let Transaction::Held(held) = &mut self.transaction {
+            for entry in held.entries.extract_if(.., |entry| test(entry)) {
+                held.bytes -= entry.item.byte_size();
+                gone.push(entry.item);
+            }
+        }
         gone
     }
 
@@ -183,10 +276,12 @@ impl State {
         if self.seek.is_some() {
             return None;
         }
+        if self.finished {
+            self.end_transaction();
+        }
         if let Some(entry) = self.entries.pop_front() {
             self.bytes -= entry.item.byte_size();
-            self.read_since_idle |=
-                matches!(entry.item, Item::Records(_) | Item::Error(_, Some(_)));
+            self.read_since_idle |= entry.item.count() > 0;
             return Some(entry);
         }
         if self.finished {

@@ -4,9 +4,9 @@ use penstock_core::{Counts, Fault, Handler, Plugin, Sink, Source, Transform};
 use penstock_store::{Journal, StateFolder};
 use tokio_util::sync::CancellationToken;
 
-use crate::commit::CommitPolicy;
 use crate::errors::Halt;
 use crate::pipeline::Plugins;
+use crate::policy::CommitPolicy;
 use crate::stats::Stats;
 
 /// A source, its transforms and a sink, run as `penstock run` runs them.
@@ -56,19 +56,19 @@ impl Pipeline {
 
     /// Commits a record at most this long after it was written. The default is one second.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.policy.interval = interval;
+        self.policy.interval = Some(interval);
         self
     }
 
     /// Commits once uncommitted records take this much memory. The default is 32 MiB.
     pub fn commit_bytes(mut self, bytes: u64) -> Self {
-        self.policy.bytes = bytes;
+        self.policy.bytes = Some(bytes);
         self
     }
 
     /// Whether to commit as soon as the source has nothing more for now. It does by default.
     pub fn commit_on_idle(mut self, on_idle: bool) -> Self {
-        self.policy.on_idle = on_idle;
+        self.policy.on_idle = Some(on_idle);
         self
     }
 

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::{BATCH_BYTES, InputKind, ReplayedLetter, TrackedBatch};
-use crate::commit::{CommitPolicy, Committer, Goal};
+use crate::commit::{Committer, Goal};
 use crate::dead_letters::{Kept, Replay, may_replay};
 use crate::errors::{Chain, Halt};
 use crate::pipeline::Plugins;
+use crate::policy::DEFAULT_BYTES;
 use crate::sink::Writer;
 use crate::stats::Stats;
 use crate::transform::Transforms;
@@ -102,7 +103,7 @@ impl Replay {
                 sink.reach(Goal::Written).await?;
                 unsent = 0;
             }
-            if sink.writer.open.byte_size() as u64 >= CommitPolicy::default().bytes {
+            if sink.writer.open.byte_size() as u64 >= DEFAULT_BYTES {
                 sink.reach(Goal::Committed).await?;
             }
         }

@@ -88,7 +88,8 @@ impl KeyIndex {
         }
         // For each key that is watched, the last record that was written under it.
         let mut newest = HashMap::new();
-        for records in Vec::from_iter(writer.open.records()) {
+        for write in &writer.open.writes {
+            let records = write.read()?;
             let keys = writer.session.keys(&records.batch).await?;
             for (key, tag) in keys.iter().zip(&records.tags) {
                 if let Some(hash) = hash(key)

@@ -33,8 +33,8 @@ pub struct Chain {
     pub stop: CancellationToken,
     handlers: tokio::sync::Mutex<Handlers>,
     names: Mutex<Arc<dyn NameIds>>,
-    /// The record that an operator has answered for.
-    skip: Mutex<Option<(String, MessageId)>>,
+    /// The records that an operator has answered for.
+    skips: Mutex<Vec<(String, MessageId)>>,
     /// The record that the last run stopped at.
     named: Mutex<Option<(String, MessageId)>>,
     /// By the name of the step.
@@ -61,7 +61,7 @@ impl Chain {
             stop,
             handlers: Handlers::default().into(),
             names: Mutex::new(names),
-            skip: Mutex::default(),
+            skips: Mutex::default(),
             named: Mutex::default(),
             evidence: Mutex::default(),
             read_before: AtomicU64::default(),
@@ -79,7 +79,7 @@ impl Chain {
     pub fn resume(&self, saved: &Saved) {
         self.read.store(saved.pass_read, Relaxed);
         self.skipped.store(saved.pass_skipped, Relaxed);
-        self.skip.lock().clone_from(&saved.skip);
+        self.skips.lock().clone_from(&saved.skips);
         let before = saved.counts.read.saturating_sub(saved.pass_read);
         self.read_before.store(before, Relaxed);
     }
@@ -131,9 +131,13 @@ impl Chain {
         self.wake();
     }
 
-    pub fn set_skip(&self, topic: String, id: MessageId) {
-        *self.skip.lock() = Some((topic, id));
+    pub fn add_skip(&self, topic: String, id: MessageId) {
+        self.skips.lock().push((topic, id));
         self.wake();
+    }
+
+    fn is_answered(&self, message: &Message) -> bool {
+        is_among(&self.skips.lock(), message)
     }
 
     /// Cuts short every wait for a retry.
@@ -157,13 +161,13 @@ impl Chain {
                 return Ok(Decision::Again(case, Some(wait)));
             }
             // In a replay each record stays a letter, so nothing is at stake.
-            Blame::Suspected(it) if !self.is_replay() && !is_at(&self.skip, &case.message) => {
+            Blame::Suspected(it) if !self.is_replay() && !self.is_answered(&case.message) => {
                 Some(it)
             }
             _ => None,
         };
-        let is_named =
-            suspect.as_ref().is_none_or(|it| it.named) || is_at(&self.named, &case.message);
+        let is_named = suspect.as_ref().is_none_or(|it| it.named)
+            || is_among(self.named.lock().as_slice(), &case.message);
         let woken = self.wake.subscribe();
         let mut failure = self.failure(step, error, attempts);
         (failure.message, failure.part) = (Some(case.message), case.tag.part);
@@ -299,7 +303,7 @@ impl Chain {
         // Skips are counted under this lock, so two stages cannot both spend the last of a budget.
         let mut handlers = self.handlers.lock().await;
         failure.records_skipped = self.skipped.load(Relaxed);
-        let is_answered = (failure.message.as_ref()).is_some_and(|it| is_at(&self.skip, it));
+        let is_answered = (failure.message.as_ref()).is_some_and(|it| self.is_answered(it));
         let (verdict, handler) = if is_answered {
             let verdict = policy::keep_as_letter("passed over with `penstock skip`");
             (verdict, None)
@@ -345,7 +349,6 @@ impl Chain {
     }
 }
 
-fn is_at(place: &Mutex<Option<(String, MessageId)>>, message: &Message) -> bool {
-    (place.lock().as_ref())
-        .is_some_and(|(topic, id)| *id == message.id && *topic == hide_secrets(&message.topic))
+fn is_among(places: &[(String, MessageId)], message: &Message) -> bool {
+    (places.iter()).any(|(topic, id)| *id == message.id && *topic == hide_secrets(&message.topic))
 }

@@ -3,10 +3,12 @@
 mod lock;
 mod send;
 mod session;
+mod spill;
 mod transaction;
 mod triage;
+mod write;
 mod writer;
 
-pub use session::{Session, SessionError};
+pub use session::{Session, SessionError, resolve_pending};
 pub use transaction::Transaction;
 pub use writer::{Interrupt, Writer, resend};

@@ -4,7 +4,7 @@ use penstock_store::{Checkpoint, NewLetter};
 use tokio::time::Instant;
 
 use super::session::SessionError;
-use super::transaction::State;
+use super::write::State;
 use super::writer::{Interrupt, Writer, resend};
 use crate::errors::{Call, Halt};
 
@@ -29,6 +29,7 @@ impl Writer {
     async fn cut_if_due(&mut self, index: usize, since: Instant) -> Result<bool, Halt> {
         let stops = self.chain.leaves_off(since) && self.may_leave_records();
         let is_due = self.due.is_some_and(|due| due <= Instant::now())
+            && self.long_commit().is_none()
             && self.unexplained.is_none()
             && !self.awaits_proof();
         if !(stops || is_due || self.room() == 0) || !self.may_divide() {
@@ -36,8 +37,13 @@ impl Writer {
         }
         match self.open.boundary(index) {
             Some(ordinal) if stops => self.stop_short(ordinal, Halt::Stopped).await?,
-            Some(ordinal) if ordinal > self.open.ordinals().start => self.set_aside(ordinal),
-            _ => return Ok(false),
+            Some(ordinal) if ordinal > self.open.ordinals().start => self.set_aside(ordinal)?,
+            Some(_) => return Ok(false),
+            None => {
+                // In the middle of a source's transaction, this write is to stop at its end.
+                self.open.trim_to_boundary(index).map_err(Halt::state)?;
+                return Ok(false);
+            }
         }
         Ok(true)
     }
@@ -49,13 +55,13 @@ impl Writer {
 
     async fn write(&mut self, index: usize) -> Result<(), Interrupt> {
         let most = match self.room() {
-            0 => self.batches.limit(), // It is finishing a source record.
+            0 => self.batches.limit(), // It is finishing what cannot be cut.
             room => self.batches.limit().min(room),
         };
-        self.open.trim(index, most);
+        self.open.trim(index, most).map_err(Halt::state)?;
         let (write, started) = (self.open.write(index), Instant::now());
-        let (probe, len) = (write.probe, write.records.len());
-        let rejections = match self.session.write(&write.records.batch).await {
+        let (probe, len) = (write.probe, write.records().len());
+        let rejections = match self.session.write(&write.records().batch).await {
             Ok(rejections) => rejections,
             Err(error) => return resend(self.call_failed(&[index], Call::Write, error).await),
         };
@@ -65,7 +71,9 @@ impl Writer {
         if rejections.len() < len {
             self.evidence.passed(Call::Write);
         }
-        if !rejections.is_empty() {
+        if rejections.is_empty() {
+            write.unload();
+        } else {
             self.rejected(index, rejections).await?;
         }
         if probe.is_some() {
@@ -76,9 +84,9 @@ impl Writer {
             // That was only a trial, and a prepared transaction takes no more writes.
             self.open.mark_prepared();
             let next = self.open.next_unsent();
-            let next = next.map_or(0, |next| self.open.write(next).first_ordinal());
+            let next = next.map_or(0, |next| self.open.write(next).ordinals().start);
             self.rewind().await;
-            self.commit_early(next);
+            self.commit_early(next)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A sink's life: open, recover, abort and two-phase commit, each kept in step with the journal.
 
+use penstock_core::schema;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
     Batch, Context, Declaration, Error, Link, MessageId, Plugin, Purpose, Rejection, Sink, Stage,
@@ -33,6 +34,18 @@ pub enum SessionError {
     /// The sink failed, and the handlers have a say.
     Sink(Error),
     State(Error),
+}
+
+/// Has the sink tell what became of a commit that a crash left pending, if there is one.
+pub async fn resolve_pending(sink: Plugin<dyn Sink>, journal: &Journal) -> Result<(), Error> {
+    if journal.recovery().await?.pending.is_none() {
+        return Ok(());
+    }
+    let mut session = Session::new(sink, journal.clone(), "sink", Purpose::Pipeline);
+    match session.open().await {
+        Ok(()) => session.close().await,
+        Err(SessionError::Sink(error) | SessionError::State(error)) => Err(error),
+    }
 }
 
 impl Session {
@@ -73,6 +86,7 @@ impl Session {
 
     /// Each record's key at the destination. The sink has to be open.
     pub async fn keys(&mut self, records: &Batch) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        let records = &*schema::shown(records, self.declaration.schemas);
         let result = guarded(self.plugin.code.keys(records)).await;
         let result = result.and_then(|keys| match (keys.len(), records.len()) {
             (given, asked) if given == asked => Ok(keys),
@@ -81,6 +95,10 @@ impl Session {
             ))),
         });
         self.check(result).await
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.plugin.code.is_due()
     }
 
     pub fn locate(&self, id: &[u8]) -> Option<(String, MessageId)> {
@@ -159,6 +177,7 @@ impl Session {
 
     pub async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
         self.dirty.get_or_insert_with(Instant::now);
+        let records = &*schema::shown(records, self.declaration.schemas);
         let result = guarded(self.plugin.code.write(records)).await;
         let result = result.and_then(|rejections| in_order(rejections, records.len()));
         self.check(result).await

@@ -1,78 +1,30 @@
-//! Everything since the last commit, and the plan for getting it into the sink. No I/O.
+//! Everything since the last commit, and the plan for getting it into the sink.
 
 use std::ops::Range;
 
-use penstock_core::Counts;
+use penstock_core::{Counts, Error};
 use penstock_store::Checkpoint;
 
-use crate::batch::{Dropped, Input, InputKind, Records, TrackedBatch};
+use super::write::{Outline, State, Write};
+use crate::batch::{Dropped, Input, InputKind, TrackedBatch};
 use crate::bisect::bisect;
 use crate::errors::{Call, History};
 
 /// Decisions change the writes themselves, so sending them again never repeats a question.
+///
+/// Parts of it may have been spilled. What reads those fails only if the disk does.
 #[derive(Default)]
 pub struct Transaction {
     pub inputs: Vec<Input>,
     pub dropped: Vec<Dropped>,
     /// In the order of their records. None is empty.
-    writes: Vec<Write>,
+    pub writes: Vec<Write>,
     /// No write before this one is unsent.
     cursor: usize,
-    /// Roughly the memory that all this holds.
+    /// Roughly the memory that all this holds, or would if none of it were spilled.
     bytes: usize,
-}
-
-/// One call to the sink's `write`.
-#[derive(Clone)]
-pub struct Write {
-    pub records: Records,
-    pub state: State,
-    /// What has to succeed after this write, to narrow down a failure of that call.
-    pub probe: Option<Call>,
-    pub history: History,
-    /// A `prepare` has passed with this write in the transaction.
-    pub prepared: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum State {
-    Unsent,
-    Taken,
-    Flushed,
-}
-
-impl Write {
-    pub fn new(records: Records, history: History, probe: Option<Call>) -> Self {
-        Self {
-            records,
-            state: State::Unsent,
-            probe,
-            history,
-            prepared: false,
-        }
-    }
-
-    fn is_untried(&self) -> bool {
-        let plain = self.probe.is_none() && self.history.replacements == 0 && !self.prepared;
-        plain && self.state == State::Unsent && self.history.attempts.count == 0
-    }
-
-    pub fn first_ordinal(&self) -> u64 {
-        self.records.tags[0].ordinal
-    }
-
-    /// The same write with other records.
-    pub fn with(&self, records: Records) -> Self {
-        Self {
-            records,
-            history: self.history.clone(),
-            ..*self
-        }
-    }
-
-    pub fn split_at(&self, index: usize) -> [Self; 2] {
-        [0..index, index..self.records.len()].map(|range| self.with(self.records.slice(range)))
-    }
+    /// What that was when it was last spilled.
+    pub(super) spilled_at: usize,
 }
 
 impl Transaction {
@@ -85,7 +37,7 @@ impl Transaction {
     }
 
     pub fn payload_size(&self) -> usize {
-        self.records().map(|it| it.batch.payload_size()).sum()
+        self.outlines().map(|it| it.payload).sum()
     }
 
     /// From the first of its source records to the last.
@@ -96,27 +48,57 @@ impl Transaction {
         }
     }
 
-    /// The records of each write.
-    pub fn records(&self) -> impl Iterator<Item = &Records> {
-        self.writes.iter().map(|write| &write.records)
+    fn outlines(&self) -> impl Iterator<Item = Outline> {
+        self.writes.iter().map(Write::outline)
     }
 
-    /// The source record that the write at `index` begins with, if the sink has none of that
-    /// record's outputs and nothing later.
+    /// The last place at or before the source record `ordinal` where a commit may end: how many
+    /// inputs begin before it, and the ordinal that follows it.
+    fn last_boundary(&self, ordinal: u64) -> (usize, u64) {
+        let is_before = |it: &Input| it.ordinals.start < ordinal || it.ordinals.end == ordinal;
+        let before = &self.inputs[..self.inputs.partition_point(is_before)];
+        let mut last_first = before.iter().enumerate().rev();
+        let found =
+            last_first.find_map(|(index, it)| Some((index + 1, it.last_boundary(ordinal)?)));
+        found.unwrap_or((0, self.ordinals().start))
+    }
+
+    /// The source record at which it can be cut before the write at `index`, if the sink has
+    /// nothing that was made from that record or a later one.
     pub fn boundary(&self, index: usize) -> Option<u64> {
-        let ordinal = self.writes[index].first_ordinal();
-        let is_first = index == 0 || self.writes[index - 1].records.ordinals().end <= ordinal;
+        let (_, ordinal) = self.last_boundary(self.writes[index].ordinals().start);
+        let is_first = index == 0 || self.writes[index - 1].ordinals().end <= ordinal;
         let mut rest = self.writes[index..].iter();
         (is_first && rest.all(|write| write.state == State::Unsent)).then_some(ordinal)
     }
 
-    /// Leaves at most `most` records in the write at `index`, and whole source records if it can.
-    pub fn trim(&mut self, index: usize, most: usize) {
+    /// Loads the write at `index`, and leaves at most `most` records in it: whole transactions of
+    /// the source if it can, and else whole source records.
+    pub fn trim(&mut self, index: usize, most: usize) -> Result<(), Error> {
+        self.writes[index].load()?;
         let write = &self.writes[index];
-        if let Some(next) = write.records.tags.get(most) {
-            let whole = write.records.count_before(next.ordinal);
-            self.splice(index, write.split_at(if whole > 0 { whole } else { most }));
+        if let Some(next) = write.records().tags.get(most) {
+            let ends = [self.last_boundary(next.ordinal).1, next.ordinal];
+            let counts = ends.map(|end| write.records().count_before(end));
+            let whole = counts.into_iter().find(|&count| count > 0);
+            self.splice(index, write.split_at(whole.unwrap_or(most)));
         }
+        Ok(())
+    }
+
+    /// Has the write at `index` end at its first boundary, if the source has transactions.
+    pub fn trim_to_boundary(&mut self, index: usize) -> Result<(), Error> {
+        let Range { start, end } = self.writes[index].ordinals();
+        let passed = self.inputs.partition_point(|it| it.ordinals.end <= start);
+        let inputs = (self.inputs[passed..].iter()).take_while(|it| it.ordinals.start < end);
+        let mut all = inputs.flat_map(|it| it.boundaries.as_deref().unwrap_or_default());
+        if let Some(&next) = all.find(|&&it| start < it && it < end) {
+            let write = &mut self.writes[index];
+            let count = write.load()?.count_before(next);
+            let parts = write.split_at(count);
+            self.splice(index, parts);
+        }
+        Ok(())
     }
 
     pub fn push(&mut self, batch: TrackedBatch) {
@@ -124,12 +106,13 @@ impl Transaction {
         self.inputs.push(batch.input);
         self.dropped.extend(batch.dropped);
         let records = batch.records;
-        match self.writes.last_mut() {
-            _ if records.is_empty() => {}
-            Some(last) if last.is_untried() && last.records.can_join(&records) => {
-                last.records.extend(&records, 0..records.len());
-            }
-            _ => (self.writes).push(Write::new(records, History::default(), None)),
+        if !records.is_empty()
+            && !self
+                .writes
+                .last_mut()
+                .is_some_and(|last| last.join(&records))
+        {
+            (self.writes).push(Write::new(records, History::default(), None));
         }
     }
 
@@ -159,7 +142,7 @@ impl Transaction {
     pub fn splice(&mut self, index: usize, writes: impl IntoIterator<Item = Write>) -> usize {
         self.cursor = self.cursor.min(index);
         let others = self.writes.len() - 1;
-        let writes = writes.into_iter().filter(|it| !it.records.is_empty());
+        let writes = writes.into_iter().filter(|it| !it.is_empty());
         self.writes.splice(index..=index, writes);
         self.writes.len() - others
     }
@@ -179,11 +162,12 @@ impl Transaction {
     }
 
     /// Plans the suspects in two halves, with `call` after each. False if they are one record.
+    /// The first has to be loaded.
     pub fn bisect(&mut self, suspects: &[usize], call: Call) -> bool {
         let (first, write) = (suspects[0], &self.writes[suspects[0]]);
         let ends: Vec<_> = if let Some(halves) = bisect(0..suspects.len()) {
             halves.iter().map(|half| suspects[half.end - 1]).collect()
-        } else if let Some(halves) = bisect(0..write.records.len()) {
+        } else if let Some(halves) = bisect(0..write.records().len()) {
             self.splice(first, write.split_at(halves[0].end));
             vec![first, first + 1]
         } else {
@@ -196,28 +180,32 @@ impl Transaction {
         true
     }
 
-    /// The bytes of the writes that were made from source records before `ordinal` alone.
+    /// The bytes of the writes that `split_off` would leave whole.
     pub fn bytes_before(&self, ordinal: u64) -> usize {
-        let whole = self.records().take_while(|it| it.ordinals().end <= ordinal);
-        whole.map(Records::byte_size).sum()
+        let (_, ordinal) = self.last_boundary(ordinal);
+        let whole = self.outlines().take_while(|it| it.ordinals.end <= ordinal);
+        whole.map(|it| it.bytes).sum()
     }
 
-    /// Takes away the source record `ordinal`, all after it, and all that was made from them.
-    pub fn split_off(&mut self, ordinal: u64) -> Self {
-        let is_before = |it: &Input| it.ordinals.start < ordinal || it.ordinals.end == ordinal;
-        let mut inputs = (self.inputs).split_off(self.inputs.partition_point(is_before));
+    /// Takes away the source record `ordinal` with the whole of its transaction at the source, all
+    /// after it, and all that was made from them.
+    pub fn split_off(&mut self, ordinal: u64) -> Result<Self, Error> {
+        let (count, ordinal) = self.last_boundary(ordinal);
+        let mut inputs = self.inputs.split_off(count);
         if let Some(cut) = self.inputs.last_mut()
             && cut.ordinals.end > ordinal
         {
+            self.dropped.extend(cut.load()?);
             inputs.insert(0, cut.clone());
             (cut.ordinals.end, inputs[0].ordinals.start) = (ordinal, ordinal);
         }
-        let is_before = |write: &Write| write.first_ordinal() < ordinal;
+        let is_before = |write: &Write| write.ordinals().start < ordinal;
         let mut writes = (self.writes).split_off(self.writes.partition_point(is_before));
         if let Some(cut) = self.writes.last_mut()
-            && cut.records.ordinals().end > ordinal
+            && cut.ordinals().end > ordinal
         {
-            let [before, after] = cut.split_at(cut.records.count_before(ordinal));
+            let count = cut.load()?.count_before(ordinal);
+            let [before, after] = cut.split_at(count);
             *cut = before;
             writes.insert(0, after);
         }
@@ -230,7 +218,8 @@ impl Transaction {
         };
         later.measure();
         (self.cursor, self.bytes) = (0, self.bytes.saturating_sub(later.bytes));
-        later
+        self.spilled_at = 0;
+        Ok(later)
     }
 
     /// Undoes `split_off`.
@@ -243,34 +232,43 @@ impl Transaction {
 
     /// Takes away the inputs that pass `test`, and all that was made from them. Gives those inputs,
     /// and the records of theirs that had been dropped.
-    pub fn remove(&mut self, test: impl Fn(&Input) -> bool) -> (Vec<Input>, Vec<Dropped>) {
+    pub fn remove(
+        &mut self,
+        test: impl Fn(&Input) -> bool,
+    ) -> Result<(Vec<Input>, Vec<Dropped>), Error> {
         let gone: Vec<_> = self.inputs.extract_if(.., |input| test(input)).collect();
         let is_gone = |ordinal: u64| {
             let next = gone.get(gone.partition_point(|it| it.ordinals.end <= ordinal));
             next.is_some_and(|it| it.ordinals.contains(&ordinal))
         };
         // A write holds one topic, and what is gone of a topic comes before what is not.
-        self.writes.retain_mut(|Write { records, .. }| {
-            let first = records.tags.partition_point(|tag| is_gone(tag.ordinal));
-            *records = records.slice(first..records.len());
-            !records.is_empty()
-        });
+        self.writes.retain(|it| !is_gone(it.ordinals().end - 1));
+        for write in (self.writes.iter_mut()).filter(|it| is_gone(it.ordinals().start)) {
+            let first = (write.load()?.tags).partition_point(|tag| is_gone(tag.ordinal));
+            [_, *write] = write.split_at(first);
+        }
         let dropped = Vec::from_iter(self.dropped.extract_if(.., |it| is_gone(it.ordinal)));
         self.cursor = 0;
         self.measure();
-        (gone, dropped)
+        Ok((gone, dropped))
     }
 
     fn measure(&mut self) {
         let dropped = self.dropped.iter().map(Dropped::byte_size);
-        self.bytes = self.records().map(Records::byte_size).chain(dropped).sum();
+        self.bytes = self.outlines().map(|it| it.bytes).chain(dropped).sum();
+        self.spilled_at = 0;
     }
 
     pub fn counts(&self) -> Counts {
         let read = self.inputs.iter().map(Input::count).sum();
-        let written = self.records().map(|it| it.len() as u64).sum();
+        let written = self.outlines().map(|it| it.len as u64).sum();
         let skipped = self.dropped.iter().filter_map(Dropped::error).count() as u64;
-        Counts::new(read, written, self.dropped.len() as u64 - skipped, skipped)
+        let spilled = self.inputs.iter().map(|input| match &input.kind {
+            InputKind::Spilled(it) => it.filtered,
+            _ => 0,
+        });
+        let filtered = self.dropped.len() as u64 - skipped + spilled.sum::<u64>();
+        Counts::new(read, written, filtered, skipped)
     }
 
     /// What to save. Positions are left out unless the source `resumes`.
@@ -315,7 +313,7 @@ mod tests {
     fn writes(transaction: &Transaction) -> Vec<&[u8]> {
         let writes = transaction.writes.iter();
         writes
-            .map(|write| &write.records.batch.ids().data[..])
+            .map(|write| &write.records().batch.ids().data[..])
             .collect()
     }
 
@@ -327,7 +325,7 @@ mod tests {
     #[test]
     fn a_revocation_takes_only_its_own_records_out_of_a_joined_write() {
         let mut transaction = of(&[1, 2, 3]);
-        transaction.remove(|input| input.sequence <= 1);
+        transaction.remove(|input| input.sequence <= 1).unwrap();
         assert_eq!(writes(&transaction), [[3]]);
         assert_eq!(transaction.counts().read, 1);
     }

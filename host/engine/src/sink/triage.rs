@@ -3,7 +3,7 @@
 
 use penstock_core::{Cause, Error, Rejection, WriteMode, code};
 
-use super::transaction::{State, Write};
+use super::write::{State, Write};
 use super::writer::{Interrupt, Writer, resend};
 use crate::batch::Records;
 use crate::errors::{Blame, Call, Case, Decision, Halt, Wait};
@@ -11,6 +11,9 @@ use crate::errors::{Blame, Call, Case, Decision, Halt, Wait};
 /// Each abort resends what came before the failure. Once that is this much, it is cheaper to
 /// commit it on its own than to send it yet again.
 const EARLY_COMMIT_BYTES: usize = 256 << 10;
+
+/// Samples come from no more than this, as a long transaction has to be read back for them.
+const SAMPLED_BYTES: usize = 32 << 20;
 
 /// How a round of decisions ended.
 #[derive(Default)]
@@ -58,14 +61,14 @@ impl Writer {
             return None;
         }
         let (write, error) = (self.open.write(index), error.clone());
-        let len = write.records.len();
+        let len = write.records().len();
         let tail = (rejections.iter().rev().zip((0..len).rev()))
             .take_while(|(one, record)| one.index as usize == *record && one.error == error)
             .count();
         if tail == 0 {
             return None;
         }
-        self.evidence.bisecting(&write.records);
+        self.evidence.bisecting(write.records());
         if rejections.len() < len {
             self.evidence.passed(Call::Write);
         }
@@ -90,7 +93,7 @@ impl Writer {
         let Some(&first) = suspects.first() else {
             return self.sink_failed(error).await;
         };
-        let records = &self.open.write(first).records;
+        let records = self.open.write(first).load().map_err(Halt::state)?;
         let (ordinals, len) = (records.ordinals(), records.len());
         let (batch, transaction) = match call {
             Call::Write if transactional && sent > 0 => (len, sent + len),
@@ -122,7 +125,7 @@ impl Writer {
         }
         if is_open && self.open.bisect(suspects, call) {
             if self.unexplained.is_none() {
-                self.commit_early(ordinals.start);
+                self.commit_early(ordinals.start)?;
                 if error.cause == Cause::Fatal && !claimed && call == Call::Write {
                     self.unexplained = Some((ordinals.end, error));
                 }
@@ -174,7 +177,7 @@ impl Writer {
     /// `next` is the write that is to be sent next.
     pub(super) fn take_unexplained(&mut self, next: Option<usize>) -> Option<Error> {
         let reached = match next {
-            Some(next) => self.open.write(next).first_ordinal(),
+            Some(next) => self.open.write(next).ordinals().start,
             None if self.later.is_empty() => u64::MAX,
             None => return None,
         };
@@ -188,9 +191,7 @@ impl Writer {
         self.unexplained = None;
         let mut corroborated = false;
         if self.session.is_transactional() && !self.evidence.has_passed(call) {
-            let later = self.open.records().skip(index + 1);
-            let others: Vec<_> = later.chain(self.later.records()).collect();
-            for sample in self.evidence.samples(error, call, &others) {
+            for sample in self.samples(index, call, error) {
                 // If it does not open, the next write meets the reason.
                 if self.chain.stop.is_cancelled() || self.session.open().await.is_err() {
                     break;
@@ -205,8 +206,25 @@ impl Writer {
                 (self.evidence).sample_failed(result.is_err_and(|other| other.code == error.code));
             }
         }
-        let ordinal = self.open.write(index).first_ordinal();
+        let ordinal = self.open.write(index).ordinals().start;
         self.evidence.blame(error, call, ordinal, corroborated)
+    }
+
+    /// From the writes behind the one at `index`.
+    fn samples(&self, index: usize, call: Call, error: &Error) -> Vec<Records> {
+        let later = self.open.writes[index + 1..]
+            .iter()
+            .chain(&self.later.writes);
+        let mut room = SAMPLED_BYTES;
+        let first = later.take_while(|write| {
+            let fits = room > 0;
+            room = room.saturating_sub(write.outline().bytes);
+            fits
+        });
+        // A write that cannot be read is met again when it is sent.
+        let others = Vec::from_iter(first.filter_map(|write| write.read().ok()));
+        let others = Vec::from_iter(others.iter().map(|records| &**records));
+        self.evidence.samples(error, call, &others)
     }
 
     /// Takes one record as far as `call`. False if the sink rejects it.
@@ -232,7 +250,7 @@ impl Writer {
             history.attempts = history.attempts.next();
         }
         let mut round = Round::default();
-        let (mut writes, mut kept, mut next) = (Vec::new(), write.records.slice(0..0), 0);
+        let (mut writes, mut kept, mut next) = (Vec::new(), write.records().slice(0..0), 0);
         for (record, blame, error) in failures {
             // It may have been rejected only because an earlier one was, which is now to be sent
             // again. Then it is decided later, at the cost of another abort.
@@ -240,9 +258,9 @@ impl Writer {
             if resending && self.session.is_transactional() && !error.stands_alone() {
                 break;
             }
-            kept.extend(&write.records, next..record);
+            kept.extend(write.records(), next..record);
             next = record;
-            let case = Case::new(&write.records, record, history.clone());
+            let case = Case::new(write.records(), record, history.clone());
             let ordinal = case.tag.ordinal;
             match self.chain.decide(&step, error, blame, case).await {
                 Ok(Decision::Skip(dropped)) => self.open.skip(dropped),
@@ -263,7 +281,7 @@ impl Writer {
             }
             next += 1;
         }
-        kept.extend(&write.records, next..write.records.len());
+        kept.extend(write.records(), next..write.records().len());
         writes.push(write.with(kept));
         // Otherwise a record that is sent again would overwrite later ones that the sink has taken.
         if self.session.declaration.mode == WriteMode::Overwrites {
@@ -286,15 +304,15 @@ impl Writer {
         {
             return self.stop_short(ordinal, halt).await;
         }
-        self.commit_early(ordinal);
-        Ok(())
+        self.commit_early(ordinal)
     }
 
     /// Only right after a rewind, since the sink must hold nothing of what is set aside.
-    pub(super) fn commit_early(&mut self, ordinal: u64) {
+    pub(super) fn commit_early(&mut self, ordinal: u64) -> Result<(), Halt> {
         let may = self.session.is_transactional() && self.may_divide();
         if may && self.open.bytes_before(ordinal) >= EARLY_COMMIT_BYTES {
-            self.set_aside(ordinal);
+            self.set_aside(ordinal)?;
         }
+        Ok(())
     }
 }

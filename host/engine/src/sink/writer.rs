@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::{Error, Plugin, Purpose, Sink};
+use penstock_store::Spill;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::session::{Session, SessionError};
-use super::transaction::{State, Transaction};
+use super::transaction::Transaction;
+use super::write::State;
 use crate::batch::{Input, TrackedBatch};
 use crate::call::Swap;
 use crate::errors::{Attempts, Chain, Evidence, Halt, Wait, backoff};
@@ -59,6 +61,9 @@ pub struct Writer {
     /// How long a record may stay uncommitted, and when that time is up.
     interval: Option<Duration>,
     pub due: Option<Instant>,
+    /// When the transaction first had something to write. An abort does not reset it.
+    first_write: Option<Instant>,
+    pub(super) spill: Option<Spill>,
     pub(super) batches: Sizer,
     pub(super) transactions: Sizer,
     /// Records that the sink has taken since it last committed or was rewound.
@@ -85,6 +90,8 @@ impl Writer {
             revocations: 0,
             interval,
             due: None,
+            first_write: None,
+            spill: None,
             batches: Sizer::of_batches(),
             transactions: Sizer::of_transactions(interval.unwrap_or_default()),
             sent: 0,
@@ -125,6 +132,13 @@ impl Writer {
     pub fn update_deadline(&mut self) {
         let deadline = || Some(Instant::now() + self.interval?);
         self.due = (self.due.or_else(deadline)).filter(|_| !self.open.is_empty());
+        let first_write = self.first_write.or_else(|| Some(Instant::now()));
+        self.first_write = first_write.filter(|_| !self.open.writes.is_empty());
+    }
+
+    /// If the sink has declared long commits and has records to write: when it wants them committed.
+    pub fn long_commit(&self) -> Option<Instant> {
+        (self.first_write?).checked_add(self.session.declaration.long_commits?)
     }
 
     pub fn forget_failures(&mut self) {
@@ -133,9 +147,11 @@ impl Writer {
 
     /// Gives the transaction, whose commit took so much `time`.
     pub fn committed(&mut self, time: Duration) -> Transaction {
+        // A large file takes its time. Only a timeout makes such transactions smaller.
+        let time = self.long_commit().map_or(time, |_| Duration::ZERO);
         self.transactions.took(std::mem::take(&mut self.sent), time);
         self.forget_failures();
-        self.due = None;
+        (self.due, self.first_write, self.spill) = (None, None, None);
         std::mem::take(&mut self.open)
     }
 
@@ -245,18 +261,19 @@ impl Writer {
     }
 
     /// Has the records before `ordinal` committed first. The sink must hold none of the others.
-    pub fn set_aside(&mut self, ordinal: u64) {
-        let mut later = self.open.split_off(ordinal);
+    pub fn set_aside(&mut self, ordinal: u64) -> Result<(), Halt> {
+        let mut later = self.open.split_off(ordinal).map_err(Halt::state)?;
         later.append(std::mem::take(&mut self.later));
         self.later = later;
+        Ok(())
     }
 
-    /// Gives up the source record `ordinal` and all after it. Those before it are then committed.
+    /// Gives up the source record `ordinal`, its transaction and all after it. The rest is then committed.
     pub async fn stop_short(&mut self, ordinal: u64, halt: Halt) -> Result<(), Halt> {
         if !self.may_divide() {
             return Err(halt);
         }
-        self.open.split_off(ordinal);
+        self.open.split_off(ordinal).map_err(Halt::state)?;
         (self.later, self.unexplained) = Default::default();
         self.note(halt);
         self.flush_leftovers().await;
@@ -276,14 +293,15 @@ impl Writer {
     }
 
     /// Takes out of the transaction what is now another copy's to read.
-    pub async fn drop_revoked(&mut self) {
+    pub async fn drop_revoked(&mut self) -> Result<(), Halt> {
         let Some(source) = self.source.as_ref().filter(|_| self.has_revocations()) else {
-            return;
+            return Ok(());
         };
         self.revocations = source.queue.revocations();
         let mut any = false;
         for transaction in [&mut self.open, &mut self.later] {
-            let (inputs, dropped) = transaction.remove(|input| input.is_revoked(&source.queue));
+            let removed = transaction.remove(|input| input.is_revoked(&source.queue));
+            let (inputs, dropped) = removed.map_err(Halt::state)?;
             self.chain.take_back(&dropped);
             (self.chain.stats).revoked(inputs.iter().map(Input::count).sum());
             any |= !inputs.is_empty();
@@ -292,6 +310,7 @@ impl Writer {
             self.flush_leftovers().await;
             self.rewind().await;
         }
+        Ok(())
     }
 
     /// A sink without transactions may still hold records that have just been given up. They are

@@ -1,19 +1,29 @@
 //! How other tasks reach a source. Each call runs the `Session` method of its name in the source task.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use penstock_core::queue::{Reader, SourceState, StateChanges};
-use penstock_core::{Abilities, Error, MessageId, Plugin, Position, Purpose, Source, TopicState};
+use penstock_core::{
+    Abilities, Error, MessageId, Plugin, Position, Purpose, Source, TopicState, code,
+};
 use penstock_store::Journal;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
 use super::session::{ACKS_PER_CALL, Info, Outcomes, Place, Places, Positions, Session, Sought};
 use super::task::{self, Request};
 use crate::batch::Input;
 use crate::call::{Step, Swap, context};
 use crate::stats::Stats;
+
+/// How long a command waits for a source that is about to open.
+const OPEN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long it then waits for its writes to be committed, in case the sink is stuck.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The source is closed when the last clone is dropped.
 #[derive(Clone)]
@@ -96,6 +106,37 @@ impl SourceHandle {
 
     pub async fn topics_with_last_ids(&self) -> Result<Vec<TopicState>, Error> {
         self.ask(|it| it.topics_with_last_ids().boxed()).await?
+    }
+
+    /// Runs an operator's command, and gives its text once what it wrote is saved.
+    pub async fn run_command(&self, name: String, arguments: Vec<String>) -> Result<String, Error> {
+        let opening = async {
+            while let changed = self.queue.changed()
+                && !self.queue.level().open
+            {
+                changed.await;
+            }
+        };
+        let _ = timeout(OPEN_PATIENCE, opening).await;
+        let ran = self.ask(|it| it.run_command(name, arguments).boxed());
+        let (output, committed) = ran.await??;
+        let Some(committed) = committed else {
+            return Ok(output);
+        };
+        let lost = "the source was closed before the command's effect was saved; run it again";
+        let why = tokio::select! {
+            biased;
+            waited = timeout(COMMIT_PATIENCE, committed) => match waited {
+                Ok(Ok(())) => return Ok(output),
+                Ok(Err(_)) => lost,
+                Err(_) => {
+                    "the command has run, but its effect is saved only with the next commit, \
+                     which is overdue; `penstock status` shows why"
+                }
+            },
+            () = self.requests.closed() => lost,
+        };
+        Err(Error::transient(code::UNAVAILABLE, why))
     }
 
     pub fn drain(&self) {

@@ -4,6 +4,7 @@ mod handle;
 mod session;
 mod stage;
 mod task;
+mod whole;
 
 pub use handle::SourceHandle;
 pub use stage::ReadStage;

@@ -10,6 +10,7 @@ use penstock_core::{
     Abilities, Context, Error, MessageId, Plugin, Position, Progress, Source, Stage, TopicState,
     code,
 };
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::batch::Input;
@@ -96,6 +97,7 @@ impl Session {
     /// Opens the source again after an error from `instance`, unless that has been done since.
     pub async fn reopen(&mut self, instance: u64, even_if_open: bool) {
         if instance == self.queue.level().instance && (even_if_open || !self.open) {
+            self.close().await;
             let _ = self.reopen_at(self.queue.last_ids()).await;
         }
     }
@@ -229,8 +231,8 @@ impl Session {
         if self.queue.is_revoked(&topic, place.1) {
             return;
         }
-        // A seek would leave the source's state ahead of the records that it drops.
-        let rewinds = self.abilities.resume && self.queue.holds_values();
+        // A seek would leave the source's state, or other topics, ahead of the records that it drops.
+        let rewinds = self.abilities.resume && self.queue.is_entangled();
         if !rewinds && self.seek(vec![(topic.clone(), place.clone())]).await[0].is_ok() {
             return;
         }
@@ -323,23 +325,55 @@ impl Session {
     pub async fn acknowledge_inputs(&mut self, inputs: Vec<Input>) {
         let (abilities, current) = (self.abilities, self.queue.level().instance);
         let (mut each, mut last) = (Vec::new(), BTreeMap::new());
-        for input in (inputs.iter()).filter(|it| abilities.resume || it.instance == current) {
-            match abilities.cumulative_ack {
-                true => last.extend(input.last_id()),
-                false => each.extend(input.ordinals.clone().filter_map(|it| input.id(it))),
+        for mut input in
+            (inputs.into_iter()).filter(|it| abilities.resume || it.instance == current)
+        {
+            if abilities.cumulative_ack {
+                last.extend(input.last_id());
+                continue;
+            }
+            if let Err(error) = input.load() {
+                return self.unacknowledged(error);
+            }
+            each.extend(input.ordinals.clone().filter_map(|it| input.id(it)));
+            if each.len() >= ACKS_PER_CALL {
+                self.acknowledge_committed(&std::mem::take(&mut each)).await;
             }
         }
         each.extend(last);
+        self.acknowledge_committed(&each).await;
+    }
+
+    async fn acknowledge_committed(&mut self, each: &[(String, MessageId)]) {
         for ids in each.chunks(ACKS_PER_CALL) {
             if !self.open {
                 return; // The commit stands, and a later acknowledgement or delivery makes up for this.
             }
-            let outcomes = self.acknowledge(ids, abilities.cumulative_ack).await;
-            if let Some(Error { code, message, .. }) = first_fault(outcomes) {
-                let message = format!("committed records were not acknowledged: {message}");
-                self.warn(Some(&code), &message);
+            let outcomes = self.acknowledge(ids, self.abilities.cumulative_ack).await;
+            if let Some(error) = first_fault(outcomes) {
+                self.unacknowledged(error);
             }
         }
+    }
+
+    fn unacknowledged(&self, Error { code, message, .. }: Error) {
+        let message = format!("committed records were not acknowledged: {message}");
+        self.warn(Some(&code), &message);
+    }
+
+    /// Gives its text and, if it has added to the queue, what tells that this is committed.
+    pub async fn run_command(
+        &mut self,
+        name: String,
+        arguments: Vec<String>,
+    ) -> Result<(String, Option<oneshot::Receiver<()>>), Error> {
+        self.require_open()?;
+        let added_before = self.queue.level().added;
+        let output = guarded(self.plugin.code.run_command(&name, &arguments)).await;
+        self.report_if_ruined(output.as_ref().err()).await;
+        self.next_poll = Instant::now();
+        let has_added = self.queue.level().added > added_before;
+        Ok((output?, has_added.then(|| self.queue.barrier())))
     }
 
     /// Checks the answer to a seek or an acknowledgement.

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::handle::SourceHandle;
 use super::session::Places;
+use super::whole::WholeTransactions;
 use crate::batch::{InputKind, Tag, TrackedBatch};
 use crate::channel::{Event, Sender};
 use crate::errors::{Attempts, Blame, Case, Chain, Decision, Halt, History};
@@ -22,21 +23,32 @@ const QUIET_SPELL: Duration = Duration::from_secs(120);
 pub struct ReadStage {
     pub source: SourceHandle,
     chain: Arc<Chain>,
-    sink: Sender,
+    out: WholeTransactions,
     /// How far each topic has been taken, to reopen at. A retry shares it.
     taken: Arc<Places>,
     /// For each topic, the record that is being read again.
     rereading: HashMap<String, (MessageId, Attempts)>,
+    /// A record in the middle of a transaction that is being read again. No boundary counts until
+    /// it is back.
+    awaited: Option<(String, MessageId)>,
     /// The source's own failures, and when the last was dealt with.
     failures: Option<(Attempts, Instant)>,
     /// Of the entry that was taken last.
     instance: u64,
     sequence: u64,
+    boundaries: Option<Arc<[u64]>>,
     draining: bool,
 }
 
 impl ReadStage {
-    pub async fn start(source: SourceHandle, saved: Saved, chain: Arc<Chain>, to: Sender) -> Self {
+    pub async fn start(
+        source: SourceHandle,
+        saved: Saved,
+        chain: Arc<Chain>,
+        to: Sender,
+        commit_bytes: usize,
+    ) -> Self {
+        source.queue.hold_transactions(commit_bytes);
         let taken = (saved.positions.iter()).map(|(topic, at)| (topic.clone(), (at.clone(), 0)));
         let taken = Arc::new(taken.collect());
         // An error here is met again in the queue.
@@ -44,12 +56,14 @@ impl ReadStage {
         Self {
             source,
             chain,
-            sink: to,
+            out: WholeTransactions::new(to, commit_bytes),
             taken,
             rereading: HashMap::new(),
+            awaited: None,
             failures: None,
             instance: 0,
             sequence: 0,
+            boundaries: None,
             draining: false,
         }
     }
@@ -60,6 +74,9 @@ impl ReadStage {
         loop {
             let entry = self.next_entry().await?;
             (self.instance, self.sequence) = (entry.instance, entry.sequence);
+            let first = self.chain.number(0);
+            let ordinal = |count| first + u64::from(count);
+            self.boundaries = (entry.boundaries).map(|all| all.into_iter().map(ordinal).collect());
             match entry.item {
                 Item::Records(batch) => {
                     self.failures = None;
@@ -78,11 +95,12 @@ impl ReadStage {
                 Item::Forget(topic) => {
                     Arc::make_mut(&mut self.taken).remove(&*topic);
                     self.rereading.remove(&*topic);
+                    self.awaited.take_if(|(of, _)| **of == *topic);
                     self.announce(InputKind::Forget(topic)).await;
                 }
                 Item::State(write) => self.announce(InputKind::State(write)).await,
-                Item::Barrier(reply) => self.sink.send(Event::Barrier(reply)).await,
-                Item::Idle => self.sink.send(Event::Idle).await,
+                Item::Barrier(reply) => self.out.barrier(reply).await,
+                Item::Idle => self.out.sink.send(Event::Idle).await,
                 Item::Finished if self.draining => return Err(Halt::Stopped),
                 Item::Finished => return Ok(None),
             }
@@ -90,13 +108,21 @@ impl ReadStage {
     }
 
     /// Passes on what was made from the entry that was taken last.
-    pub async fn send(&self, mut batch: TrackedBatch) {
+    pub async fn send(&mut self, mut batch: TrackedBatch) {
         (batch.input.instance, batch.input.sequence) = (self.instance, self.sequence);
-        self.sink.send(Event::Batch(batch)).await;
+        batch.input.boundaries = match self.awaited {
+            Some(_) => Some(Arc::default()),
+            None => self.boundaries.clone(),
+        };
+        self.out.send(batch).await;
     }
 
-    pub async fn end(self, end: Result<(), Halt>) {
-        self.sink.send(Event::End(end)).await;
+    /// After a halt, the start of a transaction is left for the next run.
+    pub async fn end(mut self, end: Result<(), Halt>) {
+        if end.is_ok() {
+            self.out.release().await;
+        }
+        self.out.sink.send(Event::End(end)).await;
     }
 
     async fn next_entry(&mut self) -> Result<Entry, Halt> {
@@ -126,11 +152,12 @@ impl ReadStage {
     }
 
     fn note_taken(&mut self, topic: &str, id: MessageId) {
+        self.awaited.take_if(|(of, at)| of == topic && *at <= id);
         let place = (Position::After(id), self.sequence);
         Arc::make_mut(&mut self.taken).insert(topic.to_owned(), place);
     }
 
-    async fn announce(&self, news: InputKind) {
+    async fn announce(&mut self, news: InputKind) {
         let batch = TrackedBatch::new(news, Batch::new(""), self.chain.number(0));
         self.send(batch).await;
     }
@@ -159,9 +186,12 @@ impl ReadStage {
             Decision::Again(case, None) => return Ok(Some(Batch::single(&case.message))),
             Decision::Again(case, Some(mut wait)) => {
                 let Message { topic, id, .. } = case.message;
-                self.sink.send(Event::Idle).await;
+                self.out.sink.send(Event::Idle).await;
                 wait.pass().await?;
                 self.rereading.insert(topic.clone(), (id.clone(), attempts));
+                if self.out.is_within() && self.source.abilities().resume {
+                    self.awaited = Some((topic.clone(), id.clone()));
+                }
                 let place = (Position::At(id), self.sequence);
                 self.source.reread(topic, place, self.taken.clone()).await;
             }
@@ -182,7 +212,7 @@ impl ReadStage {
         };
         // If the source has been reopened since, that was the retry.
         if self.instance == queue.level().instance {
-            self.sink.send(Event::Idle).await;
+            self.out.sink.send(Event::Idle).await;
             wait.pass().await?;
             self.source.reopen(self.instance, wait.reopen).await;
         }

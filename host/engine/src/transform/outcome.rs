@@ -1,8 +1,10 @@
-//! Checks what a transform says that it made of a batch.
+//! Calls a transform, and checks what it says that it made of the batch.
 
-use penstock_core::{Batch, Error, Outcome, Output, Rejection};
+use std::borrow::Cow;
 
-use crate::call::in_order;
+use penstock_core::{Batch, Error, Outcome, Output, Rejection, Transform, schema};
+
+use crate::call::{guarded, in_order};
 
 /// What a transform made of a batch, once its indexes are known to be sound.
 pub struct Checked {
@@ -14,8 +16,20 @@ pub struct Checked {
 }
 
 impl Checked {
+    /// Each new record gets the topic and id of its origin, and its schema if that still holds.
+    pub async fn apply(transform: &mut dyn Transform, input: &Batch) -> Result<Self, Error> {
+        let shown = schema::shown(input, transform.wants_schemas());
+        let was_hidden = matches!(shown, Cow::Owned(_));
+        let mut checked = Self::new(guarded(transform.apply(&shown)).await?, input.len())?;
+        checked.records = checked.records.map(|new| {
+            let origins = &checked.origins;
+            schema::carry_over(new.made_from(input, origins), input, origins, was_hidden)
+        });
+        Ok(checked)
+    }
+
     /// `len` is that of the input.
-    pub fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
+    fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
         let rejections = in_order(outcome.rejections, len)?;
         let refuse = |why: &str| Err(Error::misbehaved(why));
         let (origins, records) = match outcome.output {

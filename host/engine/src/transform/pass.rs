@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use penstock_core::{Batch, Cause, Error, Outcome, Rejection, code};
+use penstock_core::{Cause, Error, Rejection, code};
 use tokio::time::Instant;
 
 use super::outcome::Checked;
 use super::slot::Slot;
 use crate::batch::{Dropped, Reason, Records, Tag, TrackedBatch};
 use crate::bisect::{bisect, bisect_after_timeout};
-use crate::call::{Step, guarded};
+use crate::call::Step;
 use crate::errors::{Attempts, Blame, Call, Case, Chain, Decision, Halt, History};
 use crate::sizing::Sizer;
 
@@ -164,8 +164,7 @@ impl Pass<'_> {
             let error = Error::fatal(code::PLUGIN_OUT_OF_MEMORY, message);
             return Err(cut(Halt::failed(&step, error)));
         }
-        let outcome = guarded(instance.plugin.code.apply(&records.batch)).await;
-        let result = outcome.and_then(|outcome| check(outcome, &records.batch));
+        let result = Checked::apply(&mut *instance.plugin.code, &records.batch).await;
         instance.open = !result.as_ref().is_err_and(Error::ruins_instance);
         if (result.as_ref()).is_ok_and(|applied| applied.rejections.len() < records.len()) {
             self.slot.evidence.passed(Call::Write);
@@ -252,11 +251,4 @@ impl Pass<'_> {
             }
         }
     }
-}
-
-/// Checks an outcome, and gives each new record the topic and id of its origin.
-fn check(outcome: Outcome, input: &Batch) -> Result<Checked, Error> {
-    let mut checked = Checked::new(outcome, input.len())?;
-    checked.records = (checked.records).map(|new| new.made_from(input, &checked.origins));
-    Ok(checked)
 }

@@ -110,9 +110,9 @@ async fn run(journal: Journal, world: &Shared) -> Result<(), Halt> {
     let (stop, policy, dlq, keep_local) = {
         let mut world = world.lock();
         let policy = CommitPolicy {
-            bytes: 1 << world.rng.u32(8..26),
-            interval: Duration::from_millis([0, 5, 60_000][world.rng.usize(..3)]),
-            on_idle: world.rng.bool(),
+            bytes: Some(1 << world.rng.u32(8..26)),
+            interval: Some(Duration::from_millis([0, 5, 60_000][world.rng.usize(..3)])),
+            on_idle: Some(world.rng.bool()),
         };
         (world.begin_run(), policy, world.dlq, world.keep_local)
     };

@@ -1,4 +1,5 @@
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use penstock_core::{Batch, Cause, Context, Declaration, Error, Rejection, Sink, code, own_keys};
@@ -25,6 +26,9 @@ pub struct SinkExports {
     destination: Option<Destination>,
     /// What the instance said once it was open.
     declared: OnceLock<Declaration>,
+    is_due: Option<Function<(), (bool,)>>,
+    /// Its answer after the last write.
+    was_due: AtomicBool,
 }
 
 struct Transaction {
@@ -67,6 +71,8 @@ impl Exports for SinkExports {
                 })
             })?,
             declared: OnceLock::new(),
+            is_due: instance.optional("long-commits", |it| it.function("long-commits.is-due"))?,
+            was_due: AtomicBool::new(false),
         })
     }
 }
@@ -126,7 +132,17 @@ impl Sink for Guest<SinkExports> {
         release_woken_task();
         let written = self.ask(self.exports()?.write, (records.into(),)).await;
         let rejected = self.noting_resend(written).await?;
+        let exports = self.exports()?;
+        let interval = exports.declared.get().and_then(|it| it.long_commits);
+        if let Some(is_due) = interval.and(exports.is_due) {
+            let (is_due,) = self.call(is_due, ()).await?;
+            self.exports()?.was_due.store(is_due, Relaxed);
+        }
         self.rejections(rejected)
+    }
+
+    fn is_due(&self) -> bool {
+        self.exports().is_ok_and(|it| it.was_due.load(Relaxed))
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
@@ -173,6 +189,17 @@ fn declaration(declared: destination::Declaration, setup: &Setup) -> Result<Decl
         destination::WriteMode::Overwrites => Declaration::overwrites(),
     };
     declaration.commit_within = declared.commit_within_ms.map(check::milliseconds);
+    for (name, value) in &declared.details {
+        match name.as_str() {
+            "schemas" => declaration.schemas = value == "true",
+            "long-commit-ms" => {
+                let why = "it declared a `long-commit-ms` that is not a whole number of 32 bits";
+                let ms = value.parse().map_err(|_| Error::misbehaved(why))?;
+                declaration.long_commits = Some(check::milliseconds(ms));
+            }
+            _ => {}
+        }
+    }
     for uri in declared.exclusive {
         declaration.exclusive.push(on_host(uri, setup)?);
     }

@@ -2,13 +2,14 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use penstock_core::{
-    Abilities, Context, Error, MessageId, Position, Progress, Queue, Source, TopicState,
+    Abilities, Context, Error, MessageId, Position, Progress, Queue, Source, TopicState, code,
 };
 use wasmtime::component::Lower;
 
 use super::guest::{Exports, Guest, Reply};
 use crate::instance::{Function, Instance};
-use crate::wire::{self, check, input, source};
+use crate::limits::{MAX_BUFFER_BYTES, cut};
+use crate::wire::{self, check, commands, input, source};
 
 /// An export that takes something for each of several topics, and answers for each.
 type PerTopic<T> = Function<(Vec<(String, T)>,), (source::Outcomes,)>;
@@ -27,6 +28,12 @@ pub struct SourceExports {
     pub display_id: Function<(&'static [u8],), (String,)>,
     close: Function<(), ()>,
     declare: Option<Function<(), (input::Declaration,)>>,
+    pub commands: Option<Commands>,
+}
+
+pub struct Commands {
+    pub list: Function<(), (Vec<commands::Command>,)>,
+    run: Function<(String, Vec<String>), Reply<String>>,
 }
 
 impl Exports for SourceExports {
@@ -41,6 +48,12 @@ impl Exports for SourceExports {
             display_id: instance.function("source.display-id")?,
             close: instance.function("source.close")?,
             declare: instance.optional("input", |it| it.function("input.declare"))?,
+            commands: instance.optional("commands", |instance| {
+                Ok(Commands {
+                    list: instance.function("commands.list-commands")?,
+                    run: instance.function("commands.run-command")?,
+                })
+            })?,
         })
     }
 }
@@ -102,6 +115,17 @@ impl Source for Guest<SourceExports> {
     async fn acknowledge_cumulative(&mut self, ids: &[(String, MessageId)]) -> Outcomes {
         let ids = ids.iter().map(|(topic, id)| pair(topic, id)).collect();
         self.per_topic(|it| it.acknowledge_cumulative, ids).await
+    }
+
+    async fn run_command(&mut self, name: &str, arguments: &[String]) -> Result<String, Error> {
+        let Some(commands) = &self.exports()?.commands else {
+            return Err(Error::fatal(
+                code::UNSUPPORTED,
+                "this source has no commands",
+            ));
+        };
+        let output = self.ask(commands.run, (name.to_owned(), arguments.to_vec()));
+        Ok(cut(output.await?, MAX_BUFFER_BYTES))
     }
 
     async fn close(&mut self) {

@@ -27,6 +27,10 @@ impl Transform for Guest<TransformExports> {
         self.open_via(context, |exports| exports.open).await
     }
 
+    fn wants_schemas(&self) -> bool {
+        self.code.imports_schemas
+    }
+
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error> {
         release_woken_task();
         let outcome = self.ask(self.exports()?.apply, (records.into(),)).await?;

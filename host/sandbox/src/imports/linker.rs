@@ -32,6 +32,8 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     let l = &mut linker;
     wire::queue::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.queue)?;
     wire::state::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.queue)?;
+    wire::reporting::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.queue)?;
+    wire::schemas::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.schemas)?;
     tls::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.table)?;
 
     on_file(l, "symlink-at", symlink)?;

@@ -7,6 +7,7 @@ mod linker;
 mod log;
 mod network;
 mod queue;
+mod schemas;
 mod state;
 mod stdout;
 mod tls;

@@ -1,13 +1,14 @@
-//! The `queue` and `state` imports, through which a source adds records, errors and state.
+//! The imports that only a source has: `queue`, `state` and `reporting`.
 //!
 //! The queue's own refusals are not passed on: it refuses only once it has been closed, or has
 //! itself reported the source's fault.
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use penstock_core::queue::{ENTRY_OVERHEAD, Queue};
-use penstock_core::{Error, Message};
+use penstock_core::queue::{ENTRY_OVERHEAD, Mark, Queue};
+use penstock_core::{Batch, Error, Message};
 use wasmtime::Result;
 
 use super::advice::Advice;
@@ -69,6 +70,11 @@ impl GuestQueue {
         self.admit(bytes)
     }
 
+    fn mark(&mut self, begins: bool) {
+        let marks = [Mark { after: 0, begins }];
+        let _ = self.queue.consume_marked(Batch::new(""), &marks);
+    }
+
     /// Readies a topic for the ids of one call.
     fn enter(&mut self, name: &str) -> Result<Arc<str>, Error> {
         if self.unordered {
@@ -94,6 +100,33 @@ impl wire::queue::Host for GuestQueue {
         let topic = self.enter(&records.topic)?;
         let records = check::batch(topic, records.ids.ends.len(), records)?;
         let _ = self.admit(records.byte_size())?.consume_now(records);
+        release_woken_task();
+        Ok(())
+    }
+
+    fn begin_transaction(&mut self) -> Result<()> {
+        self.mark(true);
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) -> Result<()> {
+        self.mark(false);
+        Ok(())
+    }
+
+    fn consume_marked(
+        &mut self,
+        records: wire::Batch,
+        marks: Vec<wire::queue::Mark>,
+    ) -> Result<()> {
+        let len = records.ids.ends.len();
+        let marks = check::marks(marks, len)?;
+        let records = check::batch(self.enter(&records.topic)?, len, records)?;
+        // Marks alone add nothing to the queue.
+        if len > 0 {
+            self.admit(records.byte_size())?;
+        }
+        let _ = self.queue.consume_marked(records, &marks);
         release_woken_task();
         Ok(())
     }
@@ -169,6 +202,18 @@ impl wire::state::Host for GuestQueue {
     fn set_origin(&mut self, topic: String, origin: String) -> Result<()> {
         let queue = self.admit_state(topic.len() + origin.len())?;
         let _ = queue.set_origin(&topic, &origin);
+        Ok(())
+    }
+}
+
+impl wire::reporting::Host for GuestQueue {
+    fn report_tasks(&mut self, tasks: Vec<wire::reporting::Task>) -> Result<()> {
+        let _ = self.queue.report_tasks(check::tasks(tasks));
+        Ok(())
+    }
+
+    fn report_lag(&mut self, ms: u64) -> Result<()> {
+        let _ = self.queue.report_lag(Duration::from_millis(ms));
         Ok(())
     }
 }

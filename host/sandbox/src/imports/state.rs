@@ -13,6 +13,7 @@ use super::files::{Files, Private, Writers};
 use super::log::{Log, LogStream};
 use super::network::Network;
 use super::queue::GuestQueue;
+use super::schemas::GuestSchemas;
 use super::stdout::{Stdio, Stdout};
 use crate::grants::Setup;
 use crate::limits::{self, MAX_BUFFER_BYTES, MAX_HANDLES, Memory};
@@ -21,6 +22,7 @@ use crate::limits::{self, MAX_BUFFER_BYTES, MAX_HANDLES, Memory};
 pub struct State {
     pub table: ResourceTable,
     pub queue: GuestQueue,
+    pub schemas: GuestSchemas,
     pub advice: Arc<Advice>,
     pub memory: Memory,
     pub stdout: Option<Stdout>,
@@ -61,6 +63,7 @@ impl State {
             table,
             network,
             queue: GuestQueue::new(limits::transfer_limit(&setup.limits), advice.clone()),
+            schemas: GuestSchemas::default(),
             advice,
             memory: Memory::new(setup.limits.memory),
             stderr,

@@ -26,6 +26,7 @@ pub struct Code {
     pub name: String,
     pub kind: Kind,
     pub transactional: bool,
+    pub imports_schemas: bool,
 }
 
 /// Shared by every component in the process, as it owns a thread.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::{
-    Error, Handler, Identity, Kind, Limits, Location, Plugin, Sink, Source, Transform,
+    Error, Handler, Identity, Kind, Limits, Location, Plugin, Sink, Source, SourceCommand,
+    Transform,
 };
 use serde_json::Value;
 use tokio::task::spawn_blocking;
@@ -70,6 +71,7 @@ impl Component {
             name: origin.name.clone(),
             kind,
             transactional: kind == Kind::Sink && exports.contains(&"transaction"),
+            imports_schemas: imports.contains(&"schemas"),
         });
 
         let failed = |error| Unfit::Describe(Box::new(error));
@@ -134,6 +136,16 @@ impl Component {
         let questions = Questions::find(&mut instance, self.kind()).map_err(Error::misbehaved)?;
         let locate = questions.locate.expect("it was there at loading");
         check::locations(instance.call(locate, (config.to_string(),)).await?.0)
+    }
+
+    /// Those of a source.
+    pub async fn commands(&self) -> Result<Vec<SourceCommand>, Error> {
+        let mut instance = grantless(&self.0.code).await?;
+        let exports = SourceExports::find(&mut instance).map_err(Error::misbehaved)?;
+        match exports.commands {
+            Some(commands) => Ok(check::commands(instance.call(commands.list, ()).await?.0)),
+            None => Ok(Vec::new()),
+        }
     }
 
     pub fn source(&self, setup: Setup) -> Plugin<dyn Source> {

@@ -61,7 +61,7 @@ pub fn classify(exports: &[&str], imports: &[&str]) -> Result<Kind, Unfit> {
     if let Some(other) = kinds.next() {
         return Err(Unfit::TwoKinds(kind, other));
     }
-    for import in ["queue", "state"] {
+    for import in ["queue", "state", "reporting"] {
         if kind != Kind::Source && imports.contains(&import) {
             return Err(Unfit::SourceImport(kind, import));
         }

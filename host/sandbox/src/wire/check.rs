@@ -1,14 +1,17 @@
 //! Turns what comes from a guest into the host's types, checked or cut to size.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use penstock_core::queue::Mark;
+use penstock_core::text::hide_secrets;
 use penstock_core::{
     Backlog, Batch, Body, Cause, Column, Error, Headers, Location, MAX_ID_BYTES, Message,
-    MessageId, Record, Response, TopicState, Verdict,
+    MessageId, Record, Response, SourceCommand, Task, TopicState, Verdict,
 };
 
-use super::bindings::{self as wire, handler, locations, source};
+use super::bindings::{self as wire, commands, handler, locations, queue, reporting, source};
 use crate::limits::{MAX_TEXT_BYTES, MAX_WORD_BYTES, cut, within};
 
 /// Room for any path, which is the longest kind of topic.
@@ -22,6 +25,15 @@ const MAX_URI_BYTES: usize = 16 << 10;
 
 /// Each location of a source is compared with each of a sink.
 const MAX_LOCATIONS: usize = 1024;
+
+/// Each is a line of `status`, and a time series.
+const MAX_TASKS: usize = 1000;
+
+/// Room for a table's full name, within a line of other text.
+const MAX_NAME_BYTES: usize = 256;
+
+/// More than a screen lists.
+const MAX_COMMANDS: usize = 64;
 
 /// An error that is too long is cut rather than refused, as it may be all there is to go on.
 pub fn error(error: wire::Error) -> Error {
@@ -69,6 +81,43 @@ pub fn batch(topic: Arc<str>, len: usize, batch: wire::Batch) -> Result<Batch, E
     };
     Batch::from_columns(topic, len, column(batch.ids), body)
         .map_err(|why| Error::misbehaved(format!("the plugin made a malformed batch: {why}")))
+}
+
+/// For a batch of `len` records.
+pub fn marks(marks: Vec<queue::Mark>, len: usize) -> Result<Vec<Mark>, Error> {
+    let places = marks.iter().map(|mark| mark.after as usize);
+    if !places.chain([len]).is_sorted() {
+        let why = "the marks of a batch are out of order, or lie beyond its records";
+        return Err(Error::misbehaved(why));
+    }
+    let mark = |queue::Mark { after, begins }| Mark { after, begins };
+    Ok(marks.into_iter().map(mark).collect())
+}
+
+/// The first of them, with no name twice.
+pub fn tasks(tasks: Vec<reporting::Task>) -> Vec<Task> {
+    let (mut kept, mut names) = (Vec::new(), HashSet::new());
+    for reporting::Task { name, done, total } in tasks.into_iter().take(MAX_TASKS) {
+        let name = hide_secrets(&cut(name, MAX_NAME_BYTES)).into_owned();
+        if names.insert(name.clone()) {
+            kept.push(Task { name, done, total });
+        }
+    }
+    kept
+}
+
+pub fn commands(commands: Vec<commands::Command>) -> Vec<SourceCommand> {
+    let command = |it: commands::Command| SourceCommand {
+        name: cut(it.name, MAX_WORD_BYTES),
+        usage: cut(it.usage, MAX_NAME_BYTES),
+        summary: cut(it.summary, MAX_TEXT_BYTES),
+        destructive: it.destructive,
+    };
+    commands
+        .into_iter()
+        .take(MAX_COMMANDS)
+        .map(command)
+        .collect()
 }
 
 pub fn message(mut message: wire::Message) -> Result<Message, Error> {

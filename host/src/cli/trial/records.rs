@@ -32,8 +32,7 @@ pub(super) async fn transform(
         waiting.reverse();
         while let Some(range) = waiting.pop() {
             let samples = &samples[range.clone()];
-            let outcome = transform.apply(&batch(samples)).await;
-            let error = match outcome.and_then(|outcome| Checked::new(outcome, samples.len())) {
+            let error = match Checked::apply(&mut *transform, &batch(samples)).await {
                 Ok(checked) => {
                     show_outcome(trial, samples, checked)?;
                     continue;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use penstock_core::{Batch, Cause, Column, Error, Identity, Incident, Letter, Stage};
+use penstock_core::schema::Schema;
+use penstock_core::{Batch, Cause, Column, Error, Identity, Incident, Letter, Message, Stage};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params};
 
@@ -14,12 +15,17 @@ use crate::sqlite::error::corrupt;
 /// About what a letter's short fields and its index entry take.
 const LETTER_OVERHEAD: usize = 224;
 
+/// The last header of a stored record that names a schema. It has the schema's text, which no
+/// plugin may have registered by the time of a replay.
+const SCHEMA_TEXT: &str = "__schema.text";
+
 /// What a letter counts towards the limit, which is about what it takes on disk.
 pub fn letter_size(incident: &Incident) -> u64 {
     let error = &incident.error;
     let details = (error.details.iter()).map(|(name, value)| name.len() + value.len());
     let record = incident.message.as_ref().map_or(0, |message| {
-        message.topic.len() + message.id.as_bytes().len() + message.record.byte_size()
+        let schema = Schema::of(&message.record).map_or(0, |schema| schema.text().len());
+        message.topic.len() + message.id.as_bytes().len() + message.record.byte_size() + schema
     });
     let text = error.message.len() + details.sum::<usize>() + incident.reason.len();
     (LETTER_OVERHEAD + record + text) as u64
@@ -81,7 +87,7 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
         let message = incident.message.as_ref().expect("a letter has a record");
         let handler = incident.handler.as_deref();
         let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
-        let record = codec::encode(&Batch::single(message));
+        let record = encode_with_schema(message);
         let bytes = letter_size(incident) as i64;
         all_bytes += bytes;
 
@@ -123,6 +129,25 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
         insert.raw_execute()?;
     }
     tally(db, pipeline, letters.len() as i64, all_bytes)
+}
+
+fn encode_with_schema(message: &Message) -> Vec<u8> {
+    let Some(schema) = Schema::of(&message.record) else {
+        return codec::encode(&Batch::single(message));
+    };
+    let mut message = message.clone();
+    (message.record.headers).push((SCHEMA_TEXT.into(), Some(schema.text().into())));
+    codec::encode(&Batch::single(&message))
+}
+
+fn register_schema(mut message: Message) -> Message {
+    if let Some((name, Some(text))) = message.record.headers.last()
+        && name == SCHEMA_TEXT
+        && Some(Schema::register(&String::from_utf8_lossy(text))) == Schema::of(&message.record)
+    {
+        message.record.headers.pop();
+    }
+    message
 }
 
 pub fn confirm_pending(db: &Connection, pipeline: i64, replayed: &[u64]) -> Result<()> {
@@ -197,7 +222,9 @@ pub fn letter(row: &Row) -> Result<Letter> {
         plugin: row.get("plugin")?,
         error: Error::new(cause, text("code")?, text("message")?)
             .with_details(serde_json::from_str(text("details")?).map_err(corrupt)?),
-        message: Some(record.map_err(corrupt)?.get(0).to_message()),
+        message: Some(register_schema(
+            record.map_err(corrupt)?.get(0).to_message(),
+        )),
         position: row.get("position")?,
         part: row.get("part")?,
         attempts: row.get("attempts")?,

@@ -1,0 +1,75 @@
+//! When to commit.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::sink::Writer;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Uncommitted records are held in memory in case they must be sent again. This keeps that small,
+/// and still spreads the cost of a commit over a great many records.
+pub const DEFAULT_BYTES: u64 = 32 << 20;
+
+/// Bounds the disk that a long transaction takes, if the sink never says that it is due.
+const DEFAULT_LONG_BYTES: u64 = 16 << 30;
+
+/// A long transaction is spilled each time that it has grown by this part of the commit size.
+const SPILLS_PER_COMMIT_SIZE: usize = 8;
+
+/// About two months. A longer interval could overflow the clock.
+const MAX_INTERVAL: Duration = Duration::from_secs(5_000_000);
+
+/// When to commit: at whichever comes first. What is set always applies. The defaults for the rest
+/// do not apply to a long commit, which its sink times.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CommitPolicy {
+    pub interval: Option<Duration>,
+    pub bytes: Option<u64>,
+    pub on_idle: Option<bool>,
+}
+
+impl CommitPolicy {
+    pub(crate) fn interval(&self) -> Duration {
+        self.interval.unwrap_or(DEFAULT_INTERVAL).min(MAX_INTERVAL)
+    }
+
+    /// The most that a transaction may hold in memory.
+    pub(crate) fn memory(&self) -> usize {
+        (self.bytes.unwrap_or(DEFAULT_BYTES).try_into()).unwrap_or(usize::MAX)
+    }
+
+    /// When the open transaction is to be committed. `is_idle` is the source.
+    pub(crate) fn deadline(&self, writer: &Writer, is_idle: bool) -> Option<Instant> {
+        let (due, long) = (writer.due?, writer.long_commit());
+        let by_interval = (long.is_none() || self.interval.is_some()).then_some(due);
+        // While more records are coming, skips on suspicion wait for what those show.
+        let may = is_idle || !writer.awaits_proof();
+        let wanted = by_interval.into_iter().chain(long).filter(|_| may);
+        wanted.chain(writer.session.commit_by()).min()
+    }
+
+    pub(crate) fn commits_on_idle(&self, writer: &Writer) -> bool {
+        self.on_idle.unwrap_or(writer.long_commit().is_none())
+    }
+
+    /// After a write. A long transaction that is not full may be spilled.
+    pub(crate) fn is_full(&self, writer: &mut Writer) -> bool {
+        let (size, is_long) = (
+            writer.open.byte_size() as u64,
+            writer.long_commit().is_some(),
+        );
+        if writer.awaits_proof() && size < DEFAULT_BYTES {
+            return false;
+        }
+        match is_long {
+            true => {
+                size >= self.bytes.unwrap_or(DEFAULT_LONG_BYTES)
+                    || writer.session.is_due()
+                    || !writer.make_room(self.memory() / SPILLS_PER_COMMIT_SIZE)
+            }
+            false => size >= self.bytes.unwrap_or(DEFAULT_BYTES),
+        }
+    }
+}
