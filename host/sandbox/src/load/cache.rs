@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
 
+use flate2::Crc;
 use sha2::{Digest as _, Sha256};
 use wasmtime::component::Component;
 use wasmtime::{Engine, Result};
@@ -17,6 +18,9 @@ const MAX_CACHE_BYTES: u64 = 512 << 20;
 
 /// Also on files that are still being written, so that those left by a crash get pruned.
 const SUFFIX: &str = ".compiled";
+
+/// Part of each entry's name, so that versions which share a cache leave each other's alone.
+const LAYOUT: &str = "crc32";
 
 /// Each entry is a checksum of its name and code, then the code.
 pub struct Cache {
@@ -32,7 +36,7 @@ impl Cache {
 
     /// Blocks for as long as compiling takes. `hash` is that of `wasm`.
     pub(crate) fn compile(&self, engine: &Engine, wasm: &[u8], hash: &str) -> Result<Component> {
-        let mut key = Key(Sha256::new_with_prefix(hash));
+        let mut key = Key(Sha256::new_with_prefix(hash).chain_update(LAYOUT));
         engine.precompile_compatibility_hash().hash(&mut key);
         let name = hex::encode(key.0.finalize()) + SUFFIX;
 
@@ -101,9 +105,12 @@ fn is_private(found: &fs::Metadata) -> bool {
     found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0
 }
 
-fn checksum(name: &str, code: &[u8]) -> [u8; 32] {
-    let digest = Sha256::new_with_prefix(name).chain_update(code);
-    digest.finalize().into()
+/// It guards against damage, as the folder's mode does against others. Every start waits for it.
+fn checksum(name: &str, code: &[u8]) -> [u8; 4] {
+    let mut crc = Crc::new();
+    crc.update(name.as_bytes());
+    crc.update(code);
+    crc.sum().to_le_bytes()
 }
 
 /// Removes the entries that were used longest ago, until the rest fit.
