@@ -93,6 +93,11 @@ impl Snapshots {
         self.follow_roster();
     }
 
+    /// Whether the table is in the last list, or has been made or requested since.
+    pub fn is_listed(&self, table: &TableName) -> bool {
+        (self.roster.stage(table)).is_some_and(|stage| stage != Stage::Absent)
+    }
+
     /// Whether any table is due.
     pub fn is_due(&self) -> bool {
         self.roster.due().next().is_some()
