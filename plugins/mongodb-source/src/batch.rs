@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bson::{RawDocument, RawDocumentBuf};
+use bson::{RawDocument, RawDocumentBuf, Timestamp};
 use penstock_sdk::Result;
 
 use crate::errors::garbled;
@@ -43,6 +43,11 @@ impl Batch {
 
     pub fn is_read(&self) -> bool {
         self.unread.is_empty()
+    }
+
+    /// For a read of what a majority has: no change that it saw is later than this.
+    pub fn operation_time(&self) -> Result<Timestamp> {
+        self.reply.get_timestamp("operationTime").map_err(garbled)
     }
 
     /// Frees its memory.

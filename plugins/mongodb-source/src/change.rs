@@ -16,6 +16,7 @@ pub struct Change {
     /// Seconds, and the count within that second.
     pub cluster_time: (u32, u32),
     wall_time: Option<i64>,
+    pub is_in_transaction: bool,
     pub key: Option<Vec<u8>>,
     /// The key as BSON, if the document may have to be looked up.
     pub raw_key: Option<RawDocumentBuf>,
@@ -65,10 +66,10 @@ impl Change {
             ("to", Document(name)) => self.renamed_to = namespace(name),
             ("clusterTime", Timestamp(at)) => self.cluster_time = (at.time, at.increment),
             ("wallTime", DateTime(at)) => self.wall_time = Some(at.timestamp_millis()),
+            ("txnNumber", _) => self.is_in_transaction = true,
             ("documentKey", Document(key)) => {
                 // A change that is too large still needs its key.
-                let limit = usize::MAX;
-                self.key = Some(Writer { limit, ..writer }.document(key)?);
+                self.key = Some(writer.unlimited().document(key)?);
                 self.raw_key = matches!(&*self.kind, "" | "update").then(|| key.to_owned());
             }
             ("fullDocumentBeforeChange", Document(image)) => self.before = json(image)?,

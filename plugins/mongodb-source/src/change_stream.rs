@@ -15,6 +15,9 @@ use crate::wire::Connection;
 /// moves, and how long a close can take.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
+/// The same while a snapshot's chunk or a transaction's commit waits to hear that no more is coming.
+const SHORT_HOLD: Duration = Duration::from_millis(10);
+
 /// How often a server that gives no events is asked whether it is still the primary. One that is
 /// cut off from its set would give empty batches for ever.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -31,7 +34,10 @@ pub struct ChangeStream {
     /// Whether the silence since the last sign of life has been looked into.
     probed: bool,
     checked: Instant,
-    was_empty: bool,
+    /// The last batch shows that the server had no more.
+    pub was_empty: bool,
+    /// Whether the server is to say so soon when it has no event.
+    pub is_in_a_hurry: bool,
     /// Whether the server has given more than the reply that opened it.
     pub has_worked: bool,
     pub batch: Batch,
@@ -64,6 +70,7 @@ impl ChangeStream {
             probed: false,
             checked: Instant::now(),
             was_empty: false,
+            is_in_a_hurry: false,
             has_worked: false,
             is_noted: false,
             batch: Batch::new(reply)?,
@@ -120,11 +127,15 @@ impl ChangeStream {
         } else if wants_more {
             // The last batch may be large, and the next needs as much memory again.
             self.batch.discard();
+            let hold = match self.is_in_a_hurry {
+                true => SHORT_HOLD,
+                false => LONGEST_HOLD,
+            };
             let command = rawdoc! {
                 "getMore": self.batch.cursor_id,
                 "collection": self.collection.as_str(),
                 "batchSize": BATCH_EVENTS,
-                "maxTimeMS": LONGEST_HOLD.min(timeout / 4).as_millis().max(1) as i32,
+                "maxTimeMS": hold.min(timeout / 4).as_millis().max(1) as i32,
             };
             self.connection.send(&self.database, command)?;
             self.asked = Some(Request::Batch);

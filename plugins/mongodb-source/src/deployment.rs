@@ -6,7 +6,7 @@ use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 use penstock_sdk::connection::{Server, Url};
 use penstock_sdk::{Cause, Context, Error, Period, Result, code};
 
-use crate::login::{Login, Mechanism};
+use crate::login::{EXTERNAL, Login, Mechanism, Scram, X509};
 use crate::settings::Settings;
 use crate::wire::Connection;
 
@@ -105,18 +105,19 @@ impl Deployment {
                 "os": { "type": "WASI" },
             },
         };
-        if let Some(Login { source, user, .. }) = &self.login {
+        if let Some(Login::Password(Scram { source, user, .. })) = &self.login {
             greeting.append(cstr!("saslSupportedMechs"), format!("{source}.{user}"));
         }
         let mut connection = Connection::open(self.server(host, timeout)?)?;
         let hello = connection.run("admin", greeting)?;
-        self.check_set(&hello, connection.server())?;
+        connection.is_to_router = matches!(hello.get_str("msg"), Ok("isdbgrid"));
+        self.check_set(&hello, &connection)?;
         Ok((connection, hello))
     }
 
-    fn check_set(&self, hello: &RawDocument, server: &Server) -> Result<()> {
+    fn check_set(&self, hello: &RawDocument, connection: &Connection) -> Result<()> {
         let set = hello.get_str("setName").ok();
-        let is_router = matches!(hello.get_str("msg"), Ok("isdbgrid"));
+        let (server, is_router) = (connection.server(), connection.is_to_router);
         let why = match (&self.replica_set, set) {
             (Some(wanted), Some(set)) if wanted != set => {
                 format!("is in the replica set {set:?}, but `url` has replicaSet={wanted:?}")
@@ -142,11 +143,15 @@ impl Deployment {
             Err(Error::invalid_setting("url", why))
         };
         match (name.to_ascii_lowercase().as_str(), &mut self.login) {
-            ("authsource", Some(login)) => login.source = value,
-            ("authmechanism", Some(login)) => match Mechanism::named(&value) {
-                None => return refuse("must be SCRAM-SHA-256 or SCRAM-SHA-1"),
+            ("authsource", Some(Login::Password(login))) => login.source = value,
+            ("authmechanism", Some(Login::Password(login))) => match Mechanism::named(&value) {
+                None => return refuse("must be SCRAM-SHA-256, SCRAM-SHA-1 or MONGODB-X509"),
                 mechanism => login.mechanism = mechanism,
             },
+            ("authsource", Some(Login::Certificate(_))) if value != EXTERNAL => {
+                return refuse("must be `$external` for MONGODB-X509");
+            }
+            ("authsource" | "authmechanism", Some(Login::Certificate(_))) => {}
             ("authsource" | "authmechanism", None) => return refuse("needs a user"),
             ("replicaset", _) => self.replica_set = Some(value),
             ("appname", _) if value.len() <= MAX_APP_NAME_BYTES => self.app_name = value,
@@ -164,7 +169,8 @@ impl Deployment {
             _ => {
                 return refuse(
                     "is not known; it takes authSource, authMechanism, replicaSet, appName and \
-                     tls, and the settings `ca_file` and `timeout` stand in for others",
+                     tls, and the settings `ca_file`, `client_cert_file` and `timeout` stand in for \
+                     others",
                 );
             }
         }
@@ -204,18 +210,24 @@ fn one_for_each_host(text: &str) -> Result<Vec<Url>> {
 
 fn login(url: &Url, settings: &Settings) -> Result<Option<Login>> {
     let refuse = |why| Err(Error::invalid_setting("password", why));
+    let is_x509 = |(name, value): &(String, String)| {
+        name.eq_ignore_ascii_case("authMechanism") && value.eq_ignore_ascii_case(X509)
+    };
+    let by_certificate = url.parameters()?.iter().any(is_x509);
     match (&url.user, &url.password, &settings.password) {
+        (user, None, None) if by_certificate => Ok(Some(Login::Certificate(user.clone()))),
+        _ if by_certificate => refuse("MONGODB-X509 takes none"),
         (None, None, None) => Ok(None),
         (None, ..) => refuse("it needs a user, as in `mongodb://USER@host`"),
         (Some(_), None, None) => refuse("the user in `url` needs one"),
         (Some(_), Some(_), Some(_)) => refuse("`url` has one too; keep only one of them"),
         (Some(user), Some(password), None) | (Some(user), None, Some(password)) => {
-            Ok(Some(Login {
+            Ok(Some(Login::Password(Scram {
                 user: user.clone(),
                 password: password.clone(),
                 source: url.database()?.unwrap_or_else(|| "admin".to_owned()),
                 mechanism: None,
-            }))
+            })))
         }
     }
 }

@@ -18,6 +18,7 @@ pub const CURSOR_NOT_FOUND: i64 = 43;
 const COMMAND_NOT_FOUND: i64 = 59;
 const INVALID_NAMESPACE: i64 = 73;
 const NOT_ON_A_VIEW: i64 = 166;
+pub const QUERY_PLAN_KILLED: i64 = 175;
 pub const SNAPSHOT_TOO_OLD: i64 = 239;
 /// Among other things, the event of a resume token is not in the stream.
 pub const CHANGE_STREAM_FATAL: i64 = 280;
@@ -53,7 +54,8 @@ fn permanent(number: i64) -> Option<(&'static str, &'static str)> {
         AUTHENTICATION_FAILED | MECHANISM_UNAVAILABLE | ATLAS_ERROR => (
             code::UNAUTHORIZED,
             "check the user in `url`, its `password`, and that `authSource` in `url` names the \
-             database that has the user",
+             database that has the user. With MONGODB-X509, set `client_cert_file` to a \
+             certificate whose subject is a user in `$external`",
         ),
         UNAUTHORIZED => (
             code::UNAUTHORIZED,
@@ -63,8 +65,8 @@ fn permanent(number: i64) -> Option<(&'static str, &'static str)> {
         CHANGE_STREAM_HISTORY_LOST => (
             code::HISTORY_LOST,
             "changes left the oplog before they were read. To go on without them, run \
-             `penstock seek FILE oplog=earliest`, and copy the collections afresh if you need what \
-             was missed. A larger oplog allows a longer stop",
+             `penstock seek FILE oplog=earliest`, and `penstock source FILE snapshot '*'` if you \
+             need what was missed. A larger oplog allows a longer stop",
         ),
         CHANGE_STREAM_FATAL | OBJECT_TOO_LARGE | CANNOT_SPLIT_EVENT => (
             code::UNSUPPORTED,

@@ -22,6 +22,11 @@ const MAX_TOKEN_BYTES: usize = 1000;
 const TIME_TAG: u8 = 0x82;
 const TIME_BYTES: usize = 9;
 
+/// After the time and the token's version comes its type. This one marks how far the server had
+/// looked (a high-water mark), and is ahead of any event at its time.
+const HIGH_WATER_MARK: u8 = 0x29;
+const TYPE_OFFSET: usize = TIME_BYTES + 2;
+
 /// How the token of an event's first fragment ends: with the number 0, and the end of every token.
 const FIRST_FRAGMENT: [u8; 2] = [0x29, 0x04];
 
@@ -88,6 +93,20 @@ impl Id {
     /// The place just before this record.
     pub fn previous(&self) -> Self {
         self.with_step(self.step().saturating_sub(1))
+    }
+
+    /// Whether it is a time that an operator chose, which the server need not have reached.
+    pub fn is_bare_time(&self) -> bool {
+        *self == Self::of_time(self.time())
+    }
+
+    /// No change up to this place is later than this, and the server has reached it. It need not
+    /// have reached the time of a new stream's mark, which is one tick ahead.
+    pub fn reached(&self) -> Option<Timestamp> {
+        let is_mark = *self.token().get(TYPE_OFFSET)? == HIGH_WATER_MARK;
+        let Timestamp { time, increment } = self.time();
+        let increment = increment.saturating_sub(is_mark.into());
+        Some(Timestamp { time, increment })
     }
 
     pub fn is_cut(&self) -> bool {

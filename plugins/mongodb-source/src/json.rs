@@ -39,7 +39,17 @@ type Written = Result<(), Fault>;
 impl Writer {
     pub fn document(self, document: &RawDocument) -> Result<Vec<u8>, Fault> {
         let mut out = Vec::with_capacity(document.as_bytes().len().min(self.limit) + 64);
-        self.object(document, 0, &mut out).map(|()| out)
+        self.write(document, &mut out).map(|()| out)
+    }
+
+    /// Appends it. What `out` has already counts towards the limit.
+    pub fn write(self, document: &RawDocument, out: &mut Vec<u8>) -> Written {
+        self.object(document, 0, out)
+    }
+
+    pub fn unlimited(self) -> Self {
+        let limit = usize::MAX;
+        Self { limit, ..self }
     }
 
     fn object(self, document: &RawDocument, depth: usize, out: &mut Vec<u8>) -> Written {

@@ -29,7 +29,8 @@ pub fn save<'a>(
     scope: &Scope,
     queue: &mut Queue,
 ) {
-    let is_watched = |found: &LastChange<'_>| scope.covers(found.database, found.collection);
+    let is_watched =
+        |found: &LastChange<'_>| scope.watched.covers(found.database, found.collection);
     if let Some(last) = events.filter_map(LastChange::of).rfind(is_watched) {
         let value = rawdoc! {
             "ns": { "db": last.database, "coll": last.collection },

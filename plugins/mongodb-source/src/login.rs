@@ -1,9 +1,10 @@
-//! Logging in with SCRAM (RFC 5802). The client in `postgres-protocol` cannot send a user's name.
+//! Logging in with a client certificate, or with SCRAM (RFC 5802). The SCRAM client in
+//! `postgres-protocol` cannot send a user's name.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bson::spec::BinarySubtype;
-use bson::{RawBinaryRef, RawDocument, RawDocumentBuf, rawdoc};
+use bson::{RawBinaryRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use md5::{Digest, Md5};
 use penstock_sdk::{Error, Result, code};
@@ -14,7 +15,17 @@ use crate::wire::Connection;
 /// Fewer would make the password cheap to guess, and more would use up the call's processor time.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=1_000_000;
 
-pub struct Login {
+/// The name of the login by client certificate, and the database that has its users.
+pub const X509: &str = "MONGODB-X509";
+pub const EXTERNAL: &str = "$external";
+
+pub enum Login {
+    Password(Scram),
+    /// The user is the certificate's subject, so it need not be named.
+    Certificate(Option<String>),
+}
+
+pub struct Scram {
     pub user: String,
     pub password: String,
     /// The database that has the user.
@@ -53,6 +64,21 @@ impl Mechanism {
 impl Login {
     /// `hello` is the server's answer to a greeting that named the user.
     pub fn perform(&self, connection: &mut Connection, hello: &RawDocument) -> Result<()> {
+        match self {
+            Self::Password(scram) => scram.perform(connection, hello),
+            Self::Certificate(user) => {
+                let mut command = rawdoc! { "authenticate": 1, "mechanism": X509 };
+                if let Some(user) = user {
+                    command.append(cstr!("user"), user.as_str());
+                }
+                connection.run(EXTERNAL, command).map(drop)
+            }
+        }
+    }
+}
+
+impl Scram {
+    fn perform(&self, connection: &mut Connection, hello: &RawDocument) -> Result<()> {
         let mechanism = self.mechanism.unwrap_or_else(|| Mechanism::best_in(hello));
         let mut nonce = [0; 24];
         getrandom::fill(&mut nonce).expect("every plugin is given random numbers");

@@ -68,8 +68,7 @@ impl Origin {
     /// A server reports no gap while its oplog reaches back to the making of its replica set, and
     /// none for a position that it has yet to reach.
     pub fn require_position(&self, position: &Id, connection: &mut Connection) -> Result<()> {
-        // A person may seek to any time.
-        if *position == Id::of_time(position.time()) {
+        if position.is_bare_time() {
             return Ok(());
         }
         if (self.last_write).is_some_and(|last| last < position.time().time) {

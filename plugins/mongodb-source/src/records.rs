@@ -5,6 +5,7 @@ use penstock_sdk::cdc::{self, Emitter, Event, Object, Op, TableName, Value};
 use penstock_sdk::{Error, Queue, Result, code};
 
 use crate::change::Change;
+use crate::collections;
 use crate::deployment::Deployment;
 use crate::errors::{garbled, integer};
 use crate::id::{Id, Part};
@@ -12,6 +13,7 @@ use crate::json::{Fault, Writer};
 use crate::scope::Scope;
 use crate::settings::{Images, Settings};
 use crate::side_connection::SideConnection;
+use crate::snapshot::{Documents, mark};
 
 /// The code of a change that lacks an image, with `images = "required"`.
 const IMAGE_MISSING: &str = "image-missing";
@@ -25,6 +27,13 @@ pub struct Records {
     previous: Option<Id>,
     /// An event of which more fragments are to come.
     partial: Option<(Id, Change)>,
+    /// The mark of the open transaction. All its changes have the cluster time of its commit.
+    transaction: Option<u64>,
+    /// This stream has given every change up to this mark.
+    passed: u64,
+    /// A transaction has kept the snapshots from their step. Under load every batch may end in one.
+    owes_step: bool,
+    takes_snapshots: bool,
 }
 
 impl Records {
@@ -37,18 +46,64 @@ impl Records {
             writer: Writer { values, limit },
             previous: None,
             partial: None,
+            transaction: None,
+            passed: 0,
+            owes_step: false,
+            takes_snapshots: settings.start == cdc::Start::Snapshot,
         }
     }
 
     /// The next event is the first of another stream.
     pub fn restart(&mut self) {
-        (self.previous, self.partial) = (None, None);
+        (self.previous, self.partial, self.passed) = (None, None, 0);
         self.side.disconnect();
+        self.emitter.snapshots().interrupt();
     }
 
-    /// Moves the position to the end of a batch, and says whether that was further on.
-    pub fn advance(&mut self, end: Id, queue: &mut Queue) -> bool {
-        self.partial.is_none() && self.emitter.advance(end, queue)
+    /// Moves the position to the end of a batch, and says whether that was further on. Unless the
+    /// batch `was_empty`, more may follow at the same cluster time.
+    pub fn advance(&mut self, end: Id, was_empty: bool, queue: &mut Queue) -> bool {
+        if self.partial.is_some() {
+            return false;
+        }
+        let passed = mark(end.time()).saturating_sub((!was_empty).into());
+        let has_moved = self.emitter.advance(end, queue);
+        self.pass(passed, queue);
+        has_moved
+    }
+
+    /// Whether anything waits for the stream to pass a mark.
+    pub fn is_waiting(&mut self) -> bool {
+        self.transaction.is_some() || self.emitter.snapshots().is_due()
+    }
+
+    /// With `is_first`, no earlier stream has led to the position.
+    pub fn list(&mut self, is_first: bool, at: &Deployment, queue: &mut Queue) -> Result<()> {
+        let so_far = collections::watched_so_far(&queue.state()).filter(|_| !is_first);
+        let snapshots = self.emitter.snapshots();
+        self.side.with(at, |connection| {
+            collections::list(&self.scope, so_far.as_ref(), snapshots, connection, queue)
+        })
+    }
+
+    /// Takes the snapshots a step on, and says whether they can do more at once.
+    pub fn snapshot(&mut self, at: &Deployment, queue: &mut Queue) -> Result<bool> {
+        self.owes_step = self.transaction.is_some();
+        let mut documents = Documents {
+            side: &mut self.side,
+            at,
+            writer: self.writer,
+            position: self.emitter.position().and_then(Id::reached),
+            passed: self.passed,
+        };
+        self.emitter.snapshot(&mut documents, queue)
+    }
+
+    fn pass(&mut self, mark: u64, queue: &mut Queue) {
+        self.passed = self.passed.max(mark);
+        if self.transaction.take_if(|open| *open <= mark).is_some() {
+            self.emitter.end_transaction(queue);
+        }
     }
 
     /// Takes an event, or a fragment of one that was over 16 MiB.
@@ -68,6 +123,15 @@ impl Records {
         } else {
             if self.emitter.is_new(&id.part(Part::First)) {
                 self.find_document(&mut change, at)?;
+            }
+            let now = mark(id.time());
+            self.pass(now.saturating_sub(1), queue);
+            if self.owes_step && self.transaction.is_none() {
+                self.snapshot(at, queue)?;
+            }
+            if change.is_in_transaction {
+                self.transaction = Some(now);
+                self.emitter.begin_transaction();
             }
             self.emit(&id, &change, queue);
             self.previous = Some(id);
@@ -114,10 +178,14 @@ impl Records {
         (self.emitter).tombstone(second, &event(op, &change.namespace, change), queue);
     }
 
-    /// What was known under either name no longer holds.
+    /// What was known under either name no longer holds, and the stream has no more to say of the
+    /// documents that have moved.
     fn emit_rename(&mut self, ids: [Id; 2], change: &Change, queue: &mut Queue) {
         for (id, name) in ids.into_iter().zip([&change.namespace, &change.renamed_to]) {
-            if self.scope.covers(&name.database, &name.table) {
+            if self.scope.watched.covers(&name.database, &name.table) {
+                if self.takes_snapshots && *name == change.renamed_to && self.emitter.is_new(&id) {
+                    self.emitter.snapshots().request(name, queue);
+                }
                 self.emit_change(id, Op::Truncate, name, change, queue);
             }
         }
@@ -162,10 +230,11 @@ impl Records {
 
     /// What the server has left out of a change.
     fn gap_in(&self, op: Op, at: &TableName, change: &Change) -> Option<Error> {
-        if change.kind == "rename" && *at == change.renamed_to {
+        if change.kind == "rename" && *at == change.renamed_to && !self.takes_snapshots {
             let message = format!(
                 "{} was renamed to {at}, and its documents do not come as changes under that name; \
-                 do the same at the destination or copy the collection afresh, and run `penstock skip`",
+                 run `penstock skip`, and do the same at the destination or read the collection with \
+                 `penstock source FILE snapshot COLLECTION`",
                 change.namespace
             );
             return Some(Error::bad_record(code::UNSUPPORTED, message));

@@ -1,6 +1,7 @@
 //! What is watched, and how the server is asked for it.
 
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
+use penstock_sdk::cdc::TableName;
 use penstock_sdk::{Error, Result, code};
 
 use crate::errors;
@@ -11,11 +12,19 @@ use crate::wire::Connection;
 /// These have no change streams of their own.
 const INTERNAL: [&str; 3] = ["admin", "config", "local"];
 
-#[derive(Clone)]
-pub struct Scope {
+/// Begins the names of the server's own collections, which no stream shows.
+const SYSTEM: &str = "system.";
+
+#[derive(Clone, PartialEq)]
+pub struct Watched {
     /// `None` is all of them, as is an empty list of collections.
     database: Option<String>,
     collections: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Scope {
+    pub watched: Watched,
     pub images: Images,
     ignores_time_series: bool,
 }
@@ -25,6 +34,29 @@ pub enum Start<'a> {
     Now,
     AfterToken(String),
     AtTimeOf(&'a Id),
+}
+
+impl Watched {
+    pub fn covers(&self, database: &str, collection: &str) -> bool {
+        let is_listed = self.collections.iter().any(|name| name == collection);
+        (self.database.as_ref()).is_none_or(|name| name == database)
+            && (is_listed || self.collections.is_empty())
+    }
+
+    /// The database and then the collections, each ended by a NUL, which no name has.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let names = self.database.iter().chain(&self.collections);
+        names.flat_map(|name| name.bytes().chain([0])).collect()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let names = str::from_utf8(bytes).ok()?.split_terminator('\0');
+        let mut names = names.map(str::to_owned);
+        Some(Self {
+            database: names.next(),
+            collections: names.collect(),
+        })
+    }
 }
 
 impl Scope {
@@ -49,14 +81,16 @@ impl Scope {
             names => names.clone().unwrap_or_default(),
         };
         let is_bad = |name: &&String| {
-            name.is_empty() || name.contains(['$', '\0']) || name.starts_with("system.")
+            name.is_empty() || name.contains(['$', '\0']) || name.starts_with(SYSTEM)
         };
         if let Some(name) = collections.iter().find(is_bad) {
             return refuse(&format!("{name:?} cannot be watched"));
         }
         Ok(Self {
-            database: database.map(str::to_owned),
-            collections,
+            watched: Watched {
+                database: database.map(str::to_owned),
+                collections,
+            },
             images: settings.images,
             ignores_time_series: settings.ignore_time_series,
         })
@@ -64,17 +98,11 @@ impl Scope {
 
     /// The database that commands go to.
     pub fn database(&self) -> &str {
-        self.database.as_deref().unwrap_or("admin")
+        self.watched.database.as_deref().unwrap_or("admin")
     }
 
     pub fn is_one_collection(&self) -> bool {
-        self.collections.len() == 1
-    }
-
-    pub fn covers(&self, database: &str, collection: &str) -> bool {
-        let is_listed = self.collections.iter().any(|name| name == collection);
-        (self.database.as_ref()).is_none_or(|name| name == database)
-            && (is_listed || self.collections.is_empty())
+        self.watched.collections.len() == 1
     }
 
     /// The command that opens the stream. It gives a cursor and its position, and no event.
@@ -94,12 +122,12 @@ impl Scope {
             }
             Start::AtTimeOf(id) => options.append(cstr!("startAtOperationTime"), id.time()),
         }
-        if self.database.is_none() {
+        if self.watched.database.is_none() {
             options.append(cstr!("allChangesForCluster"), true);
         }
         let mut stages = RawArrayBuf::new();
         stages.push(rawdoc! { "$changeStream": options });
-        if self.collections.len() > 1 {
+        if self.watched.collections.len() > 1 {
             stages.push(rawdoc! { "$match": { "$or": [
                 { "ns.coll": { "$in": self.names() } },
                 { "to.coll": { "$in": self.names() } },
@@ -107,7 +135,7 @@ impl Scope {
             ] } });
         }
         stages.push(rawdoc! { "$changeStreamSplitLargeEvent": {} });
-        let mut command = match &self.collections[..] {
+        let mut command = match &self.watched.collections[..] {
             [only] => rawdoc! { "aggregate": only.as_str() },
             _ => rawdoc! { "aggregate": 1 },
         };
@@ -119,7 +147,7 @@ impl Scope {
     /// Refuses a collection of which the stream would say nothing. A view has no data of its own,
     /// so it is at fault only if it is named.
     pub fn require_streams(&self, connection: &mut Connection) -> Result<()> {
-        let (filter, advice) = match self.collections.is_empty() {
+        let (filter, advice) = match self.watched.collections.is_empty() {
             true if self.ignores_time_series => return Ok(()),
             true => (
                 rawdoc! { "type": "timeseries" },
@@ -131,14 +159,7 @@ impl Scope {
             ),
         };
         for database in self.databases(connection)? {
-            // In this form it needs no right.
-            let list = rawdoc! {
-                "listCollections": 1,
-                "nameOnly": true,
-                "authorizedCollections": true,
-                "filter": filter.clone(),
-            };
-            let mut found = match connection.query(&database, list) {
+            let mut found = match connection.query(&database, listing(filter.clone())) {
                 Err(error) if errors::is(&error, errors::UNAUTHORIZED) => continue,
                 found => found?,
             };
@@ -157,8 +178,35 @@ impl Scope {
         Ok(())
     }
 
+    /// Those that are named count even before they exist. A view has no documents of its own.
+    pub fn collections(&self, connection: &mut Connection) -> Result<Vec<TableName>> {
+        let named = self.watched.collections.iter();
+        let mut names = Vec::from_iter(named.map(|name| TableName::new(self.database(), name)));
+        if names.is_empty() {
+            for database in self.databases(connection)? {
+                let list = listing(rawdoc! { "type": "collection" });
+                let mut batch = connection.query(&database, list)?;
+                loop {
+                    for entry in batch.unread() {
+                        let name = entry.get_str("name").map_err(errors::garbled)?;
+                        names.push(TableName::new(&database, name));
+                    }
+                    if batch.cursor_id == 0 {
+                        break;
+                    }
+                    let more = rawdoc! { "getMore": batch.cursor_id, "collection": "$cmd.listCollections" };
+                    batch = connection.query(&database, more)?;
+                }
+            }
+        }
+        names.retain(|name| !name.table.starts_with(SYSTEM));
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
     fn databases(&self, connection: &mut Connection) -> Result<Vec<String>> {
-        if let Some(only) = &self.database {
+        if let Some(only) = &self.watched.database {
             return Ok(vec![only.clone()]);
         }
         let list = rawdoc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true };
@@ -172,7 +220,7 @@ impl Scope {
 
     /// Warns of a named collection that will give nothing, or less than one might think.
     pub fn warn_of_gaps(&self, connection: &mut Connection) -> Result<()> {
-        if self.collections.is_empty() {
+        if self.watched.collections.is_empty() {
             return Ok(());
         }
         let command = rawdoc! {
@@ -184,7 +232,7 @@ impl Scope {
             Err(error) if errors::is(&error, errors::UNAUTHORIZED) => return Ok(()),
             found => found?,
         };
-        for name in &self.collections {
+        for name in &self.watched.collections {
             let entry =
                 (found.unread()).find(|entry| entry.get_str("name").is_ok_and(|n| n == name));
             let keeps_images = entry.map(|entry| {
@@ -207,6 +255,15 @@ impl Scope {
     }
 
     fn names(&self) -> RawArrayBuf {
-        self.collections.iter().map(String::as_str).collect()
+        self.watched
+            .collections
+            .iter()
+            .map(String::as_str)
+            .collect()
     }
+}
+
+/// In this form it needs no right.
+fn listing(filter: RawDocumentBuf) -> RawDocumentBuf {
+    rawdoc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true, "filter": filter }
 }

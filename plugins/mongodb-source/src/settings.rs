@@ -13,9 +13,10 @@ pub struct Settings {
     pub database: Option<String>,
     /// The collections of that database to watch. By default, all of them.
     pub collections: Option<Vec<String>>,
-    /// Where the first run begins: at the `latest` change, or the `earliest` in the oplog.
+    /// Where the first run begins: with a `snapshot` of the documents, at the `latest` change, or at
+    /// the `earliest` in the oplog.
     #[serde(default)]
-    pub start: FirstRun,
+    pub start: cdc::Start,
     /// Where `before` and `after` come from: the images that the server has kept, if `available`
     /// or as `required`, or for `after` a `lookup` of the document as it is now. `auto` takes the
     /// images, and reads an updated document that has none.
@@ -34,15 +35,6 @@ pub struct Settings {
     pub cdc: cdc::Settings,
     #[serde(flatten)]
     pub connection: connection::Settings,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[schemars(inline)]
-pub enum FirstRun {
-    #[default]
-    Latest,
-    Earliest,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -102,7 +102,8 @@ impl SideConnection {
         self.connection = None;
     }
 
-    fn with<T>(
+    /// Connects if it has to.
+    pub fn with<T>(
         &mut self,
         at: &Deployment,
         act: impl FnOnce(&mut Connection) -> Result<T>,

@@ -3,22 +3,22 @@
 use std::time::{Duration, Instant};
 
 use bson::Timestamp;
-use penstock_sdk::cdc::Emitter;
+use penstock_sdk::cdc::{self, Emitter, snapshot};
 use penstock_sdk::{
-    Abilities, Context, Error, Position, Progress, PushSource, Queue, Result, Resume, SourceBase,
-    Topic, code,
+    Abilities, Command, Context, Error, Position, Progress, PushSource, Queue, Result, Resume,
+    SourceBase, Topic, code,
 };
 
 use crate::change_stream::ChangeStream;
 use crate::deployment::{Deployment, Host};
 use crate::errors::{self, garbled};
 use crate::id::{Id, TOPIC};
-use crate::last_change;
 use crate::origin::{Origin, oplog_start};
 use crate::records::Records;
 use crate::scope::{Scope, Start};
-use crate::settings::{FirstRun, Settings};
+use crate::settings::Settings;
 use crate::wire::Connection;
+use crate::{key, last_change};
 
 /// A turn ends after about this long, so that acknowledgements and seeks are not kept waiting.
 const TURN: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ pub struct MongodbSource {
     deployment: Deployment,
     scope: Scope,
     records: Records,
-    first_run: FirstRun,
+    first_run: cdc::Start,
     /// The stream is opened in a turn and not in `open`, or a position that the server refuses
     /// would keep out the seek that mends it.
     stream: Option<ChangeStream>,
@@ -42,6 +42,8 @@ pub struct MongodbSource {
 impl SourceBase for MongodbSource {
     type Settings = Settings;
 
+    const COMMANDS: &[Command] = &[snapshot::COMMAND];
+
     fn open(settings: Settings, context: &Context, resume: Resume) -> Result<Self> {
         if settings.max_record_bytes.0 == 0 {
             let why = "it must be more than zero";
@@ -53,6 +55,7 @@ impl SourceBase for MongodbSource {
         let position = saved.and_then(|id| Id::parse(id));
         let is_lost = saved.is_some() && position.is_none();
         let emitter = Emitter::new(TOPIC, position, &settings.cdc, is_one, context)?;
+        let emitter = emitter.with_snapshots(settings.start, context, &resume)?;
         let (mut connection, host) = deployment.connect()?;
         scope.require_streams(&mut connection)?;
         scope.warn_of_gaps(&mut connection)?;
@@ -68,6 +71,9 @@ impl SourceBase for MongodbSource {
         };
         if context.is_check() {
             this.latest()?;
+            if settings.start == cdc::Start::Snapshot && !resume.contains_key(TOPIC) {
+                this.try_snapshot()?;
+            }
         }
         Ok(this)
     }
@@ -77,18 +83,24 @@ impl SourceBase for MongodbSource {
     }
 
     fn owns(&self, topic: &str) -> bool {
-        topic == TOPIC
+        [TOPIC, snapshot::TOPIC].contains(&topic)
     }
 
-    fn is_valid_id(&self, _: &str, id: &[u8]) -> bool {
-        Id::parse(id).is_some()
+    fn is_valid_id(&self, topic: &str, id: &[u8]) -> bool {
+        match topic {
+            TOPIC => Id::parse(id).is_some(),
+            _ => snapshot::display_id(id).is_some(),
+        }
     }
 
     fn topics(&mut self) -> Result<Vec<Topic>> {
-        Ok(vec![Topic::new(TOPIC)])
+        Ok(self.records.emitter.topics())
     }
 
-    fn seek(&mut self, _: &str, position: &Position, queue: &mut Queue) -> Result<()> {
+    fn seek(&mut self, topic: &str, position: &Position, queue: &mut Queue) -> Result<()> {
+        if topic == snapshot::TOPIC {
+            return self.records.emitter.snapshots().seek(position, queue);
+        }
         let state = queue.state();
         let is_by_operator = state.origin(TOPIC).is_none();
         Origin::of(&mut self.connection()?.0)?.check(&state)?;
@@ -115,8 +127,18 @@ impl SourceBase for MongodbSource {
         Ok(())
     }
 
+    fn run_command(&mut self, _: &str, names: &[String], queue: &mut Queue) -> Result<String> {
+        let is_first = self.position().is_none();
+        self.records.list(is_first, &self.deployment, queue)?;
+        let answer = (self.records.emitter.snapshots()).run_command(names, queue)?;
+        // Now that they are due, this counts their documents.
+        self.records.list(is_first, &self.deployment, queue)?;
+        Ok(answer)
+    }
+
     fn display_id(id: &[u8]) -> String {
-        Id::parse(id).map_or_else(|| hex::encode(id), |id| id.to_string())
+        let of_log = Id::parse(id).map(|id| id.to_string());
+        (of_log.or_else(|| snapshot::display_id(id))).unwrap_or_else(|| hex::encode(id))
     }
 
     fn close(self) {
@@ -184,7 +206,7 @@ impl MongodbSource {
         }
         if stream.batch.is_read()
             && let Some(end) = stream.batch.end.take()
-            && self.records.advance(end, queue)
+            && self.records.advance(end, stream.was_empty, queue)
         {
             self.by_time = false;
         }
@@ -193,6 +215,9 @@ impl MongodbSource {
             return Ok(Progress::More);
         }
         let wants_more = queue.has_room() && stream.batch.is_read();
+        (self.records.emitter).report_lag(wants_more && stream.was_empty, queue);
+        stream.is_in_a_hurry = self.records.is_waiting();
+        is_busy |= self.records.snapshot(&self.deployment, queue)?;
         let wait = match wants_more && !is_busy {
             true => TURN,
             false => Duration::ZERO,
@@ -222,7 +247,7 @@ impl MongodbSource {
             return Err(Error::fatal(code::INVALID_ID, message));
         }
         let is_first = self.position().is_none();
-        if is_first && self.first_run == FirstRun::Earliest {
+        if is_first && self.first_run == cdc::Start::Earliest {
             let earliest = self.earliest()?;
             self.records.emitter.start_after(earliest);
         }
@@ -246,11 +271,21 @@ impl MongodbSource {
             (None, Some(position)) => Start::AtTimeOf(position),
             (None, None) => Start::Now,
         };
-        ChangeStream::open(connection, &self.scope, start)
+        let stream = ChangeStream::open(connection, &self.scope, start)?;
+        // In this order, or a collection made in between would be in neither.
+        self.records.list(is_first, &self.deployment, queue)?;
+        Ok(stream)
     }
 
     fn connection(&mut self) -> Result<(Connection, Host)> {
         (self.spare.take()).map_or_else(|| self.deployment.connect(), Ok)
+    }
+
+    /// Tries the rights that a snapshot needs beyond those of a stream.
+    fn try_snapshot(&mut self) -> Result<()> {
+        let (mut connection, _) = self.connection()?;
+        let names = self.scope.collections(&mut connection)?;
+        (names.first()).map_or(Ok(()), |name| key::paths(name, &mut connection).map(drop))
     }
 
     fn latest(&mut self) -> Result<Id> {

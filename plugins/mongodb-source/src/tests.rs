@@ -1,9 +1,11 @@
 //! What needs no server. The rest is in `tests/servers/mongodb`.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::vec::IntoIter;
 
-use bson::{RawDocumentBuf, rawdoc};
+use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
 use penstock_sdk::cdc::Offset;
 use penstock_sdk::testing::{Event, SourceRunner, context};
 use penstock_sdk::{Cause, Error, Result, Resume};
@@ -11,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::id::{Id, Part};
 use crate::json::{Fault, Writer};
-use crate::login::{Login, Mechanism};
+use crate::key;
+use crate::login::{Mechanism, Scram};
 use crate::origin::Identity;
 use crate::settings::Values;
 use crate::source::MongodbSource;
@@ -33,24 +36,56 @@ fn open(config: Value, grant: &str) -> Result<SourceRunner<MongodbSource>> {
     SourceRunner::push(config, &context(&[("allow.net", grant)]), Resume::new())
 }
 
-/// A server that gives these replies in turn, and hangs up.
+/// A server that gives these replies in turn, over any of its connections, and then hangs up.
 fn scripted(replies: Vec<RawDocumentBuf>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
+    let replies = Arc::new(Mutex::new(replies.into_iter()));
     std::thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        for reply in replies {
-            let mut header = [[0; 4]; 4];
-            stream.read_exact(header.as_flattened_mut()).unwrap();
-            let [length, request, ..] = header.map(u32::from_le_bytes);
-            (stream.read_exact(&mut vec![0; length as usize - 16])).unwrap();
-            let header = [21 + reply.as_bytes().len() as u32, 0, request, 2013, 0];
-            let header = header.map(u32::to_le_bytes);
-            let message = [header.as_flattened(), &[0], reply.as_bytes()].concat();
-            stream.write_all(&message).unwrap();
+        for stream in listener.incoming().flatten() {
+            let replies = replies.clone();
+            std::thread::spawn(move || answer(stream, &replies));
         }
     });
     address
+}
+
+fn answer(mut stream: TcpStream, replies: &Mutex<IntoIter<RawDocumentBuf>>) -> Option<()> {
+    loop {
+        let mut header = [[0; 4]; 4];
+        stream.read_exact(header.as_flattened_mut()).ok()?;
+        let [length, request, ..] = header.map(u32::from_le_bytes);
+        (stream.read_exact(&mut vec![0; length as usize - 16])).ok()?;
+        let reply = replies.lock().unwrap().next()?;
+        let header = [21 + reply.as_bytes().len() as u32, 0, request, 2013, 0];
+        let header = header.map(u32::to_le_bytes);
+        let message = [header.as_flattened(), &[0], reply.as_bytes()].concat();
+        stream.write_all(&message).ok()?;
+    }
+}
+
+/// What a router answers until the stream is open with this first batch, and its list is made.
+fn opening(events: RawArrayBuf) -> Vec<RawDocumentBuf> {
+    let hello = || rawdoc! { "ok": 1, "isWritablePrimary": true, "msg": "isdbgrid" };
+    let no_databases = || rawdoc! { "ok": 1, "databases": [] };
+    let stream = rawdoc! { "ok": 1, "cursor": {
+        "id": 7_i64,
+        "ns": "d.c",
+        "firstBatch": events,
+        "postBatchResumeToken": { "_data": TOKENS[3] },
+    } };
+    vec![
+        hello(),
+        no_databases(),
+        hello(),
+        stream,
+        hello(),
+        no_databases(),
+    ]
+}
+
+fn event(token: &str, kind: &str) -> RawDocumentBuf {
+    rawdoc! { "_id": { "_data": token }, "operationType": kind, "ns": { "db": "d", "coll": "c" } }
 }
 
 fn refusal_by(address: &str) -> Error {
@@ -84,6 +119,14 @@ fn the_server_gets_a_token_only_if_no_record_of_its_event_is_left() {
 
     let fragment = format!("{}2904", TOKENS[1].strip_suffix("04").unwrap());
     assert_eq!(Id::of_token(&fragment, true), Some(event));
+}
+
+#[test]
+fn a_read_waits_for_an_event_but_not_for_a_time_that_may_never_come() {
+    let reached = |id: Id| id.reached().map(|time| time.increment);
+    assert_eq!(reached(id(TOKENS[0])), Some(3));
+    assert_eq!(reached(id(TOKENS[1])), Some(4));
+    assert_eq!(reached(Id::of_time(id(TOKENS[1]).time())), None);
 }
 
 #[test]
@@ -129,7 +172,7 @@ fn a_set_stays_the_same_only_through_a_timely_change_of_key() {
 
 #[test]
 fn the_login_matches_the_example_of_rfc_7677() {
-    let login = Login {
+    let login = Scram {
         user: "user".into(),
         password: "pencil".into(),
         source: "admin".into(),
@@ -165,8 +208,7 @@ fn writing_stops_at_the_limit_and_at_great_depth() {
     assert!(matches!(text("\u{1}".repeat(400)), Err(Fault::TooLarge)));
 
     let deep = (0..300).fold(rawdoc! {}, |inner, _| rawdoc! { "": inner });
-    let limit = usize::MAX;
-    let outcome = Writer { limit, ..writer }.document(&deep);
+    let outcome = writer.unlimited().document(&deep);
     assert!(matches!(outcome, Err(Fault::Malformed(_))));
 }
 
@@ -189,6 +231,7 @@ fn bad_settings_are_named_and_no_password_is_shown() {
         (url(",127.0.0.1:2"), r#"["127.0.0.1:1", "127.0.0.1:2"]"#),
         (url("/?tlsCAFile=secret"), "`ca_file`"),
         (url("/?authMechanism=PLAIN"), "must be SCRAM"),
+        (url("/?authMechanism=MONGODB-X509"), "takes none"),
         (url("/?readPreference=secondary"), "must be `primary`"),
         (url("/local"), "can be watched"),
         (with("tls", json!(true)), "contradicts"),
@@ -231,20 +274,8 @@ fn a_server_of_the_wrong_kind_is_explained() {
 
 #[test]
 fn an_unknown_event_is_a_bad_record_in_its_place() {
-    let event = |token: &str, kind: &str| {
-        rawdoc! { "_id": { "_data": token }, "operationType": kind, "ns": { "db": "d", "coll": "c" } }
-    };
-    let address = scripted(vec![
-        rawdoc! { "ok": 1, "isWritablePrimary": true, "msg": "isdbgrid" },
-        rawdoc! { "ok": 1, "databases": [] },
-        rawdoc! { "ok": 1, "isWritablePrimary": true, "msg": "isdbgrid" },
-        rawdoc! { "ok": 1, "cursor": {
-            "id": 7_i64,
-            "ns": "d.c",
-            "firstBatch": [event(TOKENS[1], "novel"), event(TOKENS[2], "drop")],
-            "postBatchResumeToken": { "_data": TOKENS[3] },
-        } },
-    ]);
+    let events = [event(TOKENS[1], "novel"), event(TOKENS[2], "drop")];
+    let address = scripted(opening(events.into_iter().collect()));
     let mut runner = open(json!({"url": format!("mongodb://{address}")}), &address).unwrap();
     let events = runner.drain();
     let [
@@ -265,11 +296,34 @@ fn an_unknown_event_is_a_bad_record_in_its_place() {
 }
 
 #[test]
+fn a_transaction_ends_once_the_stream_is_past_its_time() {
+    let events = [TOKENS[1], TOKENS[2]].map(|token| {
+        let mut insert = event(token, "insert");
+        insert.append(cstr!("txnNumber"), 1_i64);
+        insert
+    });
+    let address = scripted(opening(events.into_iter().collect()));
+    let mut runner = open(json!({"url": format!("mongodb://{address}")}), &address).unwrap();
+    let events = runner.drain();
+    use Event::{Advance, Begin, End, Record};
+    let is_whole = matches!(
+        &events[..],
+        [Begin, Record(_), Record(_), Advance(..), End, ..]
+    );
+    assert!(is_whole, "{events:?}");
+}
+
+#[test]
+fn a_key_has_the_fields_of_the_shard_key_that_the_document_has() {
+    let document = rawdoc! { "_id": 7, "a": { "b": "x", "c": 1 }, "d": 2.5 };
+    let key = key::of(&document, &["d", "a.b", "a.z", "d.z", "_id"]).unwrap();
+    assert_eq!(key, rawdoc! { "d": 2.5, "a.b": "x", "_id": 7 });
+}
+
+#[test]
 fn a_released_id_resumes_just_after_its_record_and_adopts_the_set() {
     let saved = "01826B2E28B8000000042B042C0100296E5A1004115EA84DB0D8459A84944709CD6E17AF463C6F7065726174696F6E54797065003C696E736572740046646F63756D656E744B657900461E5F6964002B1200000400000001";
-    let event = |token: &str| {
-        rawdoc! { "_id": { "_data": token }, "operationType": "drop", "ns": { "db": "d", "coll": "c" } }
-    };
+    let event = |token| event(token, "drop");
     let hello = || rawdoc! { "ok": 1, "isWritablePrimary": true, "setName": "rs" };
     let refusal = || rawdoc! { "ok": 0, "code": 13 };
     let address = scripted(vec![
@@ -281,6 +335,9 @@ fn a_released_id_resumes_just_after_its_record_and_adopts_the_set() {
         rawdoc! { "ok": 1, "cursor": {
             "id": 7_i64, "ns": "d.c", "firstBatch": [event(TOKENS[1]), event(TOKENS[2])],
         } },
+        hello(),
+        rawdoc! { "ok": 1, "databases": [{ "name": "d" }] },
+        rawdoc! { "ok": 1, "cursor": { "id": 0_i64, "firstBatch": [{ "name": "c" }] } },
     ]);
     let context = context(&[("allow.net", &address)]);
     let resume = Resume::from([("oplog".to_owned(), hex::decode(saved).unwrap())]);

@@ -19,6 +19,8 @@ const MAX_MESSAGE_BYTES: usize = 48_000_000;
 
 pub struct Connection {
     pub channel: Channel,
+    /// The server is a router of a sharded cluster.
+    pub is_to_router: bool,
     request: u32,
     /// As much of the reply as has arrived.
     reply: Vec<u8>,
@@ -30,6 +32,7 @@ impl Connection {
         channel.start_tls()?;
         Ok(Self {
             channel,
+            is_to_router: false,
             request: 0,
             reply: Vec::new(),
         })

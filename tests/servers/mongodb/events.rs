@@ -67,7 +67,7 @@ fn updates_hold_the_images_that_were_asked_for() {
     let projects = ["available", "lookup", "required"].map(|images| {
         let settings =
             format!("database = 'images', collections = ['kept', 'bare'], images = '{images}'");
-        let project = pipeline(&(mongo.watching(&settings) + &handler("skip", "")));
+        let project = pipeline(&(mongo.streaming(&settings) + &handler("skip", "")));
         let log = watch(&project).stop().exits(0).stderr;
         let warned = log.contains(r#""images.bare" keeps no images"#);
         assert_eq!(warned, images != "lookup", "{log}");
@@ -192,10 +192,10 @@ fn what_has_no_change_stream_is_refused_and_a_forgotten_document_is_marked() {
 #[test]
 fn drops_and_renames_are_told_and_the_stream_goes_on() {
     let mongo = Mongo::shared("drops");
-    let one = pipeline(&mongo.watching("database = 'drops', collections = ['a']"));
-    let whole = pipeline(&(mongo.watching("database = 'drops'") + &handler("skip", "")));
+    let one = pipeline(&mongo.streaming("database = 'drops', collections = ['a']"));
+    let whole = pipeline(&(mongo.streaming("database = 'drops'") + &handler("skip", "")));
     // This one sees the other tests' changes too.
-    let all = pipeline(&(mongo.watching("max_record_bytes = 1000") + &handler("skip", "")));
+    let all = pipeline(&(mongo.streaming("max_record_bytes = 1000") + &handler("skip", "")));
     let running = [watch(&one), watch(&whole), watch(&all)];
     running[0].wait_for_log(r#""drops.a" does not exist yet"#);
     mongo.run(
@@ -220,7 +220,7 @@ fn drops_and_renames_are_told_and_the_stream_goes_on() {
         ["unsupported"]
     );
 
-    // The documents that a rename brings are unknown, so a person has to decide.
+    // The documents that a rename brings are unknown, so without snapshots a person has to decide.
     let [stopped, _whole, _all] = running;
     stopped
         .finish()
@@ -244,8 +244,8 @@ fn drops_and_renames_are_told_and_the_stream_goes_on() {
 fn changes_that_are_too_large_or_malformed_are_bad_records_in_their_place() {
     let mongo = Mongo::shared("bad");
     mongo.run(&format!("db.create_collection('a', {WITH_IMAGES})"));
-    let strict = pipeline(&mongo.watching("database = 'bad', collections = ['a']"));
-    let roomy = pipeline(&mongo.watching("database = 'bad', max_record_bytes = '20MiB'"));
+    let strict = pipeline(&mongo.streaming("database = 'bad', collections = ['a']"));
+    let roomy = pipeline(&mongo.streaming("database = 'bad', max_record_bytes = '20MiB'"));
     watch(&strict).stop().exits(0);
     watch(&roomy).stop().exits(0);
     // The update's event holds 6 MB three times, so the server has to split it.
@@ -279,4 +279,22 @@ fn changes_that_are_too_large_or_malformed_are_bad_records_in_their_place() {
     assert_eq!(column(&letters, "code"), codes);
     assert_eq!(column(&letters, "key"), [r#"{"_id":1}"#, r#"{"_id":3}"#]);
     assert!(letters[1]["value_base64"].is_string());
+}
+
+#[test]
+fn a_transaction_is_committed_whole_or_not_at_all() {
+    let mongo = Mongo::shared("whole");
+    let project = pipeline(&mongo.watching("database = 'whole', max_record_bytes = 1000"));
+    let running = watch(&project);
+    mongo.run(
+        "def insert(*documents):\n\
+         \twith client.start_session() as session:\n\
+         \t\tsession.with_transaction(lambda session: db.a.insert_many(documents, session=session))\n\
+         insert({'_id': 1}, {'_id': 2})",
+    );
+    // No later change is needed to show that it has ended.
+    project.wait_for_read("p.toml", 2);
+    mongo.run("insert({'_id': 3}, {'_id': 4, 'text': 'x' * 1000})");
+    running.finish().exits(1).says("over max_record_bytes");
+    assert_eq!(outline(&lines(&project, 2)), ["c a 1", "c a 2"]);
 }

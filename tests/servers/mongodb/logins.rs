@@ -45,3 +45,25 @@ fn tls_verifies_the_server() {
     mongo.run("db.a.insert_one({'_id': 1, 'text': 'x' * 300_000})");
     assert!(lines(&project, 1)[0]["after"]["text"] == "x".repeat(300_000));
 }
+
+#[test]
+fn a_client_certificate_logs_in() {
+    let mongo = Mongo::shared("certified");
+    mongo.run(
+        "db.a.insert_one({'_id': 1}); users = client['$external']\n\
+         users.command('dropAllUsersFromDatabase')\n\
+         users.command('createUser', 'CN=reader,O=clients', roles=[{'role': 'read', 'db': 'certified'}])",
+    );
+    let [ca, cert] = ["ca.pem", "client.pem"].map(|name| fact(&mongo.folder, name));
+    let with = |more: &str| {
+        let url = "mongodb://HOST/certified?authSource=%24external&authMechanism=MONGODB-X509";
+        pipeline(&mongo.table(&format!("url = '{url}', ca = {ca:?}, {more}")))
+    };
+    with("")
+        .run("run p.toml")
+        .exits(1)
+        .says("`client_cert_file`");
+    let project = with(&format!("client_cert = {cert:?}"));
+    let _running = project.start("run p.toml");
+    assert_eq!(outline(&lines(&project, 1)), ["r a 1"]);
+}

@@ -5,6 +5,7 @@ mod faults;
 mod logins;
 mod origins;
 mod positions;
+mod snapshots;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
@@ -71,6 +72,11 @@ impl Mongo {
             "url = 'mongodb://penstock@HOST', password = 'sluice-gate', {settings}"
         ))
     }
+
+    /// With no snapshot, which might find the first documents that a test makes.
+    fn streaming(&self, settings: &str) -> String {
+        self.watching(&format!("start = 'latest', {settings}"))
+    }
 }
 
 impl Drop for Mongo {
@@ -103,7 +109,7 @@ impl Database for Mongo {
     }
 
     fn source(&self, table: &str, settings: &str) -> String {
-        self.watching(&format!(
+        self.streaming(&format!(
             "database = 'changes', collections = ['{table}'], {settings}"
         ))
     }

@@ -71,7 +71,7 @@ fn the_position_moves_while_idle_and_a_stop_frees_the_cursor() {
 fn it_seeks_and_keeps_its_place_when_the_scope_changes() {
     let mongo = Mongo::shared("seeks");
     let name = format!("a{}", std::process::id());
-    let source = |more: &str| mongo.watching(&format!("database = 'seeks', {more}"));
+    let source = |more: &str| mongo.streaming(&format!("database = 'seeks', {more}"));
     let project = pipeline(&source(&format!("collections = ['{name}']")));
     let insert = |id: u8| mongo.run(&format!("db.{name}.insert_one({{'_id': {id}}})"));
     let ids_after = |position: &str, count: usize| {
