@@ -62,7 +62,15 @@ impl Misfit {
         }
     }
 
-    fn path(&self) -> &str {
+    /// Of two attempts, the one that came further. The earlier one wins a tie.
+    #[must_use]
+    pub fn or_deeper(self, earlier: Option<Self>) -> Self {
+        let depth = |misfit: &Self| misfit.0.0.matches(['.', '[']).count();
+        earlier.filter(|earlier| depth(earlier) >= depth(&self)).unwrap_or(self)
+    }
+
+    /// Such as `lines[2].price`. It is empty for the value as a whole.
+    pub fn path(&self) -> &str {
         self.0.0.strip_prefix('.').unwrap_or(&self.0.0)
     }
 }

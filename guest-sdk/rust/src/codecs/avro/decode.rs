@@ -1,7 +1,7 @@
 //! Turns one datum into JSON.
 
-use crate::codecs::Misfit;
-use crate::codecs::model::{Id, Logical, MAX_JSON_BYTES, Member, Model, Shape};
+use crate::codecs::{Misfit, punctuation, varint};
+use crate::codecs::model::{Id, Logical, MAX_JSON_BYTES, Member, Model, Shape, Slot};
 use crate::codecs::scalar::write_float;
 use crate::json::{MAX_DEPTH, write_string};
 
@@ -14,6 +14,8 @@ pub(super) struct Reader<'a> {
     out: &'a mut Vec<u8>,
     /// How long `out` may get.
     limit: usize,
+    /// Where in `out` the fields of the open projections start and end.
+    bounds: Vec<usize>,
     /// Passes over content that cannot be converted.
     is_lenient: bool,
 }
@@ -26,6 +28,7 @@ impl<'a> Reader<'a> {
             rest: bytes,
             limit: out.len() + MAX_JSON_BYTES,
             out,
+            bounds: Vec::new(),
             is_lenient: false,
         }
     }
@@ -40,13 +43,15 @@ impl<'a> Reader<'a> {
         Ok(self.length - self.rest.len())
     }
 
-    fn value(&mut self, id: Id, depth: usize) -> Read {
+    pub fn value(&mut self, id: Id, depth: usize) -> Read {
         let mut node = &self.model.nodes[id];
-        if let Shape::Union(branches) = &node.shape {
-            node = &self.model.nodes[*self.choice(branches, "branch of its union")?];
+        while let Shape::Union(branches) = &node.shape {
+            node = &self.model.nodes[*self.choice(branches, "branch of its type")?];
         }
         match &node.shape {
             Shape::Null | Shape::Union(_) => self.out.extend_from_slice(b"null"),
+            Shape::Constant(json) => self.out.extend_from_slice(json),
+            Shape::Refused(misfit) => return Err(misfit.clone()),
             Shape::Boolean => {
                 let word = self.boolean()?;
                 self.out.extend_from_slice(word);
@@ -82,6 +87,7 @@ impl<'a> Reader<'a> {
             Shape::Array(item) => self.blocks(*b"[]", *item, depth + 1)?,
             Shape::Map(value) => self.blocks(*b"{}", *value, depth + 1)?,
             Shape::Record(members) => self.record(members, depth + 1)?,
+            Shape::Projection(members, slots) => self.projection(members, slots, depth + 1)?,
         }
         Ok(())
     }
@@ -95,6 +101,31 @@ impl<'a> Reader<'a> {
             member.reveal_placeholder(start, self.out);
             self.out.push(b',');
         }
+        self.close(b'}')
+    }
+
+    /// Reads the writer's fields, and then puts the reader's in their place.
+    fn projection(&mut self, members: &[Member], slots: &[Slot], depth: usize) -> Read {
+        let (start, first) = (self.out.len(), self.bounds.len());
+        self.bounds.push(start);
+        for member in members {
+            let start = self.out.len();
+            (self.value(member.node, depth)).map_err(|it| it.within(&member.name))?;
+            member.reveal_placeholder(start, self.out);
+            self.bounds.push(self.out.len());
+        }
+        let end = self.out.len();
+        self.out.push(b'{');
+        for slot in slots {
+            let bounds = &self.bounds[first + slot.index..];
+            self.out.extend_from_slice(&slot.label);
+            self.out.extend_from_within(bounds[0]..bounds[1]);
+            self.out.push(b',');
+        }
+        self.bounds.truncate(first);
+        self.out.drain(start..end);
+        // What is left out was work too.
+        self.limit = self.limit.saturating_sub(end.saturating_sub(self.out.len()));
         self.close(b'}')
     }
 
@@ -125,8 +156,7 @@ impl<'a> Reader<'a> {
     }
 
     fn close(&mut self, bracket: u8) -> Read {
-        self.out.pop_if(|last| *last == b',');
-        self.out.push(bracket);
+        punctuation::close(bracket, self.out);
         self.check_room(0)
     }
 
@@ -174,18 +204,11 @@ impl<'a> Reader<'a> {
 
     #[inline]
     fn long(&mut self) -> Read<i64> {
-        let [first] = self.array()?;
-        let mut zigzag = u64::from(first & 0x7f);
-        let (mut byte, mut shift) = (first, 7);
-        while byte >= 0x80 {
-            [byte] = self.array()?;
-            if shift == 63 && byte > 1 {
-                return Err(Misfit::new("is too large for a long"));
-            }
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            shift += 7;
+        match varint::read(&mut self.rest) {
+            Some(number) => Ok(varint::unzigzag(number)),
+            None if self.rest.is_empty() => Err(Misfit::new("is cut off")),
+            None => Err(Misfit::new("is too large for a long")),
         }
-        Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
     #[inline]

@@ -16,12 +16,18 @@
 //! ```
 
 mod decode;
+mod describe;
+mod encode;
 mod parse;
+mod resolve;
 #[cfg(test)]
 mod tests;
 
 use self::decode::Reader;
-use super::model::Model;
+pub use self::describe::describe;
+use self::encode::Writer;
+use super::model::{Logical, Model, Shape};
+use crate::json::Part;
 use crate::schema::Schema;
 use crate::{Result, code};
 
@@ -36,6 +42,31 @@ impl Avro {
     /// after those that it needs itself. The error says what is wrong, and where.
     pub fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
         parse::parse(text, references).map(|model| Self { model })
+    }
+
+    /// The full name of a record, an enum or a fixed. It is empty for any other type.
+    pub fn name(&self) -> &str {
+        &self.model.nodes[self.model.root].name
+    }
+
+    /// Whether it is plain `bytes`, which Confluent's serializers write with no length.
+    pub fn is_bytes(&self) -> bool {
+        let root = &self.model.nodes[self.model.root];
+        matches!((&root.shape, root.logical), (Shape::Bytes, Logical::Plain))
+    }
+
+    /// What decodes this schema's data to the JSON of a reader's schema, and is good for no more.
+    #[must_use]
+    pub fn resolved_to(&self, reader: &Self) -> Self {
+        let model = resolve::resolve(&self.model, &reader.model);
+        Self { model }
+    }
+
+    /// Appends a value as a datum. Nothing is rounded or left out: one that does not fit is
+    /// `invalid-record`, with the path in the detail `field`.
+    pub fn encode(&self, value: Part<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let written = Writer::new(&self.model, value.text().len(), out).value(self.model.root, value);
+        written.map_err(|misfit| misfit.into_error(code::INVALID_RECORD))
     }
 
     /// The types of the JSON, unless it is not a record. That of Debezium's envelope has `changes`.

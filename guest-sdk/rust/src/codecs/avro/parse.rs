@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::describe::REAL_NAME;
 use crate::codecs::misfit::shortened;
 use crate::codecs::model::{Id, Logical, Model, Node, Shape, annotate};
 use crate::codecs::scalar::Unit::{Micros, Millis, Nanos};
@@ -90,6 +91,8 @@ impl Parser {
         };
         self.model.nodes[id] = Node {
             name,
+            aliases: aliases(schema),
+            default: schema.string_at("default").map(String::from),
             ..described(shape, schema)?
         };
         Ok(id)
@@ -98,11 +101,13 @@ impl Parser {
     fn record(&mut self, schema: Part<'_>, namespace: &str) -> Result<Shape, String> {
         let (mut members, mut names) = (Vec::new(), HashSet::new());
         for field in list(schema, "fields")?.children() {
-            let name = field.string_at("name").ok_or("a field has no `name`")?;
+            let name = field.string_at(REAL_NAME).or(field.string_at("name"));
+            let name = name.ok_or("a field has no `name`")?;
             let node = required(field, "type").and_then(|kind| self.node(kind, namespace));
             let node = node.map_err(|why| format!("in the field `{}`, {why}", shortened(&name)))?;
             let mut member = self.model.member(&name, node);
             member.default = field.get("default").map(|it| it.text().to_owned());
+            member.aliases = aliases(field);
             members.push(member);
             if let Some(name) = names.replace(name) {
                 return Err(format!("two fields are called `{}`", shortened(&name)));
@@ -150,6 +155,11 @@ fn logical(shape: &Shape, schema: Part<'_>) -> Option<Logical> {
         ("int16", Shape::Int) => Logical::Int16,
         _ => return None,
     })
+}
+
+fn aliases(schema: Part<'_>) -> Vec<String> {
+    let aliases = schema.get("aliases").into_iter().flat_map(Part::children);
+    aliases.filter_map(Part::string).map(String::from).collect()
 }
 
 fn full_name(name: &str, namespace: &str) -> String {

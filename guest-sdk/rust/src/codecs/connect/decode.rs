@@ -1,13 +1,14 @@
 //! Turns a payload into plain JSON.
 
+use super::parse::is_entry;
 use crate::codecs::Misfit;
+use crate::codecs::punctuation::{close, label};
+use crate::codecs::strict::{self, Fit};
 use crate::codecs::model::{Id, Logical, MAX_JSON_BYTES, Member, Model, Shape, UNAVAILABLE};
-use crate::codecs::scalar::{Decimal, parse_base64};
+use crate::codecs::scalar::Decimal;
 use crate::json::{Kind, Part, Tree};
 
-type Written = Result<(), Misfit>;
-
-pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) -> Written {
+pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) -> Fit {
     let node = &model.nodes[model.without_null(id)];
     let expected = |wanted| Misfit::expected(wanted, part);
     match (&node.shape, node.logical, part.kind()) {
@@ -64,10 +65,7 @@ pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) ->
             close(if is_map { b'}' } else { b']' }, out);
         }
         (Shape::Record(members), _, Kind::Object) => record(model, members, part, out)?,
-        // An entry of a map whose keys are not strings.
-        (Shape::Record(members), _, Kind::Array)
-            if members.iter().map(|it| &it.name).eq(["key", "value"])
-                && part.children().count() == 2 =>
+        (Shape::Record(members), _, Kind::Array) if is_entry(node) && part.children().count() == 2 =>
         {
             out.push(b'{');
             (members.iter().zip(part.children()))
@@ -80,7 +78,7 @@ pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) ->
 }
 
 /// A member that the schema lacks is kept as it is. One that the payload lacks gets its default.
-fn record(model: &Model, members: &[Member], object: Part<'_>, out: &mut Vec<u8>) -> Written {
+fn record(model: &Model, members: &[Member], object: Part<'_>, out: &mut Vec<u8>) -> Fit {
     out.push(b'{');
     let mut in_place = 0;
     for (index, part) in object.children().enumerate() {
@@ -109,7 +107,7 @@ fn record(model: &Model, members: &[Member], object: Part<'_>, out: &mut Vec<u8>
     Ok(())
 }
 
-fn member(model: &Model, member: &Member, part: Part<'_>, out: &mut Vec<u8>) -> Written {
+fn member(model: &Model, member: &Member, part: Part<'_>, out: &mut Vec<u8>) -> Fit {
     out.extend_from_slice(&member.label);
     let start = out.len();
     value(model, member.node, part, out).map_err(|it| it.within(&member.name))?;
@@ -118,21 +116,8 @@ fn member(model: &Model, member: &Member, part: Part<'_>, out: &mut Vec<u8>) -> 
     Ok(())
 }
 
-fn binary(logical: Logical, part: Part<'_>, out: &mut Vec<u8>) -> Written {
+fn binary(logical: Logical, part: Part<'_>, out: &mut Vec<u8>) -> Fit {
     let mut bytes = Vec::new();
-    let decoded = part
-        .string()
-        .and_then(|text| parse_base64(&text, &mut bytes));
-    decoded.ok_or_else(|| Misfit::expected("base64", part))?;
+    strict::base64(part, &mut bytes)?;
     logical.write_bytes(&bytes, out)
-}
-
-fn label(member: Part<'_>, out: &mut Vec<u8>) {
-    out.extend_from_slice(member.quoted_name().as_bytes());
-    out.push(b':');
-}
-
-fn close(bracket: u8, out: &mut Vec<u8>) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
 }

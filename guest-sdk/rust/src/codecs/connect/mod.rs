@@ -17,12 +17,16 @@
 //! ```
 
 mod decode;
+mod describe;
+mod encode;
 mod parse;
 #[cfg(test)]
 mod tests;
 
 use std::rc::Rc;
 
+pub use self::describe::describe;
+pub use self::encode::Encoder;
 use super::model::Model;
 pub use super::model::UNAVAILABLE;
 use crate::json::{Kind, Part, Tree, content};

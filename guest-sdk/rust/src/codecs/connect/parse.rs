@@ -4,6 +4,8 @@ use crate::codecs::misfit::shortened;
 use crate::codecs::model::{Id, Logical, Model, Node, Shape, annotate};
 use crate::json::{Kind, Part};
 
+const ENTRY: &str = "io.confluent.connect.avro.MapEntry";
+
 pub(super) fn parse(schema: Part<'_>) -> Result<Model, String> {
     let mut model = Model::default();
     model.root = node(&mut model, schema)?;
@@ -57,7 +59,15 @@ fn map(model: &mut Model, key: Id, value: Id) -> Shape {
         return Shape::Map(value);
     }
     let entry = vec![model.member("key", key), model.member("value", value)];
-    Shape::Array(model.add(Node::new(Shape::Record(entry))))
+    Shape::Array(model.add(Node {
+        name: ENTRY.to_owned(),
+        ..Node::new(Shape::Record(entry))
+    }))
+}
+
+/// A payload has such an entry as an array of its key and its value.
+pub(super) fn is_entry(node: &Node) -> bool {
+    node.name == ENTRY
 }
 
 fn record(model: &mut Model, schema: Part<'_>) -> Result<Shape, String> {

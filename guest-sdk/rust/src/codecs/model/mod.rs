@@ -3,12 +3,16 @@
 
 mod logical;
 mod names;
+mod outline;
 mod placeholder;
+mod read;
 mod types;
 
 pub(super) use self::logical::Logical;
 pub(super) use self::names::{Column, annotate};
+pub use self::outline::Outline;
 pub use self::placeholder::UNAVAILABLE;
+use super::Misfit;
 use crate::json::write_string;
 
 /// The most JSON that one value may become. A few bytes can stand for any number of nulls or zeros.
@@ -29,6 +33,9 @@ pub(super) struct Node {
     pub logical: Logical,
     /// In full. Empty if the type has none.
     pub name: String,
+    pub aliases: Vec<String>,
+    /// An enum's symbol for those that it lacks.
+    pub default: Option<String>,
     pub column: Option<Column>,
 }
 
@@ -48,6 +55,18 @@ pub(super) enum Shape {
     Map(Id),
     Union(Vec<Id>),
     Record(Vec<Member>),
+    /// This and the rest come of resolving to a reader's schema: a record that is rearranged.
+    Projection(Vec<Member>, Vec<Slot>),
+    /// JSON that takes no bytes.
+    Constant(Vec<u8>),
+    Refused(Misfit),
+}
+
+/// A field of the reader's, and which member fills it.
+#[derive(Clone, Debug)]
+pub(super) struct Slot {
+    pub label: Vec<u8>,
+    pub index: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +74,7 @@ pub(super) struct Member {
     pub name: String,
     /// The name as JSON, with its colon.
     pub label: Vec<u8>,
+    pub aliases: Vec<String>,
     pub node: Id,
     /// JSON, in the form of the schema's own format.
     pub default: Option<String>,
@@ -74,8 +94,8 @@ impl Shape {
             Self::Bytes | Self::Fixed(_) => "a string in base64",
             Self::String | Self::Enum(_) => "a string",
             Self::Array(_) => "an array",
-            Self::Map(_) | Self::Record(_) => "an object",
-            Self::Union(_) => "of one of its union's types",
+            Self::Map(_) | Self::Record(_) | Self::Projection(..) => "an object",
+            Self::Union(_) | Self::Constant(_) | Self::Refused(_) => "of another type",
         }
     }
 }
@@ -86,6 +106,8 @@ impl Node {
             shape,
             logical: Logical::Plain,
             name: String::new(),
+            aliases: Vec::new(),
+            default: None,
             column: None,
         }
     }
@@ -109,6 +131,7 @@ impl Model {
         Member {
             name: name.to_owned(),
             label,
+            aliases: Vec::new(),
             node,
             default: None,
             placeholder: placeholder::of(self, node),

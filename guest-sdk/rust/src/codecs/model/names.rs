@@ -4,13 +4,13 @@ use super::{Logical, Node, Shape};
 use crate::codecs::scalar::Unit::{Micros, Millis, Nanos};
 use crate::json::Part;
 
-pub(super) const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 
 /// A column that is longer is taken to have no fixed length, as `bit varying` has none.
 const MAX_PADDED_BITS: usize = 1 << 16;
 
 /// Of two names for one type, the first is written.
-pub(super) const NAMES: [(&str, Logical); 17] = [
+const NAMES: [(&str, Logical); 17] = [
     ("org.apache.kafka.connect.data.Date", Logical::Date),
     ("org.apache.kafka.connect.data.Time", Logical::Time(Millis)),
     (
@@ -35,6 +35,15 @@ pub(super) const NAMES: [(&str, Logical); 17] = [
         Logical::VariableDecimal,
     ),
 ];
+
+impl Logical {
+    pub fn connect_name(self) -> &'static str {
+        match self {
+            Self::Decimal { .. } => DECIMAL,
+            _ => NAMES.iter().find(|it| it.1 == self).map_or("", |it| it.0),
+        }
+    }
+}
 
 /// A column's type in its database, which Debezium adds for `column.propagate.source.type`.
 #[derive(Clone, Debug)]

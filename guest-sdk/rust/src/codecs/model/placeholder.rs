@@ -16,7 +16,8 @@ pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
     let node = &model.nodes[model.without_null(id)];
     let mut out = Vec::new();
     match (&node.shape, node.logical) {
-        (Shape::Bytes, logical) => logical.write_bytes(UNAVAILABLE.as_bytes(), &mut out).ok()?,
+        (Shape::Bytes, logical) => as_bytes(logical, &mut out)?,
+        (_, Logical::VariableDecimal) => as_bytes(Logical::decimal(0), &mut out)?,
         // Both are forms of `hstore`.
         (Shape::Map(_), _) | (Shape::String, Logical::Json) => {
             out.extend(format!(r#"{{"{UNAVAILABLE}":"{UNAVAILABLE}"}}"#).bytes());
@@ -28,8 +29,9 @@ pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
                 (Shape::String, Logical::Uuid) => write_string(AS_UUID, &mut out),
                 (Shape::String, _) => write_string(UNAVAILABLE, &mut out),
                 (Shape::Bytes, logical) => {
-                    logical.write_bytes(UNAVAILABLE.as_bytes(), &mut out).ok()?
+                    as_bytes(logical, &mut out)?
                 }
+                (_, Logical::VariableDecimal) => as_bytes(Logical::decimal(0), &mut out)?,
                 (Shape::Int | Shape::Long | Shape::Float | Shape::Double, logical) => {
                     for byte in UNAVAILABLE.bytes() {
                         match item.shape {
@@ -49,6 +51,10 @@ pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
         _ => return None,
     }
     Some(out)
+}
+
+fn as_bytes(logical: Logical, out: &mut Vec<u8>) -> Option<()> {
+    logical.write_bytes(UNAVAILABLE.as_bytes(), out).ok()
 }
 
 impl Member {
