@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Error;
-use crate::json::{Kind, Part};
+use crate::json::{Kind, MAX_DEPTH, Part};
 
 /// Enough of a value or a name to recognise it.
 const QUOTED_BYTES: usize = 60;
@@ -36,6 +36,12 @@ impl Misfit {
         Self::new("makes over 64 MiB of JSON")
     }
 
+    /// It passes the limit on nesting.
+    #[cold]
+    pub fn too_deep() -> Self {
+        Self::new(format!("is nested over {MAX_DEPTH} levels deep"))
+    }
+
     /// It is in this member.
     #[cold]
     #[must_use]
@@ -66,7 +72,9 @@ impl Misfit {
     #[must_use]
     pub fn or_deeper(self, earlier: Option<Self>) -> Self {
         let depth = |misfit: &Self| misfit.0.0.matches(['.', '[']).count();
-        earlier.filter(|earlier| depth(earlier) >= depth(&self)).unwrap_or(self)
+        earlier
+            .filter(|earlier| depth(earlier) >= depth(&self))
+            .unwrap_or(self)
     }
 
     /// Such as `lines[2].price`. It is empty for the value as a whole.

@@ -6,6 +6,7 @@
 //! | `decode` | `decode` | a source that reads lines or CSV rows from bytes, plain or compressed |
 //! | `avro` | `avro` | Avro's binary encoding |
 //! | `connect` | `connect` | Kafka Connect's JSON with a schema, and Debezium's types |
+//! | `protobuf` | `protobuf` | Protobuf's binary encoding, with schemas compiled at run time |
 //! | `scalar` | `scalar` | decimals, times and bytes as JSON, for any binary format |
 
 #[cfg(feature = "avro")]
@@ -17,14 +18,31 @@ pub mod decode;
 pub mod lines;
 #[cfg(feature = "scalar")]
 mod misfit;
-#[cfg(any(feature = "avro", feature = "connect"))]
+#[cfg(feature = "typed")]
 #[cfg_attr(
     not(all(feature = "avro", feature = "connect")),
     allow(dead_code, unused_imports)
 )]
 mod model;
+#[cfg(feature = "protobuf")]
+pub mod protobuf;
+#[cfg(feature = "typed")]
+#[cfg_attr(not(feature = "connect"), allow(dead_code))]
+mod punctuation;
 #[cfg(feature = "scalar")]
 pub mod scalar;
+#[cfg(feature = "typed")]
+mod strict;
+#[cfg(feature = "typed")]
+pub mod typing;
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+mod varint;
 
 #[cfg(feature = "scalar")]
 pub use self::misfit::Misfit;
+#[cfg(feature = "typed")]
+pub use self::model::Outline;
+
+/// The most JSON that one value may become. A few bytes can stand for any number of nulls or zeros.
+#[cfg(feature = "typed")]
+const MAX_JSON_BYTES: usize = 64 << 20;

@@ -24,11 +24,21 @@ pub(super) fn boolean(part: Part<'_>) -> Fit<bool> {
 }
 
 pub(super) fn single(part: Part<'_>) -> Fit<f32> {
-    float(part, f32::DIGITS, f32::is_normal, "a number that a float of 32 bits holds without rounding")
+    float(
+        part,
+        f32::DIGITS,
+        f32::is_normal,
+        "a number that a float of 32 bits holds without rounding",
+    )
 }
 
 pub(super) fn double(part: Part<'_>) -> Fit<f64> {
-    float(part, f64::DIGITS, f64::is_normal, "a number that a double holds without rounding")
+    float(
+        part,
+        f64::DIGITS,
+        f64::is_normal,
+        "a number that a double holds without rounding",
+    )
 }
 
 /// A float holds a number if it prints as the same digits.
@@ -43,11 +53,14 @@ where
         }
         let digits = significant(text);
         let places = digits.len().clamp(1, 800) - 1;
-        digits == significant(&format!("{number:e}")) || digits == significant(&format!("{number:.places$e}"))
+        digits == significant(&format!("{number:e}"))
+            || digits == significant(&format!("{number:.places$e}"))
     };
     let number = match part.kind() {
         Kind::Number => text.parse().ok().filter(holds),
-        _ if matches!(text, "\"NaN\"" | "\"Infinity\"" | "\"-Infinity\"") => text.trim_matches('"').parse().ok(),
+        _ if matches!(text, "\"NaN\"" | "\"Infinity\"" | "\"-Infinity\"") => {
+            text.trim_matches('"').parse().ok()
+        }
         _ => None,
     };
     number.ok_or_else(|| Misfit::expected(wanted, part))
@@ -60,17 +73,23 @@ fn significant(number: &str) -> String {
 
 /// Its digits may be in a string, as change events have them.
 pub(super) fn decimal(part: Part<'_>) -> Fit<Decimal> {
-    Decimal::parse(part.text().trim_matches('"')).ok_or_else(|| Misfit::expected("a decimal number", part))
+    Decimal::parse(part.text().trim_matches('"'))
+        .ok_or_else(|| Misfit::expected("a decimal number", part))
 }
 
 #[inline]
 pub(super) fn string(part: Part<'_>) -> Fit<Cow<'_, str>> {
-    part.string().ok_or_else(|| Misfit::expected("a string", part))
+    part.string()
+        .ok_or_else(|| Misfit::expected("a string", part))
 }
 
 /// A string that `parse` accepts.
 #[inline]
-pub(super) fn parsed<T>(part: Part<'_>, wanted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Fit<T> {
+pub(super) fn parsed<T>(
+    part: Part<'_>,
+    wanted: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Fit<T> {
     let found = part.string().and_then(|text| parse(&text));
     found.ok_or_else(|| Misfit::expected(wanted, part))
 }
@@ -89,7 +108,9 @@ pub(super) fn children(part: Part<'_>, kind: Kind) -> Fit<impl Iterator<Item = P
 }
 
 pub(super) fn name(member: Part<'_>) -> Fit<Cow<'_, str>> {
-    member.name().ok_or_else(|| Misfit::new("has a name that is not Unicode"))
+    member
+        .name()
+        .ok_or_else(|| Misfit::new("has a name that is not Unicode"))
 }
 
 /// Hands out an object's members by name, fastest in their own order.
@@ -101,13 +122,19 @@ pub(super) struct Members<'a, I: Iterator> {
 
 pub(super) fn members(object: Part<'_>) -> Fit<Members<'_, impl Iterator<Item = Part<'_>>>> {
     let rest = children(object, Kind::Object)?.peekable();
-    Ok(Members { object, rest, taken: 0 })
+    Ok(Members {
+        object,
+        rest,
+        taken: 0,
+    })
 }
 
 impl<'a, I: Iterator<Item = Part<'a>>> Members<'a, I> {
     #[inline]
     pub fn take(&mut self, name: &str) -> Option<Part<'a>> {
-        let next = self.rest.next_if(|next| next.name().is_some_and(|it| it == name));
+        let next = self
+            .rest
+            .next_if(|next| next.name().is_some_and(|it| it == name));
         let found = next.or_else(|| self.object.get(name));
         self.taken += usize::from(found.is_some());
         found

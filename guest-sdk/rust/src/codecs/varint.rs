@@ -6,7 +6,9 @@ pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;
     let (mut number, mut shift) = (u64::from(byte & 0x7f), 7);
     while byte >= 0x80 {
-        byte = *bytes.split_off_first().filter(|&&byte| shift < 63 || byte < 2)?;
+        byte = *bytes
+            .split_off_first()
+            .filter(|&&byte| shift < 63 || byte < 2)?;
         number |= u64::from(byte & 0x7f) << shift;
         shift += 7;
     }

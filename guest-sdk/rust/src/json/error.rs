@@ -56,7 +56,7 @@ pub(super) fn malformed(text: &[u8], error: SyntaxError) -> Error {
     {
         let id = u32::from_be_bytes([a, b, c, d]);
         let message = format!(
-            "the value has a schema registry's five-byte framing (a zero byte, then schema id {id}), so it is not plain JSON; have the producer write JSON without it, or remove it in a transform before this one"
+            "the value has a schema registry's five-byte framing (a zero byte, then schema id {id}), so it is not plain JSON; put the `decode` transform before this one"
         );
         return Error::bad_record(code::MALFORMED_RECORD, message)
             .with_detail("column", 1)

@@ -1,8 +1,8 @@
 //! Turns one datum into JSON.
 
-use crate::codecs::{Misfit, punctuation, varint};
-use crate::codecs::model::{Id, Logical, MAX_JSON_BYTES, Member, Model, Shape, Slot};
+use crate::codecs::model::{Id, Logical, Member, Model, Shape, Slot};
 use crate::codecs::scalar::write_float;
+use crate::codecs::{MAX_JSON_BYTES, Misfit, punctuation, varint};
 use crate::json::{MAX_DEPTH, write_string};
 
 type Read<T = ()> = Result<T, Misfit>;
@@ -79,11 +79,7 @@ impl<'a> Reader<'a> {
                 let (scale, digits) = (self.int()?, self.bytes()?);
                 self.binary(Logical::decimal(scale), digits)?;
             }
-            _ if depth == MAX_DEPTH => {
-                return Err(Misfit::new(format!(
-                    "is nested over {MAX_DEPTH} levels deep"
-                )));
-            }
+            _ if depth == MAX_DEPTH => return Err(Misfit::too_deep()),
             Shape::Array(item) => self.blocks(*b"[]", *item, depth + 1)?,
             Shape::Map(value) => self.blocks(*b"{}", *value, depth + 1)?,
             Shape::Record(members) => self.record(members, depth + 1)?,
@@ -125,7 +121,9 @@ impl<'a> Reader<'a> {
         self.bounds.truncate(first);
         self.out.drain(start..end);
         // What is left out was work too.
-        self.limit = self.limit.saturating_sub(end.saturating_sub(self.out.len()));
+        self.limit = self
+            .limit
+            .saturating_sub(end.saturating_sub(self.out.len()));
         self.close(b'}')
     }
 

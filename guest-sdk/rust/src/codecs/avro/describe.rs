@@ -13,10 +13,17 @@ pub(super) const REAL_NAME: &str = "penstock.name";
 
 const NAMESPACE: &str = "penstock";
 
+/// Whether a type of this full name is one that [`describe`] made.
+pub fn is_described(name: &str) -> bool {
+    matches!(name.split_once('.'), Some((NAMESPACE, _)))
+}
+
 /// The schema, as JSON, for keys or values of this outline.
 pub fn describe(outline: &Outline) -> String {
     let name = format!("{NAMESPACE}.{}", outline.name);
-    Definitions::default().kind(&outline.kind, &name).to_string()
+    Definitions::default()
+        .kind(&outline.kind, &name)
+        .to_string()
 }
 
 /// The names that are defined so far.
@@ -49,14 +56,19 @@ impl Definitions {
             Type::Map(value) => json!({"type": "map", "values": ["null", self.kind(value, name)]}),
             Type::Numeric => {
                 let name = Logical::VariableDecimal.connect_name();
-                let fields = json!([{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}]);
+                let fields =
+                    json!([{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}]);
                 match self.0.insert(name.to_owned()) {
-                    true => json!({"type": "record", "name": name, "connect.name": name, "fields": fields}),
+                    true => {
+                        json!({"type": "record", "name": name, "connect.name": name, "fields": fields})
+                    }
                     false => json!(name),
                 }
             }
             Type::Struct(fields) => match self.0.insert(name.to_owned()) {
-                true => json!({"type": "record", "name": name, "fields": self.fields(fields, name)}),
+                true => {
+                    json!({"type": "record", "name": name, "fields": self.fields(fields, name)})
+                }
                 false => json!(name),
             },
         }
@@ -71,7 +83,9 @@ impl Definitions {
                 name.push('_');
             }
             let kind = match &*name {
-                "before" | "after" if is_envelope => self.kind(&field.kind, &format!("{NAMESPACE}.Value")),
+                "before" | "after" if is_envelope => {
+                    self.kind(&field.kind, &format!("{NAMESPACE}.Value"))
+                }
                 // Its members come and go, and are often null, which must not change the schema.
                 "source" if is_envelope => {
                     json!({"type": "map", "values": ["null", "boolean", "long", "double", "string"]})

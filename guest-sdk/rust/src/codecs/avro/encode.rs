@@ -1,8 +1,8 @@
 //! Turns JSON into one datum.
 
-use crate::codecs::{Misfit, varint};
 use crate::codecs::model::{Id, Logical, Member, Model, Node, Shape};
 use crate::codecs::strict::{self, Fit};
+use crate::codecs::{Misfit, varint};
 use crate::json::{Kind, MAX_DEPTH, Part, Tree};
 
 /// The branches of nested unions can be combined in more ways than there is time to try.
@@ -34,7 +34,9 @@ impl<'a> Writer<'a> {
             Shape::Null if part.kind() == Kind::Null => {}
             Shape::Boolean => self.out.push(strict::boolean(part)?.into()),
             Shape::Int | Shape::Long => long(node.read_integer(part)?, self.out),
-            Shape::Float if is_default && let Ok(it) = part.text().parse::<f32>() => self.out.extend(it.to_le_bytes()),
+            Shape::Float if is_default && let Ok(it) = part.text().parse::<f32>() => {
+                self.out.extend(it.to_le_bytes())
+            }
             Shape::Float => self.out.extend(strict::single(part)?.to_le_bytes()),
             Shape::Double => self.out.extend(strict::double(part)?.to_le_bytes()),
             Shape::String if is_default => bytes(strict::string(part)?.as_bytes(), self.out),
@@ -47,7 +49,10 @@ impl<'a> Writer<'a> {
             }
             Shape::Enum(symbols) => {
                 let find = |text: &str| symbols.iter().position(|it| it == text);
-                long(strict::parsed(part, "a symbol of its enum", find)? as i64, self.out);
+                long(
+                    strict::parsed(part, "a symbol of its enum", find)? as i64,
+                    self.out,
+                );
             }
             Shape::Array(item) => self.block(*item, part, Kind::Array)?,
             Shape::Map(value) => self.block(*value, part, Kind::Object)?,
@@ -65,7 +70,10 @@ impl<'a> Writer<'a> {
 
     /// What a field that is left out gets: its default, or else null.
     pub fn absent(&mut self, member: &Member) -> Fit {
-        let default = member.default.as_deref().filter(|_| self.defaults < MAX_DEPTH);
+        let default = member
+            .default
+            .as_deref()
+            .filter(|_| self.defaults < MAX_DEPTH);
         let text = default.or(self.model.takes_null(member.node).then_some("null"));
         let text = text.ok_or_else(|| Misfit::new("is missing, and has no default"))?;
         self.defaults += 1;
@@ -82,8 +90,10 @@ impl<'a> Writer<'a> {
         if self.defaults > 0 {
             let start = self.out.len();
             return strict::parsed(part, "bytes", |text| {
-                text.chars().try_for_each(|it| it.try_into().ok().map(|byte| self.out.push(byte)))?;
-                (!matches!(node.shape, Shape::Fixed(size) if size != self.out.len() - start)).then_some(())
+                text.chars()
+                    .try_for_each(|it| it.try_into().ok().map(|byte| self.out.push(byte)))?;
+                (!matches!(node.shape, Shape::Fixed(size) if size != self.out.len() - start))
+                    .then_some(())
             });
         }
         if node.logical != Logical::BigDecimal {
@@ -117,7 +127,9 @@ impl<'a> Writer<'a> {
         let mut given = strict::members(object)?;
         for member in members {
             let written = match given.take(&member.name) {
-                Some(part) if let Some(json) = member.disguise(self.model, part) => self.text(member.node, json),
+                Some(part) if let Some(json) = member.disguise(self.model, part) => {
+                    self.text(member.node, json)
+                }
                 Some(part) => self.value(member.node, part),
                 None => self.absent(member),
             };
@@ -143,7 +155,8 @@ impl<'a> Writer<'a> {
                     continue;
                 }
                 let left = self.tries_left.checked_sub(1);
-                self.tries_left = left.ok_or_else(|| Misfit::new("fits no branch of its unions"))?;
+                self.tries_left =
+                    left.ok_or_else(|| Misfit::new("fits no branch of its unions"))?;
                 long(index as i64, self.out);
                 match self.value(branch, part) {
                     Ok(()) => return Ok(()),

@@ -24,7 +24,7 @@ mod resolve;
 mod tests;
 
 use self::decode::Reader;
-pub use self::describe::describe;
+pub use self::describe::{describe, is_described};
 use self::encode::Writer;
 use super::model::{Logical, Model, Shape};
 use crate::json::Part;
@@ -65,7 +65,8 @@ impl Avro {
     /// Appends a value as a datum. Nothing is rounded or left out: one that does not fit is
     /// `invalid-record`, with the path in the detail `field`.
     pub fn encode(&self, value: Part<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let written = Writer::new(&self.model, value.text().len(), out).value(self.model.root, value);
+        let written =
+            Writer::new(&self.model, value.text().len(), out).value(self.model.root, value);
         written.map_err(|misfit| misfit.into_error(code::INVALID_RECORD))
     }
 

@@ -64,7 +64,11 @@ impl<'a> Resolver<'a> {
         // The writer knows the unit or the scale.
         let is_alike = discriminant(&written.logical) == discriminant(&wanted.logical);
         Node {
-            logical: if is_alike { written.logical } else { wanted.logical },
+            logical: if is_alike {
+                written.logical
+            } else {
+                wanted.logical
+            },
             ..Node::new(shape)
         }
     }
@@ -76,15 +80,23 @@ impl<'a> Resolver<'a> {
             Shape::Union(branches) => &branches[..],
             _ => &[reader],
         };
-        let mut usable = (branches.iter().map(|&it| &model.nodes[it])).filter(|it| can_become(written, it));
+        let mut usable =
+            (branches.iter().map(|&it| &model.nodes[it])).filter(|it| can_become(written, it));
         let is_same = |wanted: &&Node| {
             let mut names = wanted.aliases.iter().chain([&wanted.name]);
             discriminant(&wanted.shape) == discriminant(&written.shape)
                 && names.any(|name| name.rsplit('.').next() == written.name.rsplit('.').next())
         };
         // Among several named types, only its name says which one was meant.
-        let may_differ = written.name.is_empty() || !matches!(model.nodes[model.without_null(reader)].shape, Shape::Union(_));
-        usable.clone().find(is_same).or_else(|| usable.next().filter(|_| may_differ))
+        let may_differ = written.name.is_empty()
+            || !matches!(
+                model.nodes[model.without_null(reader)].shape,
+                Shape::Union(_)
+            );
+        usable
+            .clone()
+            .find(is_same)
+            .or_else(|| usable.next().filter(|_| may_differ))
     }
 
     /// An enum is written as a union of empty types would be.
@@ -114,7 +126,11 @@ impl<'a> Resolver<'a> {
                 }
                 None => {
                     let node = self.default(wanted).map_or_else(
-                        |_| refused("was not written, and has no valid default in the reader's schema"),
+                        |_| {
+                            refused(
+                                "was not written, and has no valid default in the reader's schema",
+                            )
+                        },
                         |json| Node::new(Shape::Constant(json)),
                     );
                     let node = self.resolved.add(node);
@@ -138,7 +154,12 @@ impl<'a> Resolver<'a> {
 }
 
 fn can_become(written: &Node, wanted: &Node) -> bool {
-    let is_plain = |node: &Node| matches!(node.logical, Logical::Plain | Logical::Int8 | Logical::Int16);
+    let is_plain = |node: &Node| {
+        matches!(
+            node.logical,
+            Logical::Plain | Logical::Int8 | Logical::Int16
+        )
+    };
     let means_the_same = discriminant(&written.logical) == discriminant(&wanted.logical);
     match (&written.shape, &wanted.shape) {
         _ if !means_the_same && !is_plain(written) && !is_plain(wanted) => false,

@@ -1,11 +1,11 @@
 //! Turns a payload into plain JSON.
 
 use super::parse::is_entry;
-use crate::codecs::Misfit;
+use crate::codecs::model::{Id, Logical, Member, Model, Shape, UNAVAILABLE};
 use crate::codecs::punctuation::{close, label};
-use crate::codecs::strict::{self, Fit};
-use crate::codecs::model::{Id, Logical, MAX_JSON_BYTES, Member, Model, Shape, UNAVAILABLE};
 use crate::codecs::scalar::Decimal;
+use crate::codecs::strict::{self, Fit};
+use crate::codecs::{MAX_JSON_BYTES, Misfit};
 use crate::json::{Kind, Part, Tree};
 
 pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) -> Fit {
@@ -65,7 +65,8 @@ pub(super) fn value(model: &Model, id: Id, part: Part<'_>, out: &mut Vec<u8>) ->
             close(if is_map { b'}' } else { b']' }, out);
         }
         (Shape::Record(members), _, Kind::Object) => record(model, members, part, out)?,
-        (Shape::Record(members), _, Kind::Array) if is_entry(node) && part.children().count() == 2 =>
+        (Shape::Record(members), _, Kind::Array)
+            if is_entry(node) && part.children().count() == 2 =>
         {
             out.push(b'{');
             (members.iter().zip(part.children()))

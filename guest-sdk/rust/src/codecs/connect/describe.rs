@@ -21,7 +21,8 @@ fn described(kind: &Type, is_optional: bool) -> Value {
     let named = |base, logical: Logical| json!({"type": base, "name": logical.connect_name(), "version": 1});
     let decimal = |precision: u32, scale: u32| {
         let mut schema = named("bytes", Logical::decimal(0));
-        schema["parameters"] = json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
+        schema["parameters"] =
+            json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
         schema
     };
     let field = |name: &str, kind, is_optional| {
@@ -40,7 +41,10 @@ fn described(kind: &Type, is_optional: bool) -> Value {
         &Type::Decimal { precision, scale } => decimal(precision, scale),
         Type::Numeric => {
             let mut schema = named("struct", Logical::VariableDecimal);
-            schema["fields"] = json!([field("scale", &Type::Int32, false), field("value", &Type::Bytes, false)]);
+            schema["fields"] = json!([
+                field("scale", &Type::Int32, false),
+                field("value", &Type::Bytes, false)
+            ]);
             schema
         }
         Type::Text => plain("string"),
@@ -53,9 +57,13 @@ fn described(kind: &Type, is_optional: bool) -> Value {
         Type::Timestamp => named("string", Logical::ZonedTimestamp),
         Type::Json => named("string", Logical::Json),
         Type::List(item) => json!({"type": "array", "items": described(item, true)}),
-        Type::Map(value) => json!({"type": "map", "keys": described(&Type::Text, false), "values": described(value, true)}),
+        Type::Map(value) => {
+            json!({"type": "map", "keys": described(&Type::Text, false), "values": described(value, true)})
+        }
         Type::Struct(fields) => {
-            let fields = fields.iter().map(|it: &Field| field(&it.name, &it.kind, !it.required));
+            let fields = fields
+                .iter()
+                .map(|it: &Field| field(&it.name, &it.kind, !it.required));
             json!({"type": "struct", "fields": fields.collect::<Vec<_>>()})
         }
     };

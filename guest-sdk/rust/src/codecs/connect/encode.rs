@@ -4,7 +4,10 @@ use super::parse::{is_entry, parse};
 use crate::codecs::model::{Id, Logical, Member, Model, Node, Shape};
 use crate::codecs::scalar::{write_base64, write_float, write_integer};
 use crate::codecs::strict::{self, Fit};
-use crate::codecs::{Misfit, punctuation::{close, label}};
+use crate::codecs::{
+    Misfit,
+    punctuation::{close, label},
+};
 use crate::json::{Kind, Part, Tree, write_string};
 use crate::{Result, code};
 
@@ -20,7 +23,9 @@ impl Encoder {
     /// Takes what stands under `schema` in Connect's JSON. The error says what is wrong with it.
     pub fn new(schema: &str) -> Result<Self, String> {
         let mut tree = Tree::default();
-        let schema = tree.parse(schema.as_bytes()).map_err(|error| error.message)?;
+        let schema = tree
+            .parse(schema.as_bytes())
+            .map_err(|error| error.message)?;
         let mut head = br#"{"schema":"#.to_vec();
         schema.write(&mut head);
         head.extend(br#","payload":"#);
@@ -30,7 +35,8 @@ impl Encoder {
     /// Appends the wrapped value. One that does not fit is `invalid-record`.
     pub fn encode(&self, value: Part<'_>, out: &mut Vec<u8>) -> Result<()> {
         out.extend_from_slice(&self.head);
-        (self.value(self.model.root, value, out)).map_err(|it| it.into_error(code::INVALID_RECORD))?;
+        (self.value(self.model.root, value, out))
+            .map_err(|it| it.into_error(code::INVALID_RECORD))?;
         out.push(b'}');
         Ok(())
     }
@@ -61,7 +67,8 @@ impl Encoder {
                 out.push(b'{');
                 for child in strict::children(part, Kind::Object)? {
                     label(child, out);
-                    (self.value(item, child, out)).map_err(|it| it.within(&child.name().unwrap_or_default()))?;
+                    (self.value(item, child, out))
+                        .map_err(|it| it.within(&child.name().unwrap_or_default()))?;
                     out.push(b',');
                 }
                 close(b'}', out);
@@ -78,14 +85,21 @@ impl Encoder {
         Ok(())
     }
 
-    fn record(&self, members: &[Member], is_entry: bool, object: Part<'_>, out: &mut Vec<u8>) -> Fit {
+    fn record(
+        &self,
+        members: &[Member],
+        is_entry: bool,
+        object: Part<'_>,
+        out: &mut Vec<u8>,
+    ) -> Fit {
         let mut given = strict::members(object)?;
         out.push(if is_entry { b'[' } else { b'{' });
         for member in members {
             if !is_entry {
                 out.extend_from_slice(&member.label);
             }
-            (self.member(member, given.take(&member.name), out)).map_err(|it| it.within(&member.name))?;
+            (self.member(member, given.take(&member.name), out))
+                .map_err(|it| it.within(&member.name))?;
             out.push(b',');
         }
         close(if is_entry { b']' } else { b'}' }, out);
@@ -97,10 +111,17 @@ impl Encoder {
             let null = self.model.takes_null(member.node).then_some("null");
             let text = member.default.as_deref().or(null);
             let text = text.ok_or_else(|| Misfit::new("is missing, and has no default"))?;
-            return Tree::default().parse(text.as_bytes()).map(|it| it.write(out)).map_err(Misfit::new);
+            return Tree::default()
+                .parse(text.as_bytes())
+                .map(|it| it.write(out))
+                .map_err(Misfit::new);
         };
         match member.disguise(&self.model, part) {
-            Some(json) => self.value(member.node, Tree::default().parse(json).map_err(Misfit::new)?, out),
+            Some(json) => self.value(
+                member.node,
+                Tree::default().parse(json).map_err(Misfit::new)?,
+                out,
+            ),
             None => self.value(member.node, part, out),
         }
     }

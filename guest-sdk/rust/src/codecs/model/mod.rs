@@ -15,9 +15,6 @@ pub use self::placeholder::UNAVAILABLE;
 use super::Misfit;
 use crate::json::write_string;
 
-/// The most JSON that one value may become. A few bytes can stand for any number of nulls or zeros.
-pub(super) const MAX_JSON_BYTES: usize = 64 << 20;
-
 /// A place in [`Model::nodes`]. Types refer to each other by it, since one may contain itself.
 pub(super) type Id = usize;
 

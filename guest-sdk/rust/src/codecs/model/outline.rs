@@ -44,9 +44,14 @@ impl Outline {
 /// Every column may be null, since `before` may hold only the key. That also makes a schema with an
 /// added column compatible with the one before.
 fn envelope(schema: &Schema, event: Part<'_>) -> Type {
-    let columns = schema.fields.iter().map(|it| Field::new(&it.name, it.kind.clone()));
+    let columns = schema
+        .fields
+        .iter()
+        .map(|it| Field::new(&it.name, it.kind.clone()));
     let row = Type::Struct(columns.collect());
-    let source = event.get("source").map_or(Type::Struct(Vec::new()), |it| infer(&[it]));
+    let source = event
+        .get("source")
+        .map_or(Type::Struct(Vec::new()), |it| infer(&[it]));
     let mut fields = vec![
         Field::new("before", row.clone()),
         Field::new("after", row),
@@ -87,7 +92,9 @@ fn infer(values: &[Part<'_>]) -> Type {
                 groups.resize_with(groups.len().max(place + 1), Vec::new);
                 groups[place].push(member);
             }
-            let field = |group: &Vec<Part<'_>>| Field::new(group[0].name().unwrap_or_default(), infer(group));
+            let field = |group: &Vec<Part<'_>>| {
+                Field::new(group[0].name().unwrap_or_default(), infer(group))
+            };
             Type::Struct(groups.iter().map(field).collect())
         }
     }

@@ -28,9 +28,7 @@ pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
             match (&item.shape, item.logical) {
                 (Shape::String, Logical::Uuid) => write_string(AS_UUID, &mut out),
                 (Shape::String, _) => write_string(UNAVAILABLE, &mut out),
-                (Shape::Bytes, logical) => {
-                    as_bytes(logical, &mut out)?
-                }
+                (Shape::Bytes, logical) => as_bytes(logical, &mut out)?,
                 (_, Logical::VariableDecimal) => as_bytes(Logical::decimal(0), &mut out)?,
                 (Shape::Int | Shape::Long | Shape::Float | Shape::Double, logical) => {
                     for byte in UNAVAILABLE.bytes() {

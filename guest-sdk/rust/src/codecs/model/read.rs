@@ -14,7 +14,9 @@ impl Node {
     pub fn read_integer(&self, part: Part<'_>) -> Fit<i64> {
         let number = match (self.logical, part.kind()) {
             (Logical::Int8, _) => strict::integer::<i8>(part, "a whole number of 8 bits")?.into(),
-            (Logical::Int16, _) => strict::integer::<i16>(part, "a whole number of 16 bits")?.into(),
+            (Logical::Int16, _) => {
+                strict::integer::<i16>(part, "a whole number of 16 bits")?.into()
+            }
             (Logical::Plain, _) | (_, Kind::Number) => strict::integer(part, self.shape.noun())?,
             (logical, _) => {
                 let count = part.string().and_then(|text| logical.count(&text));
@@ -22,7 +24,9 @@ impl Node {
             }
         };
         match self.shape {
-            Shape::Int if i32::try_from(number).is_err() => Err(Misfit::expected(self.shape.noun(), part)),
+            Shape::Int if i32::try_from(number).is_err() => {
+                Err(Misfit::expected(self.shape.noun(), part))
+            }
             _ => Ok(number),
         }
     }
@@ -33,7 +37,12 @@ impl Node {
         match self.logical {
             Logical::Decimal { precision, scale } => {
                 let number = strict::decimal(part)?.with_scale(scale);
-                let rounded = || Misfit::expected(format!("a number with at most {scale} decimal places"), part);
+                let rounded = || {
+                    Misfit::expected(
+                        format!("a number with at most {scale} decimal places"),
+                        part,
+                    )
+                };
                 let number = number.ok_or_else(rounded)?;
                 number.write_bytes(out);
                 if let Some(most) = precision.filter(|&most| number.precision() > most as usize)
@@ -48,7 +57,9 @@ impl Node {
                 }
             }
             Logical::Uuid => out.extend(strict::parsed(part, "a UUID", scalar::parse_uuid)?),
-            Logical::Duration => out.extend(strict::parsed(part, "a duration such as \"P1M2DT3S\"", duration)?.as_flattened()),
+            Logical::Duration => out.extend(
+                strict::parsed(part, "a duration such as \"P1M2DT3S\"", duration)?.as_flattened(),
+            ),
             Logical::Bits(_) => strict::parsed(part, "a string of 0 and 1", |text| {
                 let byte = |bits| u8::from_str_radix(str::from_utf8(bits).ok()?, 2).ok();
                 let mut bytes = text.as_bytes().rchunks(8);
@@ -57,7 +68,9 @@ impl Node {
             _ => strict::base64(part, out)?,
         }
         match self.shape {
-            Shape::Fixed(size) if out.len() - start != size => Err(Misfit::expected(format!("{size} bytes long"), part)),
+            Shape::Fixed(size) if out.len() - start != size => {
+                Err(Misfit::expected(format!("{size} bytes long"), part))
+            }
             _ => Ok(()),
         }
     }
@@ -94,7 +107,10 @@ impl Member {
     /// The JSON to encode in place of this value, if that is Debezium's placeholder.
     #[inline]
     pub fn disguise(&self, model: &Model, part: Part<'_>) -> Option<&[u8]> {
-        let disguise = self.placeholder.as_deref().filter(|_| is_placeholder(part))?;
+        let disguise = self
+            .placeholder
+            .as_deref()
+            .filter(|_| is_placeholder(part))?;
         (model.nodes[model.without_null(self.node)].logical != Logical::Json).then_some(disguise)
     }
 }
@@ -109,7 +125,10 @@ impl Logical {
             (Self::Time(unit), _) => scalar::parse_time(text, unit),
             (Self::DateTime(unit) | Self::Timestamp(unit), _) => {
                 let (count, has_zone) = scalar::parse_date_time(text, unit)?;
-                count.try_into().ok().filter(|_| has_zone == (self == Self::Timestamp(unit)))
+                count
+                    .try_into()
+                    .ok()
+                    .filter(|_| has_zone == (self == Self::Timestamp(unit)))
             }
             _ => match scalar::parse_duration(text, Unit::Micros)? {
                 (0, 0, count) => count.try_into().ok(),
@@ -123,8 +142,14 @@ impl Logical {
         let (what, unit) = match self {
             Self::Date => ("a date such as \"2024-02-29\"", None),
             Self::Time(unit) => ("a time such as \"23:59:07\"", Some(unit)),
-            Self::DateTime(unit) => ("a time with no zone, such as \"2024-02-29T23:59:07\"", Some(unit)),
-            Self::Timestamp(unit) => ("a time with a zone, such as \"2024-02-29T23:59:07Z\"", Some(unit)),
+            Self::DateTime(unit) => (
+                "a time with no zone, such as \"2024-02-29T23:59:07\"",
+                Some(unit),
+            ),
+            Self::Timestamp(unit) => (
+                "a time with a zone, such as \"2024-02-29T23:59:07Z\"",
+                Some(unit),
+            ),
             Self::ZonedTimestamp => return Self::Timestamp(Unit::Nanos).noun(),
             Self::Uuid => ("a UUID", None),
             _ => ("a duration such as \"PT1H2M3S\"", None),
@@ -138,7 +163,11 @@ impl Logical {
 
 fn duration(text: &str) -> Option<[[u8; 4]; 3]> {
     let (months, days, millis) = scalar::parse_duration(text, Unit::Millis)?;
-    let parts: [u32; 3] = [months.try_into().ok()?, days.try_into().ok()?, millis.try_into().ok()?];
+    let parts: [u32; 3] = [
+        months.try_into().ok()?,
+        days.try_into().ok()?,
+        millis.try_into().ok()?,
+    ];
     Some(parts.map(u32::to_le_bytes))
 }
 

@@ -1,77 +1,47 @@
 //! The [`Schema`] of the JSON that a model's values are decoded to.
 
 use super::{Column, Id, Logical, Member, Model, Node, Shape};
+use crate::codecs::typing::{Budget, MAX_PRECISION, decimal, schema_of};
 use crate::schema::{Field, Native, Schema, Type};
-
-/// A named type is spelled out at each use, so a short schema can stand for millions of fields.
-/// Past this many, and past the depth, records are typed as JSON.
-const MAX_FIELDS: usize = 10_000;
-const MAX_DEPTH: usize = 24;
-
-/// More than any database's decimals have.
-const MAX_PRECISION: u32 = 1000;
 
 struct Walk<'a> {
     model: &'a Model,
     /// The database, if Debezium names it.
     system: Option<&'a str>,
-    enclosing: Vec<Id>,
-    fields: usize,
 }
 
 impl Model {
     /// `None` unless the values are objects with known fields.
     pub fn schema(&self) -> Option<Schema> {
-        let members = self.members(self.root)?;
-        let member = |name| Some(members.iter().find(|it| it.name == name)?.node);
-        let row = member("op").and(member("before")).and(member("after"));
-        let row = row.and_then(|row| self.members(row));
-        let source = member("source").map(|source| &self.nodes[self.without_null(source)].name);
+        let Shape::Record(members) = &self.nodes[self.without_null(self.root)].shape else {
+            return None;
+        };
+        let source = members.iter().find(|it| it.name == "source");
+        let source = source.map(|it| &self.nodes[self.without_null(it.node)].name);
         let system = source.and_then(|name| name.strip_prefix("io.debezium.connector."));
-        let mut walk = Walk {
+        let walk = Walk {
             model: self,
             system: system.and_then(|rest| rest.split('.').next()),
-            enclosing: vec![self.without_null(self.root)],
-            fields: 0,
         };
-        Some(Schema {
-            changes: row.is_some(),
-            ..Schema::new(walk.fields(row.unwrap_or(members)))
-        })
-    }
-
-    fn members(&self, id: Id) -> Option<&[Member]> {
-        let node = &self.nodes[self.without_null(id)];
-        match (&node.shape, node.logical) {
-            (Shape::Record(members), Logical::Plain) => Some(members),
-            _ => None,
-        }
+        schema_of(walk.kind(self.root, &mut Budget::default()))
     }
 }
 
 impl Walk<'_> {
-    fn fields(&mut self, members: &[Member]) -> Vec<Field> {
-        self.fields += members.len();
-        let field = |member: &Member| {
-            let kind = self.kind(member.node);
-            Field {
-                // A JSON column may hold `null`, though it is required.
-                required: !self.model.takes_null(member.node) && kind != Type::Json,
-                native: self.native(&self.model.nodes[self.model.without_null(member.node)]),
-                ..Field::new(&member.name, kind)
-            }
-        };
-        members.iter().map(field).collect()
+    fn field(&self, member: &Member, budget: &mut Budget) -> Field {
+        let kind = self.kind(member.node, budget);
+        Field {
+            // A JSON column may hold `null`, though it is required.
+            required: !self.model.takes_null(member.node) && kind != Type::Json,
+            native: self.native(&self.model.nodes[self.model.without_null(member.node)]),
+            ..Field::new(&member.name, kind)
+        }
     }
 
-    fn kind(&mut self, id: Id) -> Type {
+    fn kind(&self, id: Id, budget: &mut Budget) -> Type {
         let id = self.model.without_null(id);
-        if self.enclosing.contains(&id) || self.enclosing.len() > MAX_DEPTH {
-            return Type::Json;
-        }
-        self.enclosing.push(id);
         let node = &self.model.nodes[id];
-        let kind = logical_kind(node).unwrap_or_else(|| match &node.shape {
+        logical_kind(node).unwrap_or_else(|| match &node.shape {
             Shape::Boolean => Type::Boolean,
             Shape::Int => Type::Int32,
             Shape::Long => Type::Int64,
@@ -79,15 +49,17 @@ impl Walk<'_> {
             Shape::Double => Type::Float64,
             Shape::Bytes | Shape::Fixed(_) => Type::Bytes,
             Shape::String | Shape::Enum(_) => Type::Text,
-            &Shape::Array(item) => Type::List(self.kind(item).into()),
-            &Shape::Map(value) => Type::Map(self.kind(value).into()),
-            Shape::Record(members) if !members.is_empty() && self.fields < MAX_FIELDS => {
-                Type::Struct(self.fields(members))
+            &Shape::Array(item) => {
+                budget.within(id, 0, |it| Type::List(self.kind(item, it).into()))
+            }
+            &Shape::Map(value) => budget.within(id, 0, |it| Type::Map(self.kind(value, it).into())),
+            Shape::Record(members) if !members.is_empty() => {
+                budget.within(id, members.len(), |budget| {
+                    Type::Struct(members.iter().map(|it| self.field(it, budget)).collect())
+                })
             }
             _ => Type::Json,
-        });
-        self.enclosing.pop();
-        kind
+        })
     }
 
     fn native(&self, node: &Node) -> Option<Native> {
@@ -132,15 +104,6 @@ fn logical_kind(node: &Node) -> Option<Type> {
         | Logical::Duration
         | Logical::Bits(_) => Type::Text,
     })
-}
-
-fn decimal(precision: Option<u32>, scale: Option<u32>) -> Type {
-    match (precision, scale) {
-        (Some(precision @ 1..=MAX_PRECISION), Some(scale)) if scale <= precision => {
-            Type::Decimal { precision, scale }
-        }
-        _ => Type::Numeric,
-    }
 }
 
 impl Column {

@@ -105,8 +105,8 @@ impl Decimal {
     }
 
     /// The number times ten to this power.
-    pub(super) fn shifted(self, power: i32) -> Option<Self> {
-        Self::new(self.unscaled, self.scale - power)
+    pub fn shifted(self, power: i32) -> Option<Self> {
+        Self::new(self.unscaled, self.scale.checked_sub(power)?)
     }
 
     /// The number, if it is whole and fits.
