@@ -65,6 +65,8 @@ fn the_standard_plugins_pass() {
         "file-sink --set path=out/all --set format=envelope --allow-write out",
         "topic --as source --set topic=numbers --set follow=false",
         "topic --as sink --set topic=numbers",
+        "decode --set format=connect-json",
+        "encode --set format=connect-json",
         "jq --set program=.",
         "jq --set program=split(\",\")[] --set input=text --set key=.",
         "json",

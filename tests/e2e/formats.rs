@@ -77,8 +77,10 @@ fn a_binary_file_is_refused_even_where_bad_records_are_skipped() {
 
 #[test]
 fn a_schema_registry_s_framing_is_named() {
-    let project = copying("a.bin", b"\0\0\0\0\x05{\"n\":1}\n", "");
-    project.append("p.toml", transform("json", ""));
-    let run = project.run("run p.toml").exits(1);
-    run.says("schema registry's five-byte framing");
+    for (plugin, settings) in [("json", ""), ("jq", "program = '.'")] {
+        let project = copying("a.bin", b"\0\0\0\0\x05{\"n\":1}\n", "");
+        project.append("p.toml", transform(plugin, settings));
+        let run = project.run("run p.toml").exits(1);
+        run.says("five-byte framing").says("the `decode` transform");
+    }
 }

@@ -238,6 +238,7 @@ fn no_number_meets_a_schema_by_being_rounded() {
 fn the_framing_of_a_schema_registry_is_named() {
     let expected = "schema registry's five-byte framing";
     let error = rejects(json!({}), b"\0\0\0\x01\x2c{}", "malformed-record", expected);
+    assert!(error.message.contains("the `decode` transform"));
     assert_eq!(error.detail("schema_id"), Some("300"));
     rejects(json!({}), b"\0[\x001\0]", "malformed-record", "column 1");
 }

@@ -1,0 +1,153 @@
+//! The `encode` transform: turns JSON keys and values into a format that has a schema.
+
+mod json_schema;
+mod subjects;
+mod writer;
+
+use penstock_sdk::json::{self, Tree};
+use penstock_sdk::schema::Schemas;
+use penstock_sdk::{
+    Cause, Context, Error, Output, Record, Result, Transform, code, connection, http,
+};
+use schema_registry::{Parts, Registry, Side};
+
+use crate::subjects::{Item, Subjects};
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = http::describe_tls)]
+struct Settings {
+    #[serde(flatten)]
+    schemas: schema_registry::Settings,
+    /// The registry's subject for values. It may hold placeholders. By default it is the name of
+    /// the topic that was read, and "-value".
+    subject: Option<String>,
+    /// The same for keys. By default it is `subject` with "-key" in place of "-value".
+    key_subject: Option<String>,
+    /// Whether a schema that the registry lacks may be added to it.
+    #[serde(default = "yes")]
+    register: bool,
+    #[serde(flatten)]
+    connection: connection::Settings,
+}
+
+fn yes() -> bool {
+    true
+}
+
+struct Encode {
+    registry: Option<Registry>,
+    keys: Option<Subjects>,
+    values: Option<Subjects>,
+    schemas: Schemas,
+    tree: Tree,
+    /// A key's text, as a JSON string.
+    quoted: Vec<u8>,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl Transform for Encode {
+    type Settings = Settings;
+
+    fn open(settings: Settings, context: &Context) -> Result<Self> {
+        let (registry, mut file) = settings.schemas.open(&settings.connection, context)?;
+        let part = settings.schemas.part.unwrap_or(Parts::Value);
+        if registry.is_none() && (settings.subject.is_some() || settings.key_subject.is_some()) {
+            return Err(Error::invalid_setting(
+                "registry",
+                "a subject has no use without it",
+            ));
+        }
+        let subject = settings.subject.as_deref();
+        let key_subject = match (settings.key_subject, subject) {
+            (None, Some(subject)) if part == Parts::Key => Some(subject.to_owned()),
+            (None, Some(subject)) if part == Parts::Both => {
+                let why = "set it, since `subject` does not end in \"-value\"";
+                let stem = subject.strip_suffix("-value");
+                Some(
+                    stem.ok_or_else(|| Error::invalid_setting("key_subject", why))?
+                        .to_owned()
+                        + "-key",
+                )
+            }
+            (given, _) => given,
+        };
+        // The file is the value's, if that is encoded.
+        let mut open = |side, subject| {
+            Subjects::new(
+                side,
+                subject,
+                file.take(),
+                &settings.schemas,
+                settings.register,
+            )
+        };
+        let values = (part != Parts::Key)
+            .then(|| open(Side::Value, subject))
+            .transpose()?;
+        let keys = (part != Parts::Value).then(|| open(Side::Key, key_subject.as_deref()));
+        Ok(Self {
+            registry,
+            keys: keys.transpose()?,
+            values,
+            schemas: Schemas::default(),
+            tree: Tree::default(),
+            quoted: Vec::new(),
+            key: Vec::new(),
+            value: Vec::new(),
+        })
+    }
+
+    fn apply(&mut self, record: Record<'_>, output: &mut Output<'_>) -> Result<()> {
+        let (mut encoded, schema) = (record, self.schemas.of(record)?);
+        if let (Some(values), Some(value)) = (&mut self.values, record.value()) {
+            let Some(value) = json::content(value) else {
+                return Ok(());
+            };
+            let item = Item::new(record, schema.as_ref(), self.tree.parse(value)?);
+            values.encode(self.registry.as_mut(), item, &mut self.value)?;
+            encoded = encoded.with_value(Some(&self.value));
+        }
+        if let (Some(keys), Some(key)) = (&mut self.keys, record.key()) {
+            let text = str::from_utf8(key).map_err(|_| {
+                Error::bad_record(
+                    code::MALFORMED_RECORD,
+                    "the key is neither JSON nor text, so it cannot be encoded",
+                )
+            })?;
+            self.quoted.clear();
+            json::write_string(text, &mut self.quoted);
+            // A key such as 42 is text or a number, whichever its schema takes.
+            let mut readings = [&*self.quoted, key];
+            if key.starts_with(b"{") {
+                readings.reverse();
+            }
+            let mut outcome = None;
+            for reading in readings {
+                if !matches!(outcome, Some(Ok(())))
+                    && let Ok(json) = self.tree.parse(reading)
+                {
+                    let item = Item::new(record, schema.as_ref(), json);
+                    outcome = match keys.encode(self.registry.as_mut(), item, &mut self.key) {
+                        Err(error) if error.cause == Cause::BadRecord => {
+                            outcome.or(Some(Err(error)))
+                        }
+                        other => Some(Ok(other?)),
+                    };
+                }
+            }
+            outcome.transpose().map_err(of_the_key)?;
+            encoded = encoded.with_key(Some(&self.key));
+        }
+        output.emit(encoded);
+        Ok(())
+    }
+}
+
+fn of_the_key(mut error: Error) -> Error {
+    error.message = format!("in the key, {}", error.message);
+    error
+}
+
+penstock_sdk::export_transform!(Encode);
