@@ -103,6 +103,23 @@ impl Snapshots {
         self.roster.due().next().is_some()
     }
 
+    /// Makes a table due whose rows have changed or grown in number outside of the log. None has
+    /// gone, so it gets a `t` only if it has no key, or had one coming.
+    pub fn refresh(&mut self, table: &TableName, queue: &mut Queue) {
+        let stage = match self.roster.stage(table) {
+            Some(Stage::Afresh | Stage::Absent) => Stage::Afresh,
+            _ => Stage::Again,
+        };
+        self.roster.set(table, stage, None, queue);
+        self.follow_roster();
+    }
+
+    /// Whether a snapshot that has yet to begin will take the place of all that the table has given.
+    pub fn will_replace(&self, table: &TableName) -> bool {
+        matches!(self.roster.stage(table), Some(Stage::New | Stage::Afresh))
+            && !(self.reading.as_ref()).is_some_and(|it| it.table == *table && it.has_begun())
+    }
+
     /// Whether a scan has rows that are not yet in the queue.
     pub fn is_scanning(&self) -> bool {
         (self.reading.as_ref()).is_some_and(|it| it.scan.is_some() && it.has_rows())

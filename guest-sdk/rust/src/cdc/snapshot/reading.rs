@@ -76,6 +76,11 @@ impl Reading {
         (self.scan, self.is_read) = (None, false);
     }
 
+    /// Whether it has read rows that it will not read again.
+    pub fn has_begun(&self) -> bool {
+        self.scan.is_some() || !self.chunks.is_empty() || self.place.cursor.is_some()
+    }
+
     /// Whether it has rows that are not yet in the queue.
     pub fn has_rows(&self) -> bool {
         !self.is_read || !self.chunks.is_empty()
