@@ -7,13 +7,16 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use penstock_sdk::{Context, Error, Result, code, connection};
-use postgres_protocol::message::backend::{DataRowBody, Message};
+use postgres_protocol::message::backend::{COPY_DATA_TAG, DATA_ROW_TAG, DataRowBody, Message};
 use postgres_protocol::message::frontend;
 use postgres_protocol::types::int8_from_sql;
 
 use crate::login::Login;
 use crate::wire::Wire;
 use crate::{Request, ServerError};
+
+/// Of CopyBothResponse, which the protocol's crate does not know.
+const COPY_BOTH_TAG: u8 = b'W';
 
 /// A session that can reconnect. After an `Err` from `send` or `answer` it is disconnected.
 pub struct Client {
@@ -31,6 +34,21 @@ pub enum Answer {
     Row(Row),
     /// The group has ended. Its rows are not repeated here.
     End(Reply),
+}
+
+/// An answer that is lent and not copied, for rows in bulk and for a replication stream.
+pub enum Raw<'a> {
+    /// The body of a row, or of a piece of the stream.
+    Data {
+        bytes: &'a [u8],
+        /// It was too long, and these are only its first bytes.
+        is_cut: bool,
+    },
+    /// The server has begun to stream.
+    Streaming,
+    End(Reply),
+    /// Nothing came in time.
+    Nothing,
 }
 
 /// What became of one group of statements.
@@ -59,7 +77,20 @@ impl Client {
         settings: &connection::Settings,
         context: &Context,
     ) -> Result<Self> {
-        let login = Login::new(url, password, settings.clone(), context)?;
+        Self::log_in(Login::new(url, password, settings.clone(), context)?)
+    }
+
+    /// Another session at the same address.
+    pub fn sibling(&self) -> Result<Self> {
+        Self::log_in(self.login.clone())
+    }
+
+    /// The same, for logical replication. It takes only [simple](Request::simple) requests.
+    pub fn replication_sibling(&self) -> Result<Self> {
+        Self::log_in(self.login.clone().for_replication())
+    }
+
+    fn log_in(login: Login) -> Result<Self> {
         Ok(Self {
             wire: Some(login.connect()?),
             login,
@@ -158,32 +189,70 @@ impl Client {
     /// The next row, or the end of its group.
     pub fn answer(&mut self) -> Result<Answer> {
         loop {
-            match self.with_wire(|wire| wire.receive(usize::MAX))? {
-                Message::DataRow(body) => {
-                    return self.with_wire(|_| Row::new(&body)).map(Answer::Row);
-                }
-                Message::BindComplete => self.reply.bound += 1,
-                Message::CommandComplete(body) => {
-                    let tag = body.tag().unwrap_or_default();
-                    let count = tag.rsplit(' ').next().and_then(|word| word.parse().ok());
-                    self.reply.counts.push(count.unwrap_or_default());
-                    tag.clone_into(&mut self.reply.tag);
-                }
-                Message::ErrorResponse(body) => {
-                    let refusal = ServerError::new(&body);
-                    if refusal.ends_session {
-                        self.disconnect();
-                        return Err(refusal.error());
-                    }
-                    self.reply.refusal = Some(Box::new(refusal));
-                }
-                Message::ReadyForQuery(_) => {
-                    self.awaited = self.awaited.saturating_sub(1);
-                    return Ok(Answer::End(std::mem::take(&mut self.reply)));
-                }
-                _ => {}
+            if let Some(answer) = self.receive()? {
+                return Ok(answer);
             }
         }
+    }
+
+    /// The same with no copy. `patience` bounds the wait for a message to begin, in place of the
+    /// timeout. Of one that is over `max_bytes`, only the first mebibyte is kept.
+    pub fn raw(&mut self, max_bytes: usize, patience: Option<Duration>) -> Result<Raw<'_>> {
+        loop {
+            let Some(header) = self.with_wire(|wire| wire.peek(patience))? else {
+                return Ok(Raw::Nothing);
+            };
+            if let DATA_ROW_TAG | COPY_DATA_TAG | COPY_BOTH_TAG = header.tag() {
+                let is_cut = self.with_wire(|wire| wire.lend(header, max_bytes))?;
+                let bytes = self.wire.as_ref().map_or(&[][..], Wire::lent);
+                return Ok(match header.tag() {
+                    COPY_BOTH_TAG => Raw::Streaming,
+                    _ => Raw::Data { bytes, is_cut },
+                });
+            }
+            if let Some(Answer::End(reply)) = self.receive()? {
+                return Ok(Raw::End(reply));
+            }
+        }
+    }
+
+    /// Sends a short message to a server that streams, whatever it has sent meanwhile.
+    pub fn send_to_stream(&mut self, message: &[u8]) -> Result<()> {
+        self.with_wire(|wire| {
+            let mut bytes = BytesMut::new();
+            frontend::CopyData::new(message)?.write(&mut bytes);
+            wire.stream.write_all(&bytes)
+        })
+    }
+
+    /// Takes one message.
+    fn receive(&mut self) -> Result<Option<Answer>> {
+        match self.with_wire(|wire| wire.receive(usize::MAX))? {
+            Message::DataRow(body) => {
+                return Ok(Some(Answer::Row(self.with_wire(|_| Row::new(&body))?)));
+            }
+            Message::BindComplete => self.reply.bound += 1,
+            Message::CommandComplete(body) => {
+                let tag = body.tag().unwrap_or_default();
+                let count = tag.rsplit(' ').next().and_then(|word| word.parse().ok());
+                self.reply.counts.push(count.unwrap_or_default());
+                tag.clone_into(&mut self.reply.tag);
+            }
+            Message::ErrorResponse(body) => {
+                let refusal = ServerError::new(&body);
+                if refusal.ends_session {
+                    self.disconnect();
+                    return Err(refusal.error());
+                }
+                self.reply.refusal = Some(Box::new(refusal));
+            }
+            Message::ReadyForQuery(_) => {
+                self.awaited = self.awaited.saturating_sub(1);
+                return Ok(Some(Answer::End(std::mem::take(&mut self.reply))));
+            }
+            _ => {}
+        }
+        Ok(None)
     }
 
     fn with_lock_timeout(&self, mut request: Request) -> Request {

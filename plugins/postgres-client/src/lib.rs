@@ -11,7 +11,7 @@ mod request;
 mod server_error;
 mod wire;
 
-pub use client::{Answer, Client, Reply, Row};
+pub use client::{Answer, Client, Raw, Reply, Row};
 pub use history::History;
 pub use name::Name;
 pub use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};

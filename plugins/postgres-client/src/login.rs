@@ -21,6 +21,7 @@ const OTHER_PARAMETER: &str = "after `?` it takes only `sslmode`, `application_n
 const OTHER_SSLMODE: &str = "`sslmode` must be `disable`, `require`, `verify-ca` or `verify-full`";
 
 /// Where to connect, and as whom.
+#[derive(Clone)]
 pub struct Login {
     pub server: Server,
     user: String,
@@ -63,10 +64,16 @@ impl Login {
         })
     }
 
+    /// For a session that takes the commands of logical replication, and only simple queries.
+    pub fn for_replication(mut self) -> Self {
+        (self.parameters).push(("replication".to_owned(), "database".to_owned()));
+        self
+    }
+
     pub fn connect(&self) -> Result<Wire> {
         let lost = |error| self.server.error(error);
         let mut stream = self.server.connect()?;
-        let (inbox, mut outbox) = (BytesMut::new(), BytesMut::new());
+        let mut outbox = BytesMut::new();
         if self.server.uses_tls() {
             frontend::ssl_request(&mut outbox);
             stream.write_all(&outbox.split()).map_err(lost)?;
@@ -83,7 +90,7 @@ impl Login {
         frontend::startup_message(parameters.chain([("user", &*self.user)]), &mut outbox)
             .map_err(lost)?;
 
-        let (mut wire, mut scram) = (Wire { stream, inbox }, None);
+        let (mut wire, mut scram) = (Wire::new(stream), None);
         loop {
             wire.stream.write_all(&outbox.split()).map_err(lost)?;
             match wire.receive(MAX_MESSAGE_BYTES).map_err(lost)? {

@@ -32,6 +32,13 @@ impl Request {
         request
     }
 
+    /// A whole group in the simple query protocol, which has no parameters.
+    pub fn simple(sql: &str) -> Self {
+        let mut request = Self::default();
+        request.add(|bytes| frontend::query(sql, bytes)).groups = 1;
+        request
+    }
+
     /// Runs one statement. Its parameters and results are text.
     pub fn run(&mut self, sql: &str, parameters: &[&str]) -> &mut Self {
         self.prepare(UNNAMED, sql);
