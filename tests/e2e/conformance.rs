@@ -39,6 +39,7 @@ const NEED_A_SERVER: &[&str] = &[
     "http-sink",
     "mongodb-source",
     "mysql-source",
+    "postgres-cdc",
     "postgres-sink",
     "postgres-source",
 ];

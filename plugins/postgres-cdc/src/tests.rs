@@ -1,0 +1,1 @@
+//! What needs no server. The rest is in tests/servers/postgres/cdc.
