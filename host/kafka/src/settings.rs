@@ -37,6 +37,9 @@ pub struct SourceSettings {
     topics: Vec<String>,
     /// The consumer group, whose members share the partitions. The default is `penstock.PIPELINE`.
     group: Option<String>,
+    /// Whether to wait for more records, rather than end after the last that was there at the start.
+    #[serde(default = "yes")]
+    pub(crate) follow: bool,
     /// Passed to librdkafka, such as `security.protocol` or `auto.offset.reset`.
     #[serde(default)]
     properties: BTreeMap<String, Property>,

@@ -36,6 +36,9 @@ pub struct SourceSettings {
     /// How copies share it. The default is `failover`, which gives each partition to one of them.
     #[serde(default)]
     pub(crate) subscription_type: SubscriptionType,
+    /// Whether to wait for more records, rather than end after the last that was there at the start.
+    #[serde(default = "yes")]
+    pub(crate) follow: bool,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! A broker to test against. What Penstock wrote is read back by kcat, a separate program.
 
+mod bounded;
 mod commits;
 mod consumer;
 mod faults;

@@ -1,6 +1,7 @@
 //! A broker to test against. The other end is Pulsar's own Python client, in `peer.py`.
 
 mod access;
+mod bounded;
 mod consumer;
 mod crashes;
 mod damage;

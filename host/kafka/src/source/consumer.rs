@@ -91,6 +91,10 @@ impl GroupConsumer {
         (rebalance.answer(&self.client, starts)).map_err(|error| self.explain(&error))
     }
 
+    pub fn is_rebalancing(&self) -> bool {
+        !self.client.context().events.unanswered.lock().is_empty()
+    }
+
     /// Whether the offsets go into the sink's transaction.
     pub fn is_transactional(&self) -> bool {
         (self.link.client.lock().as_ref()).is_some_and(|it| Arc::ptr_eq(it, &self.client))

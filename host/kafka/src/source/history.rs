@@ -53,6 +53,7 @@ impl Reader {
         let (mut gained, mut unplaced) = (Vec::new(), Vec::new());
         for ((partition, group), bounds) in partitions.iter().zip(committed).zip(&bounds) {
             let mut state = PartitionState::new(partition.clone(), 0);
+            state.end = self.end_of(partition);
             let (group, metadata) = group.unzip();
             let metadata =
                 metadata.and_then(|text| serde_json::from_str::<OffsetMetadata>(&text).ok());

@@ -1,9 +1,10 @@
 //! The source, as the engine sees it.
 //!
 //! `reader` holds an open source's state. `history` checks it against the log, and `rebalance`,
-//! `poll` and `offsets` build on those two.
+//! `end`, `poll` and `offsets` build on those two.
 
 mod consumer;
+mod end;
 mod history;
 mod link;
 mod listener;
@@ -22,6 +23,7 @@ use penstock_core::{
     TopicState,
 };
 
+use self::end::EndOffsets;
 pub use self::link::SourceLink;
 use self::reader::Reader;
 use crate::NAME;
@@ -36,6 +38,7 @@ pub fn plugin(settings: SourceSettings) -> Plugin<dyn Source> {
         reader: Slot::new(),
         link: link.clone(),
         committed: None,
+        ends: EndOffsets::default(),
     };
     Plugin {
         link: Some(link),
@@ -49,6 +52,7 @@ struct KafkaSource {
     link: Arc<SourceLink>,
     /// Where to open again, if closing dropped records that the host counts as read.
     committed: Option<BTreeMap<String, i64>>,
+    ends: EndOffsets,
 }
 
 impl KafkaSource {
@@ -77,8 +81,12 @@ impl Source for KafkaSource {
             .filter_map(|(name, id)| Some((name.clone(), offset_of(id).ok()? + 1)));
         let checkpoints = self.committed.clone().unwrap_or_else(|| saved.collect());
         let (settings, context, link) = (self.settings.clone(), context.clone(), self.link.clone());
+        let ends = self.ends.clone();
         let open = move || {
             let mut reader = Reader::open(&settings, context, queue, checkpoints, link)?;
+            if !settings.follow && reader.consumer.is_some() {
+                reader.stop_at(&ends)?;
+            }
             if reader.context.purpose != Purpose::Pipeline {
                 reader.wait_for_partitions()?;
             }

@@ -15,6 +15,8 @@ pub struct PartitionState {
     pub name: String,
     /// The offset after the last record that was read, or the last marker.
     pub next: i64,
+    /// No record is read from this offset on.
+    pub end: i64,
     /// The offset after the last record that was acknowledged.
     pub settled: Option<i64>,
     /// The saved offset or the group's, when this copy took the partition over.
@@ -48,6 +50,7 @@ impl PartitionState {
             partition,
             name,
             next,
+            end: i64::MAX,
             settled: None,
             inherited: None,
             in_group: false,
@@ -64,6 +67,10 @@ impl PartitionState {
 
     pub fn is_read(&self) -> bool {
         !self.leaving && self.halt.is_none()
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.is_read() && self.next >= self.end
     }
 
     pub fn has_records(&self) -> bool {

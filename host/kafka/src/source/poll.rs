@@ -52,11 +52,16 @@ impl Reader {
             self.enqueue()?;
         }
         let read = self.read(room.clamp(1, TURN.0));
+        let is_busy = room == 0 || self.assigned.iter().any(PartitionState::has_records);
         self.enqueue()?;
         let progress = read?;
         self.recheck()?;
         self.rebalance()?;
-        halt.map_or(Ok(progress), Err)
+        match halt {
+            Some(halt) => Err(halt),
+            None if self.has_ended(is_busy)? => Ok(Progress::Finished),
+            None => Ok(progress),
+        }
     }
 
     /// Queues what has been read, once it is known to follow on from what came before.
@@ -70,7 +75,7 @@ impl Reader {
             }
             // Once retention has deleted markers and aborted records, nothing tells them from others.
             let state = &mut self.assigned[place];
-            if let Some(&next) = positions.get(&state.partition)
+            if let Some(next) = (positions.get(&state.partition)).map(|&next| next.min(state.end))
                 && next > state.next
                 && state.is_read()
             {
@@ -138,7 +143,7 @@ impl Reader {
             }
             if let Some(state) = self.assigned.get_mut(place)
                 && state.is_read()
-                && message.offset() >= state.next
+                && (state.next..state.end).contains(&message.offset())
                 && !state.add(&message)
             {
                 break;

@@ -7,11 +7,13 @@ use std::time::Instant;
 use penstock_core::topics::only_inspects;
 use penstock_core::{Context, Error, Queue};
 use rdkafka::error::RDKafkaErrorCode as Code;
+use tokio::sync::oneshot;
 
 use super::consumer::GroupConsumer;
 use super::link::SourceLink;
 use super::partition::PartitionState;
 use crate::cluster::{Cluster, PATIENCE};
+use crate::format::id::Partition;
 use crate::settings::{SourceSettings, Start};
 
 pub struct Reader {
@@ -29,7 +31,17 @@ pub struct Reader {
     pub recheck_at: Option<Instant>,
     /// The client has passed over a batch that it could not read.
     pub damage: Option<Code>,
+    /// `None` if it follows its topics.
+    pub end: Option<End>,
     reads_uncommitted: bool,
+}
+
+/// Where the run is to end.
+pub struct End {
+    pub offsets: BTreeMap<Partition, i64>,
+    /// Tells when all that this copy has read is committed.
+    pub committed: Option<oneshot::Receiver<()>>,
+    pub next_probe: Instant,
 }
 
 impl Reader {
@@ -71,6 +83,7 @@ impl Reader {
             start: connection.start(),
             recheck_at: None,
             damage: None,
+            end: None,
             reads_uncommitted: connection.is("isolation.level", &["read_uncommitted"]),
         })
     }
@@ -81,6 +94,12 @@ impl Reader {
             true => self.cluster.uncommitted(),
             false => Ok(&self.cluster),
         }
+    }
+
+    /// The offset at which reading stops. A partition added since the start is left to the next run.
+    pub fn end_of(&self, partition: &Partition) -> i64 {
+        let of = |end: &End| end.offsets.get(partition).copied().unwrap_or(0);
+        self.end.as_ref().map_or(i64::MAX, of)
     }
 
     pub fn consumer(&self) -> &GroupConsumer {

@@ -31,6 +31,12 @@ pub enum Body {
 }
 
 impl Body {
+    /// Whether it is a chunk, and not its message's last.
+    pub fn has_sequel(&self) -> bool {
+        (self.metadata())
+            .is_some_and(|it| it.chunk_id() < it.num_chunks_from_msg().saturating_sub(1))
+    }
+
     pub fn metadata(&self) -> Option<&MessageMetadata> {
         match self {
             Self::Sound(payload) => Some(&payload.metadata),

@@ -96,9 +96,7 @@ impl Partition {
             && place < cursor
         {
             // An unfinished message was never published, and any other fails at its last chunk.
-            let has_sequel = (body.metadata())
-                .is_some_and(|it| it.chunk_id() < it.num_chunks_from_msg().saturating_sub(1));
-            if !has_sequel {
+            if !body.has_sequel() {
                 return Ok(Some(Missed::StoredFrom(place)));
             }
         }

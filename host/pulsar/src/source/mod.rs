@@ -1,11 +1,12 @@
 //! The source, as the engine sees it.
 //!
 //! `partition` holds the state of each partition. `gaps` and `history` check it against the topic,
-//! and `read` and `cursor` build on those.
+//! and `read`, `cursor` and `end` build on those.
 
 mod acks;
 mod consumer;
 mod cursor;
+mod end;
 mod gaps;
 mod history;
 mod origin;
@@ -27,6 +28,7 @@ use penstock_core::{
 use tokio::time::{Instant, timeout};
 
 use self::consumer::Subscription;
+use self::end::End;
 use self::origin::Peers;
 use self::partition::{Partition, Session};
 use crate::NAME;
@@ -55,6 +57,7 @@ pub fn plugin(settings: SourceSettings, folder: &Path) -> Plugin<dyn Source> {
         next_reconnect: Instant::now(),
         next_recount: Instant::now(),
         turns: 0,
+        end: None,
     };
     Plugin::source(NAME, source)
 }
@@ -69,6 +72,8 @@ struct PulsarSource {
     next_reconnect: Instant,
     next_recount: Instant,
     turns: usize,
+    /// `None` if it follows its topics. It outlives a session that is closed after an error.
+    end: Option<End>,
 }
 
 impl PulsarSource {
@@ -87,9 +92,13 @@ impl PulsarSource {
                 Partition::open(session.clone(), partition, resume)
             });
             for partition in join_all(opened).await {
-                let partition = partition?;
+                let mut partition = partition?;
+                self.end.iter().for_each(|end| end.impose(&mut partition));
                 (self.partitions).insert(partition.topic.to_string(), partition);
             }
+        }
+        if !self.settings.follow && self.end.is_none() {
+            self.end = Some(End::find(&mut self.partitions).await?);
         }
         Ok(())
     }
@@ -190,6 +199,7 @@ impl Source for PulsarSource {
             context: context.clone(),
         });
         self.partitions.clear();
+        self.end.iter_mut().for_each(End::note_busy);
         if let Err(error) = self.add_partitions(&session, resume).await {
             self.close().await;
             return Err(error);
@@ -232,6 +242,13 @@ impl Source for PulsarSource {
         }
         // A connection that fails here is replaced in the next turn, and they are sent then.
         self.send_acknowledgements().await;
+        if let Some(end) = &mut self.end {
+            if bytes > 0 || room == 0 {
+                end.note_busy();
+            } else if end.is_reached(&mut self.partitions, &session.queue).await? {
+                return Ok(Progress::Finished);
+            }
+        }
         Ok(match bytes {
             0 => Progress::Idle(Duration::ZERO),
             _ => Progress::More,

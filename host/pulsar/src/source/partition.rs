@@ -45,6 +45,8 @@ pub struct Partition {
     pub expected: EntryId,
     /// Where the subscription stood when it was last asked.
     pub cursor: EntryId,
+    /// No entry is read from this one on.
+    pub end: EntryId,
     /// Why nothing is read until a seek. The partition is only looked at meanwhile.
     pub loss: Option<Error>,
     /// By their versions in this topic.
@@ -68,6 +70,7 @@ impl Partition {
             origin: None,
             expected: EntryId::default(),
             cursor: EntryId::default(),
+            end: EntryId::LATEST,
             loss: None,
             schemas: HashMap::new(),
             damaged: BTreeMap::new(),

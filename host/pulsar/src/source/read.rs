@@ -52,6 +52,10 @@ impl Partition {
                 return self.follow_cursor().await;
             };
             let place = EntryId::of(&message.message_id).ok_or_else(unexpected)?;
+            // The broker takes it back when this consumer leaves.
+            if place >= self.end {
+                continue;
+            }
             if self.is_to_be_fetched_again(place, &body)?
                 || (place > self.expected && !self.may_skip_to(place).await?)
             {
