@@ -17,7 +17,11 @@ pub fn refusal(number: Option<i32>, text: &str) -> Error {
         kind => kind,
     };
     let (cause, code, advice) = match kind {
-        AuthenticationError => (Cause::Fatal, code::UNAUTHORIZED, "; check the token"),
+        AuthenticationError => (
+            Cause::Fatal,
+            code::UNAUTHORIZED,
+            "; check the token or the client certificate",
+        ),
         AuthorizationError => (
             Cause::Fatal,
             code::UNAUTHORIZED,

@@ -83,6 +83,15 @@ pub struct Access {
     pub ca: Option<String>,
     /// A file that holds those certificates.
     pub ca_file: Option<PathBuf>,
+    /// The certificate to show to the broker, as PEM text. With no token, it is the login. It may
+    /// hold the key too.
+    pub client_cert: Option<String>,
+    /// A file that holds `client_cert`.
+    pub client_cert_file: Option<PathBuf>,
+    /// The private key of `client_cert`, as PEM text that is not encrypted.
+    pub client_key: Option<String>,
+    /// A file that holds `client_key`.
+    pub client_key_file: Option<PathBuf>,
     /// How long a broker may take to answer. The default is 30 seconds.
     timeout: Option<Period>,
 }
@@ -178,18 +187,26 @@ impl Access {
     }
 
     fn check(&self) -> Result<(), String> {
+        let forms = [
+            ("ca", &self.ca, &self.ca_file),
+            ("client_cert", &self.client_cert, &self.client_cert_file),
+            ("client_key", &self.client_key, &self.client_key_file),
+            ("token", &self.token, &self.token_file),
+        ];
+        if let Some((name, ..)) = (forms.iter()).find(|it| it.1.is_some() && it.2.is_some()) {
+            return Err(format!("set `{name}` or `{name}_file`, not both"));
+        }
+        let [has_ca, has_cert, has_key, _] =
+            forms.map(|(_, text, file)| text.is_some() || file.is_some());
         // The URL is not shown, since someone may have put a password in it.
         let refusal = match self.addresses().first() {
             None => {
                 "write `url` as \"pulsar://host:6650\", or as \"pulsar+ssl://host:6651\" for TLS"
             }
-            Some(address) if !address.tls && (self.ca.is_some() || self.ca_file.is_some()) => {
+            Some(address) if !address.tls && (has_ca || has_cert) => {
                 "a certificate is given, but `url` has no TLS; begin it with \"pulsar+ssl://\""
             }
-            _ if self.ca.is_some() && self.ca_file.is_some() => "set `ca` or `ca_file`, not both",
-            _ if self.token.is_some() && self.token_file.is_some() => {
-                "set `token` or `token_file`, not both"
-            }
+            _ if has_key && !has_cert => "a client key needs `client_cert` or `client_cert_file`",
             _ if self.timeout().is_zero() => "`timeout` has to be above zero",
             _ => return Ok(()),
         };

@@ -1,4 +1,4 @@
-//! TLS and tokens.
+//! TLS, tokens and client certificates.
 
 use super::*;
 
@@ -84,6 +84,33 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
     let untrusted = table("sink", &format!("topic = '{to}', {}", only(&url)));
     project.write("p.toml", topic_source("topic = 'in'") + &untrusted);
     project.run("run p.toml").exits(1).says("tls-failed");
+}
+
+#[test]
+fn a_client_certificate_logs_in_as_its_role() {
+    let (pulsar, project) = (Pulsar::shared(), Project::new());
+    let (topic, url) = (pulsar.topic(0), fact(&pulsar.folder, "secure"));
+    pulsar.send(&topic, &numbered(0..3), &json!({}));
+    for name in ["ca.pem", "stranger.pem"] {
+        project.write(name, fact(&pulsar.folder, name));
+    }
+    let run = |settings: &str| {
+        let settings = format!("follow = false, ca_file = 'ca.pem', {settings}, topic =");
+        let source = (pulsar.source(&topic, "failover").replace(&pulsar.url, &url))
+            .replace("topic =", &settings);
+        (project.write("p.toml", source + &file_sink(""))).run("run p.toml")
+    };
+    for (settings, says) in [
+        ("client_key_file = 'stranger.pem'", "needs `client_cert`"),
+        ("client_cert_file = 'ca.pem'", "`client_key_file`"),
+        ("client_cert_file = 'stranger.pem'", "unauthorized"),
+    ] {
+        assert_ne!(run(settings).says(says).code, Some(0));
+    }
+    let permissions = format!("{topic}/permissions/stranger");
+    pulsar.manage("POST", &permissions, r#"["consume"]"#);
+    run("client_cert_file = 'stranger.pem'").exits(0);
+    assert_eq!(written(&project), [0, 1, 2]);
 }
 
 fn closed_port() -> u16 {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use penstock_core::tls::{self, BadClient};
 use penstock_core::{Cause, Error, code};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -53,12 +54,11 @@ impl Client {
     /// Relative paths start at `folder`. This connects to nothing yet.
     pub async fn new(access: &Access, folder: &Path) -> Result<Self, Error> {
         let service = access.addresses();
-        let ca = match &access.ca_file {
-            Some(path) => Some(read_text("ca_file", &folder.join(path)).await?),
-            None => access.ca.clone(),
-        };
         Ok(Self {
-            tls: (service[0].tls.then(|| connector(ca.as_deref()))).transpose()?,
+            tls: match service[0].tls {
+                true => Some(connector(access, folder).await?),
+                false => None,
+            },
             service,
             token: access.token.clone(),
             token_file: access.token_file.as_ref().map(|path| folder.join(path)),
@@ -164,8 +164,11 @@ impl Client {
             Some(path) => Some(read_text("token_file", path).await?),
             None => self.token.clone(),
         };
+        let has_certificate =
+            (self.tls.as_ref()).is_some_and(|it| it.config().client_auth_cert_resolver.has_certs());
+        let method = (token.as_ref().map(|_| "token")).or(has_certificate.then_some("tls"));
         let hello = proto::CommandConnect {
-            auth_method_name: token.as_ref().map(|_| "token".into()),
+            auth_method_name: method.map(str::to_owned),
             auth_data: token.map(|token| token.trim().into()),
             proxy_to_broker_url: behind.map(Address::to_string),
             ..Default::default()
@@ -197,9 +200,34 @@ impl Client {
     }
 }
 
-fn connector(ca: Option<&str>) -> Result<TlsConnector, Error> {
-    let config = penstock_core::tls::client_config(ca).map(TlsConnector::from);
-    config.map_err(|why| invalid(format!("`ca` or `ca_file` cannot be used: {why}")))
+async fn connector(access: &Access, folder: &Path) -> Result<TlsConnector, Error> {
+    let pem = async |setting, text: &Option<String>, file: &Option<PathBuf>| match file {
+        Some(path) => read_text(setting, &folder.join(path)).await.map(Some),
+        None => Ok(text.clone()),
+    };
+    let ca = pem("ca_file", &access.ca, &access.ca_file).await?;
+    let cert = pem(
+        "client_cert_file",
+        &access.client_cert,
+        &access.client_cert_file,
+    )
+    .await?;
+    let key = pem(
+        "client_key_file",
+        &access.client_key,
+        &access.client_key_file,
+    )
+    .await?;
+    let refuse = |name, why| invalid(format!("`{name}` or `{name}_file` cannot be used: {why}"));
+    let config = tls::client_config(ca.as_deref()).map_err(|why| refuse("ca", why))?;
+    let Some(cert) = &cert else {
+        return Ok(config.into());
+    };
+    match tls::with_client_cert(&config, cert, key.as_ref().unwrap_or(cert)) {
+        Ok(config) => Ok(config.into()),
+        Err(BadClient::Cert(why)) => Err(refuse("client_cert", why)),
+        Err(BadClient::Key(why)) => Err(refuse("client_key", why)),
+    }
 }
 
 async fn read_text(setting: &str, path: &Path) -> Result<String, Error> {
