@@ -98,6 +98,19 @@ impl Snapshots {
         (self.roster.stage(table)).is_some_and(|stage| stage != Stage::Absent)
     }
 
+    /// Whether a table that is new to the source gets a snapshot.
+    pub fn are_automatic(&self) -> bool {
+        self.roster.is_automatic()
+    }
+
+    /// Whether the table's snapshot is due, or would be if it were listed.
+    pub fn is_awaited(&self, table: &TableName) -> bool {
+        match self.roster.stage(table) {
+            None | Some(Stage::Absent) => self.are_automatic(),
+            Some(stage) => stage.is_due(),
+        }
+    }
+
     /// Whether any table is due.
     pub fn is_due(&self) -> bool {
         self.roster.due().next().is_some()

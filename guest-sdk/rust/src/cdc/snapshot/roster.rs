@@ -157,6 +157,10 @@ impl Roster {
         }
     }
 
+    pub fn is_automatic(&self) -> bool {
+        self.is_automatic && self.is_complete
+    }
+
     pub fn stage(&self, name: &TableName) -> Option<Stage> {
         self.entries.get(name).map(|entry| entry.stage)
     }
