@@ -20,9 +20,17 @@ impl Filter {
         let found = (self.period_ends.iter()).rfind(|(it, _)| self.tables.matches(it, name));
         found.map(|(_, column)| column.as_str())
     }
+
+    /// What a table's [`Schema`](crate::schema::Schema) is saved under.
+    pub fn schema_key(&self, name: &TableName) -> String {
+        match self.tables.ignores_case {
+            true => quoted(name).to_lowercase(),
+            false => quoted(name),
+        }
+    }
 }
 
-/// As SQL and this source's messages have it.
+/// As this source's messages have it.
 pub fn quoted(name: &TableName) -> String {
     format!("`{}`.`{}`", name.database, name.table)
 }

@@ -5,10 +5,14 @@
 //! | [`Place`], which orders ids | file, position, event, row (4 bytes each), part (1 byte) |
 //! | [`RestartPoint`], which says where to resume | file, position, created, server id (4 bytes each) |
 //! | [`Fingerprint`], if there is one | position, sum (4 bytes each) |
+//! | [`Sequence`], if the server has GTIDs | number (8 bytes), records, sum (4 each), tombstone (1) |
+//!
+//! After a failover, [`Rising`] puts the count of those ahead of it all.
 
 use std::fmt;
 
-use penstock_sdk::cdc::Offset;
+use penstock_sdk::cdc::{self, Rising};
+use serde::{Deserialize, Serialize};
 
 use crate::cursor::Cursor;
 
@@ -17,11 +21,43 @@ pub const TOPIC: &str = "binlog";
 
 const FORMAT: u8 = 1;
 
+/// An id, and how many servers came before the one that it is of.
+pub type Offset = Rising<Id>;
+
+pub fn parse(bytes: &[u8]) -> Option<Offset> {
+    Rising::parse(bytes, Id::parse)
+}
+
+/// A place in one server's log, as a number that rises with it.
+pub fn mark(file: u32, position: u32) -> u64 {
+    u64::from(file) << 32 | u64::from(position)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Id {
     pub place: Place,
     pub restart: RestartPoint,
     pub fingerprint: Option<Fingerprint>,
+    pub sequence: Option<Sequence>,
+}
+
+/// The place in terms that hold on any server. The rest of the GTID is in the checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    /// That of the transaction's GTID, or of the next if the place is between two.
+    pub number: u64,
+    pub tally: Tally,
+}
+
+/// How far a transaction has been given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Tombstones aside.
+    pub records: u32,
+    /// Of the last one's key.
+    pub sum: u32,
+    /// Whether its tombstone is included.
+    pub has_tombstone: bool,
 }
 
 /// An event in the place's file: the end of its transaction, or of one next to it. It tells the
@@ -64,14 +100,25 @@ pub struct FileIdentity {
     pub server_id: u32,
 }
 
+impl Place {
+    /// That of its transaction's start.
+    pub fn mark(&self) -> u64 {
+        mark(self.file, self.position)
+    }
+}
+
 impl Id {
-    const LENGTHS: [usize; 2] = [34, 42];
+    const MAX_BYTES: usize = 59;
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (true, [FORMAT, rest @ ..]) = (Self::LENGTHS.contains(&bytes.len()), bytes) else {
-            return None;
+        let (has_fingerprint, has_sequence) = match bytes.len() {
+            34 => (false, false),
+            42 => (true, false),
+            51 => (false, true),
+            Self::MAX_BYTES => (true, true),
+            _ => return None,
         };
-        let mut rest = Cursor(rest);
+        let mut rest = Cursor(bytes.strip_prefix(&[FORMAT])?);
         let mut next = |size| rest.big_endian(size).ok().map(|number| number as u32);
         let place = Place {
             file: next(4)?,
@@ -88,18 +135,32 @@ impl Id {
                 server_id: next(4)?,
             },
         };
-        let fingerprint = next(4).zip(next(4));
-        let fingerprint = fingerprint.map(|(position, sum)| Fingerprint { position, sum });
+        let (mut fingerprint, mut sequence) = (None, None);
+        if has_fingerprint {
+            let (position, sum) = (next(4)?, next(4)?);
+            fingerprint = Some(Fingerprint { position, sum });
+        }
+        if has_sequence {
+            let number = u64::from(next(4)?) << 32 | u64::from(next(4)?);
+            let tally = Tally {
+                records: next(4)?,
+                sum: next(4)?,
+                has_tombstone: next(1).filter(|flag| *flag <= 1)? == 1,
+            };
+            sequence = Some(Sequence { number, tally });
+        }
         let is_before = (restart.file, restart.position) <= (place.file, place.position);
         is_before.then_some(Self {
             place,
             restart,
             fingerprint,
+            sequence,
         })
     }
 
     /// The id after which this one's record is the next.
     pub fn just_before(mut self) -> Self {
+        self.sequence = None;
         let place = &mut self.place;
         (place.event, place.row, place.part) = match (place.event, place.row, place.part) {
             (0, ..) => (0, 0, 0),
@@ -111,7 +172,7 @@ impl Id {
     }
 }
 
-impl Offset for Id {
+impl cdc::Offset for Id {
     fn is_after(&self, other: &Self) -> bool {
         self.place > other.place
     }
@@ -121,15 +182,40 @@ impl Offset for Id {
         let FileIdentity { created, server_id } = restart.identity;
         let first = [place.file, place.position, place.event, place.row];
         let second = [restart.file, restart.position, created, server_id];
-        let third = (self.fingerprint).map(|it| [it.position, it.sum].map(u32::to_be_bytes));
-        [
-            &[FORMAT][..],
-            first.map(u32::to_be_bytes).as_flattened(),
-            &[place.part],
-            second.map(u32::to_be_bytes).as_flattened(),
-            third.as_ref().map_or(&[][..], |third| third.as_flattened()),
-        ]
-        .concat()
+        let mut id = Bytes([0; Self::MAX_BYTES], 0);
+        id.add(&[FORMAT]);
+        id.add(first.map(u32::to_be_bytes).as_flattened());
+        id.add(&[place.part]);
+        id.add(second.map(u32::to_be_bytes).as_flattened());
+        if let Some(Fingerprint { position, sum }) = self.fingerprint {
+            id.add([position, sum].map(u32::to_be_bytes).as_flattened());
+        }
+        if let Some(Sequence { number, tally }) = self.sequence {
+            id.add(&number.to_be_bytes());
+            id.add(
+                [tally.records, tally.sum]
+                    .map(u32::to_be_bytes)
+                    .as_flattened(),
+            );
+            id.add(&[tally.has_tombstone.into()]);
+        }
+        id
+    }
+}
+
+/// An id that needs no allocation, with its length.
+struct Bytes([u8; Id::MAX_BYTES], usize);
+
+impl Bytes {
+    fn add(&mut self, part: &[u8]) {
+        self.0[self.1..][..part.len()].copy_from_slice(part);
+        self.1 += part.len();
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[..self.1]
     }
 }
 
@@ -148,6 +234,8 @@ impl fmt::Display for Id {
 
 #[cfg(test)]
 mod tests {
+    use penstock_sdk::cdc::Offset as _;
+
     use super::*;
 
     fn id([file, position, event, row, part, created]: [u32; 6]) -> Id {
@@ -168,6 +256,7 @@ mod tests {
                 },
             },
             fingerprint: None,
+            sequence: None,
         }
     }
 
@@ -202,6 +291,35 @@ mod tests {
             .as_ref(),
             marked
         );
+
+        let tally = Tally {
+            records: 2,
+            sum: 3,
+            has_tombstone: true,
+        };
+        let sequence = Some(Sequence { number: 8, tally });
+        let (later, counted) = (
+            b"\xff\0\0\0\0\0\0\0\x01",
+            b"\0\0\0\0\0\0\0\x08\0\0\0\x02\0\0\0\x03\x01",
+        );
+        for (bytes, epoch, fingerprint, sequence) in [
+            (marked.clone(), 0, fingerprint, None),
+            ([&bytes[..], counted].concat(), 0, None, sequence),
+            (
+                [&later[..], &marked, counted].concat(),
+                1,
+                fingerprint,
+                sequence,
+            ),
+        ] {
+            let offset = Id {
+                fingerprint,
+                sequence,
+                ..parsed
+            };
+            assert_eq!(parse(&bytes), Some(Rising { epoch, offset }));
+            assert_eq!(Rising { epoch, offset }.to_id().as_ref(), bytes);
+        }
     }
 
     #[test]

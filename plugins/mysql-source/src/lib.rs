@@ -1,15 +1,18 @@
 //! Reads the binary log of MySQL or MariaDB as a replica does, and makes a record of each row.
 //!
 //! `client` talks to the server, and `session` makes sure that its log is the one that was being
-//! read. `binlog` follows transactions, `sql` reads statements, `row` turns rows into JSON, and
-//! `records` makes the records. `event`, `binlog`, `sql` and `row` take bytes, and do no I/O.
+//! read, or goes on from it by the GTIDs in `checkpoint`. `binlog` follows transactions, `sql` reads
+//! statements, `row` turns rows into JSON, and `records` makes the records. `snapshot` reads the rows
+//! that are already there. `event`, `binlog`, `sql` and `row` take bytes, and do no I/O.
 
 mod binlog;
 mod charset;
+mod checkpoint;
 mod client;
 mod cursor;
 mod event;
 mod filter;
+mod gtid;
 mod id;
 mod records;
 mod row;
@@ -17,6 +20,7 @@ mod schema;
 mod server;
 mod session;
 mod settings;
+mod snapshot;
 mod source;
 mod sql;
 #[cfg(test)]

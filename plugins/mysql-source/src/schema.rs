@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const KEY_PREFIX: &str = "schema ";
 
 /// The most that the host keeps under one key.
-const MAX_SAVED_BYTES: usize = 64 << 10;
+pub const MAX_SAVED_BYTES: usize = 64 << 10;
 
 /// No character set takes more for one character.
 const MAX_CHARACTER_BYTES: u64 = 4;

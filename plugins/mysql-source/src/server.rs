@@ -17,6 +17,15 @@ pub struct ServerInfo {
     pub origin: String,
     /// Whether it would log what it applies as a replica.
     pub logs_updates: bool,
+    /// Whether each transaction that it commits gets a GTID.
+    pub has_gtids: bool,
+}
+
+impl ServerInfo {
+    /// For the `source` of each event.
+    pub fn connector(&self) -> &'static str {
+        if self.is_mariadb { "mariadb" } else { "mysql" }
+    }
 }
 
 /// A table's foreign keys, as the catalog has them now.

@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use penstock_sdk::cdc::{self, TableFilter, TablePattern};
+use penstock_sdk::cdc::{self, TableFilter, TableName, TablePattern};
 use penstock_sdk::connection::{self, Url, pem_setting};
 use penstock_sdk::{Context, Error, Result, Size};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::client::{Account, ServerKey, Start, file_number};
+use crate::client::{Account, Client, ServerKey, Start, file_number};
 use crate::event::LogFile;
 use crate::filter::{Filter, SYSTEM_DATABASES};
 
 /// Any table map fits the least. The server sends no event larger than the most.
 const EVENT_LIMITS: RangeInclusive<Size> = Size(64 << 10)..=Size(1 << 30);
+
+const SNAPSHOT: &str = "snapshot";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,8 +39,8 @@ pub struct Settings {
     /// Tables to leave out, written in the same way.
     #[serde(default)]
     exclude: Vec<String>,
-    /// Where the pipeline's first run begins: `latest`, `earliest`, or a file and position such as
-    /// `binlog.000042:1337`.
+    /// Where the pipeline's first run begins: `snapshot` for the rows that are there and then the
+    /// changes, `latest`, `earliest`, or a file and position such as `binlog.000042:1337`.
     #[serde(default = "default_start")]
     start: String,
     /// Go on where a foreign key may have changed rows that the server does not log.
@@ -48,7 +50,7 @@ pub struct Settings {
     /// An empty name says that the table is not versioned.
     #[serde(default)]
     row_end: BTreeMap<String, String>,
-    /// The largest event of the log that is decoded. An update's event holds the row twice.
+    /// The largest event of the log, or row of a snapshot. An update's event holds the row twice.
     #[serde(default = "default_max_event_bytes")]
     max_event_bytes: Size,
     #[serde(flatten)]
@@ -58,7 +60,7 @@ pub struct Settings {
 }
 
 fn default_start() -> String {
-    "latest".into()
+    SNAPSHOT.into()
 }
 
 /// An event this large, with the copies of it in JSON, fits the default `limits.memory`.
@@ -69,9 +71,19 @@ fn default_max_event_bytes() -> Size {
 pub struct Config {
     pub account: Account,
     pub filter: Filter,
+    /// What `tables` has, each with its database.
+    pub patterns: Vec<TableName>,
     pub start: Start,
+    pub takes_snapshots: bool,
     pub cdc: cdc::Settings,
     pub max_event_bytes: usize,
+}
+
+impl Config {
+    pub fn connect(&self) -> Result<Client> {
+        // A byte comes ahead of each event.
+        Client::connect(&self.account, self.max_event_bytes + 1)
+    }
 }
 
 impl Settings {
@@ -81,7 +93,9 @@ impl Settings {
             let why = "it takes no parameters; TLS has the settings `tls`, `ca` and `ca_file`";
             return Err(Error::invalid_setting("url", why));
         }
-        let filter = self.filter(url.database()?.as_deref())?;
+        let database = url.database()?;
+        let filter = self.filter(database.as_deref())?;
+        let patterns = self.patterns(database.as_deref().unwrap_or("*"));
         let Some(user) = url.user else {
             let why = "it needs a user, as in `mysql://user@host`";
             return Err(Error::invalid_setting("url", why));
@@ -96,7 +110,7 @@ impl Settings {
             return Err(Error::invalid_setting("max_event_bytes", why));
         }
         let start = parse_start(&self.start).ok_or_else(|| {
-            let why = "it must be `latest`, `earliest`, or a file and position such as `binlog.000042:1337`";
+            let why = "it must be `snapshot`, `latest`, `earliest`, or a file and position such as `binlog.000042:1337`";
             Error::invalid_setting("start", why)
         })?;
         let (text, path) = (&self.server_public_key, &self.server_public_key_file);
@@ -116,10 +130,23 @@ impl Settings {
                 server_key,
             },
             filter,
+            patterns,
             start,
+            takes_snapshots: self.start == SNAPSHOT,
             cdc: self.cdc,
             max_event_bytes: self.max_event_bytes.as_usize(),
         })
+    }
+
+    fn patterns(&self, database: &str) -> Vec<TableName> {
+        let pattern = |text: &str| {
+            let (database, table) = text.split_once('.').unwrap_or((database, text));
+            TableName::new(database, table)
+        };
+        match &self.tables {
+            Some(tables) => tables.iter().map(|text| pattern(text)).collect(),
+            None => vec![pattern("*")],
+        }
     }
 
     /// `database` is that of `url`.
@@ -138,7 +165,7 @@ impl Settings {
 
 fn parse_start(text: &str) -> Option<Start> {
     match text {
-        "latest" => Some(Start::Latest),
+        SNAPSHOT | "latest" => Some(Start::Latest),
         "earliest" => Some(Start::Earliest),
         _ => {
             let (file, position) = text.rsplit_once(':')?;

@@ -1,19 +1,21 @@
 //! The turns of the source, and where it stands.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use penstock_sdk::cdc::Emitter;
+use penstock_sdk::cdc::{self, Emitter, Offset as _, snapshot};
 use penstock_sdk::{
-    Abilities, Context, Error, Position, Progress, PushSource, Queue, Result, Resume, SourceBase,
-    State, Topic, code,
+    Abilities, Command, Context, Error, Position, Progress, PushSource, Queue, Result, Resume,
+    SourceBase, State, Topic, code,
 };
 
+use crate::checkpoint::Checkpoint;
 use crate::client::Start;
-use crate::id::{Id, TOPIC};
+use crate::id::{self, Offset, TOPIC};
 use crate::records::Records;
 use crate::schema::Schema;
-use crate::session::Session;
+use crate::session::{Candidate, Session};
 use crate::settings::{Config, Settings};
+use crate::snapshot::Reading;
 
 /// A turn ends after this long, so that seeks and stops are not kept waiting.
 const TURN: Duration = Duration::from_millis(50);
@@ -24,26 +26,42 @@ pub struct MysqlSource {
     /// `None` after a failure, until the next turn connects again.
     session: Option<Session>,
     records: Records,
+    /// A snapshot took all the room of the last turn.
+    is_log_owed: bool,
+    /// When the log last had an event.
+    heard_at: Instant,
 }
 
 impl SourceBase for MysqlSource {
     type Settings = Settings;
 
+    const COMMANDS: &[Command] = &[snapshot::COMMAND];
+
     fn open(settings: Settings, context: &Context, resume: Resume) -> Result<Self> {
         let config = settings.check(context)?;
         let last = resume.get(TOPIC).map(|id| parse(id)).transpose()?;
         let is_one = config.filter.tables.selects_one_table();
+        let start = match config.takes_snapshots {
+            true => cdc::Start::Snapshot,
+            false => cdc::Start::Latest,
+        };
+        let emitter = Emitter::new(TOPIC, last, &config.cdc, is_one, context)?;
         let mut source = Self {
-            records: Records::new(Emitter::new(TOPIC, last, &config.cdc, is_one, context)?),
+            records: Records::new(emitter.with_snapshots(start, context, &resume)?),
             config,
             state: context.state(),
             session: None,
+            is_log_owed: false,
+            heard_at: Instant::now(),
         };
         match source.connect() {
             Ok(session) => source.session = Some(session),
             // The first turn reports it. Only an open source can be given the seek that mends it.
             Err(error) if error.code == code::HISTORY_LOST && !context.is_check() => {}
             Err(error) => return Err(error),
+        }
+        if source.records.emitter.snapshots().are_automatic() {
+            (source.config.connect()?).require_select(&source.config.patterns)?;
         }
         Ok(source)
     }
@@ -53,23 +71,33 @@ impl SourceBase for MysqlSource {
     }
 
     fn owns(&self, topic: &str) -> bool {
-        topic == TOPIC
+        topic == TOPIC || topic == snapshot::TOPIC
     }
 
-    fn is_valid_id(&self, _: &str, id: &[u8]) -> bool {
-        Id::parse(id).is_some()
+    fn is_valid_id(&self, topic: &str, id: &[u8]) -> bool {
+        match topic {
+            TOPIC => id::parse(id).is_some(),
+            _ => snapshot::display_id(id).is_some(),
+        }
     }
 
     fn topics(&mut self) -> Result<Vec<Topic>> {
-        Ok(vec![Topic::new(TOPIC)])
+        Ok(self.records.emitter.topics())
     }
 
-    fn seek(&mut self, _: &str, position: &Position, queue: &mut Queue) -> Result<()> {
-        let after = |id: Id| (Start::Restart(id.restart), Some(id));
+    fn seek(&mut self, topic: &str, position: &Position, queue: &mut Queue) -> Result<()> {
+        if topic == snapshot::TOPIC {
+            return self.records.emitter.snapshots().seek(position, queue);
+        }
+        let after = |last: Offset| (Start::Restart(last.offset.restart), Some(last));
         let (start, last) = match position {
             Position::Earliest => (Start::Earliest, None),
             Position::Latest => (Start::Latest, None),
-            Position::At(id) => after(parse(id)?.just_before()),
+            Position::At(id) => {
+                let mut at = parse(id)?;
+                at.offset = at.offset.just_before();
+                after(at)
+            }
             Position::After(id) => after(parse(id)?),
             Position::Time(_) => {
                 let why =
@@ -77,22 +105,43 @@ impl SourceBase for MysqlSource {
                 return Err(Error::fatal(code::UNSUPPORTED, why));
             }
         };
-        let session = Session::start(&self.config, &start, last, Some(&self.state))?;
+        let candidate = Candidate::connect(&self.config)?;
+        self.state.check_origin(TOPIC, &candidate.server.origin)?;
+        let mut session = candidate.open(&start, last.map(|last| last.offset), None)?;
+        let current = self.records.emitter.position().copied();
+        session.epoch = last.or(current).map_or(0, |it| it.epoch);
         Schema::forget_all(queue);
-        let last = last.unwrap_or_else(|| session.decoder.boundary());
-        self.records.emitter.seek(last, queue);
+        Checkpoint::save(None, queue);
+        self.records.end_transaction(queue);
+        (self.records.emitter).seek(last.unwrap_or_else(|| session.boundary()), queue);
         self.session = Some(session);
         Ok(())
     }
 
+    fn run_command(&mut self, _: &str, arguments: &[String], queue: &mut Queue) -> Result<String> {
+        let listed_at = self.list_tables(queue)?;
+        if let Some(session) = &mut self.session {
+            session.listed_at = session.listed_at.and(Some(listed_at));
+        }
+        let snapshots = self.records.emitter.snapshots();
+        let answer = snapshots.run_command(arguments, queue)?;
+        // Now it has tables to give the sizes of.
+        self.list_tables(queue).map(|_| answer)
+    }
+
     fn display_id(id: &[u8]) -> String {
-        Id::parse(id).map_or_else(|| "not a place in a binary log".into(), |id| id.to_string())
+        match id::parse(id) {
+            Some(Offset { epoch: 0, offset }) => offset.to_string(),
+            Some(Offset { epoch, offset }) => format!("{offset}, after failover {epoch}"),
+            None => (snapshot::display_id(id)).unwrap_or("not a place in a binary log".into()),
+        }
     }
 }
 
 impl PushSource for MysqlSource {
     fn push(&mut self, queue: &mut Queue) -> Result<Progress> {
         self.turn(queue).or_else(|error| {
+            self.records.emitter.snapshots().interrupt();
             queue.notify_error(error, None);
             Ok(Progress::Idle(Duration::ZERO))
         })
@@ -101,14 +150,14 @@ impl PushSource for MysqlSource {
 
 impl MysqlSource {
     fn connect(&self) -> Result<Session> {
-        let Some(&last) = self.records.emitter.position() else {
-            // With no position, nothing is tied to a server that was met before.
-            let session = Session::start(&self.config, &self.config.start, None, None)?;
-            self.state.set_origin(TOPIC, &session.decoder.server.origin);
-            return Ok(session);
-        };
-        let start = Start::Restart(last.restart);
-        Session::start(&self.config, &start, Some(last), Some(&self.state))
+        let candidate = Candidate::connect(&self.config)?;
+        if let Some(&last) = self.records.emitter.position() {
+            return candidate.resume(last, &self.state);
+        }
+        // With no position, nothing is tied to a server that was met before.
+        let session = candidate.open(&self.config.start, None, None)?;
+        self.state.set_origin(TOPIC, &session.decoder.server.origin);
+        Ok(session)
     }
 
     fn turn(&mut self, queue: &mut Queue) -> Result<Progress> {
@@ -118,45 +167,179 @@ impl MysqlSource {
             // The failure has yet to be decided.
             None => return Ok(Progress::Idle(TURN)),
         };
+        self.records.epoch = session.epoch;
         session.watch_replication(&self.config, &self.state)?;
-        let progress = self.read(&mut session, queue)?;
+        if session.listed_at.is_none() {
+            session.listed_at = Some(self.list_tables_if_needed(queue)?);
+        }
+        let progress = match session.prepare(TURN)? {
+            true => self.read(&mut session, queue)?,
+            false => {
+                if self.records.emitter.position().is_none() && session.unverified_start.is_none() {
+                    self.records.emitter.advance(session.boundary(), queue);
+                }
+                Progress::More
+            }
+        };
         self.session = Some(session);
         Ok(progress)
     }
 
     /// With no room this still takes heartbeats, and so notices a server that has died.
     fn read(&mut self, session: &mut Session, queue: &mut Queue) -> Result<Progress> {
-        let started = Instant::now();
-        let mut patience = match queue.has_room() {
-            true => TURN,
-            false => Duration::ZERO,
-        };
-        while started.elapsed() <= TURN {
+        let (mut started, mut progress) = (Instant::now(), Progress::Idle(Duration::ZERO));
+        let is_log_owed = queue.has_room() && std::mem::take(&mut self.is_log_owed);
+        let (mut owes_snapshot, mut may_wait) = (!is_log_owed, queue.has_room() && !is_log_owed);
+        let mut has_heard = false;
+        let is_drained = loop {
             if session.decoder.wants_event() {
-                let boundary = session.decoder.boundary();
-                if session.unverified_start != Some(boundary.place) {
-                    self.records.emitter.heartbeat(boundary, queue);
+                self.note_boundary(session, queue);
+            }
+            if owes_snapshot && !self.records.is_in_transaction {
+                if self.snapshot(session, queue)? {
+                    (progress, may_wait) = (Progress::More, false);
                 }
-                match session.poll(&self.config, std::mem::take(&mut patience), TURN)? {
+                (started, owes_snapshot) = (Instant::now(), false);
+            }
+            if started.elapsed() > TURN {
+                break false;
+            }
+            if session.decoder.wants_event() {
+                let patience = if may_wait { TURN } else { Duration::ZERO };
+                match session.poll(&self.config, patience, TURN)? {
                     Some(event) => session.decoder.accept(event),
-                    None => return Ok(Progress::Idle(Duration::ZERO)),
+                    None => break true,
                 }
             }
-            if !queue.has_room() {
-                break;
+            if !queue.has_room() || self.awaits_scan(session) {
+                break false;
             }
             // Records are not kept waiting for more.
-            patience = Duration::ZERO;
-            session.fill_catalog(&self.config)?;
-            (session.decoder)
-                .step(|pending, transaction| self.records.step(pending, transaction, queue));
+            (may_wait, has_heard) = (false, true);
+            self.step(session, queue)?;
+        };
+        self.report_lag(session, is_drained && !has_heard, queue);
+        Ok(if is_drained { progress } else { Progress::More })
+    }
+
+    fn step(&mut self, session: &mut Session, queue: &mut Queue) -> Result<()> {
+        session.fill_catalog(&self.config)?;
+        (session.decoder)
+            .step(|pending, transaction| self.records.step(pending, transaction, queue));
+        while let Some(name) = self.records.redefined.pop() {
+            let name = session.tables.forget(&name).unwrap_or(name);
+            self.records.emitter.snapshots().table_changed(&name);
         }
-        Ok(Progress::More)
+        session.require_same_history()
+    }
+
+    /// Ends a transaction that is whole, and has the position follow the log.
+    fn note_boundary(&mut self, session: &mut Session, queue: &mut Queue) {
+        let (boundary, decoder) = (session.boundary(), &mut session.decoder);
+        let place = boundary.offset.place;
+        if let Some(last) = (self.records.emitter.position()).filter(|it| it.is_after(&boundary)) {
+            // It is reading again what it has given, and what is saved is newer.
+            if last.offset.place.mark() > place.mark() || !decoder.history.is_inside {
+                return;
+            }
+        } else if decoder.is_between_transactions() {
+            self.records.end_transaction(queue);
+        }
+        if session.unverified_start == Some(place) && !decoder.history.is_inside {
+            return;
+        }
+        match decoder.take_checkpoint(boundary) {
+            Some(checkpoint) => {
+                Checkpoint::save(checkpoint.as_ref(), queue);
+                self.records.emitter.advance(boundary, queue);
+            }
+            None => self.records.emitter.heartbeat(boundary, queue),
+        }
+    }
+
+    /// Says whether it can do more at once.
+    fn snapshot(&mut self, session: &mut Session, queue: &mut Queue) -> Result<bool> {
+        if Some(session.decoder.boundary().place.mark()) < session.listed_at {
+            return Ok(false);
+        }
+        let (decoder, had_room) = (&session.decoder, queue.has_room());
+        let mut reading = Reading {
+            tables: &mut session.tables,
+            config: &self.config,
+            decoder,
+        };
+        let is_busy = self.records.emitter.snapshot(&mut reading, queue)?;
+        self.is_log_owed |= had_room && !queue.has_room();
+        self.records.scanned_to = session.tables.scan().map_or(0, |(_, mark)| mark);
+        // With this an `ALTER TABLE` can be judged, though the log has had no row of the table.
+        if let Some((name, schema)) = session.tables.take_confirmed() {
+            let key = decoder.filter().schema_key(&name);
+            if Schema::load(&key, &self.state) == Schema::default() {
+                schema.save(&key, queue);
+            }
+        }
+        if !self.records.emitter.snapshots().is_due() {
+            session.tables = Default::default();
+        }
+        Ok(is_busy)
+    }
+
+    /// A change to a row of a table with no key must not overtake that row.
+    fn awaits_scan(&mut self, session: &Session) -> bool {
+        let decoder = &session.decoder;
+        session.tables.scan().is_some_and(|(table, mark)| {
+            !self.records.is_in_transaction
+                && self.records.emitter.snapshots().is_scanning()
+                && decoder.boundary().place.mark() >= mark
+                && decoder.may_rewrite(table)
+        })
+    }
+
+    /// By the time of the last transaction, whichever table it changed.
+    fn report_lag(&mut self, session: &Session, is_silent: bool, queue: &Queue) {
+        if !is_silent {
+            self.heard_at = Instant::now();
+        }
+        if self.heard_at.elapsed() >= TURN {
+            queue.report_lag(Duration::ZERO);
+        } else if let Some(logged_at) = session.decoder.logged_at {
+            let then = UNIX_EPOCH + Duration::from_millis(logged_at.unsigned_abs());
+            queue.report_lag(SystemTime::now().duration_since(then).unwrap_or_default());
+        }
+    }
+
+    fn list_tables_if_needed(&mut self, queue: &mut Queue) -> Result<u64> {
+        let snapshots = self.records.emitter.snapshots();
+        let is_needed = snapshots.are_automatic() || snapshots.is_due();
+        if !is_needed && !self.config.takes_snapshots {
+            return Ok(0);
+        }
+        match self.list_tables(queue) {
+            // The position is from a release that needed no such privilege.
+            Err(error) if error.code == code::UNAUTHORIZED && !is_needed => {
+                let why = error.message;
+                eprintln!("warning: tables that are added will get no snapshot, as {why}");
+                Ok(0)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Gives a mark of the log by which the list was right.
+    fn list_tables(&mut self, queue: &mut Queue) -> Result<u64> {
+        let (mut client, filter) = Candidate::connect(&self.config)?.into_catalog()?;
+        client.require_select(&self.config.patterns)?;
+        let snapshots = self.records.emitter.snapshots();
+        snapshots.set_tables(client.tables(&filter, false)?, queue);
+        if snapshots.is_due() {
+            snapshots.set_tables(client.tables(&filter, true)?, queue);
+        }
+        client.end_mark()
     }
 }
 
-fn parse(id: &[u8]) -> Result<Id> {
-    Id::parse(id).ok_or_else(|| {
+fn parse(id: &[u8]) -> Result<Offset> {
+    id::parse(id).ok_or_else(|| {
         let why = "the position was not made by this version of mysql-source";
         Error::fatal(code::INVALID_ID, why)
     })

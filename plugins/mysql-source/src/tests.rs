@@ -60,6 +60,7 @@ impl PushSource for Replay {
             charsets: Charsets::new([(45, "utf8mb4", 4)].into_iter(), std::iter::empty()),
             origin: String::new(),
             logs_updates: true,
+            has_gtids: true,
         };
         let filter = Filter {
             tables: TableFilter::new(None, &[], None, &[])?,
@@ -102,6 +103,7 @@ fn read(log: Vec<Written>) -> Vec<(Place, String)> {
     runner.source().0 = log;
     let outline = |event| {
         let (id, what) = match event {
+            testing::Event::Begin => return None,
             testing::Event::Record(record) => {
                 serde_json::from_slice::<serde_json::Value>(&record.value.unwrap()).unwrap();
                 (
@@ -112,9 +114,9 @@ fn read(log: Vec<Written>) -> Vec<(Place, String)> {
             testing::Event::Error(error, Some(record)) => (record.id, error.code),
             other => panic!("{other:?}"),
         };
-        (Id::parse(&id).unwrap().place, what)
+        Some((Id::parse(&id).unwrap().place, what))
     };
-    runner.drain().into_iter().map(outline).collect()
+    runner.drain().into_iter().filter_map(outline).collect()
 }
 
 /// Inserts a row into `d.t (k TINYINT PRIMARY KEY, v VARCHAR(2))`. As from MariaDB 11.4 on, the

@@ -75,6 +75,33 @@ pub fn each_way_to_log_in_works_or_says_why_not(sql: &Sql) {
     }
 }
 
+pub fn a_client_certificate_is_shown(sql: &Sql) {
+    sql.run(
+        "CREATE USER certified@'127.0.0.1' REQUIRE X509;
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT, SELECT ON *.* TO certified@'127.0.0.1';
+         CREATE TABLE guarded (id INT PRIMARY KEY); INSERT INTO guarded VALUES (1)",
+    );
+    let (project, file) = (Project::new(), |name| sql.folder.join("data").join(name));
+    let reading = |more: &str| {
+        let settings = format!(
+            "tables = ['guarded'], ca_file = {:?}, {more}",
+            file("server-cert.pem")
+        );
+        project.write(
+            "p.toml",
+            sql.source_as("certified", &settings) + &file_sink(""),
+        )
+    };
+    let refusal = reading("").run("check p.toml").says("`client_cert_file`");
+    assert_ne!(refusal.code, Some(0));
+    let (certificate, key) = (file("client-cert.pem"), file("client-key.pem"));
+    let settings = format!("client_cert_file = {certificate:?}, client_key_file = {key:?}");
+    let _running = reading(&settings).start("run p.toml");
+    project.wait_for_read("p.toml", 1);
+    sql.run("INSERT INTO guarded VALUES (2)");
+    project.wait_for_read("p.toml", 2);
+}
+
 pub fn the_password_goes_only_to_a_key_that_is_trusted(sql: &Sql) {
     let project = Project::new();
     let mut stranger = Command::new("sh");

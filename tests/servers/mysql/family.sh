@@ -3,8 +3,9 @@
 # `serve DIR` and `client ARGUMENT...`, and then calls `main`.
 #
 # DIR/address takes plain connections and TLS, with the certificate DIR/data/server-cert.pem. The
-# user `penstock` has the password `sluice-gate`, and may only replicate. Starting again in the same
-# DIR keeps the address and the data.
+# user `penstock` has the password `sluice-gate`, and may only replicate. `copier` has the same one,
+# and may take snapshots too. Starting again in the
+# same DIR keeps the address and the data.
 # `server sql DIR` runs statements from standard input as root.
 
 # shellcheck source=tests/servers/common.sh
@@ -61,6 +62,8 @@ start() {
 CREATE DATABASE shop;
 CREATE USER penstock@'127.0.0.1' IDENTIFIED BY 'sluice-gate';
 GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO penstock@'127.0.0.1';
+CREATE USER copier@'127.0.0.1' IDENTIFIED BY 'sluice-gate';
+GRANT REPLICATION SLAVE, REPLICATION CLIENT, SELECT, LOCK TABLES ON *.* TO copier@'127.0.0.1';
 END
 }
 

@@ -3,7 +3,6 @@
 use std::os::unix::fs::FileExt;
 
 use penstock::Position;
-use serde_json::json;
 
 use super::*;
 use crate::changes::wait_for_position;

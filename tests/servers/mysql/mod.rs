@@ -2,10 +2,12 @@
 //! the changes.
 
 pub mod access;
+pub mod failover;
 pub mod faults;
 pub mod migrations;
 pub mod origins;
 mod reader;
+pub mod snapshots;
 pub mod tables;
 pub mod transactions;
 pub mod values;
@@ -14,7 +16,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use penstock::Spec;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::reader::Reader;
 use crate::changes::{Change, Database};
@@ -25,12 +27,19 @@ macro_rules! family_tests {
     ($server:ty) => {
         $crate::mysql::family_tests!($server;
             access::each_way_to_log_in_works_or_says_why_not
+            access::a_client_certificate_is_shown
+            failover::reading_goes_on_from_a_replica_that_has_taken_over
             faults::what_cannot_be_decoded_is_reported_in_its_place
             faults::a_log_that_is_unfit_or_lost_says_what_to_do
             migrations::a_table_s_columns_are_remembered_across_restarts
             migrations::an_alter_table_stops_only_if_it_may_change_values
             origins::a_position_belongs_to_one_server_and_one_history
             origins::a_server_that_would_leave_changes_out_is_refused
+            snapshots::a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_shown
+            snapshots::every_kind_of_key_is_followed_from_chunk_to_chunk
+            snapshots::tables_are_read_when_they_are_added_or_asked_for
+            snapshots::the_copy_ends_equal_across_kills_under_load
+            snapshots::what_a_snapshot_cannot_read_is_reported
             tables::keys_of_different_tables_do_not_collide
             tables::rows_that_come_or_go_with_a_statement_give_an_event_or_an_error
             transactions::only_what_was_committed_is_delivered
@@ -97,7 +106,7 @@ impl Sql {
 
     /// Runs statements as root in the database `shop`, and gives what they select.
     #[track_caller]
-    fn run(&self, statements: impl AsRef<[u8]>) -> String {
+    pub fn run(&self, statements: impl AsRef<[u8]>) -> String {
         let project = Project::new();
         project.write("sql", [b"USE shop;\n", statements.as_ref()].concat());
         let client = script("sql", &self.folder);
@@ -144,8 +153,16 @@ impl Sql {
         fs::write(path, original).unwrap();
     }
 
-    /// Reads these tables of `shop`.
+    /// Reads the changes to these tables of `shop`.
     fn spec(&self, tables: &[&str]) -> Spec {
+        let url = format!("mysql://penstock@{}/shop", self.address);
+        self.copying_spec(tables)
+            .set("url", url)
+            .set("start", "latest")
+    }
+
+    /// The same, behind a snapshot.
+    fn copying_spec(&self, tables: &[&str]) -> Spec {
         let (host, port) = self.address.split_once(':').unwrap();
         let spec = Spec::new("mysql-source");
         let spec = match self.is_mariadb {
@@ -155,13 +172,32 @@ impl Sql {
                 fs::read_to_string(self.public_key()).unwrap(),
             ),
         };
-        spec.set("url", format!("mysql://penstock@{}/shop", self.address))
+        spec.set("url", format!("mysql://copier@{}/shop", self.address))
             .set("password", PASSWORD)
             .set("tables", tables)
             .allow_net(host, port.parse().unwrap())
     }
 
+    /// It reads only changes, unless `settings` has a `start`.
     fn source_table(&self, login: &str, settings: &str) -> String {
+        let start = if settings.contains("start =") {
+            ""
+        } else {
+            "start = 'latest', "
+        };
+        self.source_as(login, &format!("{start}{settings}"))
+    }
+
+    /// A `[source]` that begins with a snapshot, unless `settings` has a `start`.
+    pub fn copying(&self, settings: &str) -> String {
+        let key = self.key_setting();
+        self.source_as(
+            "copier",
+            &format!("password = '{PASSWORD}', {key}{settings}"),
+        )
+    }
+
+    fn source_as(&self, login: &str, settings: &str) -> String {
         let address = &self.address;
         format!(
             "[source]\nplugin = 'mysql-source'\nconfig = {{ url = 'mysql://{login}@{address}/shop', {settings} }}\n\

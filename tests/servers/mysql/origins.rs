@@ -49,7 +49,8 @@ pub fn a_position_belongs_to_one_server_and_one_history(sql: &Sql) {
     project.write("p.toml", source.replace("127.0.0.1", "localhost"));
     read_one();
 
-    // A copy of the server, with all its files.
+    // A copy of the server, with all its files, whose history then takes another turn.
+    reset();
     if !sql.is_mariadb {
         fs::remove_file(sql.folder.join("data/auto.cnf")).unwrap();
     }

@@ -77,7 +77,8 @@ impl Reader {
 
 impl Item {
     pub fn text(&self) -> &str {
-        str::from_utf8(self.record.value.as_deref().unwrap()).unwrap()
+        let value = self.record.value.as_deref();
+        str::from_utf8(value.unwrap_or_else(|| panic!("{self:?}"))).unwrap()
     }
 
     pub fn event(&self) -> Value {

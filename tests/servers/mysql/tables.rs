@@ -1,7 +1,5 @@
 //! What the records say of their tables, and of what befalls a table as a whole.
 
-use serde_json::json;
-
 use super::*;
 use crate::changes::wait_for_position;
 
@@ -23,7 +21,7 @@ pub fn keys_of_different_tables_do_not_collide(sql: &Sql) {
         assert_eq!(item.record.key.as_deref(), Some(key.as_bytes()));
         let headers = [("__db", "shop"), ("__table", table)];
         let headers = headers.map(|(name, value)| (name.into(), Some(value.into())));
-        assert_eq!(item.record.headers, headers);
+        assert_eq!(item.record.headers[..2], headers);
     }
     for reader in [bare, one] {
         assert_eq!(
@@ -136,6 +134,16 @@ pub fn a_versioned_table_gives_the_changes_to_its_current_rows(sql: &Sql) {
     let doubts = guessing.expect(&["unsupported"; 2]);
     doubts[0].says(r#"row_end = { "shop.past_copy" = "" }"#);
     doubts[1].says(r#"row_end = { "shop.past_own" = "until" }"#);
+
+    // A snapshot has the current rows, just as the log does.
+    let spec = sql.copying_spec(&["past_own", "past_usual"]);
+    let copying = Reader::open(&spec.set("row_end", json!({"past_own": "until"})));
+    let rows = copying.expect(&["r2", "r2", "r7"]);
+    sql.run("DELETE FROM past_own; DELETE FROM past_usual");
+    for (row, delete) in rows.iter().zip(copying.expect(&["d2", "d2", "d7"])) {
+        assert_eq!(row.event()["after"], delete.event()["before"]);
+        assert_eq!(row.record.headers, delete.record.headers);
+    }
 }
 
 pub fn a_change_that_may_have_cascaded_is_reported(sql: &Sql) {

@@ -1,7 +1,5 @@
 //! What the records hold.
 
-use serde_json::json;
-
 use super::*;
 
 /// A column's type, a value in SQL, and that value in the record.
@@ -34,6 +32,17 @@ const BOTH: &[Case] = &[
     ("DECIMAL(65,30)", "-10000000000000000000000000000000009.000000000100000000000000000010",
         r#""-10000000000000000000000000000000009.000000000100000000000000000010""#),
     ("INT", "NULL", "null"),
+    ("INT(9) ZEROFILL", "40", "40"),
+    ("DECIMAL(6,2) ZEROFILL", "0.5", r#""0.50""#),
+    ("FLOAT", "16777216e0", "16777216.0"),
+    ("FLOAT", "1.1754944e-38", "1.1754944e-38"),
+    ("FLOAT(7,2)", "1.1", "1.1"),
+    ("DOUBLE(20,3)", "1 / 3e0", "0.333"),
+    ("DOUBLE", "0.1e0 + 0.2e0", "0.30000000000000004"),
+    ("INT INVISIBLE DEFAULT 5", "6", "6"),
+    ("INT AS (c1 + 1)", "DEFAULT", "-127"),
+    ("ENUM('a') CHARSET binary", "'a'", r#""a""#),
+    ("GEOMETRYCOLLECTION", "NULL", "null"),
     ("DATE", "'9999-12-31'", r#""9999-12-31""#),
     ("DATE", "'0000-00-00'", r#""0000-00-00""#),
     ("TIME", "'-838:59:59'", r#""-838:59:59""#),
@@ -83,6 +92,10 @@ const MYSQL: &[Case] = &[
         r#""{\"b\":[1,-70000,2.5,null,true,{}],\"é\":18446744073709551615}""#),
     ("JSON", "JSON_ARRAY(12345678901234567890.10, DATE'2024-02-29', x'ff')",
         r#""[12345678901234567890.10,\"2024-02-29\",\"base64:type15:/w==\"]""#),
+    ("JSON", r#"JSON_ARRAY(1e20, 1e15, 1e-7, 3e0, -0e0, 0.00000010, 0.0000001, 'a\n\Z: "é"')"#,
+        r#""[1e+20,1000000000000000.0,1e-7,3.0,-0.0,0.00000010,1e-7,\"a\\n\\u001a: \\\"é\\\"\"]""#),
+    ("JSON", "JSON_ARRAY(TIME'-01:02:03', TIMESTAMP'2024-02-29 01:02:03.5', CAST(REPEAT('i', 60) AS BINARY))",
+        r#""[\"-01:02:03.000000\",\"2024-02-29 01:02:03.500000\",\"base64:type15:aWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlpaWlp\\naWlp\"]""#),
     ("JSON", "'null'", r#""null""#),
     ("VECTOR(2)", "STRING_TO_VECTOR('[0.1, -2]')", "[0.1,-2.0]"),
     ("VARCHAR(9) CHARSET gb18030", "'中😀！'", r#""中😀！""#),
@@ -92,6 +105,9 @@ const MYSQL: &[Case] = &[
 const MARIADB: &[Case] = &[
     ("JSON", r#"'{"a": 1.10}'"#, r#""{\"a\": 1.10}""#),
     ("UUID", "'123e4567-e89b-12d3-a456-426655440000'", r#""Ej5FZ+ibEtOkVkJmVUQAAA==""#),
+    ("INET6", "'::1'", r#""AAAAAAAAAAAAAAAAAAAAAQ==""#),
+    ("INET4", "'10.0.0.0'", r#""CgAAAA==""#),
+    ("TEXT UNIQUE", "'hashed'", r#""hashed""#),
     ("VARCHAR(9) COMPRESSED CHARSET latin1", "'é'", r#""é""#),
     ("VARCHAR(255) COMPRESSED CHARSET latin1", "''", r#""""#),
     ("TEXT COMPRESSED", "REPEAT('a', 30)", r#""aaaaaaaaaaaaaaaaaaaaaaaaaaaaaa""#),
@@ -110,22 +126,28 @@ pub fn every_type_is_exact(sql: &Sql) {
     let reader = Reader::open(&sql.spec(&["types"]));
     sql.run(format!(
         "SET sql_mode = '', time_zone = '+02:00' {};
-         CREATE TABLE types ({});
-         INSERT INTO types VALUES ({});
-         DELETE FROM types",
+         CREATE TABLE types ({}, {});
+         INSERT INTO types ({}) VALUES ({})",
         sql.either("", ", column_compression_threshold = 10"),
         list(|index, case| format!("c{index} {}", case.0)),
+        sql.either("INDEX ((c1 * 2))", "INDEX (c1)"),
+        list(|index, _| format!("c{index}")),
         list(|_, case| case.1.into()),
     ));
+    let mut items = Reader::open(&sql.copying_spec(&["types"])).expect(&["r"]);
+    sql.run("DELETE FROM types");
+    items.extend(reader.expect(&["c", "d"]));
     // Text is compared, since parsing could hide a rounded number.
     let row = list(|index, case| format!(r#""c{index}":{}"#, case.2));
-    for (item, image) in reader.expect(&["c", "d"]).iter().zip(["after", "before"]) {
+    for (item, image) in items.iter().zip(["after", "after", "before"]) {
         let expected = format!(r#""{image}":{{{row}}}"#);
         assert!(
             item.text().contains(&expected),
             "{}\n{expected}",
             item.text()
         );
+        assert_eq!(item.record.headers[2].0, "__schema");
+        assert_eq!(item.record.headers, items[0].record.headers);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Follows the log's transactions, and finds in each event what there is to add to the queue.
 
 mod cascade;
+mod history;
 mod pending;
 mod query_events;
 mod report;
@@ -15,20 +16,23 @@ use std::rc::Rc;
 use std::{io, mem};
 
 use mysql_common::binlog::events::GtidEvent;
-use penstock_sdk::cdc::TableName;
+use penstock_sdk::cdc::{Offset as _, TableName};
 use penstock_sdk::{Error, Size, code};
 
 use self::cascade::{Cascades, Catalog};
-pub use self::pending::{Action, Pending};
+pub use self::history::{Counter, History};
+pub use self::pending::{Action, Origin, Pending};
 pub use self::report::Report;
 pub use self::rows::Rows;
 use self::rows::RowsKind;
 use self::transaction::{Ending, FirstPass, Transaction};
 use self::xa::{Held, Xa};
+use crate::checkpoint::Checkpoint;
 use crate::cursor::{Cursor, ensure, invalid};
 use crate::event::{Event, LogFile, Payload, kind};
 use crate::filter::Filter;
-use crate::id::{Fingerprint, Id, Place, RestartPoint};
+use crate::gtid::Gtid;
+use crate::id::{Fingerprint, Id, Offset, Place, RestartPoint, Sequence, Tally, mark};
 use crate::row::Table;
 use crate::server::ServerInfo;
 
@@ -39,6 +43,9 @@ const MAX_TABLES: usize = 1024;
 pub struct Decoder {
     filter: Filter,
     pub server: ServerInfo,
+    pub history: History,
+    /// The time of the last transaction, in milliseconds since the Unix epoch.
+    pub logged_at: Option<i64>,
     limit: usize,
     file: Rc<LogFile>,
     /// Where the transaction starts, or the next one will. Reading can always begin there.
@@ -68,7 +75,8 @@ pub struct Decoder {
 /// What the records of a transaction share.
 pub struct TransactionInfo<'a> {
     pub boundary: Id,
-    pub is_mariadb: bool,
+    pub connector: &'static str,
+    pub counter: &'a Counter,
     pub file: &'a str,
     pub gtid: Option<&'a str>,
     pub committed_at: Option<i64>,
@@ -82,6 +90,7 @@ struct Group {
     is_transaction: bool,
     transaction: Transaction,
     cascades: Cascades,
+    counter: Counter,
     gtid: Option<String>,
     /// In milliseconds since the Unix epoch. Only MySQL gives it.
     committed_at: Option<i64>,
@@ -111,6 +120,39 @@ impl Decoder {
         self.pending.is_empty() && self.payload.is_none() && self.inbox.is_none()
     }
 
+    /// Whether every transaction that it has begun has been dealt with.
+    pub fn is_between_transactions(&self) -> bool {
+        self.wants_event() && !self.group.is_open && self.first_pass.is_none()
+    }
+
+    /// Whether what is about to be added may do more to a table than insert into it.
+    pub fn may_rewrite(&self, table: &TableName) -> bool {
+        let rewrites = |pending: &Pending| match &pending.action {
+            // Only the start of a large transaction is known.
+            _ if self.first_pass.is_some() => true,
+            Action::Rows(rows) => rows.table.name == *table && !rows.only_inserts(),
+            Action::Describe(..) => false,
+            _ => true,
+        };
+        self.pending.iter().any(rewrites)
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// The file and position of the [boundary](Self::boundary).
+    pub fn place(&self) -> (&str, u32) {
+        (&self.file.name, self.position)
+    }
+
+    /// `Some` if what is saved must be replaced, ahead of any id from `boundary` on.
+    pub fn take_checkpoint(&mut self, boundary: Offset) -> Option<Option<Checkpoint>> {
+        let (origin, xa) = (&self.server.origin, self.xa.restart());
+        (self.history.needs_checkpoint(xa))
+            .then(|| (self.history).checkpoint(origin, boundary.to_id().as_ref(), xa))
+    }
+
     pub fn accept(&mut self, event: Event) {
         self.inbox = Some(event);
     }
@@ -130,6 +172,10 @@ impl Decoder {
             },
             restart: self.xa.restart().unwrap_or_else(|| self.here()),
             fingerprint: self.fingerprint,
+            sequence: self.history.number().map(|number| Sequence {
+                number,
+                tally: Tally::default(),
+            }),
         }
     }
 
@@ -143,7 +189,8 @@ impl Decoder {
         if let Some(pending) = self.pending.front_mut() {
             let transaction = TransactionInfo {
                 boundary,
-                is_mariadb: self.server.is_mariadb,
+                connector: self.server.connector(),
+                counter: &self.group.counter,
                 file: &self.file.name,
                 gtid: self.group.gtid.as_deref(),
                 committed_at: self.group.committed_at,
@@ -167,6 +214,9 @@ impl Decoder {
             self.decode(Rc::new(event));
         }
         if self.wants_event() && !self.group.is_open {
+            if self.first_pass.is_none() {
+                self.history.end(&self.group.counter);
+            }
             self.group = Group::default();
             self.move_to(self.end);
         }
@@ -185,6 +235,7 @@ impl Decoder {
         if event.file.number != self.file.number {
             // A transaction that a crash left unfinished was never committed.
             (self.group, self.first_pass, self.fingerprint) = Default::default();
+            self.history.is_inside = false;
             self.tables.clear();
             (self.file, self.position, self.bytes) = (event.file.clone(), 0, 0);
             self.move_to(LogFile::FIRST_EVENT);
@@ -273,27 +324,21 @@ impl Decoder {
             let why = invalid("the transaction before it has no end, so its rows are left out");
             self.add(event, Report::undecodable(event, None, why));
         }
+        let gtid = Gtid::of(event)?;
+        self.group.gtid = gtid.as_ref().map(Gtid::to_string);
+        self.group.counter = (self.history).begin(gtid, mark(self.file.number, self.position));
         if event.kind == kind::MARIADB_GTID {
             const STANDALONE: u8 = 1;
             const PREPARED_XA: u8 = 64;
             let mut body = Cursor(event.body());
-            let (sequence, domain) = (body.little_endian(8)?, body.little_endian(4)?);
-            let flags = body.byte()?;
-            self.group.gtid = Some(format!("{domain}-{}-{sequence}", event.server_id));
+            let (_gtid, flags) = (body.take(12)?, body.byte()?);
             self.group.is_transaction = flags & STANDALONE == 0;
             self.group.transaction.is_xa = flags & PREPARED_XA != 0;
-            return Ok(());
+        } else {
+            let microseconds = event.parse::<GtidEvent>()?.original_commit_timestamp();
+            self.group.committed_at = (microseconds > 0).then_some((microseconds / 1000) as i64);
         }
-        let gtid: GtidEvent = event.parse()?;
-        let microseconds = gtid.original_commit_timestamp();
-        self.group.committed_at = (microseconds > 0).then_some((microseconds / 1000) as i64);
-        self.group.gtid = (event.kind != kind::ANONYMOUS_GTID).then(|| {
-            let server = uuid::Uuid::from_bytes(gtid.sid());
-            match gtid.tag() {
-                Some(tag) => format!("{server}:{tag}:{}", gtid.gno()),
-                None => format!("{server}:{}", gtid.gno()),
-            }
-        });
+        self.logged_at = (self.group.committed_at).or(Some(i64::from(event.timestamp) * 1000));
         Ok(())
     }
 
@@ -321,6 +366,7 @@ impl Decoder {
         let xid = mem::take(&mut transaction.xid);
         // If reading began inside it, its commit is reported as that of an unknown one.
         if let (true, Ending::Held(pending)) = (transaction.is_xa, transaction.end(count)) {
+            self.history.note_prepared(self.here());
             self.xa.prepare(Held {
                 start: self.here(),
                 xid,

@@ -11,6 +11,10 @@ use crate::schema::{Alteration, Schema};
 /// About what one takes besides its bytes.
 const OVERHEAD_BYTES: usize = 512;
 
+/// For an error that stands in for changes which the log lacks.
+pub const ADVICE: &str = "copy the table again with `penstock source FILE snapshot TABLE`, or do the \
+    same at the destination and run `penstock skip`";
+
 pub struct Pending {
     /// The event's number in its transaction.
     pub number: u32,
@@ -28,10 +32,24 @@ pub enum Action {
     /// What is now known of the table with this name.
     Describe(String, Schema),
     Alter(Alter),
+    /// A statement has made, altered or dropped a table that is read.
+    Redefine(TableName, Origin),
+    /// These tables have gained or lost rows with no events.
+    Rewrite(Vec<TableName>, Report),
+}
+
+/// Whether the log has all of a table's rows from here on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Empty,
+    EmptyIfNew,
+    Unknown,
 }
 
 /// An `ALTER TABLE` that keeps the table's rows.
 pub struct Alter {
+    pub name: TableName,
+    /// What its schema is saved under.
     pub table: String,
     pub alterations: Vec<Alteration>,
     pub is_strict: bool,
@@ -44,8 +62,7 @@ impl Alter {
     pub fn apply(&self, old: &Schema) -> Result<Schema, Error> {
         let error = |why: &str| {
             let message = format!(
-                "an ALTER TABLE may have changed values of {} without logging them, as it {why}; do \
-                 the same at the destination or copy the table again, and run `penstock skip`",
+                "an ALTER TABLE may have changed values of {} without logging them, as it {why}; {ADVICE}",
                 self.table
             );
             Error::bad_record(code::UNSUPPORTED, message)
@@ -71,8 +88,11 @@ impl Pending {
     pub fn size(&self) -> usize {
         let bytes = match &self.action {
             Action::Rows(rows) => rows.size(),
-            Action::Report(report) => report.value.len(),
-            Action::Truncate(_) | Action::Describe(..) | Action::Alter(_) => 0,
+            Action::Report(report) | Action::Rewrite(_, report) => report.value.len(),
+            Action::Truncate(_)
+            | Action::Describe(..)
+            | Action::Alter(_)
+            | Action::Redefine(..) => 0,
         };
         OVERHEAD_BYTES + bytes
     }

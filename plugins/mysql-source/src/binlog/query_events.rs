@@ -9,7 +9,7 @@ use penstock_sdk::cdc::TableName;
 use penstock_sdk::{Error, code};
 
 use super::Decoder;
-use super::pending::{Action, Alter};
+use super::pending::{ADVICE, Action, Alter, Origin, Pending};
 use super::report::Report;
 use crate::event::{Event, inflate, kind};
 use crate::filter::quoted;
@@ -58,19 +58,23 @@ impl Decoder {
                 self.xa.decide(&xid);
                 self.roll_back();
             }
-            Statement::Create(name) => self.redefine(event, &name, Schema::empty()),
+            Statement::Create(name) => self.redefine(event, &name, Origin::Empty),
+            Statement::CreateIfMissing(name) => self.note_table(event, &name, Origin::EmptyIfNew),
             Statement::Truncate(name) => {
-                self.redefine(event, &name, Schema::empty());
+                self.redefine(event, &name, Origin::Empty);
                 self.empty(event, vec![name], None);
             }
             Statement::Unlogged { emptied, changed } => {
                 for name in emptied.iter().chain(&changed) {
-                    self.redefine(event, name, Schema::default());
+                    self.redefine(event, name, Origin::Unknown);
                 }
                 let is_read = |name: &&TableName| self.filter.tables.selects(name);
-                let changed: Vec<_> = changed.iter().filter(is_read).map(quoted).collect();
-                let error = (!changed.is_empty()).then(|| unlogged(&changed.join(" and ")));
-                self.empty(event, emptied, error.map(report));
+                let changed = changed.iter().filter(is_read).map(|name| self.stored(name));
+                let changed: Vec<_> = changed.collect();
+                let names = changed.iter().map(quoted).collect::<Vec<_>>().join(" and ");
+                let is_any = !changed.is_empty();
+                let rewrite = is_any.then(|| Action::Rewrite(changed, report(unlogged(&names))));
+                self.empty(event, emptied, rewrite);
             }
             Statement::DropDatabase(name) => match self.filter.tables.tables_in(&name) {
                 Some(tables) => self.empty(event, tables, None),
@@ -78,14 +82,16 @@ impl Decoder {
             },
             Statement::Change(target) => {
                 if let Some(name) = &target {
-                    self.redefine(event, name, Schema::default());
+                    self.redefine(event, name, Origin::Unknown);
                 }
                 self.report_statement(event, target, text.as_bytes().to_vec());
             }
             Statement::Alter(name, alterations) if self.filter.tables.selects(&name) => {
                 self.forget_definitions();
+                self.note_table(event, &name, Origin::Unknown);
                 let alter = Alter {
-                    table: self.schema_key(&name),
+                    name: self.stored(&name),
+                    table: self.filter.schema_key(&name),
                     alterations,
                     is_strict: is_strict(&query),
                     statement: text.as_bytes().to_vec(),
@@ -93,7 +99,7 @@ impl Decoder {
                 };
                 self.add(event, Action::Alter(alter));
             }
-            Statement::Alter(name, _) => self.redefine(event, &name, Schema::default()),
+            Statement::Alter(name, _) => self.redefine(event, &name, Origin::Unknown),
             // It may be a grant.
             Statement::Other => self.catalog.clear(),
         }
@@ -101,9 +107,26 @@ impl Decoder {
         Ok(())
     }
 
-    fn redefine(&mut self, event: &Event, name: &TableName, schema: Schema) {
+    fn redefine(&mut self, event: &Event, name: &TableName, origin: Origin) {
         self.forget_definitions();
-        self.describe(event, name, schema);
+        let schema = (origin == Origin::Empty).then(Schema::empty);
+        self.describe(event, name, schema.unwrap_or_default());
+        self.note_table(event, name, origin);
+    }
+
+    fn note_table(&mut self, event: &Event, name: &TableName, origin: Origin) {
+        if self.filter.tables.selects(name) {
+            let action = Action::Redefine(self.stored(name), origin);
+            (self.pending).push_back(Pending::new(event, self.count, 0, action));
+        }
+    }
+
+    /// A name from a statement, as a table map has it.
+    fn stored(&self, name: &TableName) -> TableName {
+        match self.server.name_folding {
+            1 => name.to_lowercase(),
+            _ => name.clone(),
+        }
     }
 
     fn forget_definitions(&mut self) {
@@ -116,20 +139,17 @@ impl Decoder {
         self.commit();
     }
 
-    /// Adds a truncation for each of these tables that is read, and then the report.
-    fn empty(&mut self, event: &Event, tables: Vec<TableName>, report: Option<Report>) {
+    /// Adds a truncation for each of these tables that is read, and then the other action.
+    fn empty(&mut self, event: &Event, tables: Vec<TableName>, other: Option<Action>) {
         // Rows are counted before the filter, so that ids do not depend on it.
         let last = tables.len() as u32;
-        for (mut name, row) in tables.into_iter().zip(0..) {
-            if self.server.name_folding == 1 {
-                name = name.to_lowercase();
-            }
-            if self.filter.tables.selects(&name) {
-                self.add_at(event, row, Action::Truncate(name));
+        for (name, row) in tables.iter().zip(0..) {
+            if self.filter.tables.selects(name) {
+                self.add_at(event, row, Action::Truncate(self.stored(name)));
             }
         }
-        if let Some(report) = report {
-            self.add_at(event, last, report);
+        if let Some(action) = other {
+            self.add_at(event, last, action);
         }
     }
 
@@ -188,8 +208,7 @@ fn unknown_savepoint() -> Error {
 fn unlogged(tables: &str) -> Error {
     let message = format!(
         "a statement added or removed rows of {tables} without logging them, as a rename or the \
-         drop of a partition or database does; do the same at the destination or copy the table \
-         again, and run `penstock skip`"
+         drop of a partition or database does; {ADVICE}"
     );
     Error::bad_record(code::UNSUPPORTED, message)
 }

@@ -12,7 +12,7 @@ use super::report::Report;
 use super::rows::{Rows, RowsKind};
 use crate::cursor::{Cursor, invalid};
 use crate::event::Event;
-use crate::filter::{Filter, quoted};
+use crate::filter::Filter;
 use crate::row::Table;
 use crate::schema::Schema;
 use crate::server::ForeignKeys;
@@ -88,15 +88,8 @@ impl Decoder {
     /// It holds whether or not the transaction commits. Nothing is kept of a table that is not read.
     pub(super) fn describe(&mut self, event: &Event, name: &TableName, schema: Schema) {
         let schema = Some(schema).filter(|_| self.filter.tables.selects(name));
-        let action = Action::Describe(self.schema_key(name), schema.unwrap_or_default());
+        let action = Action::Describe(self.filter.schema_key(name), schema.unwrap_or_default());
         let pending = Pending::new(event, self.count, 0, action);
         self.pending.push_back(pending);
-    }
-
-    pub(super) fn schema_key(&self, name: &TableName) -> String {
-        match self.filter.tables.ignores_case {
-            true => quoted(name).to_lowercase(),
-            false => quoted(name),
-        }
     }
 }

@@ -84,6 +84,10 @@ impl Rows {
         self.rest().is_empty()
     }
 
+    pub fn only_inserts(&self) -> bool {
+        self.op == Op::Create
+    }
+
     /// The memory that it holds.
     pub fn size(&self) -> usize {
         self.event.bytes.len() + self.inflated.as_ref().map_or(0, Vec::len)

@@ -54,6 +54,13 @@ impl Charsets {
     pub fn of(&self, collation: usize) -> Charset {
         self.0.get(&collation).cloned().unwrap_or_default()
     }
+
+    /// The catalog gives no name for that of a binary column.
+    pub fn named(&self, name: &str) -> Charset {
+        let name = if name.is_empty() { "binary" } else { name };
+        let found = self.0.values().find(|charset| &*charset.name == name);
+        found.cloned().unwrap_or_default()
+    }
 }
 
 fn single_byte(alphabet: &str) -> Encoding {

@@ -102,6 +102,6 @@ impl Client {
 }
 
 /// In a form that needs no escapes, whatever `sql_mode` is.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     format!("_utf8mb4 x'{}'", hex::encode(text))
 }

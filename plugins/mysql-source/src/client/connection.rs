@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use penstock_sdk::cdc::TableName;
 use penstock_sdk::connection::{Channel, Server};
 use penstock_sdk::{Error, Result, code};
 
@@ -36,22 +37,62 @@ impl Client {
     }
 
     /// The rows of the result, if there is one, with NULL as empty text.
-    pub(super) fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        if self.start_query(sql)? {
+            self.take_rows(|row| {
+                let text = |row: &mut Cursor<'_>| Ok(String::from_utf8_lossy(row.string()?).into());
+                rows.push(Cursor(&row.bytes).list(text));
+                Ok(true)
+            })?;
+        }
+        let rows: std::io::Result<_> = rows.into_iter().collect();
+        rows.map_err(|error| self.nonsense(error))
+    }
+
+    /// The result of a query that has just one value.
+    pub(super) fn value(&mut self, sql: &str) -> Result<String> {
+        Ok(self.query(sql)?.concat().concat())
+    }
+
+    /// Says whether there is a result, whose rows must then be taken.
+    pub fn start_query(&mut self, sql: &str) -> Result<bool> {
         self.command(&[&[COM_QUERY], sql.as_bytes()].concat())?;
         if self.receive()?.first() == Some(&OK) {
-            return Ok(Vec::new());
+            return Ok(false);
         }
-        let is_end = |packet: &[u8]| packet.first() == Some(&END) && packet.len() < 9;
         // These describe the columns.
-        while !is_end(&self.receive()?) {}
-        let mut rows = Vec::new();
-        loop {
-            let packet = self.receive()?;
-            if is_end(&packet) {
-                return Ok(rows);
+        self.take_rows(|_| Ok(true))
+    }
+
+    /// Gives rows to `take` while it wants more, and says whether the result has ended.
+    pub fn take_rows(&mut self, mut take: impl FnMut(&Packet) -> Result<bool>) -> Result<bool> {
+        let (timeout, mut wants_more, mut last) = (self.server().timeout(), Ok(true), None);
+        while let (Ok(true), None) = (&wants_more, &last) {
+            // All the rows that have arrived are taken in one go.
+            let has_come = self.channel.receive(timeout, |bytes| {
+                let mut taken = 0;
+                while let (Ok(true), None, true) = (&wants_more, &last, taken < bytes.len()) {
+                    let (count, packet) = self.assembler.take(&bytes[taken..])?;
+                    taken += count;
+                    match packet {
+                        Some(packet) if ends_result(&packet.bytes) => last = Some(packet.bytes),
+                        Some(packet) => {
+                            wants_more = take(&packet);
+                            self.assembler.reuse(packet);
+                        }
+                        None => {}
+                    }
+                }
+                Ok(taken)
+            })?;
+            if !has_come {
+                self.channel.require_sign_of_life(timeout)?;
             }
-            let row = Cursor(&packet).list(|row| Ok(String::from_utf8_lossy(row.string()?).into()));
-            rows.push(row.map_err(|error| self.nonsense(error))?);
+        }
+        match last {
+            Some(packet) if packet[0] == ERROR => Err(self.refusal(&packet)),
+            last => wants_more.map(|_| last.is_some()),
         }
     }
 
@@ -124,8 +165,8 @@ impl Client {
         let refuse = |advice| Error::fatal(code::UNAUTHORIZED, format!("{said}; {advice}"));
         let error = match number {
             1045 | 1698 => refuse(
-                "check `password` and the user in `url`, whether that user requires TLS, and any \
-                 `server_public_key`",
+                "check `password` and the user in `url`, whether that user requires TLS or a \
+                 `client_cert_file`, and any `server_public_key`",
             ),
             1227 => refuse("run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO the user"),
             3159 => refuse("set `tls = true`"),
@@ -152,6 +193,24 @@ impl Client {
         let message = format!("{server} does not answer as MySQL or MariaDB would: {why}");
         Error::transient(code::UNAVAILABLE, message).with_advice("check the port in `url`")
     }
+}
+
+/// A row that begins with the same byte as the end has a value of over 16 MiB.
+fn ends_result(packet: &[u8]) -> bool {
+    matches!(packet, [ERROR, ..]) || (matches!(packet, [END, ..]) && packet.len() < 9)
+}
+
+pub fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn qualified(name: &TableName) -> String {
+    format!("{}.{}", identifier(&name.database), identifier(&name.table))
+}
+
+/// For the name of a file or a set of GTIDs, which have no backslash.
+pub fn text_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// The first two columns of each row.

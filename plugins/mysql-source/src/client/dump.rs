@@ -10,7 +10,7 @@ use mysql_common::packets::ComBinlogDump;
 use mysql_common::proto::MySerialize;
 use penstock_sdk::{Error, Result, cdc, code};
 
-use super::connection::{Client, ERROR_NUMBER, OK, pairs};
+use super::connection::{Client, ERROR_NUMBER, OK, pairs, text_literal};
 use crate::event::{Event, LogFile, kind};
 use crate::id::{FileIdentity, Fingerprint, RestartPoint, TOPIC};
 
@@ -21,7 +21,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT_SECONDS: u32 = 31_536_000;
 
 /// The server's error for a place in its log where it finds no event.
-const CANNOT_READ_LOG: &str = "1236";
+pub const CANNOT_READ_LOG: &str = "1236";
 
 /// How many events the server passes over in one query. MariaDB holds up commits meanwhile.
 const STRIDE: u32 = 10_000;
@@ -49,6 +49,8 @@ pub struct Dump {
     /// Announced by a rotation, and taken up by the format description that follows it.
     next_file: Option<String>,
     has_checksums: bool,
+    /// The server has said that no more will come.
+    pub(super) has_ended: bool,
 }
 
 impl Dump {
@@ -105,7 +107,7 @@ impl Dump {
     }
 
     /// `None` if nothing but heartbeats has come for the whole timeout.
-    fn next(&mut self) -> Result<Option<Event>> {
+    pub(super) fn next(&mut self) -> Result<Option<Event>> {
         let (started, timeout) = (Instant::now(), self.client.server().timeout());
         while started.elapsed() < timeout {
             if let Some(event) = self.poll(timeout, timeout)? {
@@ -116,14 +118,12 @@ impl Dump {
     }
 
     fn open(mut client: Client, name: &str, position: u32) -> Result<Self> {
-        request(&mut client, name, position)?;
-        let mut dump = Self {
-            client,
-            first_position: position,
-            file: Rc::default(),
-            next_file: None,
-            has_checksums: true,
-        };
+        let mut request = Vec::new();
+        ComBinlogDump::new(introduce(&mut client)?)
+            .with_filename(name.as_bytes())
+            .with_pos(position)
+            .serialize(&mut request);
+        let mut dump = Self::request(client, &request, position)?;
         // Wherever the dump starts, the file's format description comes first.
         while dump.poll(HEARTBEAT, HEARTBEAT)?.is_none() {}
         if dump.file.name != name {
@@ -133,10 +133,23 @@ impl Dump {
         Ok(dump)
     }
 
+    pub(super) fn request(mut client: Client, request: &[u8], position: u32) -> Result<Self> {
+        client.command(request)?;
+        Ok(Self {
+            client,
+            first_position: position,
+            file: Rc::default(),
+            next_file: None,
+            has_checksums: true,
+            has_ended: false,
+        })
+    }
+
     /// The next event of the log itself, waiting at most `patience` and working at most `most`.
     pub fn poll(&mut self, mut patience: Duration, most: Duration) -> Result<Option<Event>> {
         while let Some(mut packet) = self.client.poll(std::mem::take(&mut patience), most)? {
             if packet.bytes.first() != Some(&OK) {
+                self.has_ended = true;
                 let message = format!("{} ended the stream of its log", self.client.server());
                 return Err(Error::transient(code::UNAVAILABLE, message));
             }
@@ -191,33 +204,35 @@ impl Dump {
 fn locate(client: &mut Client, start: &Start) -> Result<(String, u32)> {
     let (number, position) = match start {
         Start::Earliest => return Ok((list_files(client)?.swap_remove(0).0, LogFile::FIRST_EVENT)),
-        Start::Latest => return log_end(client),
+        Start::Latest => return client.log_end(),
         Start::Named(name, position) => (file_number(name), *position),
         Start::Restart(restart) => (Some(restart.file), restart.position),
     };
     Ok((find_file(client, number, position.into())?, position))
 }
 
-fn log_end(client: &mut Client) -> Result<(String, u32)> {
-    let status = client.log_status()?;
-    // A file is over 4 GiB only between a huge transaction and the rotation that follows.
-    let end = pairs(&status).find_map(|(name, size)| Some((name.into(), size.parse().ok()?)));
-    end.ok_or_else(|| client.nonsense("it does not say where its log ends"))
+impl Client {
+    pub(super) fn log_end(&mut self) -> Result<(String, u32)> {
+        let status = self.log_status()?;
+        // A file is over 4 GiB only between a huge transaction and the rotation that follows.
+        let end = pairs(&status).find_map(|(name, size)| Some((name.into(), size.parse().ok()?)));
+        end.ok_or_else(|| self.nonsense("it does not say where its log ends"))
+    }
 }
 
 /// Whole events next to `end`, with a commit among them if the file has any. A log cannot be read
 /// backwards, so the server strides through it. If it fails to, the stretch is only longer.
 fn last_stretch(mut client: Client, name: &str, end: u32) -> Range<u32> {
-    let (quoted, mut start) = (name.replace('\'', "''"), LogFile::FIRST_EVENT);
+    let (quoted, mut start) = (text_literal(name), LogFile::FIRST_EVENT);
     loop {
         // A busy server is spared the search, as a later commit identifies the log just as well.
-        if let Ok((file, later)) = log_end(&mut client)
+        if let Ok((file, later)) = client.log_end()
             && file == name
             && later.saturating_sub(end) > REMARK_BYTES
         {
             return end..later;
         }
-        let sql = format!("SHOW BINLOG EVENTS IN '{quoted}' FROM {start} LIMIT {STRIDE}, 1");
+        let sql = format!("SHOW BINLOG EVENTS IN {quoted} FROM {start} LIMIT {STRIDE}, 1");
         let rows = client.query(&sql).unwrap_or_default();
         match pairs(&rows).find_map(|(_, position)| position.parse().ok()) {
             Some(next) if start < next && next < end.saturating_sub(REMARK_BYTES) => start = next,
@@ -268,7 +283,8 @@ fn find_file(client: &mut Client, number: Option<u32>, position: u64) -> Result<
     Err(lost(client, &why, REPLACED))
 }
 
-fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
+/// Readies a connection for a dump, and gives the id for it to have as a replica.
+pub fn introduce(client: &mut Client) -> Result<u32> {
     let heartbeat = HEARTBEAT.min(client.server().timeout() / 3).as_nanos();
     // The checksum is that of the first rotation. Capability 4 asks MariaDB for its GTID events.
     client.query(&format!(
@@ -278,13 +294,7 @@ fn request(client: &mut Client, name: &str, position: u32) -> Result<()> {
     ))?;
     // A server hangs up on a replica when another comes with the same id. Each connection draws
     // its own, from above the ids that people choose, so that no `check` or copy disturbs another.
-    let server_id = RandomState::new().hash_one(Instant::now()) as u32 | 1 << 31;
-    let mut payload = Vec::new();
-    ComBinlogDump::new(server_id)
-        .with_filename(name.as_bytes())
-        .with_pos(position)
-        .serialize(&mut payload);
-    client.command(&payload)
+    Ok(RandomState::new().hash_one(Instant::now()) as u32 | 1 << 31)
 }
 
 fn lost(client: &Client, what: &str, cause: &str) -> Error {

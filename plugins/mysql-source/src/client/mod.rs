@@ -3,10 +3,15 @@
 mod catalog;
 mod connection;
 mod dump;
+mod gtids;
 mod login;
 mod packet;
 mod preflight;
+mod tables;
+mod visibility;
 
-pub use self::connection::Client;
+pub use self::connection::{Client, identifier, qualified};
 pub use self::dump::{Dump, Start, file_number};
+pub use self::gtids::Survey;
 pub use self::login::{Account, ServerKey};
+pub use self::tables::{Description, Trouble};

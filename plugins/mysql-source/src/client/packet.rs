@@ -65,6 +65,12 @@ impl Assembler {
         Ok((header.len() + body.len(), packet))
     }
 
+    /// Takes back the last packet, whose memory then serves for the next.
+    pub fn reuse(&mut self, mut packet: Packet) {
+        packet.bytes.clear();
+        self.packet.bytes = packet.bytes;
+    }
+
     fn begin_frame(&mut self, length: usize, sequence: u8) -> io::Result<()> {
         let why = "its packets are not those of MySQL, or are out of order";
         ensure(sequence == self.sequence, why)?;

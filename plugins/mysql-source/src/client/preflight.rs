@@ -43,6 +43,7 @@ impl Client {
             charsets: self.charsets()?,
             origin: self.origin_by(&variables)?,
             logs_updates: logs_updates(&variables),
+            has_gtids: is_mariadb || value(&variables, "gtid_mode").starts_with("ON"),
         })
     }
 
@@ -62,7 +63,7 @@ impl Client {
             "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'binlog%' \
              OR Variable_name IN ('log_bin', 'version', 'lower_case_table_names', 'server_uuid', \
              'server_id', 'log_replica_updates', 'log_slave_updates', 'gtid_slave_pos', 'wsrep_on', \
-             'innodb_native_foreign_keys')",
+             'innodb_native_foreign_keys', 'gtid_mode')",
         )?;
         let owned = |(name, value): (&str, &str)| (name.into(), value.into());
         Ok(pairs(&rows).map(owned).collect())

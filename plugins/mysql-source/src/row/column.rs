@@ -20,6 +20,10 @@ pub struct Column {
     pub kind: Kind,
     /// What `ALTER TABLE` is judged by.
     pub declared: schema::Column,
+    /// That of its text or its labels.
+    pub charset: Charset,
+    /// It is the server's own, and no query can give it. Such columns come last.
+    pub is_internal: bool,
 }
 
 pub enum Kind {
@@ -51,7 +55,6 @@ pub enum Kind {
         length: usize,
         form: Form,
         is_compressed: bool,
-        charset: Charset,
     },
     /// With the size of the length that comes first, as are the next two.
     Json(usize),
@@ -69,7 +72,7 @@ pub enum Form {
 }
 
 impl Kind {
-    pub fn data_type(&self) -> DataType {
+    pub fn data_type(&self, charset: &Charset) -> DataType {
         let named = |name, size: &usize| DataType::named(name, *size as u64);
         let texts = |labels: &[Option<String>]| labels.iter().cloned().collect::<Option<_>>();
         match self {
@@ -87,12 +90,7 @@ impl Kind {
             Self::Time(digits) => named("TIME", digits),
             Self::DateTime(digits) => named("DATETIME", digits),
             Self::Timestamp(digits) => named("TIMESTAMP", digits),
-            Self::String {
-                length,
-                form,
-                charset,
-                ..
-            } => {
+            Self::String { length, form, .. } => {
                 let (bytes, is_padded) = (*length as u64, *form == Form::Padded);
                 match form {
                     _ if charset.is_binary() => DataType::binary(bytes, is_padded),
@@ -126,47 +124,48 @@ impl Kind {
         };
         row.take(size)
     }
+}
 
+impl Column {
     pub fn write(&self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         let number = || Cursor(bytes).little_endian(bytes.len());
-        match self {
-            Self::Integer {
+        match &self.kind {
+            Kind::Integer {
                 is_unsigned: true, ..
             } => Value::UInt(number()?).write(out),
-            Self::Integer { size, .. } => {
+            Kind::Integer { size, .. } => {
                 let unused = 64 - 8 * size;
                 Value::Int((number()? << unused) as i64 >> unused).write(out);
             }
-            Self::Float => Value::Float(f32::from_bits(number()? as u32)).write(out),
-            Self::Double => Value::Double(f64::from_bits(number()?)).write(out),
-            Self::Decimal { precision, scale } => {
+            Kind::Float => Value::Float(f32::from_bits(number()? as u32)).write(out),
+            Kind::Double => Value::Double(f64::from_bits(number()?)).write(out),
+            Kind::Decimal { precision, scale } => {
                 Value::Decimal(&decimal::text(bytes, *precision, *scale)?).write(out);
             }
-            Self::Bits(_) => Value::UInt(Cursor(bytes).big_endian(bytes.len())?).write(out),
+            Kind::Bits(_) => Value::UInt(Cursor(bytes).big_endian(bytes.len())?).write(out),
             // Outside strict mode, a value that is not in the list is stored as 0.
-            Self::Enum(_, labels) => match number()?.checked_sub(1) {
+            Kind::Enum(_, labels) => match number()?.checked_sub(1) {
                 Some(index) => Value::Text(label(labels, index)?).write(out),
                 None => Value::Text("").write(out),
             },
-            Self::Set(_, labels) => {
+            Kind::Set(_, labels) => {
                 let bits = number()?;
                 let members = (0..64).filter(|index| bits >> index & 1 == 1);
                 let members = members.map(|index| label(labels, index));
                 Value::Text(&members.collect::<io::Result<Vec<_>>>()?.join(",")).write(out);
             }
-            Self::Year => match number()? {
+            Kind::Year => match number()? {
                 0 => Value::UInt(0).write(out),
                 year => Value::UInt(1900 + year).write(out),
             },
-            Self::Date => time::date(number()?).write(out),
-            Self::Time(_) => time::time(bytes)?.write(out),
-            Self::DateTime(digits) => time::date_time(bytes, *digits)?.write(out),
-            Self::Timestamp(_) => time::timestamp(bytes)?.write(out),
-            Self::String {
+            Kind::Date => time::date(number()?).write(out),
+            Kind::Time(_) => time::time(bytes)?.write(out),
+            Kind::DateTime(digits) => time::date_time(bytes, *digits)?.write(out),
+            Kind::Timestamp(_) => time::timestamp(bytes)?.write(out),
+            Kind::String {
                 length,
                 form,
                 is_compressed,
-                charset,
                 ..
             } => {
                 let bytes = match (is_compressed, bytes) {
@@ -175,16 +174,16 @@ impl Kind {
                     (true, _) => Cow::Owned(inflate(bytes, MAX_INFLATED)?),
                 };
                 let width = if *form == Form::Padded { *length } else { 0 };
-                string(bytes, width, charset, out)?;
+                string(bytes, width, &self.charset, out)?;
             }
-            Self::Json(_) => Value::Text(&json::text(bytes)?).write(out),
-            Self::Geometry(_) => {
+            Kind::Json(_) => Value::Text(&json::text(bytes)?).write(out),
+            Kind::Geometry(_) => {
                 let mut shape = Cursor(bytes);
                 let srid = shape.little_endian(if bytes.is_empty() { 0 } else { 4 })?;
                 let members = [("wkb", Value::Binary(shape.0)), ("srid", Value::UInt(srid))];
                 Object::new(out).with_all(&members).end();
             }
-            Self::Vector(_) => {
+            Kind::Vector(_) => {
                 let entries = Cursor(bytes).list(|entries| entries.little_endian(4))?;
                 write_array(entries, out, |_, bits, out| {
                     Value::Float(f32::from_bits(bits as u32)).write(out);

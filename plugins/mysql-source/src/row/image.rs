@@ -18,6 +18,13 @@ pub struct Image {
     flaw: Option<String>,
 }
 
+/// What a row has for a column.
+enum Found<'a> {
+    Bytes(&'a [u8]),
+    Null,
+    Nothing,
+}
+
 impl Image {
     /// Fails only if the row's end cannot be found. A value that makes no sense is a flaw.
     pub fn read(
@@ -26,16 +33,47 @@ impl Image {
         present: &[u8],
         row: &mut Cursor<'_>,
     ) -> io::Result<()> {
-        self.json.clear();
-        self.spans.clear();
-        self.flaw = None;
         let logged = (0..columns.len()).filter(|&index| bit(present, index));
         let nulls = row.take(logged.count().div_ceil(8))?;
         let mut logged = 0;
+        self.fill(columns, Column::write, |index, column| {
+            if !bit(present, index) {
+                return Ok(Found::Nothing);
+            }
+            logged += 1;
+            match bit(nulls, logged - 1) {
+                true => Ok(Found::Null),
+                false => column.kind.take(row).map(Found::Bytes),
+            }
+        })
+    }
+
+    /// The same for a row that a query has given.
+    pub fn read_text(&mut self, columns: &[Column], row: &mut Cursor<'_>) -> io::Result<()> {
+        const NULL: u8 = 0xfb;
+        self.fill(columns, Column::write_text, |_, _| match row.0 {
+            [NULL, ..] => row.byte().map(|_| Found::Null),
+            _ => row.string().map(Found::Bytes),
+        })
+    }
+
+    fn fill<'a>(
+        &mut self,
+        columns: &[Column],
+        write: impl Fn(&Column, &[u8], &mut Vec<u8>) -> io::Result<()>,
+        mut next: impl FnMut(usize, &Column) -> io::Result<Found<'a>>,
+    ) -> io::Result<()> {
+        self.json.clear();
+        self.spans.clear();
+        self.flaw = None;
         let mut object = Object::new(&mut self.json);
         for (index, column) in columns.iter().enumerate() {
-            let name = &column.name;
-            if !bit(present, index) {
+            let (name, found) = (&column.name, next(index, column)?);
+            if column.is_internal {
+                self.spans.push(0..0);
+                continue;
+            }
+            if let Found::Nothing = found {
                 self.flaw.get_or_insert_with(|| {
                     format!("`{name}` was not logged; have the client that made the change use binlog_row_image = FULL")
                 });
@@ -44,19 +82,18 @@ impl Image {
             }
             let out = object.member(name);
             let start = out.len();
-            if bit(nulls, logged) {
-                Value::Null.write(out);
-            } else {
-                let bytes = column.kind.take(row)?;
-                if let Err(why) = column.kind.write(bytes, out) {
-                    out.truncate(start);
-                    Value::Binary(bytes).write(out);
-                    self.flaw
-                        .get_or_insert_with(|| format!("`{name}` is given in base64, as {why}"));
+            match found {
+                Found::Bytes(bytes) => {
+                    if let Err(why) = write(column, bytes, out) {
+                        out.truncate(start);
+                        Value::Binary(bytes).write(out);
+                        let flaw = || format!("`{name}` is given in base64, as {why}");
+                        self.flaw.get_or_insert_with(flaw);
+                    }
                 }
+                Found::Null | Found::Nothing => Value::Null.write(out),
             }
             self.spans.push(start..out.len());
-            logged += 1;
         }
         object.end();
         Ok(())

@@ -17,11 +17,52 @@ const MAX_DEPTH: usize = 200;
 /// this, and with them a few hundred bytes would fill any memory.
 const MAX_GROWTH: usize = 8;
 
+const BASE64_LINE: usize = 76;
+
 pub fn text(bytes: &[u8]) -> io::Result<String> {
     let mut out = Vec::with_capacity(bytes.len());
     let limit = bytes.len().saturating_mul(MAX_GROWTH);
     write(ParseBuf(bytes).parse(())?, 0, limit, &mut out)?;
     String::from_utf8(out).map_err(io::Error::other)
+}
+
+/// The same text, from the one that a query gives.
+pub fn compact(shown: &str) -> io::Result<String> {
+    let (mut out, mut rest) = (Vec::with_capacity(shown.len()), shown);
+    while let Some(first) = rest.chars().next() {
+        let length = match first {
+            '"' => {
+                let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+                Value::Text(&strings.next().transpose()?.unwrap_or_default()).write(&mut out);
+                strings.byte_offset()
+            }
+            '-' | '0'..='9' => {
+                let length = rest.find([',', ']', '}']).unwrap_or(rest.len());
+                number(&rest[..length], &mut out);
+                length
+            }
+            ' ' => 1,
+            _ => {
+                out.extend_from_slice(&rest.as_bytes()[..first.len_utf8()]);
+                first.len_utf8()
+            }
+        };
+        rest = &rest[length..];
+    }
+    String::from_utf8(out).map_err(io::Error::other)
+}
+
+/// A query does not show whether it is a decimal or a double, so one that could be either is
+/// written as the double with the same digits.
+fn number(digits: &str, out: &mut Vec<u8>) {
+    let is_double = |double: &f64| {
+        let shortest = digits.strip_suffix(".0").unwrap_or(digits);
+        digits.contains('e') || (digits.contains('.') && double.to_string() == shortest)
+    };
+    match digits.parse().ok().filter(is_double) {
+        Some(double) => Value::Double(double).write(out),
+        None => out.extend_from_slice(digits.as_bytes()),
+    }
 }
 
 fn write(value: jsonb::Value<'_>, depth: usize, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
@@ -39,7 +80,10 @@ fn write(value: jsonb::Value<'_>, depth: usize, limit: usize, out: &mut Vec<u8>)
             let [precision, scale, bytes @ ..] = value.data_raw() else {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             };
-            out.extend(decimal::text(bytes, (*precision).into(), (*scale).into())?.bytes());
+            number(
+                &decimal::text(bytes, (*precision).into(), (*scale).into())?,
+                out,
+            );
             Ok(())
         }
         jsonb::Value::Opaque(value) if is_least_time(&value) => {
@@ -77,7 +121,16 @@ fn scalar(value: JsonScalar, out: &mut Vec<u8>) {
         JsonScalar::String(text) => Value::Text(&text).write(out),
         // These two as the server shows them.
         JsonScalar::DateTime(time) => Value::Text(&format!("{time:.6}")).write(out),
-        JsonScalar::Opaque(bytes) => Value::Text(&bytes.to_string()).write(out),
+        JsonScalar::Opaque(bytes) => {
+            let mut text = bytes.to_string();
+            let start = text.rfind(':').map_or(0, |colon| colon + 1);
+            let digits = text.split_off(start);
+            let lines = digits
+                .as_bytes()
+                .chunks(BASE64_LINE)
+                .map(String::from_utf8_lossy);
+            Value::Text(&(text + &lines.collect::<Vec<_>>().join("\n"))).write(out);
+        }
     }
 }
 

@@ -9,12 +9,15 @@ use mysql_common::constants::ColumnType;
 use super::column::{Column, Form, Kind};
 use crate::charset::Charset;
 use crate::cursor::{Cursor, bit, ensure, invalid};
-use crate::schema::{self, charset_name};
+use crate::schema::{self, DataType, charset_name};
 use crate::server::ServerInfo;
 
 // MariaDB's own types of column.
 const COMPRESSED_BLOB: u8 = 140;
 const COMPRESSED_VARCHAR: u8 = 141;
+
+/// MariaDB adds such a column for each `UNIQUE` key that is too long for an index.
+const HASH_PREFIX: &str = "DB_ROW_HASH_";
 
 /// MySQL 8.0.20 logs no sign for a `YEAR`, and this version does. In between it is not known
 /// which sign belongs to which of the columns behind one.
@@ -39,6 +42,7 @@ pub fn columns_and_key(
     let mut describer = Describer {
         server,
         declared: schema::Column::default(),
+        charset: Charset::default(),
         sizes: Cursor(sizes),
         signs: fields.get(Field::SIGNEDNESS).0,
         numbers: 0,
@@ -56,8 +60,9 @@ pub fn columns_and_key(
     for (index, (name, &code)) in names.into_iter().zip(types).enumerate() {
         let unreadable = |why| invalid(format!("the column `{name}` cannot be read: {why}"));
         let kind = describer.kind(code).map_err(unreadable)?;
+        let charset = std::mem::take(&mut describer.charset);
         let declared = schema::Column {
-            data_type: kind.data_type(),
+            data_type: kind.data_type(&charset),
             is_not_null: !bit(nullable, index),
             ..std::mem::take(&mut describer.declared)
         };
@@ -65,8 +70,15 @@ pub fn columns_and_key(
             name,
             kind,
             declared,
+            charset,
+            is_internal: false,
         });
     }
+    let is_hash = |it: &&mut Column| {
+        let is_number = it.declared.is_unsigned && it.declared.data_type == DataType::Integer(8);
+        server.is_mariadb && is_number && it.name.starts_with(HASH_PREFIX)
+    };
+    (columns.iter_mut().rev().take_while(is_hash)).for_each(|it| it.is_internal = true);
 
     let mut key = fields.get(Field::SIMPLE_PRIMARY_KEY).list(Cursor::packed)?;
     let prefixes = fields.get(Field::PRIMARY_KEY_WITH_PREFIX);
@@ -120,6 +132,7 @@ struct Describer<'a> {
     server: &'a ServerInfo,
     /// The sign and character set of the column in hand.
     declared: schema::Column,
+    charset: Charset,
     sizes: Cursor<'a>,
     signs: &'a [u8],
     numbers: usize,
@@ -226,10 +239,10 @@ impl Describer<'_> {
         Ok(Kind::String {
             // As many bytes as the greatest length takes.
             prefix: length.max(1).ilog(256) as usize + 1,
-            length,
+            // A compressed `VARCHAR` has a byte more, for its header.
+            length: length.saturating_sub(usize::from(is_compressed && form == Form::Varying)),
             form,
             is_compressed,
-            charset,
         })
     }
 
@@ -248,6 +261,7 @@ impl Describer<'_> {
 
     fn declare(&mut self, charset: &Charset) {
         self.declared.charset = (!charset.is_binary()).then(|| charset_name(&charset.name));
+        self.charset = charset.clone();
     }
 
     fn size(&mut self, allowed: std::ops::RangeInclusive<usize>) -> io::Result<usize> {

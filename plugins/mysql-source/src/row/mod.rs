@@ -7,10 +7,14 @@ mod column;
 mod decimal;
 mod image;
 mod json;
+mod layout;
 mod metadata;
 mod period;
 mod table_map;
+mod text;
 mod time;
 
+pub use self::column::{Column, Form, Kind};
 pub use self::image::Image;
-pub use self::table_map::{Layout, Table};
+pub use self::layout::Layout;
+pub use self::table_map::Table;

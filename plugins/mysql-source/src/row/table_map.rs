@@ -1,14 +1,15 @@
 //! Table maps. One comes ahead of each statement's rows and describes the table as it was then, so
 //! no later `ALTER TABLE` can put a wrong name on a value.
 
+use std::cell::OnceCell;
 use std::io;
 use std::rc::Rc;
 
 use penstock_sdk::cdc::TableName;
+use penstock_sdk::schema::SchemaId;
 
-use super::column::Column;
+use super::layout::Layout;
 use super::metadata::{columns_and_key, text};
-use super::period::Period;
 use crate::cursor::{Cursor, invalid};
 use crate::event::Event;
 use crate::filter::Filter;
@@ -25,13 +26,7 @@ pub struct Table {
     pub map: Rc<Event>,
     /// What is wrong with it matters only when rows come, so it is reported with those.
     layout: Result<Layout, String>,
-}
-
-pub struct Layout {
-    pub columns: Vec<Column>,
-    /// The columns of the primary key, in its order.
-    pub key: Vec<usize>,
-    pub period: Period,
+    schema_id: OnceCell<SchemaId>,
 }
 
 impl Table {
@@ -47,7 +42,8 @@ impl Table {
         // That of a table that is not read tells whether its changes could cascade.
         let layout = match map.is_cut() {
             true => Err("its table map is over `max_event_bytes`".into()),
-            false => Layout::parse(body, server, map.file.version, filter.period_end(&name))
+            false => columns_and_key(body, server, map.file.version)
+                .map(|(columns, key)| Layout::new(columns, key, server, filter.period_end(&name)))
                 .map_err(|why| why.to_string()),
         };
         Ok(Self {
@@ -56,42 +52,21 @@ impl Table {
             is_referenced: flags & IS_REFERENCED != 0,
             map,
             layout,
+            schema_id: OnceCell::new(),
         })
     }
 
     pub fn schema(&self) -> Schema {
-        let Ok(Layout { columns, .. }) = &self.layout else {
-            return Schema::default();
-        };
-        Schema::of((columns.iter()).map(|column| (&*column.name, column.declared.clone())))
+        self.layout().map(Layout::schema).unwrap_or_default()
+    }
+
+    /// For the header of its events.
+    pub fn schema_id(&self) -> Option<&SchemaId> {
+        let layout = self.layout.as_ref().ok()?;
+        Some((self.schema_id).get_or_init(|| layout.record_schema().register()))
     }
 
     pub fn layout(&self) -> io::Result<&Layout> {
         self.layout.as_ref().map_err(invalid)
-    }
-}
-
-impl Layout {
-    pub fn index_of(&self, name: &str) -> Option<usize> {
-        (self.columns.iter()).position(|column| column.name.to_lowercase() == name.to_lowercase())
-    }
-
-    fn parse(
-        body: Cursor<'_>,
-        server: &ServerInfo,
-        version: (u8, u8, u8),
-        period_end: Option<&str>,
-    ) -> io::Result<Self> {
-        let (columns, mut key) = columns_and_key(body, server, version)?;
-        let period = match server.is_mariadb {
-            true => Period::find(&columns, &key, period_end),
-            false => Period::NONE,
-        };
-        key.retain(|&index| Some(index) != period.end());
-        Ok(Self {
-            columns,
-            key,
-            period,
-        })
     }
 }

@@ -90,11 +90,9 @@ fn column_name(tokens: &mut Tokens<'_>) -> Option<String> {
 fn definition(mut tokens: Tokens<'_>, is_mariadb: bool) -> Definition {
     let name = text(tokens.next()).to_ascii_uppercase();
     tokens.take("PRECISION");
-    let arguments = tokens.parenthesized().into_iter().flat_map(Tokens::list);
-    let arguments = arguments.map(|mut argument| text(argument.next()));
     let mut found = Definition {
         column: Column {
-            data_type: data_type(&name, arguments.collect(), is_mariadb),
+            data_type: data_type(&name, arguments(&mut tokens), is_mariadb),
             // A server without `explicit_defaults_for_timestamp` adds that.
             is_not_null: name == "TIMESTAMP",
             ..Column::default()
@@ -133,6 +131,18 @@ fn definition(mut tokens: Tokens<'_>, is_mariadb: bool) -> Definition {
         }
     }
     found
+}
+
+/// The sizes or labels of a type such as `decimal(12,2) unsigned`.
+pub fn type_arguments(column_type: &str) -> Vec<String> {
+    let mut tokens = Tokens(column_type);
+    tokens.next();
+    arguments(&mut tokens)
+}
+
+fn arguments(tokens: &mut Tokens<'_>) -> Vec<String> {
+    let list = tokens.parenthesized().into_iter().flat_map(Tokens::list);
+    list.map(|mut argument| text(argument.next())).collect()
 }
 
 fn data_type(name: &str, arguments: Vec<String>, is_mariadb: bool) -> DataType {

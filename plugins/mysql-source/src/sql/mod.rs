@@ -4,4 +4,5 @@ mod alter;
 mod statement;
 mod tokens;
 
+pub use self::alter::type_arguments;
 pub use self::statement::Statement;

@@ -20,6 +20,8 @@ pub enum Statement {
     XaRollback(String),
     /// The table is new, and has no rows.
     Create(TableName),
+    /// The same, unless it was there already.
+    CreateIfMissing(TableName),
     /// The table is still there, and has no rows.
     Truncate(TableName),
     /// Rows came or went with no row events.
@@ -141,7 +143,8 @@ impl Parser<'_> {
             return self.drop_database();
         }
         if !self.tokens.take("TABLE") {
-            return Statement::Other;
+            self.tokens.take("UNIQUE");
+            return self.index();
         }
         // MySQL logs this even if the table was there.
         let may_exist = self.tokens.take("IF");
@@ -150,8 +153,16 @@ impl Parser<'_> {
             (name, true) => Statement::Change(name),
             (Some(name), false) if replaces => Statement::Truncate(name),
             (Some(name), false) if !may_exist => Statement::Create(name),
-            (_, false) => Statement::Other,
+            (Some(name), false) => Statement::CreateIfMissing(name),
+            (None, false) => Statement::Other,
         }
+    }
+
+    /// An index may serve as its table's key.
+    fn index(&mut self) -> Statement {
+        let is_index = self.tokens.take("INDEX") && self.tokens.skip_past("ON");
+        let name = self.name().filter(|_| is_index);
+        name.map_or(Statement::Other, |name| Statement::Alter(name, Vec::new()))
     }
 
     fn drop(&mut self) -> Statement {
@@ -159,7 +170,7 @@ impl Parser<'_> {
             return self.drop_database();
         }
         if !self.tokens.take("TABLE TABLES") {
-            return Statement::Other;
+            return self.index();
         }
         while self.tokens.take("IF EXISTS") {}
         let (mut emptied, changed) = (Vec::from_iter(self.name()), Vec::new());
@@ -283,7 +294,9 @@ mod tests {
                 r"CREATE TABLE t (`select` INT COMMENT '\' select')",
                 Create(t()),
             ),
-            ("CREATE TABLE IF NOT EXISTS t (a INT)", Other),
+            ("CREATE TABLE IF NOT EXISTS t (a INT)", CreateIfMissing(t())),
+            ("CREATE UNIQUE INDEX `on` ON t (a)", Alter(t(), vec![])),
+            ("DROP INDEX `PRIMARY` ON t", Alter(t(), vec![])),
             ("CREATE VIEW v AS SELECT 1", Other),
             ("CREATE TEMPORARY TABLE t SELECT 1", Other),
             ("DROP /*!40005 TEMPORARY */ TABLE t", Other),

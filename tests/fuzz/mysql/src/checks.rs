@@ -147,6 +147,7 @@ fn decoder(options: &[u8], file: Rc<LogFile>) -> Result<Decoder> {
         charsets: Charsets::new(COLLATIONS.into_iter(), [("latin1", &*latin1)].into_iter()),
         origin: String::new(),
         logs_updates: true,
+        has_gtids: true,
     };
     let filter = Filter {
         tables: TableFilter::new(None, &[], None, &[])?,

@@ -6,12 +6,16 @@
 mod binlog;
 #[path = "../../../../plugins/mysql-source/src/charset/mod.rs"]
 mod charset;
+#[path = "../../../../plugins/mysql-source/src/checkpoint.rs"]
+mod checkpoint;
 #[path = "../../../../plugins/mysql-source/src/cursor.rs"]
 mod cursor;
 #[path = "../../../../plugins/mysql-source/src/event.rs"]
 mod event;
 #[path = "../../../../plugins/mysql-source/src/filter.rs"]
 mod filter;
+#[path = "../../../../plugins/mysql-source/src/gtid.rs"]
+mod gtid;
 #[path = "../../../../plugins/mysql-source/src/id.rs"]
 mod id;
 #[path = "../../../../plugins/mysql-source/src/records.rs"]
