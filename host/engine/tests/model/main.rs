@@ -1,5 +1,6 @@
 //! The engine against a model that handles one record at a time, under random failures, verdicts,
-//! batch sizes, stops, swaps and revoked topics. Time is virtual, so waits cost nothing.
+//! batch sizes, stops, swaps, revoked topics, source transactions and long commits. Time is
+//! virtual, so waits cost nothing.
 //!
 //! `PENSTOCK_SEEDS=FROM..TO` chooses the seeds.
 
@@ -13,14 +14,17 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use penstock_engine::{CommitPolicy, Controls, DeadLetters, Halt, Plugins, Stats};
+use penstock_engine::{Controls, DeadLetters, Halt, Plugins, Stats};
 use penstock_store::{Filter, Journal, StateFolder, Store};
 use tokio::time::{sleep, timeout};
 
 use model::{Letter, name_of};
 use world::{Dlq, Instance, Shared, World};
 
-const SEEDS: Range<u64> = 0..160;
+const SEEDS: Range<u64> = 0..240;
+
+/// Each of these has found a fault that the others miss.
+const RARE_SEEDS: [u64; 1] = [2269];
 
 /// In virtual time. A run that takes longer has hung.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -35,6 +39,12 @@ const CASES: &[&str] = &[
     "sink: resend",
     "sink: commit_within was due",
     "sink: held a bad record from beyond a Fail",
+    "sink: long commit was due",
+    "sink: long commit was aborted after a spill",
+    "transaction: failed in the middle",
+    "transaction: read again from the middle",
+    "transaction: source closed in the middle",
+    "transaction: over the commit size",
     "stopped",
     "failed at source",
     "failed at transform-2",
@@ -71,7 +81,7 @@ async fn every_record_is_accounted_for_exactly_once() {
     let folder = tempfile::tempdir().unwrap();
     let state = StateFolder::new(folder.path().join("state"));
     let mut met = BTreeSet::new();
-    for seed in chosen.clone().unwrap_or(SEEDS) {
+    for seed in chosen.clone().unwrap_or(SEEDS).chain(RARE_SEEDS) {
         eprintln!("seed {seed}");
         met.extend(check(seed, state.store().await.unwrap()).await);
     }
@@ -109,12 +119,12 @@ async fn check(seed: u64, store: &Store) -> BTreeSet<String> {
 async fn run(journal: Journal, world: &Shared) -> Result<(), Halt> {
     let (stop, policy, dlq, keep_local) = {
         let mut world = world.lock();
-        let policy = CommitPolicy {
-            bytes: Some(1 << world.rng.u32(8..26)),
-            interval: Some(Duration::from_millis([0, 5, 60_000][world.rng.usize(..3)])),
-            on_idle: Some(world.rng.bool()),
-        };
-        (world.begin_run(), policy, world.dlq, world.keep_local)
+        (
+            world.begin_run(),
+            world.run.policy,
+            world.dlq,
+            world.keep_local,
+        )
     };
     let mut running = STEPS.map(|step| Instance::new(world, step));
     let [source, first, second, sink, handler] = running.clone();

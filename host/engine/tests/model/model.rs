@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use penstock_core::Record;
 
@@ -15,6 +16,8 @@ pub struct Model {
     seed: u64,
     /// Each is `TOPIC:NUMBER`, in the order of reading.
     pub records: Vec<String>,
+    /// Runs of those that are transactions of the source. Some records lie between them.
+    pub transactions: Vec<Range<u8>>,
     pub transactional: bool,
     /// One record in so many has a flaw at a step.
     rarity: u64,
@@ -76,9 +79,17 @@ impl Model {
             }
             format!("{topic}:{number}")
         });
+        let records = Vec::from_iter(records);
+        let (mut transactions, mut next, len) = (Vec::new(), 0, records.len() as u8);
+        while seed % 2 == 1 && next < len {
+            let end = len.min(next + rng.u8(1..9));
+            transactions.push(next..end);
+            next = end + rng.u8(..6).saturating_sub(3);
+        }
         Self {
             seed,
-            records: records.collect(),
+            records,
+            transactions,
             transactional: rng.u8(..3) > 0,
             rarity: [2, 8, 30][rng.usize(..3)],
             buffers: rng.u8(..4) == 0,
@@ -93,6 +104,10 @@ impl Model {
             key: Some(name.into()),
             ..Record::new(format!("{name} {}", "x".repeat(self.padding)))
         }
+    }
+
+    pub fn transaction_of(&self, number: u8) -> Option<Range<u8>> {
+        (self.transactions.iter().find(|it| it.contains(&number))).cloned()
     }
 
     pub fn flaw(&self, step: &str, name: &str) -> Option<Flaw> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,6 +14,8 @@ use crate::plugins::{act_out, flawed, identify};
 use crate::world::{Dlq, Instance, World};
 
 const COMMIT_WITHIN: Duration = Duration::from_secs(1);
+
+const LONG_COMMIT: Duration = Duration::from_secs(6);
 
 /// More than all the calls to the dead-letter sink in one commit take.
 const SLACK: Duration = Duration::from_millis(500);
@@ -32,6 +35,9 @@ struct Writer {
     /// When a transaction that expires has to be committed.
     deadline: Option<Instant>,
     last_call: Instant,
+    /// Of the transaction. A long one is spilled from an eighth of the commit size on.
+    bytes: u64,
+    may_be_spilled: AtomicBool,
 }
 
 enum Entry {
@@ -89,6 +95,8 @@ impl Writer {
             sealed: false,
             deadline: None,
             last_call: Instant::now(),
+            bytes: 0,
+            may_be_spilled: AtomicBool::new(false),
         }
     }
 
@@ -146,10 +154,25 @@ impl Sink for Writer {
     }
 
     fn declare(&self) -> Declaration {
-        match self.is_main() && self.instance.enter().expires {
-            true => Declaration::default().commit_within(COMMIT_WITHIN),
-            false => Declaration::default(),
+        let (world, mut declaration) = (self.instance.enter(), Declaration::default());
+        if self.is_main() {
+            declaration.commit_within = world.expires.then_some(COMMIT_WITHIN);
+            declaration.long_commits = world.long_commits.map(|_| LONG_COMMIT);
         }
+        declaration
+    }
+
+    fn is_due(&self) -> bool {
+        let mut world = self.instance.enter();
+        let is_due = world.long_commits <= Some(self.taken.len() + self.flushed.len());
+        if is_due {
+            world.meet("sink: long commit was due");
+        }
+        self.may_be_spilled.store(
+            !is_due && Some(self.bytes * 8) > world.run.policy.bytes,
+            Relaxed,
+        );
+        is_due
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>, Error> {
@@ -170,6 +193,7 @@ impl Sink for Writer {
             }
         }
         self.taken.extend(taken);
+        self.bytes += batch.payload_size() as u64;
         self.sealed = false;
         Ok(rejections)
     }
@@ -232,6 +256,9 @@ impl Sink for Writer {
             *committed = *prepared;
             let offsets = world.pending_offsets.take_if(|_| self.is_main());
             world.offsets.extend(offsets.unwrap_or_default());
+            if world.model.transactional {
+                world.check_whole();
+            }
         }
         if let Some(case) = failure {
             world.meet(&format!("{}: {case}", instance.step));
@@ -243,6 +270,9 @@ impl Sink for Writer {
     }
 
     async fn abort(&mut self) -> Result<(), Error> {
+        if self.may_be_spilled.load(Relaxed) {
+            (self.instance.enter()).meet("sink: long commit was aborted after a spill");
+        }
         if let Err(error) = self.call().await {
             let case = format!("{}: abort failed", self.instance.step);
             self.instance.enter().meet(&case);

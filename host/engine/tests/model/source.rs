@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use penstock_core::queue::Mark;
 use penstock_core::*;
 
 use crate::plugins::flawed;
 use crate::world::{Instance, World};
 
 pub fn plugin(instance: Instance) -> Plugin<dyn Source> {
-    let (queue, next) = Default::default();
+    let (queue, next, is_within) = Default::default();
     Plugin::source(
         "reader",
         Reader {
             instance,
             queue,
             next,
+            is_within,
         },
     )
 }
@@ -26,6 +28,26 @@ struct Reader {
     queue: Option<Queue>,
     /// For each topic, the least number that is yet to be read.
     next: BTreeMap<String, u8>,
+    /// It has begun a transaction, and not ended it.
+    is_within: bool,
+}
+
+/// Records of one topic, and where transactions begin and end among them.
+struct Gathered(Batch, Vec<Mark>);
+
+impl Gathered {
+    fn mark(&mut self, begins: bool) {
+        let after = self.0.len() as u32;
+        self.1.push(Mark { after, begins });
+    }
+
+    /// Hands them over, and goes on with `topic`.
+    fn flush(&mut self, queue: &Queue, topic: &str) -> Result<(), Error> {
+        match std::mem::replace(self, Self(Batch::new(topic), Vec::new())) {
+            Self(batch, marks) if marks.is_empty() => queue.consume_now(batch),
+            Self(batch, marks) => queue.consume_marked(batch, &marks),
+        }
+    }
 }
 
 /// At times gives up a topic. One that comes back goes on at the group's offset.
@@ -67,6 +89,9 @@ impl Source for Reader {
         world.weather()?;
         world.run.retrying = None;
         self.queue = Some(queue);
+        if std::mem::take(&mut self.is_within) {
+            world.meet("transaction: source closed in the middle");
+        }
         self.next = world.offsets.clone();
         self.next
             .retain(|topic, _| world.run.revoked.contains(topic));
@@ -84,15 +109,28 @@ impl Source for Reader {
         world.weather()?;
         rebalance(world, queue, &mut self.next);
         let mut left = if room > 0 { world.rng.usize(1..20) } else { 0 };
-        let mut batch = Batch::new("");
+        let mut gathered = Gathered(Batch::new(""), Vec::new());
         for (number, name) in (0..).zip(&world.model.records) {
             let topic = &name[..1];
             if self.next.get(topic) > Some(&number) || world.run.away.contains(topic) {
                 continue;
             }
             let flaw = world.model.flaw("source", name);
-            if left == 0 || topic != batch.topic() || flaw.is_some() {
-                queue.consume_now(std::mem::replace(&mut batch, Batch::new(topic)))?;
+            let transaction = world.model.transaction_of(number);
+            if left > 0
+                && !self.is_within
+                && let Some(transaction) = &transaction
+            {
+                self.is_within = true;
+                gathered.mark(true);
+                if transaction.start < number && flaw.is_some() {
+                    world
+                        .met
+                        .insert("transaction: read again from the middle".into());
+                }
+            }
+            if left == 0 || topic != gathered.0.topic() || flaw.is_some() {
+                gathered.flush(queue, topic)?;
             }
             if left == 0 {
                 return Ok(match world.rng.u8(..12) {
@@ -108,10 +146,14 @@ impl Source for Reader {
                 let (topic, id) = (topic.to_owned(), MessageId::from_bytes([number]));
                 queue.notify_error(flawed(), Some(Message { topic, id, record }))?;
             } else {
-                batch.push([number], &record);
+                gathered.0.push([number], &record);
+            }
+            if transaction.is_some_and(|it| it.end == number + 1) {
+                self.is_within = false;
+                gathered.mark(false);
             }
         }
-        queue.consume_now(batch)?;
+        gathered.flush(queue, "")?;
         Ok(
             match world.run.away.is_empty() && world.run.revocations_left == 0 {
                 true => Progress::Finished,
@@ -132,6 +174,7 @@ impl Source for Reader {
                 unreachable!("a retry seeks to its record")
             };
             self.next.insert(topic.clone(), id.as_bytes()[0]);
+            self.is_within = false;
             Ok(())
         };
         positions.iter().map(seek).collect()

@@ -1,12 +1,14 @@
 //! All that lies outside the engine: the destinations, the source's group, and passing trouble.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use penstock_core::{Counts, Error, Message};
+use penstock_engine::CommitPolicy;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Letter, Model, origin_of};
@@ -25,6 +27,10 @@ pub struct World {
     shared: bool,
     /// The sink declares that its transactions expire.
     pub expires: bool,
+    /// It declares long commits, and is due at so many records.
+    pub long_commits: Option<usize>,
+    /// In every run, each transaction of the source fits the commit size.
+    fits: bool,
     pub dlq: Dlq,
     pub keep_local: bool,
     /// What a reader of the sink sees.
@@ -57,6 +63,7 @@ pub enum Dlq {
 /// What begins anew with each run.
 #[derive(Default)]
 pub struct Run {
+    pub policy: CommitPolicy,
     calls: u32,
     /// The call at which the run is told to stop.
     stop_at: Option<u32>,
@@ -128,8 +135,10 @@ impl World {
         Arc::new(Mutex::new(Self {
             seeks: rng.bool(),
             cumulative: rng.bool(),
-            shared: rng.bool(),
+            shared: rng.u8(..4) > 0 && model.transactions.is_empty(),
             expires: rng.bool() && model.transactional,
+            long_commits: (rng.u8(..3) == 0).then(|| rng.usize(5..60)),
+            fits: rng.u8(..4) > 0 && !model.transactions.is_empty(),
             dlq: dlqs[rng.usize(..3 + usize::from(model.transactional))],
             keep_local: rng.bool(),
             model,
@@ -147,7 +156,15 @@ impl World {
     }
 
     pub fn begin_run(&mut self) -> CancellationToken {
+        let rng = &mut self.rng;
+        let interval = Duration::from_millis([0, 5, 60_000][rng.usize(..3)]);
+        let is_set = self.long_commits.is_none() || rng.u8(..4) == 0;
         self.run = Run {
+            policy: CommitPolicy {
+                bytes: Some(1 << rng.u32(if self.fits { 19..26 } else { 8..26 })),
+                interval: is_set.then_some(interval),
+                on_idle: is_set.then(|| rng.bool()),
+            },
             stop_at: (self.rng.u8(..3) == 0).then(|| self.rng.u32(1..60)),
             swaps_left: [0, 6][self.rng.usize(..2)],
             revocations_left: u8::from(self.shared) * self.rng.u8(..4),
@@ -203,17 +220,39 @@ impl World {
         }
     }
 
-    /// In its topic, all before the record is in the sink, and with transactions nothing else.
+    /// A reader of the sink sees all of a source's transaction, or none.
+    pub fn check_whole(&mut self) {
+        for Range { start, end } in self.model.transactions.clone() {
+            let all = self
+                .model
+                .expect(&self.model.records[start.into()..end.into()])
+                .written;
+            let seen = all.iter().filter(|it| self.output.contains(it)).count();
+            match 0 < seen && seen < all.len() {
+                true if self.fits => self.complain(format!("only part of {all:?} is committed")),
+                true => self.meet("transaction: over the commit size"),
+                false => {}
+            }
+        }
+    }
+
+    /// In its topic, all before the record's transaction at the source is in the sink. If the sink
+    /// has transactions nothing else is, but for the start of one that is over the commit size.
     pub fn check_stopped_short_of(&mut self, failed: &Message) {
-        let (model, run) = (&self.model, &self.run);
-        let name = format!("{}:{}", failed.topic, failed.id.as_bytes()[0]);
-        let before = &model.records[..failed.id.as_bytes()[0].into()];
+        let (model, run, number) = (&self.model, &self.run, failed.id.as_bytes()[0]);
+        let name = format!("{}:{number}", failed.topic);
+        let first = model.transaction_of(number).map_or(number, |it| it.start);
+        let (before, within) = model.records[..number.into()].split_at(first.into());
         // A stop may have come first, while earlier records were waiting for a retry.
         if !run.stop.is_cancelled() && !run.revoked.contains(&failed.topic) {
-            let is_before = |output: &str| before.iter().any(|it| it == origin_of(output));
+            let is_of = |all: &[String], output: &str| all.iter().any(|it| it == origin_of(output));
             self.check_output(&model.expect(before).written, |output| {
-                output.starts_with(&failed.topic) && (model.transactional || is_before(output))
+                let is_known = model.transactional && (self.fits || !is_of(within, output));
+                output.starts_with(&failed.topic) && (is_known || is_of(before, output))
             });
+        }
+        if first < number && self.fits {
+            self.meet("transaction: failed in the middle");
         }
         let is_first = self.model.forgiven.insert(name);
         assert!(is_first, "it failed twice at one record");
