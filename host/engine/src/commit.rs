@@ -130,7 +130,7 @@ impl Committer {
         self.failed_again += failed_again as u64;
         self.keys.committed();
         if let Some(letter_writer) = letter_writer {
-            letter_writer.committed();
+            letter_writer.committed(end);
         }
         let done = writer.committed(started.elapsed());
         (chain.stats).committed(done.counts(), done.payload_size(), started.elapsed());

@@ -73,9 +73,11 @@ impl LetterWriter {
         self.keep_local || self.encoder.is_stub(letter)
     }
 
-    pub fn committed(&mut self) {
-        self.delivered.clear();
-        self.encoder.stubs.clear();
+    /// The commit ended before the ordinal `end`. Later letters may have gone with an earlier attempt.
+    pub fn committed(&mut self, end: u64) {
+        for letters in [&mut self.delivered, &mut self.encoder.stubs] {
+            letters.retain(|(ordinal, ..)| *ordinal >= end);
+        }
     }
 
     fn route(&self, writer: &Writer) -> Option<(String, Vec<u8>)> {
