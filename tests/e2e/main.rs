@@ -15,6 +15,7 @@ mod follow;
 mod formats;
 mod frozen;
 mod jq;
+mod ledger;
 mod letter_sink;
 mod library;
 mod net;

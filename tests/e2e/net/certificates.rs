@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, SupportedProtocolVersion, crypto};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{
+    ALL_VERSIONS, RootCertStore, ServerConfig, SupportedProtocolVersion, crypto,
+};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -55,6 +58,27 @@ impl Authority {
             config(certificate.der(), &key, ALL_VERSIONS),
             certificate.pem(),
         )
+    }
+
+    /// A client's certificate and its key, as PEM.
+    pub fn client(&self, params: CertificateParams) -> [String; 2] {
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.signed_by(&key, &self.0).unwrap();
+        [certificate.pem(), key.serialize_pem()]
+    }
+
+    /// A server that insists on a client certificate from this authority.
+    pub fn mutual(&self, versions: &[&'static SupportedProtocolVersion]) -> Arc<ServerConfig> {
+        let (plain, mut roots) = (self.server(local()), RootCertStore::empty());
+        roots.add(self.0.der().clone()).unwrap();
+        let provider = plain.crypto_provider();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let config = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(versions)
+            .unwrap()
+            .with_client_cert_verifier(verifier.build().unwrap())
+            .with_cert_resolver(plain.cert_resolver.clone());
+        Arc::new(config)
     }
 
     /// A server that shows the authority's own certificate.

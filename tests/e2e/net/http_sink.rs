@@ -1,10 +1,13 @@
 //! `http-sink` in whole pipelines, over HTTP and HTTPS.
 
 use std::io::{self, BufRead, Read, Write};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::version::{TLS12, TLS13};
 
 use super::certificates::{Authority, expired, local};
 use super::{Peer, listen, peer};
@@ -80,13 +83,21 @@ impl Endpoint {
     fn new(certificate: Option<rcgen::CertificateParams>) -> Self {
         let authority = Authority::new("ours");
         let tls = certificate.map(|params| authority.server(params));
+        Self::serving(&authority, tls)
+    }
+
+    fn serving(authority: &Authority, tls: Option<Arc<ServerConfig>>) -> Self {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let state = Arc::new(State::default());
         let shared = state.clone();
         let port = listen(move |socket| {
             shared.connections.fetch_add(1, SeqCst);
+            let mut raw = socket.try_clone().unwrap();
             let mut peer = peer(socket, tls.as_ref());
             while shared.answer(&mut peer).is_ok() {}
+            // To close with input unread would reset the connection, and could lose a TLS alert.
+            let _ = raw.shutdown(Shutdown::Write);
+            let _ = io::copy(&mut raw, &mut io::sink());
         });
         let project = Project::new();
         project.write("certs/ca.pem", authority.pem());
@@ -299,6 +310,73 @@ fn a_failure_of_tls_says_what_to_set() {
         assert_eq!(project.dead_letters("p.toml").len(), 0);
     }
     assert_eq!((good.taken().len(), old.taken().len()), (0, 0));
+}
+
+#[test]
+fn a_server_that_asks_is_shown_the_client_certificate() {
+    let ours = Authority::new("ours");
+    let [cert, key] = ours.client(local());
+    let files = "client_cert_file = 'certs/cert', client_key_file = 'certs/key'";
+    for version in [&TLS12, &TLS13] {
+        let endpoint = Endpoint::serving(&ours, Some(ours.mutual(&[version])));
+        let run = |count, settings: &str, [cert, key]: &[String; 2]| {
+            let project = endpoint.prepare(&numbers(1..=count), settings);
+            let project = project.write("certs/cert", cert).write("certs/key", key);
+            let run = project.run("run p.toml");
+            assert!(!run.stderr.contains(key.lines().nth(1).unwrap()));
+            run
+        };
+        let (good, stranger) = (
+            [cert.clone(), key.clone()],
+            Authority::new("other").client(local()),
+        );
+        let encrypted = key.replace("PRIVATE", "ENCRYPTED PRIVATE");
+        for (settings, pems, status, advice) in [
+            ("", &good, 1, "set `client_cert_file` and `client_key_file`"),
+            (files, &stranger, 1, "refused the client certificate"),
+            (files, &ours.client(expired()), 1, "has not expired"),
+            (
+                files,
+                &[cert.clone(), stranger[1].clone()],
+                2,
+                "`client_key_file`: it is not the key",
+            ),
+            (
+                files,
+                &[cert.clone(), encrypted],
+                2,
+                "`client_key_file`: it is encrypted",
+            ),
+            (
+                files,
+                &[key.clone(), cert.clone()],
+                2,
+                "`client_cert_file`: it has no line",
+            ),
+            (
+                "client_cert_file = 'certs/cert'",
+                &good,
+                2,
+                "it needs its private key",
+            ),
+        ] {
+            run(1, settings, pems).exits(status).says(advice);
+        }
+        run(1, files, &good).exits(0);
+        run(
+            2,
+            "client_cert_file = 'certs/cert'",
+            &[format!("{key}{cert}"), key.clone()],
+        )
+        .exits(0);
+        run(
+            3,
+            &format!("client_cert = {cert:?}, client_key = {key:?}"),
+            &good,
+        )
+        .exits(0);
+        assert_eq!(endpoint.taken().concat(), numbers(1..=3));
+    }
 }
 
 #[test]
