@@ -9,7 +9,8 @@ use crate::sqlite::checksum::PLUGIN_STATE;
 use crate::sqlite::connection::execute;
 use crate::sqlite::error::corrupt;
 
-/// They are kept like the state of a step of this name, under `ID TOPIC`, with no value.
+/// They are kept like the state of a step of this name, under `ID TOPIC`, with no value. In a database
+/// that had room for only one, that one is in the pipeline's own row.
 const STEP: &str = "skip";
 
 /// A topic, with its secrets hidden, and an id.
@@ -26,7 +27,16 @@ pub fn all(db: &Connection, pipeline: i64) -> Result<(Vec<Skip>, i64)> {
         Ok((topic.to_owned(), MessageId::from_bytes(id)))
     };
     let ours = "pipeline = ? AND step = ?";
-    let skips = PLUGIN_STATE.select(db, ours, params![pipeline, STEP], read)?;
+    let mut skips = PLUGIN_STATE.select(db, ours, params![pipeline, STEP], read)?;
+    let in_row = |row: &Row| {
+        let id = row.get::<_, Option<Vec<u8>>>("skip_id")?;
+        Ok(Option::zip(
+            row.get("skip_topic")?,
+            id.map(MessageId::from_bytes),
+        ))
+    };
+    let select = "SELECT skip_topic, skip_id FROM pipelines WHERE id = ?";
+    skips.extend(db.prepare_cached(select)?.query_row([pipeline], in_row)?);
     Ok((skips, digest))
 }
 
@@ -37,7 +47,13 @@ pub fn add(db: &Connection, pipeline: i64, skip: &Skip) -> Result<()> {
 /// Removes those that pass `test`.
 pub fn remove(db: &Connection, pipeline: i64, test: impl Fn(&Skip) -> bool) -> Result<()> {
     let (skips, _) = all(db, pipeline)?;
-    (skips.iter().filter(|skip| test(skip))).try_for_each(|skip| set(db, pipeline, skip, None))
+    for skip @ (topic, id) in skips.iter().filter(|skip| test(skip)) {
+        set(db, pipeline, skip, None)?;
+        let update = "UPDATE pipelines SET skip_topic = NULL, skip_id = NULL
+                      WHERE id = ? AND skip_topic = ? AND skip_id = ?";
+        execute(db, update, params![pipeline, topic, id.as_bytes()])?;
+    }
+    Ok(())
 }
 
 fn set(db: &Connection, pipeline: i64, (topic, id): &Skip, value: Option<ValueRef>) -> Result<()> {

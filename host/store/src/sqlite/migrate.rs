@@ -71,8 +71,7 @@ pub fn apply(db: &Connection) -> rusqlite::Result<()> {
     }
     db.execute_batch(
         "UPDATE pipelines SET
-         digest = (SELECT ifnull(sum(sum), 0) FROM positions WHERE pipeline = pipelines.id)
-             + (SELECT ifnull(sum(sum), 0) FROM plugin_state WHERE pipeline = pipelines.id),
+         digest = (SELECT ifnull(sum(sum), 0) FROM positions WHERE pipeline = pipelines.id),
          (letter_count, letter_bytes) =
              (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = pipelines.id);
          PRAGMA user_version = 2;",

@@ -46,10 +46,5 @@ CREATE TABLE plugin_state (
     PRIMARY KEY (pipeline, step, key)
 ) STRICT, WITHOUT ROWID;
 
--- `penstock skip` can now have answered for several records.
-INSERT INTO plugin_state SELECT id, 'skip', lower(hex(skip_id)) || ' ' || skip_topic, x'', 0
-    FROM pipelines WHERE skip_topic IS NOT NULL;
-UPDATE pipelines SET skip_topic = NULL, skip_id = NULL;
-
 UPDATE letters SET bytes = 160 + length(record) + length(id) + octet_length(topic)
     + octet_length(message) + octet_length(details) + octet_length(reason);
