@@ -13,6 +13,7 @@ mod mongodb;
 mod mysql;
 mod postgres;
 mod pulsar;
+mod registry;
 mod server;
 
 /// `full` if `PENSTOCK_TEST_FULL` is set, for a run that takes several times as long.

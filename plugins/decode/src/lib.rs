@@ -6,6 +6,8 @@ mod framed;
 mod json_schema;
 mod reader;
 mod source;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use penstock_sdk::schema;

@@ -2,9 +2,11 @@
 
 mod json_schema;
 mod subjects;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-use penstock_sdk::json::{self, Tree};
+use penstock_sdk::json::{self, Kind, Tree};
 use penstock_sdk::schema::Schemas;
 use penstock_sdk::{
     Cause, Context, Error, Output, Record, Result, Transform, code, connection, http,
@@ -43,6 +45,7 @@ struct Encode {
     tree: Tree,
     /// A key's text, as a JSON string.
     quoted: Vec<u8>,
+    text_tree: Tree,
     key: Vec<u8>,
     value: Vec<u8>,
 }
@@ -94,6 +97,7 @@ impl Transform for Encode {
             schemas: Schemas::default(),
             tree: Tree::default(),
             quoted: Vec::new(),
+            text_tree: Tree::default(),
             key: Vec::new(),
             value: Vec::new(),
         })
@@ -118,26 +122,18 @@ impl Transform for Encode {
             })?;
             self.quoted.clear();
             json::write_string(text, &mut self.quoted);
+            let (text, json) = (
+                self.text_tree.parse(&self.quoted)?,
+                self.tree.parse(key).ok(),
+            );
             // A key such as 42 is text or a number, whichever its schema takes.
-            let mut readings = [&*self.quoted, key];
-            if key.starts_with(b"{") {
-                readings.reverse();
-            }
-            let mut outcome = None;
-            for reading in readings {
-                if !matches!(outcome, Some(Ok(())))
-                    && let Ok(json) = self.tree.parse(reading)
-                {
-                    let item = Item::new(record, schema.as_ref(), json);
-                    outcome = match keys.encode(self.registry.as_mut(), item, &mut self.key) {
-                        Err(error) if error.cause == Cause::BadRecord => {
-                            outcome.or(Some(Err(error)))
-                        }
-                        other => Some(Ok(other?)),
-                    };
+            let item = match json {
+                Some(object) if object.kind() == Kind::Object => {
+                    Item::new(record, schema.as_ref(), object).or(Some(text))
                 }
-            }
-            outcome.transpose().map_err(of_the_key)?;
+                _ => Item::new(record, schema.as_ref(), text).or(json),
+            };
+            (keys.encode(self.registry.as_mut(), item, &mut self.key)).map_err(of_the_key)?;
             encoded = encoded.with_key(Some(&self.key));
         }
         output.emit(encoded);
@@ -146,7 +142,9 @@ impl Transform for Encode {
 }
 
 fn of_the_key(mut error: Error) -> Error {
-    error.message = format!("in the key, {}", error.message);
+    if error.cause == Cause::BadRecord {
+        error.message = format!("in the key, {}", error.message);
+    }
     error
 }
 

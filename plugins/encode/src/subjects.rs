@@ -27,6 +27,8 @@ pub struct Item<'a> {
     /// That of the record.
     schema: Option<&'a Rc<Schema>>,
     json: Part<'a>,
+    /// Another way to read it.
+    otherwise: Option<Part<'a>>,
 }
 
 impl<'a> Item<'a> {
@@ -35,7 +37,21 @@ impl<'a> Item<'a> {
             record,
             schema,
             json,
+            otherwise: None,
         }
+    }
+
+    pub fn or(self, otherwise: Option<Part<'a>>) -> Self {
+        Self { otherwise, ..self }
+    }
+
+    fn write(self, writer: &Writer, id: Option<u32>, out: &mut Vec<u8>) -> Result<()> {
+        writer
+            .write(id, self.json, out)
+            .or_else(|error| match self.otherwise {
+                Some(json) if writer.write(id, json, out).is_ok() => Ok(()),
+                _ => Err(error),
+            })
     }
 }
 
@@ -115,7 +131,7 @@ impl Subjects {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if let (None, Some((writer, _))) = (&registry, &self.rules.file) {
-            return writer.write(None, item.json, out);
+            return item.write(writer, None, out);
         }
         self.name.clear();
         match &self.template {
@@ -174,13 +190,13 @@ impl Job<'_, '_> {
             ..
         } = *self.rules;
         if let Some((writer, _)) = &self.rules.file {
-            return writer.write(subject.file_id, self.item.json, self.out);
+            return self.item.write(writer, subject.file_id, self.out);
         }
         let is_typed = self.item.schema.is_some();
         // A tombstone has no types, and its key must get the same bytes as its row's.
         if let (Side::Key, false, Some(last)) = (side, is_typed, subject.derived.first())
             && last.from.is_some()
-            && last.writer.write(last.id, self.item.json, self.out).is_ok()
+            && self.item.write(&last.writer, last.id, self.out).is_ok()
         {
             return Ok(());
         }
@@ -202,7 +218,7 @@ impl Job<'_, '_> {
     /// What does not fit may fit a version that was registered since.
     fn by_latest(&mut self, latest: &mut Option<(u32, Writer)>) -> Result<()> {
         if let Some((id, writer)) = latest
-            && writer.write(Some(*id), self.item.json, self.out).is_ok()
+            && self.item.write(writer, Some(*id), self.out).is_ok()
         {
             return Ok(());
         }
@@ -213,8 +229,8 @@ impl Job<'_, '_> {
                 self.name
             ))
         })?;
-        writer
-            .write(Some(*id), self.item.json, self.out)
+        self.item
+            .write(writer, Some(*id), self.out)
             .map_err(|it| it.with_detail("schema_id", id))
     }
 
@@ -223,9 +239,9 @@ impl Job<'_, '_> {
         let is_from_it = |it: &Derived| it.from.as_ref().map(Rc::as_ptr) == schema.map(Rc::as_ptr);
         if let (Some(_), Some(index)) = (schema, derived.iter().position(is_from_it)) {
             derived[..=index].rotate_right(1);
-            if derived[0]
-                .writer
-                .write(derived[0].id, json, self.out)
+            if self
+                .item
+                .write(&derived[0].writer, derived[0].id, self.out)
                 .is_ok()
             {
                 return Ok(());
@@ -246,7 +262,7 @@ impl Job<'_, '_> {
                 derived.insert(0, new);
             }
         }
-        derived[0].writer.write(derived[0].id, json, self.out)
+        self.item.write(&derived[0].writer, derived[0].id, self.out)
     }
 
     /// Nothing is registered for an item that does not fit even its own schema.
@@ -269,7 +285,7 @@ impl Job<'_, '_> {
                 format!("no schema can be made from it: {why}"),
             )
         })?;
-        writer.write(None, self.item.json, self.out)?;
+        self.item.write(&writer, None, self.out)?;
         let id = self
             .registry
             .as_mut()

@@ -1,4 +1,5 @@
 use super::*;
+use crate::json::Tree;
 use crate::schema::Type;
 
 fn decoded(schema: &str, bytes: &[u8]) -> Result<String> {
@@ -126,8 +127,80 @@ fn any_bytes_give_valid_json_or_an_error() {
             let place = random.usize(..bytes.len());
             bytes[place] = random.u8(..);
             if avro.decode(&bytes, &mut out).is_ok() {
-                crate::json::Tree::default().parse(&out).unwrap();
+                Tree::default().parse(&out).unwrap();
             }
         }
+    }
+}
+
+fn encoded(schema: &str, json: &str) -> Result<Vec<u8>> {
+    let (avro, mut out) = (Avro::parse(schema, &[]).unwrap(), Vec::new());
+    avro.encode(Tree::default().parse(json.as_bytes())?, &mut out)?;
+    Ok(out)
+}
+
+#[test]
+fn json_forms_go_back_to_the_same_bytes() {
+    for (schema, bytes, json) in VALUES {
+        assert_eq!(encoded(schema, json).unwrap(), bytes, "{schema}");
+    }
+}
+
+#[test]
+fn nothing_is_changed_or_dropped_to_make_a_value_fit() {
+    let money = r#"{"type":"bytes","logicalType":"decimal","precision":4,"scale":2}"#;
+    let moment = r#"["null",{"type":"long","logicalType":"timestamp-millis"}]"#;
+    for (kind, json, why) in [
+        (r#""int""#, r#"{"a":2147483648}"#, "32 bits"),
+        (r#""int""#, r#"{"a":1.5}"#, "whole number"),
+        (r#""int""#, r#"{"a":null}"#, "`a` is null"),
+        (r#""int""#, "{}", "`a` is missing"),
+        (r#""int""#, r#"{"a":1,"b":2}"#, "`b` is not in the schema"),
+        (
+            r#""double""#,
+            r#"{"a":9007199254740993}"#,
+            "without rounding",
+        ),
+        (money, r#"{"a":1.005}"#, "at most 2 decimal places"),
+        (money, r#"{"a":100}"#, "decimal(4,2)"),
+        (moment, r#"{"a":"2024-02-29T23:59:07"}"#, "with a zone"),
+        (moment, r#"{"a":"2024-02-29T23:59:07.0001Z"}"#, "at most 3"),
+    ] {
+        let error = encoded(&record(&[("a", kind)]), json).unwrap_err();
+        assert!(error.message.contains(why), "{error}");
+    }
+}
+
+#[test]
+fn a_reader_s_schema_adds_drops_renames_and_widens_fields() {
+    let written = record(&[
+        ("old", r#""int""#),
+        ("gone", r#""string""#),
+        ("size", r#"{"type":"enum","name":"S","symbols":["S","XL"]}"#),
+    ]);
+    let datum = encoded(&written, r#"{"old":7,"gone":"x","size":"XL"}"#).unwrap();
+    let read_as = |fields: &[(&str, &str)]| {
+        let [written, wanted] = [&written, &record(fields)].map(|it| Avro::parse(it, &[]).unwrap());
+        let mut out = Vec::new();
+        let length = written.resolved_to(&wanted).decode(&datum, &mut out);
+        length.map(|_| String::from_utf8(out).unwrap())
+    };
+    let wanted = [
+        ("day", r#"{"type":"int","logicalType":"date"},"default":1"#),
+        (
+            "size",
+            r#"{"type":"enum","name":"S","symbols":["S","?"],"default":"?"}"#,
+        ),
+        ("new", r#"["null","long"],"aliases":["old"]"#),
+    ];
+    assert_eq!(
+        read_as(&wanted).unwrap(),
+        r#"{"day":"1970-01-02","size":"?","new":7}"#
+    );
+    for field in [("added", r#""int""#), ("gone", r#""int""#)] {
+        assert_eq!(
+            read_as(&[field]).unwrap_err().detail("field"),
+            Some(field.0)
+        );
     }
 }
