@@ -60,12 +60,12 @@ fn a_wrong_address_or_login_stops_and_skips_nothing() {
         )
     };
     assert_eq!(output(&with("/private/", "se/cr+et")).len(), 1);
-    for (path, why) in [
-        ("/private", "`user` and `password`"),
-        ("/other", "the path in `registry`"),
+    for (path, status, why) in [
+        ("/private", 1, "`user` and `password`"),
+        ("/other", 2, "the path in `registry`"),
     ] {
         let project = with(path, "not-the-password");
-        let run = project.run("run p.toml").exits(1).says(why);
+        let run = project.run("run p.toml").exits(status).says(why);
         assert!(!run.stderr.contains("not-the-password"));
         assert!(project.dead_letters("p.toml").is_empty());
     }
@@ -93,7 +93,7 @@ fn a_schema_that_cannot_be_had_stops_and_a_value_that_does_not_fit_is_a_bad_reco
         ("subject = 'missing'", "has no subject \"missing\""),
     ] {
         let project = with(settings);
-        project.run("run p.toml").exits(1).says(why);
+        project.run("run p.toml").exits(2).says(why);
         assert!(project.dead_letters("p.toml").is_empty());
     }
     let project = with("");

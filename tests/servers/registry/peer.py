@@ -94,7 +94,8 @@ def protobuf() -> Peer:
         """name: "customer.proto" package: "shop" syntax: "proto3"
         message_type { name: "Customer" field { name: "name" number: 1 type: TYPE_STRING } }""",
         """name: "order.proto" package: "shop" syntax: "proto3"
-        dependency: ["customer.proto", "confluent/type/decimal.proto", "google/protobuf/timestamp.proto"]
+        dependency: ["customer.proto", "confluent/type/decimal.proto"]
+        dependency: "google/protobuf/timestamp.proto"
         message_type { name: "Other" }
         message_type { name: "Order"
             field { name: "id" number: 1 type: TYPE_SINT64 }
