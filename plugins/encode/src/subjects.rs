@@ -135,7 +135,7 @@ impl Subjects {
         }
         self.name.clear();
         match &self.template {
-            Some(template) => template.render(&item.record, escape::line, &mut self.name)?,
+            Some(template) => template.render(&item.record, in_subject, &mut self.name)?,
             None => self.name.extend([
                 without_partition(item.record.topic()),
                 "-",
@@ -157,6 +157,14 @@ impl Subjects {
             self.known.clear();
         }
         job.encode(self.known.entry(self.name.clone()).or_insert(subject))
+    }
+}
+
+/// A subject is a step in a path, where servers resolve these two even if they are escaped.
+fn in_subject(value: &str, out: &mut String) -> Result<(), &'static str> {
+    match value {
+        "." | ".." => Err("is no name for a subject"),
+        _ => escape::line(value, out),
     }
 }
 

@@ -79,7 +79,7 @@ fn protobuf() {
 #[test]
 fn json_schema() {
     let expected = [
-        r#"{"id":9007199254740993,"customer":{"name":"Zo\u00eb"}}"#,
+        r#"{"id":9007199254740993,"customer":{"name":"Zoë"}}"#,
         r#"{"id":0,"customer":null}"#,
     ];
     let files = [

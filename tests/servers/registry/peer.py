@@ -38,7 +38,7 @@ def referring(schema: dict, kind: str, name: str, referenced: dict) -> Schema:
 def avro() -> Peer:
     from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 
-    def record(name: str, **fields: object) -> dict:
+    def record(name: str, /, **fields: object) -> dict:
         fields = [{"name": name, "type": kind} for name, kind in fields.items()]
         return {"type": "record", "name": name, "fields": fields}
 
