@@ -133,6 +133,11 @@ impl Subjects {
         if let (None, Some((writer, _))) = (&registry, &self.rules.file) {
             return item.write(writer, None, out);
         }
+        // A tombstone has no types, and its key must get the same bytes as its row's. In Connect's
+        // JSON, those hold the schema.
+        let is_wrapped_key =
+            (self.rules.format, self.rules.side) == (Format::ConnectJson, Side::Key);
+        let schema = item.schema.filter(|_| !is_wrapped_key);
         self.name.clear();
         match &self.template {
             Some(template) => template.render(&item.record, in_subject, &mut self.name)?,
@@ -146,7 +151,7 @@ impl Subjects {
             rules: &self.rules,
             registry,
             name: &self.name,
-            item,
+            item: Item { schema, ..item },
             out,
         };
         if let Some(subject) = self.known.get_mut(job.name) {
@@ -201,7 +206,7 @@ impl Job<'_, '_> {
             return self.item.write(writer, subject.file_id, self.out);
         }
         let is_typed = self.item.schema.is_some();
-        // A tombstone has no types, and its key must get the same bytes as its row's.
+        // A tombstone's key goes by the types of the rows before it.
         if let (Side::Key, false, Some(last)) = (side, is_typed, subject.derived.first())
             && last.from.is_some()
             && self.item.write(&last.writer, last.id, self.out).is_ok()

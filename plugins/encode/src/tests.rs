@@ -73,17 +73,17 @@ fn types_survive_connect_s_json_and_a_tombstone_gets_its_row_s_key() {
     );
     let members = Vec::from_iter(named().map(|(it, name)| format!("\"{name}\":{}", it.1)));
     let (value, id) = (format!("{{{}}}", members.join(",")), schema.register());
-    let plugin =
-        &mut testing::open_transform(json!({"format": "connect-json", "part": "both"})).unwrap();
+    let open =
+        || testing::open_transform(json!({"format": "connect-json", "part": "both"})).unwrap();
 
     let row = record(&value).with_key(Some(br#"{"a":7}"#));
-    let encoded = apply(plugin, row.with_headers(&[id.header()])).unwrap();
+    let encoded = apply(&mut open(), row.with_headers(&[id.header()])).unwrap();
     let mut json = Vec::new();
     let decoded = Decoder::default().decode(&encoded.value.unwrap(), &mut json);
     assert_eq!(decoded.unwrap().unwrap().schema.as_deref(), Some(&schema));
     assert_eq!(String::from_utf8(json).unwrap(), value);
 
-    let tombstone = apply(plugin, row.with_value(None)).unwrap();
+    let tombstone = apply(&mut open(), row.with_value(None)).unwrap();
     assert_eq!((tombstone.key, tombstone.value), (encoded.key, None));
 }
 
