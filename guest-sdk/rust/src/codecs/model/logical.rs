@@ -1,9 +1,12 @@
 //! What a number, a string or some bytes stand for, and how that is written as JSON.
 
-use super::UNAVAILABLE;
 use crate::codecs::Misfit;
 use crate::codecs::scalar::{self, Decimal, Unit};
 use crate::json::{Tree, write_string};
+
+/// Stands for a column's value that a change event does not have. Debezium disguises it as the
+/// column's type, and it is always decoded to this string.
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// What Debezium sends for PostgreSQL's infinities: as a timestamp in any unit, and as a date.
 pub(super) const INFINITIES: [(&str, i64, i64); 2] = [

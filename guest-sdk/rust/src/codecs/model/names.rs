@@ -1,6 +1,7 @@
 //! The names by which Kafka Connect and Debezium mark their logical types.
 
-use super::{Logical, Node, Shape};
+use super::graph::{Column, Node, Shape};
+use super::logical::Logical;
 use crate::codecs::scalar::Unit::{Micros, Millis, Nanos};
 use crate::json::Part;
 
@@ -43,15 +44,6 @@ impl Logical {
             _ => NAMES.iter().find(|it| it.1 == self).map_or("", |it| it.0),
         }
     }
-}
-
-/// A column's type in its database, which Debezium adds for `column.propagate.source.type`.
-#[derive(Clone, Debug)]
-pub(in crate::codecs) struct Column {
-    /// In lower case.
-    pub name: String,
-    pub length: Option<u32>,
-    pub scale: Option<u32>,
 }
 
 /// Applies a Connect type's name and parameters. A name that is not known changes nothing.

@@ -1,18 +1,15 @@
 //! What Debezium sends for a large value that an update left as it was.
 
-use super::{Id, Logical, Member, Model, Shape};
+use super::graph::{Id, Member, Model, Shape};
+use super::logical::{Logical, UNAVAILABLE};
 use crate::codecs::scalar::write_float;
 use crate::json::write_string;
-
-/// Stands for a column's value that a change event does not have. Debezium disguises it as the
-/// column's type, and it is always decoded to this string.
-pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// The UUID of version 3 that is made from it.
 const AS_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
 /// What the disguise for this type would be decoded to.
-pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
+fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
     let node = &model.nodes[model.without_null(id)];
     let mut out = Vec::new();
     match (&node.shape, node.logical) {
@@ -53,6 +50,22 @@ pub(super) fn of(model: &Model, id: Id) -> Option<Vec<u8>> {
 
 fn as_bytes(logical: Logical, out: &mut Vec<u8>) -> Option<()> {
     logical.write_bytes(UNAVAILABLE.as_bytes(), out).ok()
+}
+
+impl Model {
+    pub fn member(&self, name: &str, node: Id) -> Member {
+        let mut label = Vec::new();
+        write_string(name, &mut label);
+        label.push(b':');
+        Member {
+            name: name.to_owned(),
+            label,
+            aliases: Vec::new(),
+            node,
+            default: None,
+            placeholder: of(self, node),
+        }
+    }
 }
 
 impl Member {

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::logical::INFINITIES;
-use super::{Logical, Member, Model, Node, Shape, UNAVAILABLE};
+use super::graph::{Member, Model, Node, Shape};
+use super::logical::{INFINITIES, Logical, UNAVAILABLE};
 use crate::codecs::Misfit;
 use crate::codecs::scalar::{self, Unit};
 use crate::codecs::strict::{self, Fit};

@@ -1,6 +1,7 @@
 //! The [`Schema`] of the JSON that a model's values are decoded to.
 
-use super::{Column, Id, Logical, Member, Model, Node, Shape};
+use super::graph::{Column, Id, Member, Model, Node, Shape};
+use super::logical::Logical;
 use crate::codecs::typing::{Budget, MAX_PRECISION, decimal, schema_of};
 use crate::schema::{Field, Native, Schema, Type};
 
