@@ -61,12 +61,13 @@ fn the_standard_plugins_pass() {
         let arguments = format!("file-source --set path={path}");
         check(&project, &arguments, &[], &["origin"]);
     }
+    project.write("wrapped", r#"{"schema":{"type":"int32"},"payload":1}"#);
     let passing = [
         "file-sink --set path=out/lines --allow-write out",
         "file-sink --set path=out/all --set format=envelope --allow-write out",
         "topic --as source --set topic=numbers --set follow=false",
         "topic --as sink --set topic=numbers",
-        "decode --set format=connect-json",
+        "decode --set format=connect-json --input wrapped",
         "encode --set format=connect-json",
         "jq --set program=.",
         "jq --set program=split(\",\")[] --set input=text --set key=.",

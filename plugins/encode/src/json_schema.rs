@@ -38,13 +38,12 @@ impl Validator {
         compiler.use_loader(Box::new(References(definition.clone())));
         let document =
             serde_json::from_str(&definition.root.text).map_err(|why| why.to_string())?;
-        let root = (compiler.add_resource(BASE, document))
-            .and_then(|()| compiler.compile(BASE, &mut schemas));
-        let root = root.map_err(|why| {
-            format!("{why:#}")
-                .replace(BASE, "")
-                .replace(char::is_control, " ")
-        })?;
+        let explain = |why| {
+            let why = format!("{why:#}").replace(BASE, "");
+            why.replace(char::is_control, " ")
+        };
+        compiler.add_resource(BASE, document).map_err(explain)?;
+        let root = compiler.compile(BASE, &mut schemas).map_err(explain)?;
         Ok(Self { schemas, root })
     }
 
