@@ -10,7 +10,7 @@ use penstock_sdk::{Context, Error, Result, code};
 use postgres_client::{Client, History, Name, Reply, Request, literal};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::table::Table;
+use crate::table::{Table, create_schema};
 use crate::token::{CommitId, FORMAT, Token, random_id};
 
 const COLUMNS: &str = "(writer text PRIMARY KEY, owner text NOT NULL, last_commit text NOT NULL, \
@@ -60,7 +60,7 @@ impl Commits {
     }
 
     /// Creates the table if it is missing, and tries the privileges on it. A check keeps nothing.
-    pub fn create_table(&self, client: &mut Client, is_check: bool) -> Result<()> {
+    pub fn create_table(&self, client: &mut Client, with_schema: bool, is_check: bool) -> Result<()> {
         let table = self.name.sql();
         let create = format!("CREATE TABLE IF NOT EXISTS {table} {COLUMNS}");
         let created = (|| {
@@ -70,7 +70,11 @@ impl Commits {
             let mut request = Request::default();
             if is_missing {
                 // Two at once would collide, even with IF NOT EXISTS.
-                request.run(LOCK, &[&self.lock_key("")]).run(&create, &[]);
+                client.query(LOCK, &[&self.lock_key("")])?;
+                if with_schema {
+                    create_schema(client, &self.name)?;
+                }
+                request.run(&create, &[]);
             }
             request.run(&format!("EXPLAIN {}", self.claim_sql()), &["", "", ""]);
             client.execute(request.run(if is_check { "ROLLBACK" } else { "COMMIT" }, &[]))
@@ -85,6 +89,11 @@ impl Commits {
             }
             error
         })
+    }
+
+    /// The table, and the writer whose row this instance keeps.
+    pub fn row_name(&self) -> (&Name, &str) {
+        (&self.name, &self.writer)
     }
 
     pub fn begin(&mut self, client: &mut Client) -> Result<()> {
@@ -341,8 +350,8 @@ impl Commits {
     }
 }
 
-/// Where SQL would find a table of commits of that name, or else create it.
-pub fn with_schema(client: &mut Client, name: Name) -> Result<Name> {
+/// Where SQL would find a table of that name, or else create it.
+pub fn with_schema(client: &mut Client, setting: &str, name: Name) -> Result<Name> {
     if name.schema.is_some() {
         return Ok(name);
     }
@@ -352,7 +361,7 @@ pub fn with_schema(client: &mut Client, name: Name) -> Result<Name> {
     match client.query("SELECT current_schema()", &[])?.row().text(0) {
         "" => {
             let why = "the user's search path has no schema that exists, so name one here";
-            Err(Error::invalid_setting("commit_table", why))
+            Err(Error::invalid_setting(setting, why))
         }
         schema => Ok(Name::qualified(schema, &name.table)),
     }

@@ -1,104 +1,200 @@
-//! Where records go: one table, or those that a template names. The transaction is the caller's.
+//! Where records go, and in what way. The transaction is the caller's.
 
-use penstock_sdk::{Batch, Record, Result};
-use postgres_client::{Client, Name};
+use penstock_sdk::schema::Schemas;
+use penstock_sdk::template::Router;
+use penstock_sdk::{Batch, Context, Error, Record, Result};
+use postgres_client::Name;
 
-use crate::load::Loader;
-use crate::routes::Routes;
-use crate::row::Encoder;
-use crate::settings::Mapping;
+use crate::changes::{self, Changes};
+use crate::commits::{self, Commits};
+use crate::create::{self, Types};
+use crate::encoder::Encoder;
+use crate::load::Rejection;
+use crate::object::Object;
+use crate::routes::{self, Routes};
+use crate::row::Row;
+use crate::session::{Pending, Session};
 use crate::table::Table;
+use crate::template::{TableSetting, escape};
 
-/// Bounds the memory for rows, and is large enough that most batches go in one piece.
-const CHUNK_ROWS: usize = 16_384;
-const CHUNK_BYTES: usize = 4 << 20;
+/// What tokens have for the destination, if `table` is not set.
+const OWN_TABLES: &str = "the tables that change events name";
 
-pub struct Destination {
-    tables: Tables,
-    loader: Loader,
+/// Tables are read or checked anew in each transaction that writes, so that a change to one counts.
+pub enum Destination {
+    One(Encoder),
+    Routed(Box<Routed>),
+    Changes(Box<Changes>),
 }
 
-/// Encoders are made anew in each transaction that writes, so that a change to a table counts.
-enum Tables {
-    One(Encoder),
-    Routed(Routes),
+/// Rows for the tables of a template, or for one that may have to be created.
+pub struct Routed {
+    router: Router,
+    routes: Routes,
+    schemas: Schemas,
+    types: Types,
 }
 
 impl Destination {
-    /// Also gives the table's name with its schema.
-    pub fn one(client: &mut Client, name: &Name, mapping: &Mapping) -> Result<(Self, Name)> {
-        let encoder = Encoder::new(Table::describe(client, name)?, mapping)?;
-        encoder.table.check(client, &mapping.settings.key)?;
-        let name = encoder.table.name.clone();
-        Ok((Self::new(Tables::One(encoder), mapping), name))
+    pub fn open(
+        session: &mut Session,
+        table: Option<TableSetting>,
+        mut commit_table: Name,
+        context: &Context,
+    ) -> Result<(Self, Commits)> {
+        let (client, mapping) = (&mut session.client, &session.mapping);
+        let settings = &mapping.settings;
+        let (template, schema, shown) = match table {
+            Some(TableSetting::One(name)) if !settings.create && !settings.takes_changes() => {
+                let encoder = Encoder::new(Table::describe(client, &name)?, mapping)?;
+                encoder.table.check(client, &settings.key)?;
+                let name = encoder.table.name.clone();
+                commit_table.schema = commit_table.schema.or(name.schema.clone());
+                let commits = Commits::new(commit_table, name.to_string(), Some(name), context);
+                return Ok((Self::One(encoder), commits));
+            }
+            Some(TableSetting::One(name)) => {
+                let name = match settings.create {
+                    true => commits::with_schema(client, "table", name)?,
+                    false => Table::describe(client, &name)?.name,
+                };
+                let template = TableSetting::constant(&name)?;
+                (Some(template), name.schema.clone(), name.to_string())
+            }
+            Some(TableSetting::Routed { template, schema }) => {
+                let text = settings.table.clone().unwrap_or_default();
+                (Some(template), schema, text)
+            }
+            None => (None, None, OWN_TABLES.to_owned()),
+        };
+        commit_table.schema = commit_table.schema.or(schema);
+        let commit_table = commits::with_schema(client, "commit_table", commit_table)?;
+        let routes = Routes::new(commit_table.clone());
+        let commits = Commits::new(commit_table, shown, None, context);
+        let router = template.map(|it| Router::new(it, escape, settings.max_destinations.get()));
+        let destination = match router {
+            Some(router) if !settings.takes_changes() => Self::Routed(Box::new(Routed {
+                router,
+                routes,
+                schemas: Schemas::default(),
+                types: Types::default(),
+            })),
+            _ => Self::Changes(Changes::new(client, router, routes, &commits, context)?.into()),
+        };
+        Ok((destination, commits))
     }
 
-    pub fn routed(routes: Routes, mapping: &Mapping) -> Self {
-        Self::new(Tables::Routed(routes), mapping)
-    }
-
-    fn new(tables: Tables, mapping: &Mapping) -> Self {
-        let loader = Loader::new(mapping.settings.trust_triggers);
-        Self { tables, loader }
-    }
-
-    pub fn key(
-        &mut self,
-        client: &mut Client,
-        mapping: &Mapping,
-        in_transaction: bool,
-        record: Record<'_>,
-    ) -> Option<Vec<u8>> {
-        let loader = in_transaction.then_some(&mut self.loader);
-        match &mut self.tables {
-            Tables::One(encoder) => encoder.key(record),
-            Tables::Routed(routes) => routes.key(client, mapping, loader, record),
+    pub fn key(&mut self, session: &mut Session, record: Record<'_>) -> Option<Vec<u8>> {
+        match self {
+            Self::One(encoder) => encoder.key(record),
+            Self::Routed(routed) => routed.key(session, record),
+            Self::Changes(changes) => changes.key(session, record),
         }
     }
 
     /// Within a transaction, which has to be aborted after an `Err`.
-    pub fn write(
-        &mut self,
-        client: &mut Client,
-        mapping: &Mapping,
-        batch: &mut Batch,
-    ) -> Result<()> {
-        let Self { tables, loader } = self;
-        match tables {
-            Tables::One(_) if loader.has_begun() => {}
-            Tables::One(encoder) => {
-                *encoder = Encoder::new(Table::lock(client, &encoder.table.name)?, mapping)?;
-                loader.add(client, encoder)?;
+    pub fn write(&mut self, session: &mut Session, batch: &mut Batch) -> Result<()> {
+        let rejections = match self {
+            Self::One(encoder) => {
+                if !session.loader.has_begun() {
+                    let table = Table::lock(&mut session.client, &encoder.table.name)?;
+                    *encoder = Encoder::new(table, &session.mapping)?;
+                    session.loader.add(&mut session.client, encoder)?;
+                }
+                write_rows(session, batch, |_, index, it| encoder.row(0, index, it))?
             }
-            Tables::Routed(routes) => routes.begin_batch(),
-        }
-        let (mut rejections, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (index, record) in batch.records() {
-            let table = match tables {
-                Tables::One(encoder) => Ok((0, &*encoder)),
-                Tables::Routed(routes) => routes.table(client, mapping, loader, record)?,
-            };
-            match table.and_then(|(number, encoder)| encoder.row(number, index, record)) {
-                Ok(row) => rows.push(row),
-                Err(error) => rejections.push((index, error)),
+            Self::Routed(routed) => {
+                routed.routes.begin_batch();
+                write_rows(session, batch, |session, index, record| {
+                    routed.row(session, index, record)
+                })?
             }
-            bytes += record.value().map_or(0, <[u8]>::len);
-            if rows.len() >= CHUNK_ROWS || bytes >= CHUNK_BYTES {
-                rejections.extend(loader.load(client, std::mem::take(&mut rows))?);
-                bytes = 0;
-            }
-        }
-        rejections.extend(loader.load(client, rows)?);
+            Self::Changes(changes) => changes.write(session, batch)?,
+        };
         for (index, error) in rejections {
             batch.reject(index, error);
         }
         Ok(())
     }
 
-    pub fn end_transaction(&mut self, mapping: &Mapping) {
-        self.loader = Loader::new(mapping.settings.trust_triggers);
-        if let Tables::Routed(routes) = &mut self.tables {
-            routes.end_transaction();
+    pub fn end_transaction(&mut self) {
+        match self {
+            Self::One(_) => {}
+            Self::Routed(routed) => routed.routes.end_transaction(),
+            Self::Changes(changes) => changes.end_transaction(),
         }
     }
+}
+
+impl Routed {
+    fn row<'a>(&mut self, session: &mut Session, index: usize, record: Record<'a>) -> Result<Row<'a>> {
+        let route = self.router.route(&record)?;
+        let Some(value) = record.value().filter(|_| session.mapping.settings.create) else {
+            let open = self.routes.table(session, route)?;
+            return open.encoder.row(open.number, index, record);
+        };
+        let (object, schema) = (Object::parse(value)?, self.schemas.of(record)?);
+        let open = routes::if_there(self.routes.table(session, route))?;
+        let encoder = open.as_ref().map(|open| &open.encoder);
+        let columns = match &schema {
+            Some(_) if open.as_ref().is_some_and(|it| it.is_fitted(&schema, "")) => Vec::new(),
+            Some(schema) if !schema.changes => self.types.declared(session, schema)?,
+            _ => create::inferred(&session.mapping.settings, encoder, &object),
+        };
+        if open.is_none() || !columns.is_empty() {
+            expect_row(session, record)?;
+            let key = match (&schema, &*session.mapping.settings.key) {
+                (Some(schema), []) => create::key_of(&session.mapping.settings, &schema.key),
+                (_, key) => key.to_vec(),
+            };
+            create::provide(session, &mut self.routes, route, &columns, &key)?;
+            self.routes.table(session, route)?.set_fitted(&schema, "");
+        }
+        let open = self.routes.table(session, route)?;
+        open.encoder.object_row(open.number, index, &object)
+    }
+
+    /// The table's name, then the row's key. Only the table can say which keys are equal, so there
+    /// is none while it is missing.
+    fn key(&mut self, session: &mut Session, record: Record<'_>) -> Option<Vec<u8>> {
+        if session.mapping.settings.key.is_empty() {
+            return None;
+        }
+        let mut route = String::new();
+        (self.router.template().render(&record, escape, &mut route)).ok()?;
+        let encoder = self.routes.describe(session, &route)?;
+        Some([encoder.table.name.sql().into_bytes(), encoder.key(record)?].concat())
+    }
+}
+
+fn write_rows<'a>(
+    session: &mut Session,
+    batch: &Batch<'a>,
+    mut row: impl FnMut(&mut Session, usize, Record<'a>) -> Result<Row<'a>>,
+) -> Result<Vec<Rejection>> {
+    let mut pending = Pending::default();
+    for (index, record) in batch.records() {
+        match row(session, index, record) {
+            Ok(row) => pending.push(row),
+            Err(error) => {
+                if error.detail("sqlstate") == Some("42703") {
+                    expect_row(session, record)?;
+                }
+                pending.reject(index, error)?;
+            }
+        }
+        pending.send_if_full(session)?;
+    }
+    pending.finish(session)
+}
+
+/// For a record that its table has no columns for.
+fn expect_row(session: &Session, record: Record<'_>) -> Result<()> {
+    if session.mapping.settings.input.is_none() && record.value().is_some_and(changes::is_event) {
+        return Err(Error::invalid_config(
+            "the records are change events; set `input = \"changes\"` to apply them to their rows, \
+             or `input = \"rows\"` to store each event as a row",
+        ));
+    }
+    Ok(())
 }

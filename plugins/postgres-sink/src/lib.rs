@@ -1,14 +1,20 @@
-//! The `postgres-sink` plugin: inserts or upserts JSON objects into tables, exactly once.
+//! The `postgres-sink` plugin: writes JSON objects or change events to tables, exactly once.
 //!
 //! Each of the host's transactions is one of PostgreSQL's, which also notes its own id in a table of
 //! commits. After a crash, that note tells whether it took effect.
 
+mod changes;
 mod commits;
+mod create;
 mod destination;
+mod encoder;
+mod fold;
 mod load;
+mod object;
 mod rejection;
 mod routes;
 mod row;
+mod session;
 mod settings;
 mod statements;
 mod table;
@@ -23,16 +29,15 @@ use postgres_client::{Client, Name, Request};
 
 use crate::commits::Commits;
 use crate::destination::Destination;
-use crate::routes::Routes;
+use crate::load::Loader;
+use crate::session::Session;
 use crate::settings::{Mapping, Settings};
 use crate::template::TableSetting;
 
 struct PostgresSink {
-    client: Client,
-    mapping: Mapping,
+    session: Session,
     destination: Destination,
     commits: Commits,
-    in_transaction: bool,
 }
 
 impl Sink for PostgresSink {
@@ -40,47 +45,41 @@ impl Sink for PostgresSink {
 
     fn open(settings: Settings, context: &Context) -> Result<Self> {
         settings.check()?;
-        let table = TableSetting::parse(&settings.table)?;
-        let mut commit_table = Name::parse("commit_table", &settings.commit_table)?;
+        let table = (settings.table.as_deref().map(TableSetting::parse)).transpose()?;
+        let commit_table = Name::parse("commit_table", &settings.commit_table)?;
         let password = settings.password.as_deref();
         let mut client = Client::connect(&settings.url, password, &settings.connection, context)?;
 
-        let mapping = Mapping::new(&mut client, settings)?;
-        let (destination, commits) = match table {
-            TableSetting::One(name) => {
-                let (destination, name) = Destination::one(&mut client, &name, &mapping)?;
-                commit_table.schema = commit_table.schema.or(name.schema.clone());
-                let commits = Commits::new(commit_table, name.to_string(), Some(name), context);
-                (destination, commits)
-            }
-            TableSetting::Routed { template, schema } => {
-                commit_table.schema = commit_table.schema.or(schema);
-                let commit_table = commits::with_schema(&mut client, commit_table)?;
-                let routes = Routes::new(template, commit_table.clone(), &mapping);
-                let text = mapping.settings.table.clone();
-                let commits = Commits::new(commit_table, text, None, context);
-                (Destination::routed(routes, &mapping), commits)
-            }
-        };
-        commits.create_table(&mut client, context.is_check())?;
-        Ok(Self {
+        let creates = settings.create;
+        let mut session = Session {
+            loader: Loader::new(&settings),
+            mapping: Mapping::new(&mut client, settings)?,
             client,
-            mapping,
+            in_transaction: false,
+        };
+        let (destination, commits) = Destination::open(&mut session, table, commit_table, context)?;
+        commits.create_table(&mut session.client, creates, context.is_check())?;
+        Ok(Self {
+            session,
             destination,
             commits,
-            in_transaction: false,
         })
     }
 
     fn declare(&self) -> Declaration {
-        match self.mapping.settings.key.is_empty() {
+        let settings = &self.session.mapping.settings;
+        let declaration = match settings.key.is_empty() && !settings.takes_changes() {
             true => Declaration::appends(),
             false => Declaration::overwrites(),
+        };
+        match settings.create || settings.takes_changes() {
+            true => declaration.with_schemas(),
+            false => declaration,
         }
     }
 
     fn key(&mut self, record: Record<'_>) -> Option<Vec<u8>> {
-        (self.destination).key(&mut self.client, &self.mapping, self.in_transaction, record)
+        self.destination.key(&mut self.session, record)
     }
 
     fn write(&mut self, _: Record<'_>) -> Result<()> {
@@ -89,16 +88,16 @@ impl Sink for PostgresSink {
 
     fn end_batch(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         self.begin()
-            .and_then(|()| (self.destination).write(&mut self.client, &self.mapping, batch))
+            .and_then(|()| self.destination.write(&mut self.session, batch))
             .map_err(|error| self.failed(error))
     }
 
     fn flush(&mut self) -> Result<()> {
-        if !self.in_transaction {
+        if !self.session.in_transaction {
             // What it has read of tables for the sake of keys must not grow stale.
-            self.destination.end_transaction(&self.mapping);
+            self.end_transaction();
             self.reconnect()?;
-            self.client.execute(&mut Request::default())?;
+            self.session.client.execute(&mut Request::default())?;
         }
         Ok(())
     }
@@ -106,51 +105,67 @@ impl Sink for PostgresSink {
 
 impl TransactionalSink for PostgresSink {
     fn prepare(&mut self) -> Result<Vec<u8>> {
-        self.begin()
-            .and_then(|()| self.commits.prepare(&mut self.client))
-            .map_err(|error| self.failed(error))
+        let prepared = self.begin().and_then(|()| {
+            if let Destination::Changes(changes) = &mut self.destination {
+                changes.prepare(&mut self.session.client)?;
+            }
+            self.commits.prepare(&mut self.session.client)
+        });
+        prepared.map_err(|error| self.failed(error))
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.in_transaction = false;
-        self.destination.end_transaction(&self.mapping);
-        self.commits.commit(&mut self.client)
+        self.end_transaction();
+        self.commits.commit(&mut self.session.client)
     }
 
     /// A transaction that has lost its session can never commit, so this cannot fail.
     fn abort(&mut self) -> Result<()> {
-        self.destination.end_transaction(&self.mapping);
-        if std::mem::take(&mut self.in_transaction)
-            && !(self.client.is_ready() && self.client.query("ROLLBACK", &[]).is_ok())
-        {
-            self.client.disconnect();
+        if let Destination::Changes(changes) = &mut self.destination {
+            changes.abort();
         }
+        let client = &mut self.session.client;
+        if self.session.in_transaction && !(client.is_ready() && client.query("ROLLBACK", &[]).is_ok())
+        {
+            client.disconnect();
+        }
+        self.end_transaction();
         Ok(())
     }
 
     fn recover(&mut self, token: &[u8]) -> Result<bool> {
-        self.commits.recover(&mut self.client, token)
+        self.commits.recover(&mut self.session.client, token)
     }
 
     fn verify(&mut self, token: &[u8]) -> Result<()> {
-        self.commits.verify(&mut self.client, token)
+        self.commits.verify(&mut self.session.client, token)
     }
 }
 
 impl PostgresSink {
     fn begin(&mut self) -> Result<()> {
-        if !self.in_transaction {
+        if !self.session.in_transaction {
             self.reconnect()?;
-            self.in_transaction = true;
-            self.commits.begin(&mut self.client)?;
+            self.session.in_transaction = true;
+            self.commits.begin(&mut self.session.client)?;
+            if let Destination::Changes(changes) = &self.destination {
+                changes.begin(&mut self.session.client)?;
+            }
         }
         Ok(())
     }
 
+    fn end_transaction(&mut self) {
+        self.session.in_transaction = false;
+        self.session.loader = Loader::new(&self.session.mapping.settings);
+        self.destination.end_transaction();
+    }
+
     fn reconnect(&mut self) -> Result<()> {
-        if self.client.reconnect_if_lost()? {
-            let resumed = self.commits.resume(&mut self.client);
-            resumed.inspect_err(|_| self.client.disconnect())?;
+        let client = &mut self.session.client;
+        if client.reconnect_if_lost()? {
+            let resumed = self.commits.resume(client);
+            resumed.inspect_err(|_| client.disconnect())?;
         }
         Ok(())
     }
@@ -162,7 +177,7 @@ impl PostgresSink {
             // A new connection may reach the new primary after a failover, and it ends any session
             // of the sink's own that holds a lock.
             Some("25006" | "55P03") => {
-                self.client.disconnect();
+                self.session.client.disconnect();
                 error
             }
             _ => error,

@@ -14,9 +14,13 @@ use std::slice;
 use penstock_sdk::{Cause, Error, Result};
 use postgres_client::{Client, Request};
 
+use crate::encoder::Encoder;
+use crate::fold::Folded;
 use crate::rejection::{blame, without_values};
-use crate::row::{Encoder, Row, invalid};
+use crate::row::{Action, Row, invalid};
+use crate::settings::Settings;
 use crate::statements::Statements;
+use crate::table::Table;
 
 /// The size at which a request is sent, which bounds the replies that wait in memory.
 const REQUEST_BYTES: usize = 256 << 10;
@@ -32,21 +36,27 @@ const ROLLBACK: &str = "ROLLBACK TO kept";
 const IMMEDIATE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 const DEFERRED: &str = "SET CONSTRAINTS ALL DEFERRED";
 
-/// The index of a record, and why it was refused.
-type Rejection = (usize, Error);
+/// The index of a row, and why it was refused.
+pub type Rejection = (usize, Error);
 
 /// Lasts for one transaction.
 pub struct Loader {
     statements: Statements,
     trusts_triggers: bool,
+    /// The rows are changes, of which only the last of each key need be written.
+    folds: bool,
+    /// So far, each row that was said to be new has been.
+    expects_new_rows: bool,
     has_savepoint: bool,
 }
 
 impl Loader {
-    pub fn new(trusts_triggers: bool) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            statements: Statements::default(),
-            trusts_triggers,
+            statements: Statements::new(settings.takes_changes()),
+            trusts_triggers: settings.trust_triggers,
+            folds: settings.takes_changes(),
+            expects_new_rows: true,
             has_savepoint: false,
         }
     }
@@ -62,45 +72,47 @@ impl Loader {
         Ok(self.statements.add(table, key))
     }
 
-    /// Runs queries whose failure must not spoil the transaction. The inner result is theirs.
+    pub fn table(&self, row: &Row<'_>) -> &Table {
+        self.statements.table(row)
+    }
+
+    /// Runs queries whose failure must not spoil the transaction.
     pub fn attempt<T>(
         &mut self,
         client: &mut Client,
         work: impl FnOnce(&mut Client) -> Result<T>,
-    ) -> Result<Result<T>> {
+    ) -> Result<T> {
         if !self.has_savepoint {
             self.save(client)?;
         }
         match work(client) {
-            Err(error) if !client.is_ready() => Err(error),
-            Err(error) => undo(client).map(|()| Err(error)),
-            done => Ok(done),
+            Err(error) if client.is_ready() => undo(client).and(Err(error)),
+            outcome => outcome,
         }
     }
 
     /// After an `Err`, the transaction has to be aborted.
     pub fn load(&mut self, client: &mut Client, mut rows: Vec<Row<'_>>) -> Result<Vec<Rejection>> {
-        let copied = self.copy(client, &rows)?;
-        if copied == Some(true) {
+        let in_bulk = self.write_in_bulk(client, &rows)?;
+        if in_bulk == Some(true) {
             return Ok(Vec::new());
         }
-        if let Some(mut request) = self.statements.prepare(&rows) {
-            client.execute(&mut request)?;
-        }
-        if copied.is_none() && self.write_all(client, &rows, REQUEST_BYTES)?.is_none() {
+        self.statements.prepare(client, &rows)?;
+        if in_bulk.is_none() && self.write_all(client, &rows, REQUEST_BYTES)?.is_none() {
             return Ok(Vec::new());
         }
 
         let mut rejections = self.validate(client, &rows)?;
         let mut rejected = rejections.iter().map(|(index, _)| *index).peekable();
         rows.retain(|row| rejected.next_if_eq(&row.index).is_none());
-        if rejections.is_empty() || self.copy(client, &rows)? != Some(true) {
+        if rejections.is_empty() || self.write_in_bulk(client, &rows)? != Some(true) {
             rejections.extend(self.isolate(client, &rows)?);
         }
         Ok(rejections)
     }
 
-    fn save(&mut self, client: &mut Client) -> Result<()> {
+    /// Keeps what has been done so far from the rollback of a later row.
+    pub fn save(&mut self, client: &mut Client) -> Result<()> {
         let mut request = Request::default();
         client.execute(match std::mem::replace(&mut self.has_savepoint, true) {
             true => keep(&mut request),
@@ -110,19 +122,23 @@ impl Loader {
         Ok(())
     }
 
-    /// Says whether the rows were kept, unless COPY cannot be used for them.
-    fn copy(&self, client: &mut Client, rows: &[Row<'_>]) -> Result<Option<bool>> {
-        let Some(mut request) = self.statements.copy(rows) else {
+    /// Says whether the rows were kept, unless they need a statement each.
+    fn write_in_bulk(&mut self, client: &mut Client, rows: &[Row<'_>]) -> Result<Option<bool>> {
+        if !self.folds {
+            let request = self.statements.copy(rows);
+            return request.map(|it| try_to_keep(client, it)).transpose();
+        }
+        let Some(folded) = Folded::new(&self.statements, rows) else {
             return Ok(None);
         };
-        let Some(refusal) = client.try_execute(keep(&mut request))?.refusal else {
-            return Ok(Some(true));
-        };
-        // Any other error comes again from a statement, which shows better whose fault it is.
-        match refusal.error() {
-            error if error.cause == Cause::Transient => Err(without_values(error, &refusal, None)),
-            _ => undo(client).map(|()| Some(false)),
+        self.statements.prepare(client, folded.singles())?;
+        if self.expects_new_rows && folded.has_new_rows(&self.statements) {
+            if try_to_keep(client, folded.request(&self.statements, true))? {
+                return Ok(Some(true));
+            }
+            self.expects_new_rows = false;
         }
+        try_to_keep(client, folded.request(&self.statements, false)).map(Some)
     }
 
     /// Keeps all of the rows, or else none, and then says how many came before the failure.
@@ -240,7 +256,9 @@ impl Loader {
 
     /// Whether a trigger, rule or policy could drop the row with no error, and is not trusted to.
     fn checks_effect(&self, row: &Row<'_>) -> bool {
-        !self.statements.table(row).is_plain && !self.trusts_triggers
+        !self.statements.table(row).is_plain
+            && !self.trusts_triggers
+            && !matches!(row.shape.action, Action::Update { .. })
     }
 
     fn looks_up(&self, row: &Row<'_>) -> bool {
@@ -257,7 +275,7 @@ impl Loader {
             let length = if table.is_plain { 1 } else { 3 } + usize::from(self.looks_up(row));
             let took_effect = match counts.split_off(..length) {
                 None => return Ok(index),
-                Some([_, 0, _, found]) => row.shape.deletes == (*found == 0),
+                Some([_, 0, _, found]) => (row.shape.action == Action::Delete) == (*found == 0),
                 Some(own) => own[usize::from(!table.is_plain)] > 0,
             };
             if !took_effect && self.checks_effect(row) {
@@ -270,6 +288,18 @@ impl Loader {
             }
         }
         Ok(rows.len())
+    }
+}
+
+/// Says whether it was kept.
+fn try_to_keep(client: &mut Client, mut request: Request) -> Result<bool> {
+    let Some(refusal) = client.try_execute(keep(&mut request))?.refusal else {
+        return Ok(true);
+    };
+    // Any other error comes again from a statement, which shows better whose fault it is.
+    match refusal.error() {
+        error if error.cause == Cause::Transient => Err(without_values(error, &refusal, None)),
+        _ => undo(client).map(|()| false),
     }
 }
 

@@ -1,9 +1,11 @@
 //! Decides whether an error of the server is a row's fault, and words it without the row's values.
 
+use std::fmt::Display;
+
 use penstock_sdk::{Cause, Error, Result, code};
 use postgres_client::{Reply, ServerError};
 
-use crate::row::{Row, null_advice};
+use crate::row::{Action, Row, invalid, null_advice};
 use crate::table::{Column, Table};
 
 /// The functions that report a row or an index entry as too large. Their SQLSTATE also stands for
@@ -42,6 +44,9 @@ pub fn blame(table: &Table, row: &Row<'_>, reply: Reply) -> Result<Option<Error>
         |refusal: &ServerError| without_values(refusal.error(), refusal, unread.map(column));
     let is_narrowing = matches!(&*refusal.routine, "int84" | "int82");
     let code = match (refusal.class(), &*refusal.sqlstate) {
+        (_, "22012") if refusal.routine == "int8div" && row.shape.action != Action::Insert => {
+            return Ok(Some(no_row(&table.name)));
+        }
         // A sequence has run out, for every row.
         (_, "2200H") => return Err(blameless(&refusal)),
         // Or it has outgrown the column whose default it is.
@@ -68,6 +73,15 @@ pub fn blame(table: &Table, row: &Row<'_>, reply: Reply) -> Result<Option<Error>
         error.message += &format!("; {advice}");
     }
     Ok(Some(error))
+}
+
+/// For a change that cannot be applied without the row as it was.
+pub fn no_row(table: impl Display) -> Error {
+    let message = format!(
+        "{table} lacks the row that the change is to, and the event is not enough to make it; replay \
+         the row's earlier dead letters, or take a new snapshot of the table"
+    );
+    invalid("02000", message)
 }
 
 /// For any error that came while rows were written. Words of the server's that may quote them move

@@ -1,34 +1,38 @@
-//! The tables that a template names. One that cannot be used fails only its own records.
+//! The tables that records are routed to. One that cannot be used fails only its own records.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::template::{Router, Template};
-use penstock_sdk::{Cause, Error, Record, Result, code};
+use penstock_sdk::schema::Schema;
+use penstock_sdk::{Cause, Error, Result, code};
 use postgres_client::{Client, Name};
 
-use crate::load::Loader;
-use crate::row::{Encoder, invalid};
+use crate::encoder::Encoder;
+use crate::row::invalid;
+use crate::session::{Session, is_rejection};
 use crate::settings::{COMMIT_TABLE, Mapping};
 use crate::table::{NAME_BYTES, Table};
-use crate::template::escape;
 
 /// Describing hundreds of tables takes longer than a transaction lasts, so what is known of one is
 /// kept this long, unless its version changes. That leaves out its partitions and its types' parts.
 const MAX_AGE: Duration = Duration::from_secs(60);
 
-struct Known {
-    encoder: Encoder,
+pub struct Known {
+    pub encoder: Encoder,
+    /// Its number in the loader, while it is open.
+    pub number: usize,
+    /// The schema and the origin of the records that it was last made ready for in this transaction.
+    fitted: Option<(Option<Rc<Schema>>, String)>,
     version: String,
     since: Instant,
 }
 
-/// Its maps go by what the template gives.
+/// Its maps go by route: a table's name as SQL, which may lack its schema.
 pub struct Routes {
-    router: Router,
     commit_table: Name,
-    /// The tables that are locked, each with its number in the loader.
-    open: HashMap<String, (usize, Known)>,
+    /// The tables that are locked.
+    open: HashMap<String, Known>,
     /// Those of earlier transactions.
     idle: HashMap<String, Known>,
     /// Holds for one batch, so that a table is used as soon as it is there.
@@ -37,10 +41,20 @@ pub struct Routes {
     described: HashMap<String, Option<Encoder>>,
 }
 
+impl Known {
+    pub fn is_fitted(&self, schema: &Option<Rc<Schema>>, origin: &str) -> bool {
+        // Pointers are compared first.
+        (self.fitted.as_ref()).is_some_and(|it| it.0 == *schema && it.1 == origin)
+    }
+
+    pub fn set_fitted(&mut self, schema: &Option<Rc<Schema>>, origin: &str) {
+        self.fitted = Some((schema.clone(), origin.to_owned()));
+    }
+}
+
 impl Routes {
-    pub fn new(template: Template, commit_table: Name, mapping: &Mapping) -> Self {
+    pub fn new(commit_table: Name) -> Self {
         Self {
-            router: Router::new(template, escape, mapping.settings.max_destinations.get()),
             commit_table,
             open: HashMap::new(),
             idle: HashMap::new(),
@@ -54,30 +68,25 @@ impl Routes {
     }
 
     pub fn end_transaction(&mut self) {
-        let open = self.open.drain().map(|(route, (_, known))| (route, known));
-        self.idle.extend(open);
+        self.idle.extend(self.open.drain());
         self.idle.retain(|_, known| known.since.elapsed() < MAX_AGE);
         self.described.clear();
     }
 
-    /// The record's table. The inner error rejects the record, and the outer fails the transaction.
-    pub fn table(
-        &mut self,
-        client: &mut Client,
-        mapping: &Mapping,
-        loader: &mut Loader,
-        record: Record<'_>,
-    ) -> Result<Result<(usize, &Encoder)>> {
-        let route = match self.router.route(&record).map_err(Error::from) {
-            Err(error) if error.cause == Cause::BadRecord => return Ok(Err(error)),
-            route => route?,
-        };
+    /// For a table that the sink has created or altered.
+    pub fn forget(&mut self, route: &str) {
+        self.open.remove(route);
+        self.refused.remove(route);
+    }
+
+    /// Locks it on first use. A rejection leaves the transaction sound.
+    pub fn table(&mut self, session: &mut Session, route: &str) -> Result<&mut Known> {
         if !self.open.contains_key(route) {
             if let Some(refusal) = self.refused.get(route) {
-                return Ok(Err(refusal.clone()));
+                return Err(refusal.clone());
             }
             let idle = self.idle.remove(route);
-            let opened = loader.attempt(client, |client| {
+            let opened = session.attempt(|client, mapping| {
                 if let Some(known) = idle {
                     let name = &known.encoder.table.name;
                     let version = Table::version(client, name).map_err(|error| unfit(name, error));
@@ -87,58 +96,41 @@ impl Routes {
                 }
                 let name = find(client, route, &self.commit_table)?;
                 open(client, &name, mapping).map_err(|error| unfit(&name, error))
-            })?;
-            match opened {
-                Ok(known) => {
-                    let number = loader.add(client, &known.encoder)?;
-                    self.open.insert(route.to_owned(), (number, known));
-                }
-                Err(error)
-                    if error.cause == Cause::BadRecord || error.code == code::UNKNOWN_TOPIC =>
-                {
+            });
+            let mut known = opened.inspect_err(|error| {
+                if is_rejection(error) {
                     self.refused.insert(route.to_owned(), error.clone());
-                    return Ok(Err(error));
                 }
-                Err(error) => return Err(error),
-            }
+            })?;
+            known.number = session.loader.add(&mut session.client, &known.encoder)?;
+            known.fitted = None;
+            self.open.insert(route.to_owned(), known);
         }
-        let (number, known) = &self.open[route];
-        Ok(Ok((*number, &known.encoder)))
+        Ok(self.open.get_mut(route).expect("it was just opened"))
     }
 
-    /// The table's name, then the row's key. Only the table can say which keys are equal, so there
-    /// is none while it is missing. `loader` is that of the open transaction, if there is one.
-    pub fn key(
-        &mut self,
-        client: &mut Client,
-        mapping: &Mapping,
-        loader: Option<&mut Loader>,
-        record: Record<'_>,
-    ) -> Option<Vec<u8>> {
-        if mapping.settings.key.is_empty() {
-            return None;
+    /// Takes no lock.
+    pub fn describe(&mut self, session: &mut Session, route: &str) -> Option<&Encoder> {
+        if let Some(known) = self.open.get(route) {
+            return Some(&known.encoder);
         }
-        let mut route = String::new();
-        (self.router.template().render(&record, escape, &mut route)).ok()?;
-        if self.described.len() > mapping.settings.max_destinations.get() {
+        if self.described.len() > session.mapping.settings.max_destinations.get() {
             self.described.clear();
         }
-        let encoder = match self.open.get(&route) {
-            Some((_, known)) => &known.encoder,
-            None => (self.described.entry(route))
-                .or_insert_with_key(|route| {
-                    let describe = |client: &mut Client| {
-                        let name = find(client, route, &self.commit_table)?;
-                        Encoder::new(Table::describe(client, &name)?, mapping)
-                    };
-                    match loader {
-                        Some(loader) => loader.attempt(client, describe).ok()?.ok(),
-                        None => describe(client).ok(),
-                    }
-                })
-                .as_ref()?,
+        let describe = |client: &mut Client, mapping: &Mapping| {
+            let name = find(client, route, &self.commit_table)?;
+            Encoder::new(Table::describe(client, &name)?, mapping)
         };
-        Some([encoder.table.name.sql().into_bytes(), encoder.key(record)?].concat())
+        let entry = self.described.entry(route.to_owned());
+        (entry.or_insert_with(|| session.attempt(describe).ok())).as_ref()
+    }
+}
+
+/// `None` for a table that is missing, and has a name that records may go to.
+pub fn if_there(table: Result<&mut Known>) -> Result<Option<&mut Known>> {
+    match table {
+        Err(error) if matches!(error.detail("sqlstate"), Some("42P01" | "3F000")) => Ok(None),
+        found => found.map(Some),
     }
 }
 
@@ -161,7 +153,7 @@ fn find(client: &mut Client, route: &str, commit_table: &Name) -> Result<Name> {
     };
     let name = allowed(name)?;
     let Some(found) = Table::find(client, &name).map_err(|error| unfit(&name, error))? else {
-        let mut message = format!("the table {name} does not exist; create it");
+        let mut message = format!("the table {name} does not exist; create it, or set `create`");
         if (name.schema.iter().chain([&name.table]))
             .any(|part| part.contains(|it: char| it == '.' || it.is_ascii_uppercase()))
         {
@@ -185,6 +177,8 @@ fn open(client: &mut Client, name: &Name, mapping: &Mapping) -> Result<Known> {
     }
     Ok(Known {
         encoder,
+        number: 0,
+        fitted: None,
         version,
         since: Instant::now(),
     })

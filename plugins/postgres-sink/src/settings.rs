@@ -24,9 +24,14 @@ pub struct Settings {
     pub url: String,
     /// The user's password.
     pub password: Option<String>,
-    /// The table, written as in SQL: "orders" or 'sales."Order Lines"'. It must exist. A template
-    /// chooses one for each record: "events_{{ .kind }}".
-    pub table: String,
+    /// What each record is: a row, or a change event to apply.
+    pub input: Option<Input>,
+    /// The table, written as in SQL: "orders" or 'sales."Order Lines"'. A template chooses one for
+    /// each record: "events_{{ .kind }}". For change events, the default is their own table.
+    pub table: Option<String>,
+    /// Creates missing tables, adds missing columns and widens types. It never drops anything.
+    #[serde(default)]
+    pub create: bool,
     /// The most tables that a template may name within an hour or two.
     #[serde(default = "max_destinations")]
     pub max_destinations: NonZeroUsize,
@@ -67,6 +72,13 @@ pub struct Settings {
     pub commit_table: String,
     #[serde(flatten)]
     pub connection: penstock_sdk::connection::Settings,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Input {
+    Rows,
+    Changes,
 }
 
 fn commit_table() -> String {
@@ -119,6 +131,7 @@ impl Mapping {
 
     pub fn rules(&self, column: &str) -> Rules {
         let Self { settings, session } = self;
+        let is_change = settings.takes_changes();
         Rules {
             date_order: pick(&settings.date_order, column).or(session.date_order),
             two_digit_years_from: pick(&settings.two_digit_years_from, column),
@@ -126,16 +139,32 @@ impl Mapping {
             time_zone: pick(&settings.time_zone, column).and_then(|name| Zone::parse(&name)),
             server_zone: session.server_zone.clone(),
             ambiguous_time: pick(&settings.ambiguous_time, column),
-            binary: pick(&settings.binary, column),
+            binary: pick(&settings.binary, column).or(is_change.then_some(Binary::Base64)),
             json_strings: pick(&settings.json_strings, column),
             round: pick(&settings.round, column).unwrap_or(false),
+            is_change,
         }
     }
 }
 
 impl Settings {
+    pub fn takes_changes(&self) -> bool {
+        self.input == Some(Input::Changes)
+    }
+
+    /// The column that a field goes to, unless it is left out.
+    pub fn column_of<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        let column = self.rename.get(field).map_or(field, String::as_str);
+        (!self.ignore.contains(field)).then_some(column)
+    }
+
     /// What needs no server.
     pub fn check(&self) -> Result<()> {
+        if self.table.is_none() && !self.takes_changes() {
+            let why = "it is missing; name one, or set `input = \"changes\"` if the records are \
+                       change events";
+            return Err(Error::invalid_setting("table", why));
+        }
         let mut fields = BTreeMap::new();
         for (field, column) in &self.rename {
             if self.ignore.contains(field) {

@@ -6,7 +6,7 @@ use std::slice;
 use penstock_sdk::{Error, Result, code};
 use postgres_client::{Client, Name, Request, Row, quote};
 
-use crate::value::{Clock, Kind, Type};
+use crate::value::{Clock, Kind, Type, whole_number};
 
 const FIND: &str = "
 SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
@@ -25,16 +25,21 @@ const TABLE: &str = "
 WITH RECURSIVE tree (member) AS (
     SELECT to_regclass($1)::oid
     UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member
-)
+), session (is_replica) AS (SELECT current_setting('session_replication_role') = 'replica')
 SELECT nspname, relname,
     NOT EXISTS (
         SELECT FROM tree JOIN pg_class c ON c.oid = member
         WHERE c.relkind NOT IN ('r', 'p') OR c.relrowsecurity OR c.relhasrules
-            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND NOT tgisinternal)
-            OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = member AND confrelid IN (TABLE tree))),
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND NOT tgisinternal
+                AND NOT (is_replica AND tgenabled IN ('O', 'D')))
+            OR NOT is_replica AND EXISTS (
+                SELECT FROM pg_constraint WHERE conrelid = member AND confrelid IN (TABLE tree))),
     (SELECT count(*) = 1 FROM tree)
-        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = pg_class.oid AND contype = 'f')
-FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = pg_class.oid AND contype = 'f'),
+    NOT is_replica AND EXISTS (SELECT FROM tree JOIN pg_trigger ON tgrelid = member
+        WHERE tgenabled = 'O' AND tgfoid <> 'unique_key_recheck'::regproc),
+    relkind = 'r'
+FROM session, pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE pg_class.oid = to_regclass($1)";
 
 /// Each column's type and then its parts, depth first, with domains looked through.
@@ -57,7 +62,10 @@ SELECT cardinality(path), typname, typcategory, typdelim,
     EXISTS (SELECT FROM pg_enum WHERE enumtypid = type AND enumlabel = ''),
     (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation),
     attname, format_type(atttypid, atttypmod), attnotnull,
-    atthasdef OR attidentity <> '', attgenerated <> '', attidentity = 'a'
+    atthasdef OR attidentity <> '', attgenerated <> '', attidentity = 'a',
+    EXISTS (SELECT FROM pg_constraint
+        WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)),
+    format_type(type, -1)
 FROM walk JOIN pg_type t ON t.oid = type
     JOIN pg_attribute ON attrelid = to_regclass($1) AND attnum = path[1]
 WHERE typtype <> 'd'
@@ -105,6 +113,10 @@ pub struct Table {
     pub is_plain: bool,
     /// An insert neither needs nor makes a row of another table: it has no foreign key or partition.
     pub is_independent: bool,
+    /// It has triggers or foreign keys that act in this session, and would not in a replica's.
+    pub acts_as_origin: bool,
+    /// It is no view and is not partitioned, so any table that inherits from it is another.
+    pub is_ordinary: bool,
 }
 
 #[derive(Clone, Default)]
@@ -116,6 +128,9 @@ pub struct Column {
     pub has_default: bool,
     pub is_generated: bool,
     pub is_always_identity: bool,
+    pub is_primary: bool,
+    /// Its type with no length and no domain, so that a cast to it never cuts a value.
+    pub base_type: String,
     pub max_characters: Option<usize>,
 }
 
@@ -142,12 +157,26 @@ impl Table {
         Ok(reply.row().text(0).to_owned())
     }
 
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn primary_key(&self) -> Vec<String> {
+        let columns = self.columns.iter().filter(|column| column.is_primary);
+        columns.map(|column| column.name.clone()).collect()
+    }
+
+    /// Its name for a statement that must leave alone the tables that inherit from it.
+    pub fn only(&self) -> String {
+        let only = if self.is_ordinary { "ONLY " } else { "" };
+        format!("{only}{}", self.name.sql())
+    }
+
     /// Finds a missing privilege or unique index before there is a record to blame.
     pub fn check(&self, client: &mut Client, key: &[String]) -> Result<()> {
         let mut sql = format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", self.name.sql());
         if !key.is_empty() {
-            let key: Vec<_> = key.iter().map(|column| quote(column)).collect();
-            sql += &format!(" ON CONFLICT ({}) DO NOTHING", key.join(", "));
+            sql += &format!(" ON CONFLICT ({}) DO NOTHING", quote_all(key));
         }
         match client.try_execute(client.request().run(&sql, &[]))?.refusal {
             Some(refusal) if refusal.sqlstate == "42P10" => {
@@ -172,8 +201,8 @@ impl Table {
         let reply = client.execute(request.run(TABLE, &[&sql]).run(COLUMNS, &[&sql]))?;
         let Some((table, types)) = reply.rows.split_first() else {
             let message = format!(
-                "the table {name} does not exist; create it, or correct `table`, where a name with \
-                 capitals needs double quotes"
+                "the table {name} does not exist; create it, set `create`, or correct `table`, where \
+                 a name with capitals needs double quotes"
             );
             let error = Error::transient(code::UNKNOWN_TOPIC, message);
             return Err(error.with_detail("sqlstate", "42P01"));
@@ -186,12 +215,30 @@ impl Table {
             name: Name::qualified(table.text(0), table.text(1)),
             is_plain: table.is_true(2),
             is_independent: table.is_true(3),
+            acts_as_origin: table.is_true(4),
+            is_ordinary: table.is_true(5),
             columns,
         })
     }
 }
 
 impl Column {
+    /// Whether it is for whole numbers, and cannot hold this JSON number.
+    pub fn is_outgrown_by(&self, json: &str) -> bool {
+        let limit = match &*self.type_name {
+            "smallint" => 1 << 15,
+            "integer" => 1 << 31,
+            "bigint" => 1 << 63,
+            _ => return false,
+        };
+        whole_number(json).is_none_or(|number| !(-limit..limit).contains(&number))
+    }
+
+    /// By an update.
+    pub fn can_be_set(&self) -> bool {
+        !self.is_generated && !self.is_always_identity
+    }
+
     fn new(row: &Row, of: Type) -> Self {
         let has_length = ["varchar", "bpchar"].contains(&row.text(1));
         let length = usize::try_from(row.number::<i64>(4) - HEADER).ok();
@@ -203,9 +250,27 @@ impl Column {
             has_default: row.is_true(10),
             is_generated: row.is_true(11),
             is_always_identity: row.is_true(12),
+            is_primary: row.is_true(13),
+            base_type: row.text(14).to_owned(),
             max_characters: length.filter(|_| has_length),
         }
     }
+}
+
+/// Creates that of a table, if it is missing. `IF NOT EXISTS` would always need the privilege.
+pub fn create_schema(client: &mut Client, table: &Name) -> Result<()> {
+    let exists = "SELECT FROM pg_namespace WHERE nspname = $1";
+    if let Some(schema) = &table.schema
+        && client.query(exists, &[schema])?.rows.is_empty()
+    {
+        client.query(&format!("CREATE SCHEMA {}", quote(schema)), &[])?;
+    }
+    Ok(())
+}
+
+/// For a list of columns in a statement.
+pub fn quote_all(names: &[String]) -> String {
+    Vec::from_iter(names.iter().map(|name| quote(name))).join(", ")
 }
 
 /// Preparing takes the lock, and unlike LOCK TABLE works with grants on single columns.

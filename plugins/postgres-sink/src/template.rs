@@ -36,6 +36,12 @@ impl TableSetting {
         })
     }
 
+    /// The template that always gives this name.
+    pub fn constant(name: &Name) -> Result<Template> {
+        let text = name.sql().replace('{', r#"{{ "{" }}"#);
+        Ok(Template::parse_text("table", &text)?)
+    }
+
     fn routed(text: &str) -> Option<Self> {
         let (mut outline, mut placeholders, mut rest) = (String::new(), Vec::new(), text);
         while let Some((before, open)) = rest.split_once("{{") {

@@ -5,7 +5,7 @@ use penstock_sdk::{Record, Result};
 use postgres_client::Name;
 use serde_json::Value;
 
-use crate::row::Encoder;
+use crate::encoder::Encoder;
 use crate::settings::{Mapping, Settings};
 use crate::table::{Column, Table};
 
@@ -21,6 +21,8 @@ fn encoder(mut settings: Value) -> Result<Encoder> {
         columns: ["a", "b", "c"].map(column).into(),
         is_plain: true,
         is_independent: true,
+        acts_as_origin: false,
+        is_ordinary: true,
     };
     let settings: Settings = serde_json::from_value(settings).unwrap();
     settings.check()?;

@@ -4,6 +4,7 @@
 //! rejected with the setting that settles it.
 
 mod flaw;
+mod iso;
 mod literal;
 mod number;
 mod rules;
@@ -72,7 +73,7 @@ pub enum Kind {
 }
 
 /// A JSON string, which is borrowed unless it has escapes.
-#[derive(serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl Default for Type {
@@ -193,6 +194,9 @@ impl Kind {
     fn rewrite(self, text: &str, rules: &Rules) -> Outcome<Option<String>> {
         let fits = |text, scale| Decimal::parse(text).is_none_or(|number| number.fits(scale));
         let is_exact = match self {
+            Self::Time(clock, places) if rules.is_change && iso::suits(text, clock, places) => {
+                return Ok(iso::with_era(text));
+            }
             Self::Time(clock, places) => return clock.rewrite(text.trim(), places, rules),
             Self::Bytes => return bytes(text, rules.binary),
             Self::Money(_) if !number::has_plain_groups(text) => return Err(DECIMAL_COMMA),
@@ -217,6 +221,11 @@ impl Kind {
     }
 }
 
+/// The value of a JSON number, if that is whole.
+pub fn whole_number(json: &str) -> Option<i128> {
+    json.parse().ok().or_else(|| Decimal::parse(json)?.whole())
+}
+
 /// For a `json` or `jsonb` column. Every CSV cell is a string, whatever it holds.
 fn document<'a>(json: &'a str, rules: &Rules) -> Outcome<Option<Cow<'a, str>>> {
     if !json.starts_with('"') || rules.json_strings == Some(JsonStrings::Keep) {
@@ -224,6 +233,7 @@ fn document<'a>(json: &'a str, rules: &Rules) -> Outcome<Option<Cow<'a, str>>> {
     }
     let text = string(json)?;
     match rules.json_strings {
+        Some(_) if rules.is_change => Ok(Some(text)),
         Some(_) => Ok(Some(text).filter(|text| !["", "null"].contains(&text.trim()))),
         None if text.is_empty() || is_json(&text) => Err(JSON_IN_STRING),
         None => Ok(Some(json.into())),

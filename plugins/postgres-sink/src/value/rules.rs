@@ -18,6 +18,8 @@ pub struct Rules {
     pub binary: Option<Binary>,
     pub json_strings: Option<JsonStrings>,
     pub round: bool,
+    /// The value is from a change event, so a database has written it.
+    pub is_change: bool,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

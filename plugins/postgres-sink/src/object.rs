@@ -1,0 +1,95 @@
+//! A JSON object whose values are still as they were written.
+
+use std::fmt;
+
+use penstock_sdk::Result;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::row::malformed;
+use crate::value::Text;
+
+/// Up to this many members, comparing each name with the others is quicker than sorting them.
+const FEW_MEMBERS: usize = 24;
+
+/// In the order of the text. As in the `json` transform, the last of a repeated name counts.
+#[derive(Default)]
+pub struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+impl<'a> Object<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        parse(bytes, "a JSON object")
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+        self.0.iter().map(|(name, value)| (&*name.0, *value))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a RawValue> {
+        self.iter().find(|it| it.0 == name).map(|it| it.1)
+    }
+
+    /// Removes the members that have such a value, and gives their names.
+    pub fn take(&mut self, is_it: impl Fn(&str) -> bool) -> impl Iterator<Item = Text<'a>> {
+        let taken = self.0.extract_if(.., move |(_, value)| is_it(value.get()));
+        taken.map(|(name, _)| name)
+    }
+
+    fn drop_repeats(&mut self) {
+        let members = &mut self.0;
+        let repeats = |at: usize| members[..at].iter().any(|it| it.0 == members[at].0);
+        if members.len() <= FEW_MEMBERS && !(0..members.len()).any(repeats) {
+            return;
+        }
+        let mut order = Vec::from_iter(0..members.len());
+        order.sort_by_key(|at| &members[*at].0);
+        let mut is_last = vec![true; members.len()];
+        for pair in order.windows(2) {
+            is_last[pair[0]] = members[pair[0]].0 != members[pair[1]].0;
+        }
+        let mut is_last = is_last.into_iter();
+        members.retain(|_| is_last.next() == Some(true));
+    }
+}
+
+/// The error says `what` the value should have been, and quotes nothing of it.
+pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Result<T> {
+    let text = str::from_utf8(bytes).map_err(|_| malformed("the value is not UTF-8".into()))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    serde_json::from_str(text).map_err(|error| {
+        if text.trim().is_empty() {
+            malformed("the value is blank; the `json` transform filters out blank lines".into())
+        } else if error.is_data() {
+            malformed(format!("the value is not {what}"))
+        } else {
+            malformed(format!("the value is not JSON: {error}"))
+        }
+    })
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Object<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut members: M) -> Result<Self, M::Error> {
+        self.0.reserve(FEW_MEMBERS / 2);
+        while let Some(member) = members.next_entry()? {
+            self.0.push(member);
+        }
+        self.drop_repeats();
+        Ok(self)
+    }
+}

@@ -1,0 +1,45 @@
+//! Dates and times as change events have them, which the server reads nearly as they are. They
+//! reach further into the past and the future than the calendar that other values are read with.
+
+use super::time::Clock;
+
+/// Whether it is in ISO 8601, with just the parts that its column keeps.
+pub fn suits(text: &str, clock: Clock, places: u32) -> bool {
+    let form = match clock {
+        Clock::Date => "-00-00",
+        Clock::Timestamp | Clock::Instant => "-00-00T00:00:00",
+        _ => return false,
+    };
+    let rest = year(text).map(|(_, rest)| rest);
+    let Some((head, end)) = rest.and_then(|rest| rest.split_at_checked(form.len())) else {
+        return false;
+    };
+    let fraction = match clock {
+        Clock::Instant => end.strip_suffix('Z'),
+        _ => Some(end),
+    };
+    let fits = |(sign, form): (u8, u8)| sign == form || form == b'0' && sign.is_ascii_digit();
+    head.bytes().zip(form.bytes()).all(fits)
+        && match fraction.map(str::as_bytes) {
+            Some([]) => true,
+            Some([b'.', digits @ ..]) if clock != Clock::Date => {
+                let is_kept = |(place, digit): (u32, &u8)| place < places || *digit == b'0';
+                digits.iter().all(u8::is_ascii_digit) && (0..).zip(digits).all(is_kept)
+            }
+            _ => false,
+        }
+}
+
+/// `None` for a year of four digits. The server takes no sign, and has no year 0.
+pub fn with_era(text: &str) -> Option<String> {
+    match year(text)? {
+        (year @ ..=0, rest) => Some(format!("{:04}{rest} BC", 1 - i64::from(year))),
+        (year, rest) => (text.starts_with('+')).then(|| format!("{year:04}{rest}")),
+    }
+}
+
+/// And what follows it.
+fn year(text: &str) -> Option<(i32, &str)> {
+    let (year, rest) = text.split_at(4 + text.get(4..)?.find('-')?);
+    Some((year.parse().ok()?, rest))
+}
