@@ -11,7 +11,7 @@ use crate::create::{self, Types};
 use crate::encoder::Encoder;
 use crate::load::Rejection;
 use crate::object::Object;
-use crate::routes::{self, Routes};
+use crate::routes::Routes;
 use crate::row::Row;
 use crate::session::{Pending, Session};
 use crate::table::Table;
@@ -54,10 +54,11 @@ impl Destination {
                 return Ok((Self::One(encoder), commits));
             }
             Some(TableSetting::One(name)) => {
-                let name = match settings.create {
-                    true => commits::with_schema(client, "table", name)?,
-                    false => Table::describe(client, &name)?.name,
-                };
+                let name = commits::with_schema(client, "table", name)?;
+                if !settings.create || Table::find(client, &name)?.is_some() {
+                    let table = Encoder::new(Table::describe(client, &name)?, mapping)?.table;
+                    table.check(client, &settings.key)?;
+                }
                 let template = TableSetting::constant(&name)?;
                 (Some(template), name.schema.clone(), name.to_string())
             }
@@ -101,7 +102,7 @@ impl Destination {
                     *encoder = Encoder::new(table, &session.mapping)?;
                     session.loader.add(&mut session.client, encoder)?;
                 }
-                write_rows(session, batch, |_, index, it| encoder.row(0, index, it))?
+                write_rows(session, batch, |_, index, it| encoder.row(0, index, it).map(Some))?
             }
             Self::Routed(routed) => {
                 routed.routes.begin_batch();
@@ -127,14 +128,15 @@ impl Destination {
 }
 
 impl Routed {
-    fn row<'a>(&mut self, session: &mut Session, index: usize, record: Record<'a>) -> Result<Row<'a>> {
+    /// There is none for a tombstone whose table is still to be created.
+    fn row<'a>(&mut self, session: &mut Session, index: usize, record: Record<'a>) -> Result<Option<Row<'a>>> {
         let route = self.router.route(&record)?;
-        let Some(value) = record.value().filter(|_| session.mapping.settings.create) else {
-            let open = self.routes.table(session, route)?;
-            return open.encoder.row(open.number, index, record);
+        let creates = session.mapping.settings.create;
+        let open = self.routes.table_if_there(session, route)?;
+        let Some(value) = record.value().filter(|_| creates) else {
+            return open.map(|it| it.encoder.row(it.number, index, record)).transpose();
         };
         let (object, schema) = (Object::parse(value)?, self.schemas.of(record)?);
-        let open = routes::if_there(self.routes.table(session, route))?;
         let encoder = open.as_ref().map(|open| &open.encoder);
         let columns = match &schema {
             Some(_) if open.as_ref().is_some_and(|it| it.is_fitted(&schema, "")) => Vec::new(),
@@ -148,10 +150,10 @@ impl Routed {
                 (_, key) => key.to_vec(),
             };
             create::provide(session, &mut self.routes, route, &columns, &key)?;
-            self.routes.table(session, route)?.set_fitted(&schema, "");
+            self.routes.table(session, route)?.fitted = Some((schema, String::new()));
         }
         let open = self.routes.table(session, route)?;
-        open.encoder.object_row(open.number, index, &object)
+        open.encoder.object_row(open.number, index, &object).map(Some)
     }
 
     /// The table's name, then the row's key. Only the table can say which keys are equal, so there
@@ -170,12 +172,12 @@ impl Routed {
 fn write_rows<'a>(
     session: &mut Session,
     batch: &Batch<'a>,
-    mut row: impl FnMut(&mut Session, usize, Record<'a>) -> Result<Row<'a>>,
+    mut row: impl FnMut(&mut Session, usize, Record<'a>) -> Result<Option<Row<'a>>>,
 ) -> Result<Vec<Rejection>> {
     let mut pending = Pending::default();
     for (index, record) in batch.records() {
         match row(session, index, record) {
-            Ok(row) => pending.push(row),
+            Ok(row) => row.into_iter().for_each(|row| pending.push(row)),
             Err(error) => {
                 if error.detail("sqlstate") == Some("42703") {
                     expect_row(session, record)?;

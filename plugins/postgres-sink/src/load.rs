@@ -12,7 +12,7 @@
 use std::slice;
 
 use penstock_sdk::{Cause, Error, Result};
-use postgres_client::{Client, Request};
+use postgres_client::{Client, Request, quote};
 
 use crate::encoder::Encoder;
 use crate::fold::Folded;
@@ -43,6 +43,8 @@ pub type Rejection = (usize, Error);
 pub struct Loader {
     statements: Statements,
     trusts_triggers: bool,
+    /// The sink may have chosen a column's type from its first values.
+    creates: bool,
     /// The rows are changes, of which only the last of each key need be written.
     folds: bool,
     /// So far, each row that was said to be new has been.
@@ -55,6 +57,7 @@ impl Loader {
         Self {
             statements: Statements::new(settings.takes_changes()),
             trusts_triggers: settings.trust_triggers,
+            creates: settings.create,
             folds: settings.takes_changes(),
             expects_new_rows: true,
             has_savepoint: false,
@@ -233,12 +236,22 @@ impl Loader {
                 let counts = reply.counts.get(1..).unwrap_or_default();
                 self.finished(slice::from_ref(row), counts)?;
                 let verdict = blame(self.statements.table(row), row, reply)?;
-                rejections.extend(verdict.map(|error| (row.index, error)));
+                rejections.extend(verdict.map(|error| (row.index, self.advised(row, error))));
             }
             client.reply()?.into_result()?;
             first = count;
         }
         Ok(rejections)
+    }
+
+    fn advised(&self, row: &Row<'_>, error: Error) -> Error {
+        match (error.detail("sqlstate"), error.detail("column").map(quote)) {
+            (Some("22P02"), Some(column)) if self.creates => error.with_advice(&format!(
+                "to keep such values, run: ALTER TABLE {} ALTER COLUMN {column} TYPE text",
+                self.table(row).name.sql()
+            )),
+            _ => error,
+        }
     }
 
     fn write(&self, row: &Row<'_>, request: &mut Request) {

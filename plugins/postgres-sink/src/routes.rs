@@ -23,7 +23,7 @@ pub struct Known {
     /// Its number in the loader, while it is open.
     pub number: usize,
     /// The schema and the origin of the records that it was last made ready for in this transaction.
-    fitted: Option<(Option<Rc<Schema>>, String)>,
+    pub fitted: Option<(Option<Rc<Schema>>, String)>,
     version: String,
     since: Instant,
 }
@@ -45,10 +45,6 @@ impl Known {
     pub fn is_fitted(&self, schema: &Option<Rc<Schema>>, origin: &str) -> bool {
         // Pointers are compared first.
         (self.fitted.as_ref()).is_some_and(|it| it.0 == *schema && it.1 == origin)
-    }
-
-    pub fn set_fitted(&mut self, schema: &Option<Rc<Schema>>, origin: &str) {
-        self.fitted = Some((schema.clone(), origin.to_owned()));
     }
 }
 
@@ -109,6 +105,15 @@ impl Routes {
         Ok(self.open.get_mut(route).expect("it was just opened"))
     }
 
+    /// The same, but `None` for a missing table that the sink may create.
+    pub fn table_if_there(&mut self, session: &mut Session, route: &str) -> Result<Option<&mut Known>> {
+        let creates = session.mapping.settings.create;
+        match self.table(session, route) {
+            Err(error) if creates && matches!(error.detail("sqlstate"), Some("42P01" | "3F000")) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// Takes no lock.
     pub fn describe(&mut self, session: &mut Session, route: &str) -> Option<&Encoder> {
         if let Some(known) = self.open.get(route) {
@@ -123,14 +128,6 @@ impl Routes {
         };
         let entry = self.described.entry(route.to_owned());
         (entry.or_insert_with(|| session.attempt(describe).ok())).as_ref()
-    }
-}
-
-/// `None` for a table that is missing, and has a name that records may go to.
-pub fn if_there(table: Result<&mut Known>) -> Result<Option<&mut Known>> {
-    match table {
-        Err(error) if matches!(error.detail("sqlstate"), Some("42P01" | "3F000")) => Ok(None),
-        found => found.map(Some),
     }
 }
 

@@ -34,20 +34,25 @@ impl<'a> Change<'a> {
         if !settings.key.is_empty() {
             return settings.key.clone();
         }
+        let is_document = match self.record.value() {
+            Some(_) => self.event.source.is_mongodb(),
+            None => self.record_key().is_some_and(|key| key.get("_id").is_some()),
+        };
         let fields = match &self.schema {
             // A shard key may be missing from a document.
-            _ if self.event.source.is_mongodb() => vec!["_id".to_owned()],
+            _ if is_document => vec!["_id".to_owned()],
             Some(schema) if !schema.key.is_empty() => schema.key.clone(),
             _ => self.key_fields().unwrap_or_default(),
         };
         create::key_of(settings, &fields)
     }
 
-    /// The table's own primary key, if the change has values for it.
+    /// The table's own primary key, unless that is one which the copy makes up.
     pub fn primary_key(&self, settings: &Settings, table: &Table) -> Vec<String> {
         let has = |column: &String| {
             let mut fields = self.row().into_iter().flat_map(Object::iter);
             fields.any(|(field, _)| settings.column_of(field) == Some(column))
+                || table.column(column).is_some_and(|it| !it.has_default)
         };
         let key = table.primary_key();
         if key.iter().all(has) { key } else { Vec::new() }
@@ -154,9 +159,8 @@ impl<'a> Change<'a> {
             }
             return encoder.key_fields(&self.record_key().unwrap_or_default());
         }
-        let before = event.before.iter();
-        let cells = before.map(|row| cells(encoder, row, &event.json_nulls.before));
-        let cells = cells.last().transpose()?.filter(|cells| !cells.is_empty());
+        let cells = (event.before.as_ref()).map(|row| cells(encoder, row, &event.json_nulls.before));
+        let cells = cells.transpose()?.filter(|cells| !cells.is_empty());
         cells.ok_or_else(|| {
             let name = &encoder.table.name;
             let message = format!(

@@ -148,8 +148,10 @@ pub fn origin_of_tombstone(record: Record<'_>) -> String {
     match (header("__db"), header("__table")) {
         (Some(space), Some(table)) => String::from_utf8_lossy(&[space, table].join(&b'.')).into(),
         _ => {
-            // A partition's number may follow.
-            let topic = record.topic().split('/').next().unwrap_or_default();
+            let topic = match record.topic().rsplit_once('-') {
+                Some((topic, partition)) if partition.parse::<u32>().is_ok() => topic,
+                _ => record.topic(),
+            };
             let start = topic.rmatch_indices('.').nth(1).map_or(0, |it| it.0 + 1);
             topic[start..].to_owned()
         }

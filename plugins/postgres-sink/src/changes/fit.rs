@@ -9,7 +9,7 @@ use super::event::Op;
 use super::notes::{Layout, Notes};
 use super::replica;
 use crate::create::{self, Types, Wanted, mismatch, widens};
-use crate::routes::{self, Known, Routes};
+use crate::routes::{Known, Routes};
 use crate::session::Session;
 use crate::table::{Table, quote_all};
 
@@ -34,13 +34,9 @@ pub struct Names {
 impl Tables {
     /// Says whether the table is there. One that is not has no rows to delete.
     pub fn fit(&mut self, session: &mut Session, names: &Names, change: &Change<'_>) -> Result<bool> {
+        let known = self.routes.table_if_there(session, &names.route)?;
         let (settings, event) = (&session.mapping.settings, &change.event);
         let creates = settings.create;
-        let known = match self.routes.table(session, &names.route) {
-            known if creates => routes::if_there(known)?,
-            known => Some(known?),
-        };
-        let settings = &session.mapping.settings;
         let mut columns = match (&change.schema, &event.after) {
             (None, Some(row)) if creates => {
                 create::inferred(settings, known.as_ref().map(|it| &it.encoder), row)
@@ -74,17 +70,19 @@ impl Tables {
         }
         let known = self.routes.table(session, &names.route)?;
         replica::require_no_triggers(&known.encoder.table, self.missing_grant.as_deref())?;
-        // Neither of these says which key the table has at the source.
-        if event.op != Op::Truncate && (change.record.value().is_some() || !key.is_empty()) {
-            set_key(session, known, change, key)?;
+        let is_tombstone = change.record.value().is_none();
+        if event.op == Op::Truncate || is_tombstone && key.is_empty() {
+            return Ok(true);
         }
-        if change.record.value().is_some() && event.op != Op::Truncate {
-            known.encoder.set_json_strings(&session.mapping, |name| match &change.schema {
-                Some(schema) => (schema.fields.iter()).any(|it| it.name == name && it.kind == Type::Text),
-                None => event.is_from_debezium || event.source.is_mysql(),
-            });
-            known.set_fitted(&change.schema, &names.origin);
-        }
+        set_key(session, known, change, key)?;
+        let encoder = &mut known.encoder;
+        encoder.set_json_strings(&session.mapping, |name| match &change.schema {
+            Some(schema) => (schema.fields.iter()).any(|it| it.name == name && it.kind == Type::Text),
+            None => event.is_from_debezium || event.source.is_mysql(),
+        });
+        // A tombstone, or an event that lacks the primary key, does not speak for those after it.
+        let is_typical = !is_tombstone && (encoder.has_key() || encoder.table.primary_key().is_empty());
+        known.fitted = is_typical.then(|| (change.schema.clone(), names.origin.clone()));
         Ok(true)
     }
 }

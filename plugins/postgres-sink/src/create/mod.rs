@@ -9,7 +9,7 @@ use postgres_client::{Client, Name, quote};
 pub use self::types::{Types, Wanted, inferred};
 pub use self::widening::widens;
 use crate::encoder::no_key;
-use crate::routes::{self, Routes};
+use crate::routes::Routes;
 use crate::row::invalid;
 use crate::session::Session;
 use crate::settings::Settings;
@@ -28,7 +28,7 @@ pub fn provide(
     columns: &[Wanted],
     key: &[String],
 ) -> Result<()> {
-    let (name, sql) = match routes::if_there(routes.table(session, route))? {
+    let (name, sql) = match routes.table_if_there(session, route)? {
         Some(known) => {
             let (table, adds) = (&known.encoder.table, !session.mapping.settings.ignore_unknown);
             (table.name.clone(), alteration(table, columns, adds)?)
