@@ -86,10 +86,11 @@ impl Encoder {
     }
 
     /// Settles what a string for a JSON column is, where the settings do not.
-    pub fn set_json_strings(&mut self, mapping: &Mapping, holds_json: impl Fn(&str) -> bool) {
-        for (field, &column) in &self.targets {
-            let chosen = mapping.rules(&self.table.columns[column].name).json_strings;
-            self.rules[column].json_strings = chosen.or(Some(match holds_json(field) {
+    pub fn set_json_strings(&mut self, mapping: &Mapping, holds_json: impl Fn(&str, &Column) -> bool) {
+        for (field, &index) in &self.targets {
+            let column = &self.table.columns[index];
+            let chosen = mapping.rules(&column.name).json_strings;
+            self.rules[index].json_strings = chosen.or(Some(match holds_json(field, column) {
                 true => JsonStrings::Parse,
                 false => JsonStrings::Keep,
             }));

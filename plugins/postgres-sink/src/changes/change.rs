@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use penstock_sdk::schema::Schema;
+use penstock_sdk::schema::{Schema, Type};
 use penstock_sdk::{Error, Record, Result};
 
 use super::event::{Event, Op};
@@ -11,7 +11,7 @@ use crate::encoder::Encoder;
 use crate::object::Object;
 use crate::row::{Action, Cell, Row, invalid};
 use crate::settings::Settings;
-use crate::table::Table;
+use crate::table::{Column, Table};
 use crate::value::Text;
 
 /// What the sources and Debezium add to a key.
@@ -82,6 +82,19 @@ impl<'a> Change<'a> {
         Some(identity)
     }
 
+    /// Whether a string in this field holds the JSON for a JSON column, or else is a JSON string.
+    pub fn has_json_text(&self, field: &str, column: &Column) -> bool {
+        let event = &self.event;
+        let mut fields = self.schema.iter().flat_map(|schema| &schema.fields);
+        match fields.find(|it| it.name == field).map(|it| &it.kind) {
+            Some(Type::List(element)) => **element == Type::Text,
+            Some(kind) => *kind == Type::Text,
+            None if event.is_from_debezium || event.source.is_mysql() => true,
+            // Of PostgreSQL's types, only a `jsonb` outside of an array is written in place.
+            None => event.source.is_postgresql() && column.base_type != "jsonb",
+        }
+    }
+
     /// Whether it makes a row, and lacks values for that.
     pub fn is_move(&self) -> bool {
         self.event.op == Op::Create && !self.event.unchanged.is_empty()
@@ -130,7 +143,7 @@ impl<'a> Change<'a> {
             return Ok([delete, Some(upsert)]);
         }
 
-        let must_find = must_find || !encoder.has_key() || old_key.is_some() || self.is_move();
+        let must_find = must_find || !encoder.has_key() || old_key.is_some();
         let tests = match old_key {
             Some(key) => key,
             None if encoder.has_key() => {

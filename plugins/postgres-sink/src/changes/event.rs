@@ -106,9 +106,8 @@ impl Source<'_> {
         ["mysql", "mariadb"].contains(&&*self.connector.0)
     }
 
-    /// Only PostgreSQL leaves values out of an update.
-    pub fn may_lack_values(&self) -> bool {
-        !self.is_mongodb() && !self.is_mysql()
+    pub fn is_postgresql(&self) -> bool {
+        self.connector.0 == "postgresql"
     }
 
     /// The same for the two events of one change.

@@ -1,6 +1,5 @@
 //! Makes a table ready for the changes of one table of the source, or says what it lacks.
 
-use penstock_sdk::schema::Type;
 use penstock_sdk::{Error, Result, code};
 use postgres_client::{Client, quote};
 
@@ -76,10 +75,7 @@ impl Tables {
         }
         set_key(session, known, change, key)?;
         let encoder = &mut known.encoder;
-        encoder.set_json_strings(&session.mapping, |name| match &change.schema {
-            Some(schema) => (schema.fields.iter()).any(|it| it.name == name && it.kind == Type::Text),
-            None => event.is_from_debezium || event.source.is_mysql(),
-        });
+        encoder.set_json_strings(&session.mapping, |field, it| change.has_json_text(field, it));
         // A tombstone, or an event that lacks the primary key, does not speak for those after it.
         let is_typical = !is_tombstone && (encoder.has_key() || encoder.table.primary_key().is_empty());
         known.fitted = is_typical.then(|| (change.schema.clone(), names.origin.clone()));

@@ -232,14 +232,14 @@ impl Changes {
         let rows = change.rows((known.number, encoder), index, kept, must_find)?;
         rows.into_iter().flatten().for_each(|row| pending.push(row));
         if event.op == Op::Delete {
-            let may_move = encoder.has_key() && event.source.may_lack_values();
+            let may_move = encoder.has_key() && event.source.is_postgresql();
             self.deleted = Some(Deleted::new(route, change, may_move));
         }
         Ok(())
     }
 
-    /// Notes the rows that the copy may lack from now on. An update of one that lacked values has
-    /// found nothing, if it is in this batch.
+    /// Notes the rows that the copy may lack from now on, as PostgreSQL's updates need not be whole.
+    /// Such an update of one has found nothing, if it is in this batch.
     fn note_rejections(
         &mut self,
         session: &mut Session,
@@ -254,7 +254,7 @@ impl Changes {
             }
             self.inspect(session, record, |this, event, key| {
                 let route = &this.names.route;
-                if is_bad.is_some() && event.after.is_some() && event.source.may_lack_values() {
+                if is_bad.is_some() && event.after.is_some() && event.source.is_postgresql() {
                     this.tables.notes.reject(route, &key);
                     missing.extend((event.op == Op::Create).then_some(key));
                 } else if is_bad.is_none() && event.unchanged.is_empty() {

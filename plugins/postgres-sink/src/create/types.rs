@@ -121,8 +121,11 @@ pub fn inferred(settings: &Settings, table: Option<&Encoder>, object: &Object<'_
 
 /// `found` is the server's name for the type, which lacks any length and an interval's fields.
 fn spelled(name: &str, found: String) -> String {
-    if !name.contains('(') && !name.starts_with("interval ") {
-        return found;
+    match name.find('(') {
+        // The server leaves out a schema that is in the search path.
+        Some(at) if name.contains('.') => return [found.trim_end_matches("[]"), &name[at..]].concat(),
+        None if !name.starts_with("interval ") => return found,
+        _ => {}
     }
     let alias = |(short, long): &(&str, &str)| Some(format!("{long}{}", name.strip_prefix(short)?));
     (ALIASES.iter().find_map(alias)).unwrap_or_else(|| name.to_owned())
