@@ -142,6 +142,8 @@ impl Records {
     /// The stream has an updated document only if its collection keeps images.
     fn find_document(&mut self, change: &mut Change, at: &Deployment) -> Result<()> {
         let lacks_it = change.kind == "update" && change.after.is_none() && change.fault.is_none();
+        // If a lookup finds nothing, the document's delete is still to come.
+        change.is_later = lacks_it && matches!(self.scope.images, Images::Auto | Images::Lookup);
         let (true, Images::Auto, Some(key)) = (lacks_it, self.scope.images, &change.raw_key) else {
             return Ok(());
         };
