@@ -1,7 +1,9 @@
 //! A PostgreSQL to test against. What Penstock wrote is read back by psql, a separate program.
 
+mod applying;
 mod cluster;
 mod commits;
+mod creating;
 mod failover;
 mod faults;
 mod polling;
@@ -20,6 +22,14 @@ use crate::server::*;
 use crate::support::*;
 
 const PASSWORD: &str = "sluice-gate";
+
+/// Each table of the user's own, with its columns, their types and whether they are of its key.
+pub const COLUMNS: &str = "
+SELECT attrelid::regclass::text, string_agg(concat_ws(' ', attname, format_type(atttypid, atttypmod),
+    (SELECT 'key' FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey))),
+    ', ' ORDER BY attnum)
+FROM pg_attribute JOIN pg_stat_user_tables ON relid = attrelid
+WHERE attnum > 0 AND NOT attisdropped AND relname <> 'penstock_commits' GROUP BY 1 ORDER BY 1";
 
 /// A new database, and a user of the same name who owns it and has no other rights.
 #[derive(Clone)]
