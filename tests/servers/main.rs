@@ -14,6 +14,7 @@ mod mysql;
 mod postgres;
 mod pulsar;
 mod registry;
+mod replication;
 mod server;
 
 /// `full` if `PENSTOCK_TEST_FULL` is set, for a run that takes several times as long.

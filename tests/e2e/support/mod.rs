@@ -17,7 +17,7 @@ use serde_json::Value;
 pub use state::*;
 
 /// Only a test that is going to fail waits this long, so it allows for a very slow machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A temporary folder, in which commands run.
 pub struct Project(tempfile::TempDir);

@@ -29,7 +29,7 @@ fn it_resumes_after_the_server_dies_or_freezes() {
 }
 
 /// A server, and a Python process that is connected to it.
-struct Mongo {
+pub struct Mongo {
     folder: PathBuf,
     address: String,
     shell: RefCell<Child>,
@@ -37,7 +37,7 @@ struct Mongo {
 
 impl Mongo {
     /// The server that the tests share. Each has a database of its own, which Python knows as `db`.
-    fn shared(database: &str) -> Self {
+    pub fn shared(database: &str) -> Self {
         let mongo = Self::at(folder_of(Self::SERVER));
         mongo.run(&format!(
             "db = client['{database}']; db.command('dropAllUsersFromDatabase'); client.drop_database(db)"
@@ -47,7 +47,7 @@ impl Mongo {
 
     /// Runs Python, and gives what it left in `result`.
     #[track_caller]
-    fn run(&self, code: &str) -> Value {
+    pub fn run(&self, code: &str) -> Value {
         let mut shell = self.shell.borrow_mut();
         writeln!(shell.stdin.as_mut().unwrap(), "{}", Value::from(code)).unwrap();
         let mut answer = String::new();
@@ -67,7 +67,7 @@ impl Mongo {
     }
 
     /// The same, logged in as the user who may do anything.
-    fn watching(&self, settings: &str) -> String {
+    pub fn watching(&self, settings: &str) -> String {
         self.table(&format!(
             "url = 'mongodb://penstock@HOST', password = 'sluice-gate', {settings}"
         ))

@@ -33,16 +33,16 @@ WHERE attnum > 0 AND NOT attisdropped AND relname <> 'penstock_commits' GROUP BY
 
 /// A new database, and a user of the same name who owns it and has no other rights.
 #[derive(Clone)]
-struct Database {
+pub struct Database {
     folder: PathBuf,
-    name: String,
+    pub name: String,
     /// Where pipelines connect to.
     port: u16,
 }
 
 impl Database {
     /// On the server that all tests share.
-    fn new(schema: &str) -> Self {
+    pub fn new(schema: &str) -> Self {
         Self::at(folder_of("postgres"), schema)
     }
 
@@ -62,17 +62,17 @@ impl Database {
 
     /// Rows are lines, with `|` between values and `NULL` for null.
     #[track_caller]
-    fn sql(&self, sql: &str) -> String {
+    pub fn sql(&self, sql: &str) -> String {
         self.psql(&self.name, &self.name, &[sql])
     }
 
     #[track_caller]
-    fn admin(&self, sql: &str) -> String {
+    pub fn admin(&self, sql: &str) -> String {
         self.psql("admin", &self.name, &[sql])
     }
 
     #[track_caller]
-    fn wait_for_sql(&self, sql: &str, expected: &str) {
+    pub fn wait_for_sql(&self, sql: &str, expected: &str) {
         wait_until(&format!("{sql} to give {expected}"), || {
             self.sql(sql) == expected
         });
@@ -102,7 +102,7 @@ impl Database {
         command
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("postgres://{0}@127.0.0.1:{1}/{0}", self.name, self.port)
     }
 
@@ -113,11 +113,11 @@ impl Database {
     }
 
     /// `settings` are the rest of its config.
-    fn sink(&self, settings: &str) -> String {
+    pub fn sink(&self, settings: &str) -> String {
         self.table("sink", settings)
     }
 
-    fn source(&self, settings: &str) -> String {
+    pub fn source(&self, settings: &str) -> String {
         self.table("source", settings)
     }
 
@@ -188,7 +188,7 @@ fn refusals(project: &Project) -> Vec<String> {
 
 /// The SQL that an error says to run, from its first word to the end of its line.
 #[track_caller]
-fn advice<'a>(ended: &'a Finished, first_word: &str) -> &'a str {
+pub fn advice<'a>(ended: &'a Finished, first_word: &str) -> &'a str {
     let line = ended.stderr.lines().rfind(|line| line.contains(first_word));
     let line = line.unwrap();
     &line[line.find(first_word).unwrap()..]
