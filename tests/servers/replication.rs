@@ -6,7 +6,7 @@ use std::sync::mpsc::{TryRecvError, channel};
 use std::time::Duration;
 
 use crate::mongodb::Mongo;
-use crate::postgres::{COLUMNS, Database, advice};
+use crate::postgres::{COLUMNS, Database, advice, edit};
 use crate::support::*;
 use crate::{mysql, sized};
 
@@ -338,6 +338,14 @@ fn the_copy_follows_a_change_of_schema_or_says_what_to_run() {
     }
     assert_eq!(copy.sql(COLUMNS), source.sql(COLUMNS).replace("mood mood", "mood text"));
     let rows = "TABLE t ORDER BY id";
+    copy.wait_for_sql(rows, &source.sql(rows));
+
+    // The first half of a migration's transaction meets the copy as it is after the migration.
+    source.sql("UPDATE t SET new = 'e'; ALTER TABLE t RENAME new TO newer; INSERT INTO t VALUES (29, 1)");
+    copy.sql(advice(&running.finish().exits(1), "ALTER TABLE"));
+    project.run("run p.toml").exits(1).says(r#"`rename = { "new" ="#);
+    edit(&project, "create = true", "create = true, rename = { new = 'newer' }");
+    let _running = project.start("run p.toml");
     copy.wait_for_sql(rows, &source.sql(rows));
 
     source.sql("ALTER TABLE t DROP day; INSERT INTO t VALUES (30, 1)");

@@ -31,8 +31,12 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(table: Table, mapping: &Mapping) -> Result<Self> {
         let settings = &mapping.settings;
+        // Changes may be of many tables, and from before and after a column was renamed.
+        let is_taken = |column: &Column| {
+            !settings.takes_changes() && settings.rename.values().any(|name| *name == column.name)
+        };
         let mut targets: HashMap<_, _> = (table.columns.iter().enumerate())
-            .filter(|(_, column)| !settings.rename.values().any(|name| *name == column.name))
+            .filter(|(_, column)| !is_taken(column))
             .map(|(index, column)| (column.name.clone(), index))
             .collect();
         // A column that a setting names may be still to come, or that of another table.
@@ -157,6 +161,11 @@ impl Encoder {
         mut cells: Vec<Cell<'a>>,
     ) -> Result<Row<'a>> {
         cells.sort_unstable_by_key(|(column, _)| *column);
+        if let Some([(column, _), _]) = cells.array_windows().find(|[one, next]| one.0 == next.0) {
+            let name = &self.table.columns[*column].name;
+            let message = format!("two fields go to the column {name:?}; put one in `ignore`");
+            return Err(invalid("42701", message));
+        }
         self.require_key(&cells)?;
         if action != Action::Delete {
             cells.retain(|(column, _)| !self.table.columns[*column].is_generated);
@@ -233,8 +242,9 @@ impl Encoder {
     }
 
     pub fn key_fields<'a>(&self, object: &Object<'a>) -> Result<Vec<Cell<'a>>> {
-        let present = self.key.iter().filter_map(|(column, field)| {
-            Some(self.cell(*column, field, object.get(field)?))
+        let present = self.key.iter().filter_map(|(column, _)| {
+            let (field, value) = object.iter().find(|it| self.target(it.0) == Some(*column))?;
+            Some(self.cell(*column, field, value))
         });
         present.collect()
     }

@@ -229,7 +229,7 @@ fn tables_of_one_name_are_not_merged_unasked() {
     };
     let events = of("a", "c", 1) + &of("b", "c", 2) + &of("a", "t", 0);
     let project = applying(&database, &events, "create = true");
-    project.run("run p.toml").exits(1).says(r#"both "a.t" and "b.t""#);
+    project.run("run p.toml").exits(2).says(r#"both "a.t" and "b.t""#);
 
     let database = Database::new("");
     let project = applying(&database, &events, "create = true, table = 't'");
@@ -249,7 +249,7 @@ fn change_events_are_not_taken_for_rows_unasked() {
         (DEBEZIUM_EVENTS, ""),
     ] {
         let project = database.loading(events, settings);
-        (project.run("run p.toml").exits(1)).says(r#"set `input = "changes"`"#);
+        (project.run("run p.toml").exits(2)).says(r#"set `input = "changes"`"#);
         assert_eq!(refusals(&project), [""; 0]);
     }
     let project = database.loading(&plain, "create = true, input = 'rows'");

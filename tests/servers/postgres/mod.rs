@@ -154,7 +154,7 @@ fn port_in(folder: &Path) -> u16 {
 }
 
 #[track_caller]
-fn edit(project: &Project, from: &str, to: &str) {
+pub fn edit(project: &Project, from: &str, to: &str) {
     let pipeline = project.read("p.toml");
     assert!(pipeline.contains(from), "no {from:?} in {pipeline}");
     project.write("p.toml", pipeline.replace(from, to));

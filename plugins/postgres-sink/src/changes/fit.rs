@@ -52,7 +52,7 @@ impl Tables {
         if known.is_none() && event.after.is_none() && !is_described {
             return Ok(false);
         }
-        admit(&mut self.notes, session, names)?;
+        admit(&mut self.notes, session, names, event.source.is_mongodb())?;
         if let Some(schema) = change.schema.as_ref().filter(|_| creates) {
             columns = self.types.declared(session, schema)?;
             let layout = Layout {
@@ -61,7 +61,9 @@ impl Tables {
                 // Only a source's own schema says for certain that there is none.
                 has_key: !key.is_empty() || event.is_from_debezium,
             };
-            let table = known.map(|it| &it.encoder.table);
+            // With `ignore_unknown`, the table's columns are the user's choice.
+            let table = known.filter(|_| !session.mapping.settings.ignore_unknown);
+            let table = table.map(|it| &it.encoder.table);
             follow(&mut self.notes, session, names, table, layout)?;
         }
         if creates {
@@ -84,17 +86,18 @@ impl Tables {
 }
 
 /// Notes that the table has rows of this origin. Two share one only if `table` says so.
-fn admit(notes: &mut Notes, session: &Session, Names { origin, route }: &Names) -> Result<()> {
+fn admit(notes: &mut Notes, session: &Session, Names { origin, route }: &Names, is_mongodb: bool) -> Result<()> {
     let origins = notes.get(route).map(|note| &note.origins);
     if origins.is_some_and(|origins| origins.contains_key(origin)) {
         return Ok(());
     }
     let other = origins.and_then(|origins| origins.keys().next());
     if let Some(other) = other.filter(|_| session.mapping.settings.table.is_none()) {
+        let name = if is_mongodb { "{{ .source.collection }}" } else { "{{ .source.table }}" };
         return Err(Error::invalid_config(format!(
             "both {other:?} and {origin:?} would go to the table {route}; set `table` to \
-             \"{{{{ $headers.__db }}}}.{{{{ $headers.__table }}}}\" for a schema for each database, \
-             or to \"{{{{ $headers.__table }}}}\" to let them share it"
+             \"{{{{ .source.db }}}}.{name}\" for a schema for each database, or to \"{name}\" \
+             to let them share it"
         )));
     }
     notes.edit(route).origins.insert(origin.clone(), None);
@@ -113,7 +116,7 @@ fn follow(
     if let Some(old) = old {
         // A replayed letter, or a change from before a snapshot's chunk, has an older schema.
         if new.since < old.since || (&old.columns, old.has_key) == (&new.columns, new.has_key) {
-            return Ok(());
+            return table.map_or(Ok(()), |it| require_old_columns(it, &old.columns, &new.columns));
         }
         if let Some(table) = table {
             if old.has_key && !new.has_key && !table.primary_key().is_empty() {
@@ -129,6 +132,25 @@ fn follow(
     }
     notes.edit(route).origins.insert(origin.clone(), Some(new));
     Ok(())
+}
+
+/// A change from before a column was renamed must not bring back the old name.
+fn require_old_columns(table: &Table, noted: &[Wanted], older: &[Wanted]) -> Result<()> {
+    let has = |columns: &[Wanted], one: &Wanted| columns.iter().any(|it| it.name == one.name);
+    let has_newer = noted.iter().any(|it| !has(older, it));
+    let mut missing = older.iter().filter(|it| table.column(&it.name).is_none());
+    let Some(Wanted { name, of }) = missing.find(|it| has_newer || has(noted, it)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "a change has the column {name:?}, which {} does not have. If it was renamed, set \
+         `rename = {{ {name:?} = \"ITS NEW NAME\" }}`. If not, put it in `ignore`, or run: ALTER \
+         TABLE {} ADD COLUMN {} {of}",
+        table.name,
+        table.name.sql(),
+        quote(name)
+    );
+    Err(mismatch(&table.name, message))
 }
 
 /// The error says what has changed, and what to run.

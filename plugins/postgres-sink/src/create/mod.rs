@@ -104,7 +104,7 @@ fn run(client: &mut Client, name: &Name, sql: &str) -> Result<()> {
     };
     Err(match error.detail("sqlstate") {
         // Another session has just made it.
-        Some("23505" | "42P06" | "42P07" | "42701") => {
+        Some("23505" | "42P06" | "42P07") => {
             (error.cause, error.code) = (Cause::Transient, code::UNAVAILABLE.to_owned());
             error.asking_for_resend()
         }

@@ -38,6 +38,27 @@ pub fn with_era(text: &str) -> Option<String> {
     }
 }
 
+/// Whether it is a duration with nothing in it that is smaller than the unit.
+pub fn is_in_whole(unit: &str, text: &str) -> bool {
+    let Some(text) = text.strip_prefix('P') else {
+        return false;
+    };
+    let (date, time) = text.split_once('T').unwrap_or((text, ""));
+    let (of_date, of_time) = match unit {
+        "year" => ("Y", ""),
+        "month" => ("YM", ""),
+        "day" => ("YMD", ""),
+        "hour" => ("YMD", "H"),
+        _ => ("YMD", "HM"),
+    };
+    [(date, of_date), (time, of_time)].iter().all(|(text, kept)| {
+        text.split_inclusive(char::is_alphabetic).all(|part| {
+            let is_kept = part.ends_with(|it| kept.contains(it)) && !part.contains('.');
+            is_kept || !part.contains(|it| matches!(it, '1'..='9'))
+        })
+    })
+}
+
 /// And what follows it.
 fn year(text: &str) -> Option<(i32, &str)> {
     let (year, rest) = text.split_at(4 + text.get(4..)?.find('-')?);

@@ -204,6 +204,7 @@ impl Kind {
                 return Clock::Interval.rewrite(text.trim(), 0, rules);
             }
             _ if rules.round => true,
+            Self::Coarse(unit) if rules.is_change && iso::is_in_whole(unit, text) => true,
             Self::Coarse(unit) => (text.trim().split_once(' ')).is_some_and(|(count, word)| {
                 count.parse::<i64>().is_ok() && word.trim_end_matches('s') == unit
             }),
