@@ -60,7 +60,12 @@ impl Commits {
     }
 
     /// Creates the table if it is missing, and tries the privileges on it. A check keeps nothing.
-    pub fn create_table(&self, client: &mut Client, with_schema: bool, is_check: bool) -> Result<()> {
+    pub fn create_table(
+        &self,
+        client: &mut Client,
+        with_schema: bool,
+        is_check: bool,
+    ) -> Result<()> {
         let table = self.name.sql();
         let create = format!("CREATE TABLE IF NOT EXISTS {table} {COLUMNS}");
         let created = (|| {

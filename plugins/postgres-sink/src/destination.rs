@@ -102,7 +102,9 @@ impl Destination {
                     *encoder = Encoder::new(table, &session.mapping)?;
                     session.loader.add(&mut session.client, encoder)?;
                 }
-                write_rows(session, batch, |_, index, it| encoder.row(0, index, it).map(Some))?
+                write_rows(session, batch, |_, index, it| {
+                    encoder.row(0, index, it).map(Some)
+                })?
             }
             Self::Routed(routed) => {
                 routed.routes.begin_batch();
@@ -129,12 +131,19 @@ impl Destination {
 
 impl Routed {
     /// There is none for a tombstone whose table is still to be created.
-    fn row<'a>(&mut self, session: &mut Session, index: usize, record: Record<'a>) -> Result<Option<Row<'a>>> {
+    fn row<'a>(
+        &mut self,
+        session: &mut Session,
+        index: usize,
+        record: Record<'a>,
+    ) -> Result<Option<Row<'a>>> {
         let route = self.router.route(&record)?;
         let creates = session.mapping.settings.create;
         let open = self.routes.table_if_there(session, route)?;
         let Some(value) = record.value().filter(|_| creates) else {
-            return open.map(|it| it.encoder.row(it.number, index, record)).transpose();
+            return open
+                .map(|it| it.encoder.row(it.number, index, record))
+                .transpose();
         };
         let (object, schema) = (Object::parse(value)?, self.schemas.of(record)?);
         let encoder = open.as_ref().map(|open| &open.encoder);
@@ -153,7 +162,9 @@ impl Routed {
             self.routes.table(session, route)?.fitted = Some((schema, String::new()));
         }
         let open = self.routes.table(session, route)?;
-        open.encoder.object_row(open.number, index, &object).map(Some)
+        open.encoder
+            .object_row(open.number, index, &object)
+            .map(Some)
     }
 
     /// The table's name, then the row's key. Only the table can say which keys are equal, so there

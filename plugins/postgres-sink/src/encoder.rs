@@ -90,7 +90,11 @@ impl Encoder {
     }
 
     /// Settles what a string for a JSON column is, where the settings do not.
-    pub fn set_json_strings(&mut self, mapping: &Mapping, holds_json: impl Fn(&str, &Column) -> bool) {
+    pub fn set_json_strings(
+        &mut self,
+        mapping: &Mapping,
+        holds_json: impl Fn(&str, &Column) -> bool,
+    ) {
         for (field, &index) in &self.targets {
             let column = &self.table.columns[index];
             let chosen = mapping.rules(&column.name).json_strings;
@@ -243,7 +247,9 @@ impl Encoder {
 
     pub fn key_fields<'a>(&self, object: &Object<'a>) -> Result<Vec<Cell<'a>>> {
         let present = self.key.iter().filter_map(|(column, _)| {
-            let (field, value) = object.iter().find(|it| self.target(it.0) == Some(*column))?;
+            let (field, value) = object
+                .iter()
+                .find(|it| self.target(it.0) == Some(*column))?;
             Some(self.cell(*column, field, value))
         });
         present.collect()
@@ -352,4 +358,3 @@ fn outline(name: &str) -> String {
     let letters = name.chars().filter(|sign| sign.is_alphanumeric());
     letters.flat_map(char::to_lowercase).collect()
 }
-

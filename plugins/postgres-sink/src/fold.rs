@@ -59,10 +59,11 @@ impl<'r> Folded<'r> {
         names.sort();
         let can_fold = |row: &&Row<'_>| {
             let table = statements.table(row);
-            table.is_plain && !(statements.key(row).iter()).any(|at| table.columns[*at].is_generated)
+            table.is_plain
+                && !(statements.key(row).iter()).any(|at| table.columns[*at].is_generated)
         };
-        let is_sound = tables.values().all(can_fold)
-            && names.windows(2).all(|pair| pair[0] != pair[1]);
+        let is_sound =
+            tables.values().all(can_fold) && names.windows(2).all(|pair| pair[0] != pair[1]);
         (is_sound && !rows.is_empty()).then_some(Self { groups, singles })
     }
 

@@ -125,7 +125,8 @@ impl TransactionalSink for PostgresSink {
             changes.abort();
         }
         let client = &mut self.session.client;
-        if self.session.in_transaction && !(client.is_ready() && client.query("ROLLBACK", &[]).is_ok())
+        if self.session.in_transaction
+            && !(client.is_ready() && client.query("ROLLBACK", &[]).is_ok())
         {
             client.disconnect();
         }

@@ -106,10 +106,18 @@ impl Routes {
     }
 
     /// The same, but `None` for a missing table that the sink may create.
-    pub fn table_if_there(&mut self, session: &mut Session, route: &str) -> Result<Option<&mut Known>> {
+    pub fn table_if_there(
+        &mut self,
+        session: &mut Session,
+        route: &str,
+    ) -> Result<Option<&mut Known>> {
         let creates = session.mapping.settings.create;
         match self.table(session, route) {
-            Err(error) if creates && matches!(error.detail("sqlstate"), Some("42P01" | "3F000")) => Ok(None),
+            Err(error)
+                if creates && matches!(error.detail("sqlstate"), Some("42P01" | "3F000")) =>
+            {
+                Ok(None)
+            }
             found => found.map(Some),
         }
     }

@@ -28,7 +28,10 @@ pub struct Pending<'a> {
 
 impl Session {
     /// Runs queries whose failure must not spoil the transaction.
-    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Client, &Mapping) -> Result<T>) -> Result<T> {
+    pub fn attempt<T>(
+        &mut self,
+        work: impl FnOnce(&mut Client, &Mapping) -> Result<T>,
+    ) -> Result<T> {
         let work = |client: &mut Client| work(client, &self.mapping);
         match self.in_transaction {
             true => self.loader.attempt(&mut self.client, work),

@@ -148,7 +148,9 @@ impl Statements {
             }
         };
         let sql = if key.is_empty() {
-            let tests = list(table, &columns[sets..], " AND ", |n, it| likeness(sets + n, it));
+            let tests = list(table, &columns[sets..], " AND ", |n, it| {
+                likeness(sets + n, it)
+            });
             format!(
                 "{change} WHERE (tableoid, ctid) = \
                  (SELECT tableoid, ctid FROM {rows} WHERE {tests} LIMIT 1)"
@@ -158,9 +160,9 @@ impl Statements {
         };
         match must_find {
             // Plain SQL has no better way to fail. `blame` knows this one.
-            true => format!(
-                "WITH found AS ({sql} RETURNING 1) SELECT 1::int8 / count(*) FROM found"
-            ),
+            true => {
+                format!("WITH found AS ({sql} RETURNING 1) SELECT 1::int8 / count(*) FROM found")
+            }
             false => sql,
         }
     }
@@ -277,7 +279,9 @@ fn list(
     glue: &str,
     item: impl Fn(usize, &Column) -> String,
 ) -> String {
-    let items = (1..).zip(columns).map(|(n, &at)| item(n, &table.columns[at]));
+    let items = (1..)
+        .zip(columns)
+        .map(|(n, &at)| item(n, &table.columns[at]));
     Vec::from_iter(items).join(glue)
 }
 

@@ -49,7 +49,8 @@ fn applying(database: &Database, events: &str, settings: &str) -> Project {
 #[test]
 fn folded_changes_end_as_they_would_one_by_one() {
     // A trigger that fires in a replica's session keeps the sink from folding.
-    let watched = "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+    let watched =
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
         CREATE TRIGGER f AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION f();
         ALTER TABLE t ENABLE ALWAYS TRIGGER f";
     let mut random = fastrand::Rng::with_seed(17);
@@ -80,7 +81,9 @@ fn folded_changes_end_as_they_would_one_by_one() {
             }
         }
     }
-    let expected = rows.iter().map(|(id, (n, body))| format!("{id}|{n}|{body}"));
+    let expected = rows
+        .iter()
+        .map(|(id, (n, body))| format!("{id}|{n}|{body}"));
     let expected = Vec::from_iter(expected).join("\n");
     for more in ["", watched] {
         let table = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, body int NOT NULL)";
@@ -104,7 +107,8 @@ fn each_kind_of_table_takes_its_changes() {
          INSERT INTO heir VALUES (1)"#,
     );
     let bare = |n: &str| json!({ "n": n, "doc": "{\"a\":  1}", "at": null });
-    let name = |id: u32, name: &str| update("swapped", Value::Null, json!({ "id": id, "name": name }));
+    let name =
+        |id: u32, name: &str| update("swapped", Value::Null, json!({ "id": id, "name": name }));
     let odd = json!({ "id": 4, "code": "a", "twice": 8, "doc": null, "day": "-000043-03-15", "image": "AP8=" });
     let nulls = json!({ "json_nulls": { "before": [], "after": ["doc"] } });
     let events = [
@@ -116,25 +120,37 @@ fn each_kind_of_table_takes_its_changes() {
         insert("Odd \"One\"", odd.clone()),
         event("u", "Odd \"One\"", Value::Null, odd, nulls),
         insert("parent", json!({ "id": 1 })) + &delete("parent", json!({ "id": 1 })),
-        insert("parent", json!({ "id": 2 })) + &truncate("parent") + &insert("parent", json!({ "id": 3 })),
-        // Lines 17 to 20 are bad.
+        insert("parent", json!({ "id": 2 }))
+            + &truncate("parent")
+            + &insert("parent", json!({ "id": 3 })),
+        // Lines 17 to 21 are bad.
         delete("bare", bare("7")),
         insert("Odd \"One\"", json!({ "code": "long" })),
         insert("parent", json!({ "id": null })),
         "{\"id\":1}\n".to_owned(),
+        insert("parent", json!({ "id": "007" })),
     ];
     let project = applying(&database, &events.concat(), "");
     project.run("run p.toml").exits(0);
     assert_eq!(
         refusals(&project),
-        ["line 17 02000", "line 18 22001", "line 19 23502", "line 20 22032"]
+        [
+            "line 17 02000",
+            "line 18 22001",
+            "line 19 23502",
+            "line 20 22032",
+            "line 21 22P02"
+        ]
     );
     for (query, expected) in [
         ("SELECT n FROM bare ORDER BY n", "1.0\n1.0\n2"),
         ("SELECT DISTINCT doc::text FROM bare", "{\"a\":  1}"),
         ("TABLE swapped ORDER BY id", "1|b\n2|a"),
         (r#"TABLE "Odd ""One""""#, r"4|a|8|null|0044-03-15 BC|\x00ff"),
-        ("SELECT tableoid::regclass, id FROM parent ORDER BY id", "heir|1\nparent|3"),
+        (
+            "SELECT tableoid::regclass, id FROM parent ORDER BY id",
+            "heir|1\nparent|3",
+        ),
     ] {
         assert_eq!(database.sql(query), expected);
     }
@@ -149,7 +165,10 @@ fn foreign_keys_and_triggers_do_not_act_on_a_copy() {
          CREATE TRIGGER f BEFORE INSERT ON child FOR EACH ROW EXECUTE FUNCTION f()",
     );
     let parent = || insert("parent", json!({ "id": 1 }));
-    let events = insert("child", json!({ "id": 1, "parent": 1 })) + &parent() + &truncate("parent") + &parent();
+    let events = insert("child", json!({ "id": 1, "parent": 1 }))
+        + &parent()
+        + &truncate("parent")
+        + &parent();
     let project = applying(&database, &events, "");
     project.run("check p.toml").says("GRANT SET ON PARAMETER");
     let refused = project.run("run p.toml").exits(1);
@@ -186,10 +205,16 @@ fn a_replay_undoes_nothing_that_came_after_a_skipped_change() {
     assert_eq!(database.sql("TABLE t"), "1|1|b");
 
     database.sql("ALTER TABLE t DROP CONSTRAINT small; ALTER TABLE emptied DROP CONSTRAINT small");
-    let summary = &project.run("dead replay p.toml --json").exits(0).json_lines()[0];
+    let summary = &project
+        .run("dead replay p.toml --json")
+        .exits(0)
+        .json_lines()[0];
     let counts = ["delivered", "superseded", "unknown_key"].map(|name| &summary[name]);
     assert_eq!(counts, [6, 2, 1], "{summary}");
-    assert_eq!(database.sql("TABLE t ORDER BY id"), "1|1|b\n3|10|b\n4|4|b\n5|5|b");
+    assert_eq!(
+        database.sql("TABLE t ORDER BY id"),
+        "1|1|b\n3|10|b\n4|4|b\n5|5|b"
+    );
     assert_eq!(database.sql("TABLE emptied ORDER BY n"), "1\n11");
 }
 
@@ -225,11 +250,17 @@ fn tables_of_one_name_are_not_merged_unasked() {
     let database = Database::new("");
     let of = |db: &str, op: &str, id: u32| {
         let source = json!({ "connector": "mysql", "db": db, "table": "t" });
-        format!("{}\n", json!({ "op": op, "after": { "id": id }, "source": source }))
+        format!(
+            "{}\n",
+            json!({ "op": op, "after": { "id": id }, "source": source })
+        )
     };
     let events = of("a", "c", 1) + &of("b", "c", 2) + &of("a", "t", 0);
     let project = applying(&database, &events, "create = true");
-    project.run("run p.toml").exits(2).says(r#"both "a.t" and "b.t""#);
+    project
+        .run("run p.toml")
+        .exits(2)
+        .says(r#"both "a.t" and "b.t""#);
 
     let database = Database::new("");
     let project = applying(&database, &events, "create = true, table = 't'");
@@ -255,5 +286,8 @@ fn change_events_are_not_taken_for_rows_unasked() {
     let project = database.loading(&plain, "create = true, input = 'rows'");
     edit(&project, "table = 't'", "table = 'audit'");
     project.run("run p.toml").exits(0);
-    assert_eq!(database.sql("SELECT op, after FROM audit"), r#"c|{"id": 1}"#);
+    assert_eq!(
+        database.sql("SELECT op, after FROM audit"),
+        r#"c|{"id": 1}"#
+    );
 }

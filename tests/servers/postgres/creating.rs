@@ -18,7 +18,10 @@ fn a_table_grows_with_the_json_that_it_gets() {
     project.run("check p.toml").exits(0);
     assert_eq!(database.sql("SELECT to_regnamespace('new')"), "NULL");
     project.run("run p.toml").exits(0);
-    assert_eq!(refusals(&project), ["line 3 22P02", "line 4 42602", "line 5 42602"]);
+    assert_eq!(
+        refusals(&project),
+        ["line 3 22P02", "line 4 42602", "line 5 42602"]
+    );
     assert_eq!(
         database.sql(COLUMNS),
         "new.t|id bigint key, n numeric, ok boolean, later bigint, tags jsonb, A \"b\"; -- text"
@@ -30,16 +33,25 @@ fn a_table_grows_with_the_json_that_it_gets() {
     let messages = column(&project.dead_letters("p.toml"), "message");
     database.sql(messages[0].split_once("run: ").unwrap().1);
     project.run("dead replay p.toml --letter 1").exits(0);
-    assert_eq!(database.sql("SELECT later FROM new.t WHERE id = 3"), "seven");
+    assert_eq!(
+        database.sql("SELECT later FROM new.t WHERE id = 3"),
+        "seven"
+    );
 }
 
 #[test]
 fn the_cells_of_a_csv_file_stay_text() {
     let database = Database::new("");
-    let project = database.loading("Zip Code,kind\n007,a\n,b\n", "create = true, rename = { 'Zip Code' = 'zip' }");
+    let project = database.loading(
+        "Zip Code,kind\n007,a\n,b\n",
+        "create = true, rename = { 'Zip Code' = 'zip' }",
+    );
     edit(&project, "'in/*',", "'in/*', format = 'csv',");
     edit(&project, "table = 't'", "table = 't_{{ .kind }}'");
     project.run("run p.toml").exits(0);
-    assert_eq!(database.sql(COLUMNS), "t_a|zip text, kind text\nt_b|zip text, kind text");
+    assert_eq!(
+        database.sql(COLUMNS),
+        "t_a|zip text, kind text\nt_b|zip text, kind text"
+    );
     assert_eq!(database.sql("SELECT * FROM t_a, t_b"), "007|a||b");
 }

@@ -36,7 +36,9 @@ impl<'a> Change<'a> {
         }
         let is_document = match self.record.value() {
             Some(_) => self.event.source.is_mongodb(),
-            None => self.record_key().is_some_and(|key| key.get("_id").is_some()),
+            None => self
+                .record_key()
+                .is_some_and(|key| key.get("_id").is_some()),
         };
         let fields = match &self.schema {
             // A shard key may be missing from a document.
@@ -71,7 +73,11 @@ impl<'a> Change<'a> {
         key.sort();
         let in_key = self.record_key();
         for column in key {
-            let rows = [self.row(), self.event.document_key.as_ref(), in_key.as_ref()];
+            let rows = [
+                self.row(),
+                self.event.document_key.as_ref(),
+                in_key.as_ref(),
+            ];
             let mut members = rows.into_iter().flatten().flat_map(Object::iter);
             let (_, value) = members.find(|(field, value)| {
                 settings.column_of(field) == Some(column) && value.get() != "null"
@@ -172,7 +178,8 @@ impl<'a> Change<'a> {
             }
             return encoder.key_fields(&self.record_key().unwrap_or_default());
         }
-        let cells = (event.before.as_ref()).map(|row| cells(encoder, row, &event.json_nulls.before));
+        let cells =
+            (event.before.as_ref()).map(|row| cells(encoder, row, &event.json_nulls.before));
         let cells = cells.transpose()?.filter(|cells| !cells.is_empty());
         cells.ok_or_else(|| {
             let name = &encoder.table.name;
@@ -213,9 +220,16 @@ impl<'a> Change<'a> {
     }
 }
 
-fn cells<'a>(encoder: &Encoder, row: &Object<'a>, json_nulls: &[Text<'_>]) -> Result<Vec<Cell<'a>>> {
+fn cells<'a>(
+    encoder: &Encoder,
+    row: &Object<'a>,
+    json_nulls: &[Text<'_>],
+) -> Result<Vec<Cell<'a>>> {
     let mut cells = encoder.fields(row)?;
-    for column in json_nulls.iter().filter_map(|field| encoder.target(&field.0)) {
+    for column in json_nulls
+        .iter()
+        .filter_map(|field| encoder.target(&field.0))
+    {
         if let Some((_, value)) = cells.iter_mut().find(|cell| cell.0 == column) {
             *value = Some("null".into());
         }

@@ -1,7 +1,7 @@
 //! Makes a table ready for the changes of one table of the source, or says what it lacks.
 
 use penstock_sdk::{Error, Result, code};
-use postgres_client::{Client, quote};
+use postgres_client::quote;
 
 use super::change::Change;
 use super::event::Op;
@@ -32,7 +32,12 @@ pub struct Names {
 
 impl Tables {
     /// Says whether the table is there. One that is not has no rows to delete.
-    pub fn fit(&mut self, session: &mut Session, names: &Names, change: &Change<'_>) -> Result<bool> {
+    pub fn fit(
+        &mut self,
+        session: &mut Session,
+        names: &Names,
+        change: &Change<'_>,
+    ) -> Result<bool> {
         let known = self.routes.table_if_there(session, &names.route)?;
         let (settings, event) = (&session.mapping.settings, &change.event);
         let creates = settings.create;
@@ -77,23 +82,35 @@ impl Tables {
         }
         set_key(session, known, change, key)?;
         let encoder = &mut known.encoder;
-        encoder.set_json_strings(&session.mapping, |field, it| change.has_json_text(field, it));
+        encoder.set_json_strings(&session.mapping, |field, it| {
+            change.has_json_text(field, it)
+        });
         // A tombstone, or an event that lacks the primary key, does not speak for those after it.
-        let is_typical = !is_tombstone && (encoder.has_key() || encoder.table.primary_key().is_empty());
+        let is_typical =
+            !is_tombstone && (encoder.has_key() || encoder.table.primary_key().is_empty());
         known.fitted = is_typical.then(|| (change.schema.clone(), names.origin.clone()));
         Ok(true)
     }
 }
 
 /// Notes that the table has rows of this origin. Two share one only if `table` says so.
-fn admit(notes: &mut Notes, session: &Session, Names { origin, route }: &Names, is_mongodb: bool) -> Result<()> {
+fn admit(
+    notes: &mut Notes,
+    session: &Session,
+    Names { origin, route }: &Names,
+    is_mongodb: bool,
+) -> Result<()> {
     let origins = notes.get(route).map(|note| &note.origins);
     if origins.is_some_and(|origins| origins.contains_key(origin)) {
         return Ok(());
     }
     let other = origins.and_then(|origins| origins.keys().next());
     if let Some(other) = other.filter(|_| session.mapping.settings.table.is_none()) {
-        let name = if is_mongodb { "{{ .source.collection }}" } else { "{{ .source.table }}" };
+        let name = if is_mongodb {
+            "{{ .source.collection }}"
+        } else {
+            "{{ .source.table }}"
+        };
         return Err(Error::invalid_config(format!(
             "both {other:?} and {origin:?} would go to the table {route}; set `table` to \
              \"{{{{ .source.db }}}}.{name}\" for a schema for each database, or to \"{name}\" \
@@ -116,13 +133,14 @@ fn follow(
     if let Some(old) = old {
         // A replayed letter, or a change from before a snapshot's chunk, has an older schema.
         if new.since < old.since || (&old.columns, old.has_key) == (&new.columns, new.has_key) {
-            return table.map_or(Ok(()), |it| require_old_columns(it, &old.columns, &new.columns));
+            return table.map_or(Ok(()), |it| {
+                require_old_columns(it, &old.columns, &new.columns)
+            });
         }
         if let Some(table) = table {
             if old.has_key && !new.has_key && !table.primary_key().is_empty() {
-                let drop = session.attempt(|client, _| drop_key(client, table))?;
                 let (name, sql) = (&table.name, table.name.sql());
-                let drop = drop.unwrap_or_default();
+                let drop = drop_key(session, table)?.unwrap_or_default();
                 let message = format!("{origin} has lost its key; run: ALTER TABLE {sql} {drop}");
                 return Err(mismatch(name, message));
             }
@@ -156,7 +174,9 @@ fn require_old_columns(table: &Table, noted: &[Wanted], older: &[Wanted]) -> Res
 /// The error says what has changed, and what to run.
 fn compare(table: &Table, old: &[Wanted], new: &[Wanted]) -> Result<(), String> {
     let alter = format!("ALTER TABLE {}", table.name.sql());
-    let is_gone = |it: &&Wanted| table.column(&it.name).is_some() && new.iter().all(|new| new.name != it.name);
+    let is_gone = |it: &&Wanted| {
+        table.column(&it.name).is_some() && new.iter().all(|new| new.name != it.name)
+    };
     for (place, Wanted { name, of }) in new.iter().enumerate() {
         let (quoted, was) = (quote(name), old.iter().find(|it| it.name == *name));
         match (was, table.column(name)) {
@@ -184,7 +204,12 @@ fn compare(table: &Table, old: &[Wanted], new: &[Wanted]) -> Result<(), String> 
     Ok(())
 }
 
-fn set_key(session: &mut Session, known: &mut Known, change: &Change<'_>, key: Vec<String>) -> Result<()> {
+fn set_key(
+    session: &mut Session,
+    known: &mut Known,
+    change: &Change<'_>,
+    key: Vec<String>,
+) -> Result<()> {
     let encoder = &mut known.encoder;
     let key = match key.is_empty() {
         true => change.primary_key(&session.mapping.settings, &encoder.table),
@@ -194,9 +219,9 @@ fn set_key(session: &mut Session, known: &mut Known, change: &Change<'_>, key: V
         return Ok(());
     }
     let (table, name) = (&encoder.table, &encoder.table.name);
-    session.attempt(|client, _| match table.check(client, &key) {
+    match session.attempt(|client, _| table.check(client, &key)) {
         Err(error) if error.code == code::INVALID_CONFIG => {
-            let steps = drop_key(client, table)?.into_iter();
+            let steps = drop_key(session, table)?.into_iter();
             let steps = steps.chain([format!("ADD PRIMARY KEY ({})", quote_all(&key))]);
             let message = format!(
                 "the source's key is {key:?}, and {name} has no unique index on exactly that; set \
@@ -204,21 +229,25 @@ fn set_key(session: &mut Session, known: &mut Known, change: &Change<'_>, key: V
                 name.sql(),
                 Vec::from_iter(steps).join(", ")
             );
-            Err(mismatch(name, message))
+            return Err(mismatch(name, message));
         }
         Err(error) if error.detail("sqlstate") == Some("42703") => {
-            let message = format!("{name} lacks a column of the source's key {key:?}; use `rename`");
-            Err(mismatch(name, message))
+            let message =
+                format!("{name} lacks a column of the source's key {key:?}; use `rename`");
+            return Err(mismatch(name, message));
         }
-        checked => checked,
-    })?;
+        checked => checked?,
+    }
     encoder.set_key(&key)?;
     known.number = session.loader.add(&mut session.client, encoder)?;
     Ok(())
 }
 
 /// The clause that drops its primary key, if it has one.
-fn drop_key(client: &mut Client, table: &Table) -> Result<Option<String>> {
-    let rows = client.query(PRIMARY_KEY, &[&table.name.sql()])?.rows;
+fn drop_key(session: &mut Session, table: &Table) -> Result<Option<String>> {
+    let rows = session
+        .client
+        .query(PRIMARY_KEY, &[&table.name.sql()])?
+        .rows;
     Ok((rows.first()).map(|row| format!("DROP CONSTRAINT {}", quote(row.text(0)))))
 }

@@ -116,7 +116,8 @@ impl Changes {
             deleted.read(session, &mut pending)?;
         }
         let rejections = pending.finish(session)?.into_iter();
-        let mut rejections = HashMap::from_iter(rejections.map(|it| (it.0 / ROWS_PER_RECORD, it.1)));
+        let mut rejections =
+            HashMap::from_iter(rejections.map(|it| (it.0 / ROWS_PER_RECORD, it.1)));
         if !rejections.is_empty() {
             self.note_rejections(session, batch, &mut rejections);
         }
@@ -275,7 +276,11 @@ impl Changes {
         work: impl FnOnce(&mut Self, &Event<'_>, Vec<u8>) -> Option<T>,
     ) -> Option<T> {
         let mut buffer = Vec::new();
-        let change = (self.unwrap(record, &mut buffer).ok()?.change(record, &buffer)).ok()?;
+        let change = (self
+            .unwrap(record, &mut buffer)
+            .ok()?
+            .change(record, &buffer))
+        .ok()?;
         self.tables.notes.load(&mut session.client).ok()?;
         let key = self.identity(session, &change)?;
         work(self, &change.event, key)
@@ -304,7 +309,8 @@ impl Unwrapped {
         let value = self.value.map(|range| &buffer[range]).or(record.value());
         let value = value.filter(|value| *value != b"null");
         Ok(Change {
-            event: value.map_or_else(|| Ok(Event::default()), |it| Event::parse(it, was_wrapped))?,
+            event: value
+                .map_or_else(|| Ok(Event::default()), |it| Event::parse(it, was_wrapped))?,
             record: record.with_key(key).with_value(value),
             schema: self.schema,
         })

@@ -50,7 +50,12 @@ impl Deleted {
     }
 
     /// The values that a change lacks, if it is the second half of this one.
-    pub fn kept<'a>(&self, route: &str, change: &Change<'_>, encoder: &Encoder) -> Option<Vec<Cell<'a>>> {
+    pub fn kept<'a>(
+        &self,
+        route: &str,
+        change: &Change<'_>,
+        encoder: &Encoder,
+    ) -> Option<Vec<Cell<'a>>> {
         let (time, lsn) = &self.position;
         if route != self.route || change.event.source.position() != (*time, lsn) {
             return None;
@@ -64,12 +69,24 @@ impl Deleted {
     }
 }
 
-fn select(session: &mut Session, table: &Table, delete: &Row<'_>) -> Option<HashMap<String, Option<String>>> {
+fn select(
+    session: &mut Session,
+    table: &Table,
+    delete: &Row<'_>,
+) -> Option<HashMap<String, Option<String>>> {
     let names = Vec::from_iter(table.columns.iter().map(|it| it.name.clone()));
     let tests = tests(table, &delete.shape.columns, 0);
-    let sql = format!("SELECT {} FROM {} WHERE {tests}", quote_all(&names), table.only());
+    let sql = format!(
+        "SELECT {} FROM {} WHERE {tests}",
+        quote_all(&names),
+        table.only()
+    );
     let key = Vec::from_iter(delete.values.iter().flatten().map(|value| &**value));
-    let row = session.attempt(|client, _| client.query(&sql, &key)).ok()?.rows.pop()?;
+    let row = session
+        .attempt(|client, _| client.query(&sql, &key))
+        .ok()?
+        .rows
+        .pop()?;
     let values = (0..).map(|at| row.bytes(at).map(|_| row.text(at).to_owned()));
     Some(names.into_iter().zip(values).collect())
 }

@@ -88,7 +88,9 @@ impl Notes {
             let sql = format!("SELECT last_commit FROM {} WHERE writer = $1", table.sql());
             let row = client.query(&sql, &[writer])?.row();
             let notes = serde_json::from_slice(row.bytes(0).unwrap_or(b"{}")).map_err(|_| {
-                Error::invalid_config(format!("the row {writer:?} of {table} is damaged; delete it"))
+                Error::invalid_config(format!(
+                    "the row {writer:?} of {table} is damaged; delete it"
+                ))
             });
             self.notes = Some(notes?);
         }
@@ -129,7 +131,10 @@ impl Notes {
 
     /// `key` is asked only if any row was.
     pub fn was_rejected(&self, route: &str, key: impl FnOnce() -> Option<Vec<u8>>) -> bool {
-        let sets = [self.get(route).map(|it| &it.rejected), self.rejected.get(route)];
+        let sets = [
+            self.get(route).map(|it| &it.rejected),
+            self.rejected.get(route),
+        ];
         let mut sets = sets.iter().flatten().filter(|it| !it.is_empty()).peekable();
         let hash = sets.peek().and_then(|_| Some(xxh3_64(&key()?)));
         hash.is_some_and(|hash| sets.any(|keys| keys.contains(&hash)))

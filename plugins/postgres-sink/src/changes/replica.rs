@@ -43,7 +43,10 @@ pub fn missing_grant(client: &mut Client, warns: bool) -> Result<Option<String>>
 
 pub fn require_no_triggers(table: &Table, missing_grant: Option<&str>) -> Result<()> {
     match missing_grant.filter(|_| table.acts_as_origin) {
-        Some(grant) => Err(Error::fatal(code::UNAUTHORIZED, why(&table.name.to_string(), grant))),
+        Some(grant) => Err(Error::fatal(
+            code::UNAUTHORIZED,
+            why(&table.name.to_string(), grant),
+        )),
         None => Ok(()),
     }
 }
@@ -53,7 +56,11 @@ pub fn require_no_triggers(table: &Table, missing_grant: Option<&str>) -> Result
 pub fn truncate(session: &mut Session, table: &Table) -> Result<()> {
     let size = session.attempt(|client, _| client.query(SIZE, &[&table.name.sql()]))?;
     let mut run = |verb: &str| {
-        session.perform(|client| client.query(&format!("{verb} {}", table.only()), &[]).map(drop))
+        session.perform(|client| {
+            client
+                .query(&format!("{verb} {}", table.only()), &[])
+                .map(drop)
+        })
     };
     if size.row().number::<u64>(0) > MAX_DELETED_BYTES {
         match run("TRUNCATE") {

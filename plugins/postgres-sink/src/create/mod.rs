@@ -30,7 +30,10 @@ pub fn provide(
 ) -> Result<()> {
     let (name, sql) = match routes.table_if_there(session, route)? {
         Some(known) => {
-            let (table, adds) = (&known.encoder.table, !session.mapping.settings.ignore_unknown);
+            let (table, adds) = (
+                &known.encoder.table,
+                !session.mapping.settings.ignore_unknown,
+            );
             (table.name.clone(), alteration(table, columns, adds)?)
         }
         None => {
@@ -48,7 +51,9 @@ pub fn provide(
 
 /// The columns for the fields of a key, or none if one of them is left out.
 pub fn key_of(settings: &Settings, fields: &[String]) -> Vec<String> {
-    let columns = fields.iter().map(|it| Some(settings.column_of(it)?.to_owned()));
+    let columns = fields
+        .iter()
+        .map(|it| Some(settings.column_of(it)?.to_owned()));
     columns.collect::<Option<_>>().unwrap_or_default()
 }
 
@@ -65,7 +70,11 @@ fn creation(name: &Name, columns: &[Wanted], key: &[String]) -> Result<String> {
     if !key.is_empty() {
         parts.push(format!("PRIMARY KEY ({})", quote_all(key)));
     }
-    Ok(format!("CREATE TABLE {} ({})", name.sql(), parts.join(", ")))
+    Ok(format!(
+        "CREATE TABLE {} ({})",
+        name.sql(),
+        parts.join(", ")
+    ))
 }
 
 fn alteration(table: &Table, columns: &[Wanted], adds: bool) -> Result<Option<String>> {
@@ -76,7 +85,11 @@ fn alteration(table: &Table, columns: &[Wanted], adds: bool) -> Result<Option<St
             Some(Column { type_name, .. })
                 if widens(type_name, &wanted.of) && !widens(&wanted.of, type_name) =>
             {
-                steps.push(format!("ALTER COLUMN {} TYPE {}", quote(&wanted.name), wanted.of));
+                steps.push(format!(
+                    "ALTER COLUMN {} TYPE {}",
+                    quote(&wanted.name),
+                    wanted.of
+                ));
             }
             _ => {}
         }
@@ -87,13 +100,16 @@ fn alteration(table: &Table, columns: &[Wanted], adds: bool) -> Result<Option<St
 
 fn definition(Wanted { name, of }: &Wanted) -> Result<String> {
     let why = match name.len() {
-        _ if SYSTEM_COLUMNS.contains(&&**name) => "PostgreSQL has a system column of that name".into(),
+        _ if SYSTEM_COLUMNS.contains(&&**name) => {
+            "PostgreSQL has a system column of that name".into()
+        }
         1..=NAME_BYTES if !name.contains('\0') => return Ok(format!("{} {of}", quote(name))),
         _ => format!("a name has 1 to {NAME_BYTES} bytes, and no NUL"),
     };
     let field = &name[..name.floor_char_boundary(2 * NAME_BYTES)];
-    let message =
-        format!("no column can be made for the field {field:?}, as {why}; use `rename` or `ignore`");
+    let message = format!(
+        "no column can be made for the field {field:?}, as {why}; use `rename` or `ignore`"
+    );
     Err(invalid("42602", message).with_detail("field", field))
 }
 

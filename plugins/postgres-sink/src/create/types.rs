@@ -123,7 +123,9 @@ pub fn inferred(settings: &Settings, table: Option<&Encoder>, object: &Object<'_
 fn spelled(name: &str, found: String) -> String {
     match name.find('(') {
         // The server leaves out a schema that is in the search path.
-        Some(at) if name.contains('.') => return [found.trim_end_matches("[]"), &name[at..]].concat(),
+        Some(at) if name.contains('.') => {
+            return [found.trim_end_matches("[]"), &name[at..]].concat();
+        }
         None if !name.starts_with("interval ") => return found,
         _ => {}
     }

@@ -59,6 +59,10 @@ pub const JSON_IN_STRING: Flaw = flaw(
     "is a string that holds JSON or nothing, as a CSV cell may; set `json_strings` to \"parse\" to \
      store what it holds, or to \"keep\" to store a JSON string",
 );
+pub const MERE_TEXT: Flaw = flaw(
+    "22P02",
+    "is text that its column would not keep as it is; alter the column to the type `text`",
+);
 pub const NOT_BASE64: Flaw = flaw("22P03", "is not base64, which `binary` says it is");
 pub const NO_ENCODING: Flaw = flaw(
     "22P03",

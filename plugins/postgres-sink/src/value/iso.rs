@@ -51,12 +51,14 @@ pub fn is_in_whole(unit: &str, text: &str) -> bool {
         "hour" => ("YMD", "H"),
         _ => ("YMD", "HM"),
     };
-    [(date, of_date), (time, of_time)].iter().all(|(text, kept)| {
-        text.split_inclusive(char::is_alphabetic).all(|part| {
-            let is_kept = part.ends_with(|it| kept.contains(it)) && !part.contains('.');
-            is_kept || !part.contains(|it| matches!(it, '1'..='9'))
+    [(date, of_date), (time, of_time)]
+        .iter()
+        .all(|(text, kept)| {
+            text.split_inclusive(char::is_alphabetic).all(|part| {
+                let is_kept = part.ends_with(|it| kept.contains(it)) && !part.contains('.');
+                is_kept || !part.contains(|it| matches!(it, '1'..='9'))
+            })
         })
-    })
 }
 
 /// And what follows it.

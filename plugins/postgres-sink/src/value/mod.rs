@@ -22,7 +22,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 pub use self::flaw::{BROKEN_STRING, Flaw};
-use self::flaw::{DECIMAL_COMMA, JSON_IN_STRING, NO_ENCODING, NOT_BASE64, Outcome, ROUNDED};
+use self::flaw::{
+    DECIMAL_COMMA, JSON_IN_STRING, MERE_TEXT, NO_ENCODING, NOT_BASE64, Outcome, ROUNDED,
+};
 use self::literal::Syntax;
 use self::number::Decimal;
 pub use self::rules::{AmbiguousTime, Binary, DateOrder, EpochUnit, JsonStrings, Rules};
@@ -91,6 +93,12 @@ impl Type {
             (Self::Single(Kind::Json), _) => return document(json, rules),
             (Self::Array(of, delimiter), [b'[', ..]) => {
                 return Ok(Some(of.array(json, *delimiter, 1, rules)?.into()));
+            }
+            // Such as "007" from MongoDB, in a field that first held numbers.
+            (Self::Single(Kind::Integer | Kind::Decimal(_) | Kind::Boolean), [b'"', ..])
+                if rules.is_change && !spells_a_value(&string(json)?) =>
+            {
+                return Err(MERE_TEXT);
             }
             // CSV has no other way to say NULL.
             (_, b"\"\"") if !self.may_be_empty() => return Ok(None),
@@ -211,6 +219,15 @@ impl Kind {
             Self::Limited(most) => {
                 text.chars().count() <= most || text.trim_end_matches(' ').chars().count() > most
             }
+            // A `"char"` beyond ASCII is written in octal.
+            Self::Cut(1)
+                if matches!(
+                    text.as_bytes(),
+                    [b'\\', b'0'..=b'3', b'0'..=b'7', b'0'..=b'7']
+                ) =>
+            {
+                true
+            }
             Self::Cut(most) => text.len() <= most,
             Self::Decimal(Some(scale)) => fits(text, scale),
             Self::Money(scale) => fits(&text.replace(['$', ',', '(', ')'], ""), scale),
@@ -265,6 +282,11 @@ fn bytes(text: &str, binary: Option<Binary>) -> Outcome<Option<String>> {
 fn string(json: &str) -> Outcome<Cow<'_, str>> {
     let Text(text) = serde_json::from_str(json).map_err(|_| BROKEN_STRING)?;
     Ok(text)
+}
+
+/// Whether it is a number or a boolean just as a database would write one.
+fn spells_a_value(text: &str) -> bool {
+    ["NaN", "Infinity", "-Infinity"].contains(&text) || text.trim() == text && is_json(text)
 }
 
 fn is_json(text: &str) -> bool {
