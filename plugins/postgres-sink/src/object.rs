@@ -33,10 +33,12 @@ impl<'a> Object<'a> {
         self.iter().find(|it| it.0 == name).map(|it| it.1)
     }
 
-    /// Removes the members that have such a value, and gives their names.
-    pub fn take(&mut self, is_it: impl Fn(&str) -> bool) -> impl Iterator<Item = Text<'a>> {
-        let taken = self.0.extract_if(.., move |(_, value)| is_it(value.get()));
-        taken.map(|(name, _)| name)
+    /// Removes members by their name and value, and gives the names.
+    pub fn take(&mut self, is_it: impl Fn(&Text<'a>, &str) -> bool) -> Vec<Text<'a>> {
+        let taken = self
+            .0
+            .extract_if(.., |(name, value)| is_it(name, value.get()));
+        taken.map(|(name, _)| name).collect()
     }
 
     fn drop_repeats(&mut self) {

@@ -101,6 +101,26 @@ fn large_values_foreign_keys_and_partitions_come_through() {
 }
 
 #[test]
+fn events_that_were_encoded_for_kafka_connect_make_an_equal_copy() {
+    let source = marked(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric(12,2), doc jsonb, body text);
+         ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+         INSERT INTO t SELECT i, 1, 'null', repeat('x', 3000) FROM generate_series(1, 3) i",
+    );
+    let copy = Database::new("");
+    let project = copying(&postgres_cdc(&source), &copy, "create = true");
+    project.append("p.toml", transform("encode", "format = 'connect-json'"));
+    let _running = project.start("run p.toml");
+    watch(&copy, HAS_SNAPSHOT, "true");
+    source.sql(
+        "UPDATE t SET n = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (4)",
+    );
+    catch_up(&source, &copy);
+    assert_eq!(copy.sql(COLUMNS), source.sql(COLUMNS));
+    assert_equal(&source, &copy, &["t"]);
+}
+
+#[test]
 fn the_copy_follows_a_change_of_schema_or_says_what_to_run() {
     let source = marked(
         "CREATE TYPE mood AS ENUM ('ok');

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use penstock_sdk::codecs::connect::UNAVAILABLE;
 use penstock_sdk::{Record, Result};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::object::{self, Object};
@@ -44,16 +44,18 @@ pub struct Event<'a> {
     #[serde(borrow, default)]
     pub source: Source<'a>,
     pub ts_ms: Option<i64>,
-    #[serde(borrow, default)]
+    #[serde(borrow, default, deserialize_with = "or_default")]
     pub unchanged: Vec<Text<'a>>,
-    #[serde(borrow, default)]
+    #[serde(borrow, default, deserialize_with = "or_default")]
     pub json_nulls: JsonNulls<'a>,
     #[serde(borrow, rename = "documentKey")]
     pub document_key: Option<Object<'a>>,
-    #[serde(default, rename = "afterIsLater")]
+    #[serde(default, rename = "afterIsLater", deserialize_with = "or_default")]
     pub after_is_later: bool,
     #[serde(skip)]
     pub is_from_debezium: bool,
+    #[serde(skip)]
+    pub has_placeholders: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,12 +88,16 @@ impl<'a> Event<'a> {
     pub fn parse(value: &'a [u8], was_wrapped: bool) -> Result<Self> {
         let mut event: Self = object::parse(value, ENVELOPE)?;
         event.is_from_debezium = was_wrapped || event.source.version.is_some();
-        if event.is_from_debezium {
-            let after = event.after.iter_mut();
-            (event.unchanged).extend(after.flat_map(|row| row.take(is_placeholder)));
-            if let Some(row) = &mut event.before {
-                row.take(is_placeholder).for_each(drop);
-            }
+        if let Some(row) = event.after.as_mut().filter(|_| !event.unchanged.is_empty()) {
+            // A format with a schema has had to write something for them.
+            row.take(|name, _| event.unchanged.contains(name));
+        } else if event.is_from_debezium {
+            let [_, after] = [&mut event.before, &mut event.after].map(|row| {
+                row.as_mut()
+                    .map(|it| it.take(|_, json| is_placeholder(json)))
+            });
+            event.unchanged = after.unwrap_or_default();
+            event.has_placeholders = !event.unchanged.is_empty();
         }
         Ok(event)
     }
@@ -167,6 +173,13 @@ pub fn is_event(value: &[u8]) -> bool {
         Some(payload) if has("schema") => is_event(payload.get().as_bytes()),
         _ => has("source") && (has("before") || has("after")) && Event::parse(value, false).is_ok(),
     }
+}
+
+/// A format with a schema writes null for a member that is not there.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn is_placeholder(json: &str) -> bool {

@@ -228,7 +228,7 @@ impl Changes {
         // A source's snapshot brings a missing row later. Nothing brings one that was skipped.
         let identity = || change.identity(&session.mapping.settings, route, &encoder.key_names());
         let must_find = !event.unchanged.is_empty()
-            && (event.is_from_debezium || notes.was_rejected(route, identity));
+            && (event.has_placeholders || notes.was_rejected(route, identity));
         let kept = deleted.and_then(|it| it.kept(route, change, encoder));
         let rows = change.rows((known.number, encoder), index, kept, must_find)?;
         rows.into_iter().flatten().for_each(|row| pending.push(row));

@@ -101,7 +101,7 @@ impl Type {
                 return Err(MERE_TEXT);
             }
             // CSV has no other way to say NULL.
-            (_, b"\"\"") if !self.may_be_empty() => return Ok(None),
+            (_, b"\"\"") if !self.may_be_empty() && !rules.is_change => return Ok(None),
             (_, [b'"', ..]) => string(json)?,
             (Self::Single(Kind::Integer), _) if json.contains(['.', 'e', 'E']) => {
                 let whole = Decimal::parse(json).and_then(|number| number.whole());
