@@ -15,12 +15,12 @@ use crate::{mysql, sized};
 const ACCOUNTS: u32 = 20_000;
 
 /// Kills the pipeline at random, in its snapshot and then as it streams, while `write` is called
-/// again and again. `is_complete` and `invariant` are conditions on the copy. Once the first holds,
-/// so must the second. Gives the pipeline, running, and the source at rest.
+/// again and again. `invariant` is a condition on the copy, which holds once the snapshot has ended.
+/// Gives the pipeline, running, and the source at rest.
 fn kill_under_load(
     project: &Project,
     copy: &Database,
-    [is_complete, invariant]: [&str; 2],
+    invariant: &str,
     mut write: impl FnMut(u32) + Send,
 ) -> Running {
     let kills = std::env::var("PENSTOCK_KILLS").map_or(sized(4, 50), |it| it.parse().unwrap());
@@ -47,9 +47,15 @@ fn kill_under_load(
             let rounds = (0..).take_while(|_| stop.try_recv() == Err(TryRecvError::Empty));
             rounds.for_each(&mut write);
         });
-        (0..kills / 2).for_each(|round| kill(round, "true"));
+        let mut in_snapshot = 0;
+        for round in 0..kills / 2 {
+            kill(round, "true");
+            in_snapshot += u64::from(copy.sql("SELECT to_regclass('zz_marks')") == "NULL");
+        }
+        println!("{in_snapshot} of {kills} kills came during the snapshot");
+        assert!(in_snapshot > 0);
         let running = project.start("run p.toml");
-        watch(copy, is_complete, "true");
+        watch(copy, HAS_SNAPSHOT, "true");
         running.kill();
         (kills / 2 + 1..kills).for_each(|round| kill(round, invariant));
         project.start("run p.toml")
@@ -78,7 +84,7 @@ fn pgbench_s_tables_end_equal_across_kills() {
     let project = copying(&postgres_cdc(&source), &copy, "create = true");
     let balances = "(SELECT coalesce(sum(delta), 0) FROM pgbench_history) = ALL (VALUES \
         ((SELECT sum(tbalance) FROM pgbench_tellers)), ((SELECT sum(bbalance) FROM pgbench_branches)))";
-    let _running = kill_under_load(&project, &copy, [HAS_SNAPSHOT, balances], |_| {
+    let _running = kill_under_load(&project, &copy, balances, |_| {
         pgbench(
             &source,
             "--no-vacuum --client=2 --rate=100 --transactions=50",
@@ -109,7 +115,7 @@ fn tables_of_mysql_end_equal_across_kills() {
         "create = true",
     );
     let invariant = "(SELECT sum(balance) = 0 FROM accounts)";
-    let _running = kill_under_load(&project, &copy, [HAS_SNAPSHOT, invariant], |round| {
+    let _running = kill_under_load(&project, &copy, invariant, |round| {
         let transfers = transfers(round * 20..(round + 1) * 20).map(|(n, from, to)| {
             format!(
                 "BEGIN; UPDATE accounts SET balance = balance - 1.25 WHERE id = {from};
@@ -160,7 +166,7 @@ fn collections_of_mongodb_end_equal_across_kills() {
     );
     let invariant = "(SELECT sum(balance) = 0 FROM accounts)";
     let writer = &mut source;
-    let _running = kill_under_load(&project, &copy, [HAS_SNAPSHOT, invariant], move |round| {
+    let _running = kill_under_load(&project, &copy, invariant, move |round| {
         for (n, from, to) in transfers(round * 20..(round + 1) * 20) {
             writer.run(&format!(
                 "with client.start_session() as s: s.with_transaction(lambda s: transfer({n}, {from}, {to}, s))\n\
