@@ -48,6 +48,22 @@ pub fn scan<V: Visitor>(text: &[u8], visitor: &mut V, root: V::Scope) -> Result<
     scanner.whole(root).map_err(|error| malformed(text, error))
 }
 
+/// Scans the value that `text` starts with, and gives its length if it is valid.
+#[inline]
+pub(super) fn scan_first<V: Visitor>(
+    text: &[u8],
+    visitor: &mut V,
+    root: V::Scope,
+) -> Option<usize> {
+    let mut scanner = Scanner {
+        text,
+        visitor,
+        is_ascii: true,
+    };
+    let end = scanner.value(0, root, 0).ok()?;
+    (scanner.is_ascii || simdutf8::basic::from_utf8(&text[..end]).is_ok()).then_some(end)
+}
+
 /// Looks at the first byte apart, so that most calls enter no loop.
 #[inline(always)]
 fn is_blank(text: &[u8]) -> bool {
