@@ -32,7 +32,6 @@ fn an_ambiguous_file_stops_and_the_setting_that_it_names_reads_it() {
             r"escape = '\', nulls = ['\N']",
             r#"{"n":null,"note":"a\"b"} "#,
         ),
-        ("a.json", "[\n1\n]\n", "format = \"lines\"", "[ 1 ] "),
     ] {
         let project = copying(name, text, "");
         let named = settings.split(',').next().unwrap();

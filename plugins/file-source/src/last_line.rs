@@ -38,6 +38,13 @@ pub fn judge(content: &Content, file: &OpenFile, is_superseded: bool, config: &C
         return LastLine::Whole;
     }
     let after = |pause: Duration| pause.saturating_sub(quiet);
+    // The next line may yet belong to the last entry. A logger keeps its file open between entries.
+    if let Some(timeout) = config.decode.entry_timeout().filter(|_| sample.is_ended) {
+        return match after(timeout) {
+            Duration::ZERO => LastLine::Whole,
+            wait => LastLine::Fresh(wait),
+        };
+    }
     let is_upload = is_upload(&file.stat);
     let has_passed_on = is_superseded || content.place == Place::Detached;
     let wait = match config.follow {
@@ -48,9 +55,9 @@ pub fn judge(content: &Content, file: &OpenFile, is_superseded: bool, config: &C
         _ if is_upload => after(LOG_PAUSE).min(UPLOAD_PAUSE.saturating_sub(clock.watched())),
         _ => after(LOG_PAUSE),
     };
-    // Only in CSV can a row go on behind a line end.
-    let may_be_half =
-        !sample.is_ended || (config.decode.is_csv(&content.name) && quiet < LOG_PAUSE);
+    // Only in CSV and JSON can a record go on behind a line end.
+    let spans_lines = config.decode.is_csv(&content.name) || content.position.depth.is_some();
+    let may_be_half = !sample.is_ended || (spans_lines && quiet < LOG_PAUSE);
     if !wait.is_zero() && (sample.is_ended || quiet < PAUSE) {
         LastLine::Fresh(wait)
     } else if may_be_half && disk::has_writer(&file.file) {

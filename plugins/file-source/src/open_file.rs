@@ -4,7 +4,7 @@ use std::fs::File;
 use std::rc::Rc;
 
 use penstock_sdk::codecs::decode::{
-    Compression, Extent, Gzip, Input, Options, ReadError, ReadResult,
+    Extent, Input, Options, Origin, ReadError, ReadResult, Unpacked,
 };
 
 use crate::deadline::Deadline;
@@ -18,7 +18,7 @@ const SNAPSHOT: u64 = if cfg!(test) { 16 } else { 8 << 10 };
 pub struct OpenFile {
     path: String,
     pub file: Rc<File>,
-    /// For an archive, the size is that of its text, which is all that reading shows of it.
+    /// For an archive, which is any file that has to be unpacked, the size is that of its text, which is all that reading shows of it.
     pub stat: Stat,
     /// What a look at the file showed.
     pub on_disk: Stat,
@@ -26,7 +26,7 @@ pub struct OpenFile {
     latest: Stat,
     /// It will not grow, so a last row needs no line end.
     pub is_whole: bool,
-    archive: Option<Rc<Gzip<OpenFile>>>,
+    archive: Option<Rc<Unpacked<OpenFile>>>,
     /// All the bytes of a small file.
     snapshot: Option<Rc<[u8]>>,
 }
@@ -73,12 +73,10 @@ impl OpenFile {
         Ok(opened)
     }
 
-    /// If the file is compressed, turns to its text, once all of that is verified.
+    /// If the file is an archive, turns to its text, once all of that is verified.
     async fn unpack(&mut self, options: &Options, deadline: &Deadline) -> ReadResult<()> {
-        let start = self.read(0, self.size().min(Compression::SIGNATURE_BYTES))?;
-        let mut archive = match options.compression(&self.path, &start) {
-            None => return Ok(()),
-            Some(Compression::Gzip) => Gzip::new(self.clone()),
+        let Some(mut archive) = Unpacked::new(self.clone(), options)? else {
+            return Ok(());
         };
         while !archive.verify_more()? {
             deadline.pause().await;
@@ -113,9 +111,18 @@ impl OpenFile {
         Ok(())
     }
 
+    /// Gets ready to read at `offset`, or the guard before it. In an archive that takes time.
+    pub async fn reach(&self, offset: u64, deadline: &Deadline) -> ReadResult<()> {
+        while !self.approach(offset.saturating_sub(2 * Self::LOOKBACK))? {
+            deadline.pause().await;
+        }
+        Ok(())
+    }
+
     /// The same as [`Input::checksum`], for a range of any length.
     pub async fn sum(&self, mut start: u64, end: u64, deadline: &Deadline) -> ReadResult<u64> {
         let mut total = 0_u64;
+        self.reach(start, deadline).await?;
         while start < end {
             // On a boundary, so that an archive does not have to go back for a word's first bytes.
             let stop = end.min((start + 1).next_multiple_of(Self::CHUNK));
@@ -152,6 +159,14 @@ impl Input for OpenFile {
             true => Extent::Whole,
             false => Extent::Growing,
         }
+    }
+
+    fn origin(&self) -> Origin {
+        (self.archive.as_ref()).map_or(Origin::Text, |archive| archive.origin())
+    }
+
+    fn approach(&self, offset: u64) -> ReadResult<bool> {
+        (self.archive.as_ref()).map_or(Ok(true), |archive| archive.approach(offset))
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> ReadResult<()> {

@@ -3,7 +3,7 @@
 //! | Module | Cargo feature | For |
 //! |---|---|---|
 //! | [`lines`] | `codecs` | a sink that writes records as lines |
-//! | `decode` | `decode` | a source that reads lines or CSV rows from bytes, plain or compressed |
+//! | `decode` | `decode` | a source that reads lines, JSON or CSV from bytes, plain or compressed; with `containers` also Parquet, Avro files and workbooks |
 //! | `avro` | `avro` | Avro's binary encoding |
 //! | `connect` | `connect` | Kafka Connect's JSON with a schema, and Debezium's types |
 //! | `protobuf` | `protobuf` | Protobuf's binary encoding, with schemas compiled at run time |

@@ -336,8 +336,8 @@ fn what_is_ambiguous_names_its_setting() {
             "invalid-config",
             "separator = \";\"",
         ),
-        ("a.log", b"\x28\xb5\x2f\xfd", "unsupported", "compressed"),
-        ("a.csv", b"PK\x03\x04", "unsupported", "save it as CSV"),
+        ("a.log", b"\xfd7zXZ\0", "unsupported", "compressed"),
+        ("a.csv", b"PK\x03\x04", "unsupported", "a workbook"),
     ];
     for (name, bytes, code, advice) in cases {
         let items = read(name, json!({}), bytes);

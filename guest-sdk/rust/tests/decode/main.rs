@@ -4,10 +4,12 @@
 
 mod dialects;
 mod formats;
-mod gzip;
 mod headers;
+mod json;
+mod multiline;
 mod refusals;
 mod streams;
+mod unpacked;
 
 use std::io::{self, Read};
 
@@ -192,4 +194,47 @@ fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::read::GzEncoder::new(text.as_ref(), flate2::Compression::fast());
     encoder.read_to_end(&mut packed).unwrap();
     packed
+}
+
+fn zstd(text: impl AsRef<[u8]>) -> Vec<u8> {
+    ruzstd::encoding::compress_to_vec(text.as_ref(), ruzstd::encoding::CompressionLevel::Fastest)
+}
+
+fn bzip2(text: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    let mut encoder = bzip2::read::BzEncoder::new(text.as_ref(), bzip2::Compression::fast());
+    encoder.read_to_end(&mut packed).unwrap();
+    packed
+}
+
+type Pack = fn(&[u8]) -> Vec<u8>;
+
+const COMPRESSIONS: [(&str, Pack); 3] = [
+    ("a.gz", |text| gzip(text)),
+    ("a.zst", |text| zstd(text)),
+    ("a.bz2", |text| bzip2(text)),
+];
+
+/// Checks that the items are the same, ids included, however the bytes come, and after any restart.
+#[track_caller]
+fn steadily(name: &str, config: Value, bytes: impl AsRef<[u8]>) -> Vec<Item> {
+    let bytes = bytes.as_ref();
+    let all = read(name, config.clone(), bytes);
+    for piece in [1, 1 << 20] {
+        let mut config = config.clone();
+        config["piece"] = json!(piece);
+        assert_eq!(read(name, config, bytes), all, "in pieces of {piece}");
+    }
+    for (done, item) in all.iter().enumerate().filter(|(_, it)| !it.id.is_empty()) {
+        let rest = resume(name, config.clone(), bytes, Some(item));
+        assert_eq!(rest, all[done + 1..], "after {}", item.text());
+    }
+    all
+}
+
+#[track_caller]
+fn refuses(config: Value, advice: &str) {
+    let error = open("a", config, b"", None).err().unwrap();
+    let is_it = error.code == "invalid-config" && error.message.contains(advice);
+    assert!(is_it, "{error}");
 }

@@ -7,13 +7,11 @@ fn binary_formats_are_refused() {
     let tar = [&b"a.log"[..], &[0; 252], b"ustar\x0000"].concat();
     let mut random = fastrand::Rng::with_seed(1);
     let noise: Vec<u8> = (0..4000).map(|_| random.u8(..)).collect();
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 7] = [
         (b"PAR1\x15\x04\nx\0\0\0PAR1", "Parquet"),
         (b"Obj\x01\x04\x14avro.codec\n", "Avro"),
         (b"ORC\x11\0\0\x12\x06\x10\x04", "ORC"),
         (b"PK\x03\x04\x14\0", "zip"),
-        (b"\x28\xb5\x2f\xfd\x04", "zstd"),
-        (b"BZh91AY&SY", "bzip2"),
         (b"\xfd7zXZ\0\0", "xz"),
         (&tar, "tar"),
         (&noise, "binary data"),
@@ -25,29 +23,6 @@ fn binary_formats_are_refused() {
         let obeyed = read("a", json!({"format": "lines"}), bytes);
         assert_eq!(obeyed[0].line(), "line 1", "{what}");
     }
-}
-
-#[test]
-fn json_that_is_not_one_value_a_line_is_refused() {
-    let long = |between| format!("[{}]", ["{\"a\":1}"; 20_000].join(between));
-    for (name, text) in [
-        ("a.txt", "[\n {\"a\": 1},\n {\"a\": 2}\n]\n"),
-        ("a.jsonl", "\u{feff}{\r\n \"a\": 1\r\n}\r\n"),
-        ("a.txt", "{}\n{\"a\":\n  [1]}\n"),
-        ("a.txt", "[{\"a\":1},{\"a\":2}]"),
-        ("a.json", "[1,2]\n"),
-        ("a.txt", "{\"a\":1}{\"a\":2}"),
-        ("a.txt", "{\r \"a\": 1,\r}\r"),
-        ("a.json", "// Made today\n{\n \"a\": 1\n}\n"),
-        ("a.json", &long(",")),
-        ("a.txt", &long(",\n")),
-    ] {
-        fails(name, text, 0, "unsupported", "format = \"lines\"");
-        let obeyed = read(name, json!({"format": "lines"}), text);
-        assert!(obeyed.iter().all(|item| item.error.is_none()) && !obeyed.is_empty());
-    }
-    let followed = trickle("a.log", json!({}), "{\n \"a\": 1\n}\n");
-    assert!(followed.iter().all(|item| item.id.is_empty()) && !followed.is_empty());
 }
 
 #[test]

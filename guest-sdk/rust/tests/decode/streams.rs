@@ -62,7 +62,7 @@ fn it_does_not_resume_in_other_bytes() {
 fn a_slow_stream_is_waited_for_and_a_full_queue_loses_nothing() {
     let text = "\u{feff}one\n1%\r2%\nlast";
     let padded = [gzip(&text[..5]), gzip(&text[5..]), vec![0; 3]].concat();
-    for bytes in [text.into(), gzip(text), padded] {
+    for bytes in [text.into(), gzip(text), padded, zstd(text), bzip2(text)] {
         let config = json!({"is_slow": true, "piece": 1});
         let mut source = open("a.log", config, &bytes, None).unwrap();
         while source.pump(1).unwrap() != Progress::Finished {}

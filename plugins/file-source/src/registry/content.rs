@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::codecs::decode::{Id, Input, Kind, Layout, ReadResult, Reader};
+use penstock_sdk::codecs::decode::{Id, Input, Kind, Layout, Origin, ReadResult, Reader};
 use serde::{Deserialize, Serialize};
 
 use super::sample::Sample;
@@ -198,9 +198,11 @@ impl Content {
     /// Notes that the position holds for this file. Says whether that is news.
     pub fn rest_on(&mut self, opened: &OpenFile, config: &Config) -> ReadResult<bool> {
         let stat = opened.on_disk;
-        let is_news = self.seen != Some(stat) || self.sample.is_none();
+        let is_news =
+            self.seen != Some(stat) || self.sample.is_none() || self.has_other_text(opened);
         if is_news {
-            let sample = Sample::take(opened, config.decode.is_csv(&self.name))?;
+            let is_sheet = matches!(opened.origin(), Origin::Sheet);
+            let sample = Sample::take(opened, is_sheet || config.decode.is_csv(&self.name))?;
             if sample.is_archive && self.sample.is_none() {
                 self.skip_to = self.skip_to.map(|_| sample.length);
             }
@@ -213,6 +215,14 @@ impl Content {
             false => Checked::WhileFresh,
         };
         Ok(is_news)
+    }
+
+    /// Whether the same file now unpacks to other text, as a workbook does with another `sheet`.
+    pub fn has_other_text(&self, opened: &OpenFile) -> bool {
+        let length = self.sample.as_ref().map(|sample| sample.length);
+        (opened.is_archive() || self.is_archive())
+            && self.seen == Some(opened.on_disk)
+            && length.is_some_and(|length| length != opened.stat.size)
     }
 
     pub fn see(&mut self, stat: Stat) {
@@ -359,21 +369,29 @@ impl Content {
     /// If the file starts with what has been read, the guard of the position in it.
     pub async fn verify(&self, opened: &OpenFile, deadline: &Deadline) -> ReadResult<Option<u64>> {
         let (stat, end) = (opened.on_disk, self.position.end);
-        if opened.stat.size < end || self.has_lost_its_line_end(opened)? {
+        if opened.stat.size < end {
+            return Ok(None);
+        }
+        opened.reach(end, deadline).await?;
+        if self.has_lost_its_line_end(opened)? {
             return Ok(None);
         }
         let guard = opened.guard(end)?;
         let is_plausible = self.guard.is_none_or(|known| known == guard);
         let is_known = |seen| seen == stat || (self.guard.is_some() && stat.grew_from(&seen));
-        let is_evident = end > SMALL && self.seen.is_some_and(is_known);
+        let is_evident =
+            end > SMALL && self.seen.is_some_and(is_known) && !self.has_other_text(opened);
         let holds = is_plausible
             && (is_evident || opened.sum(0, end, deadline).await? == self.position.checksum);
         Ok(holds.then_some(guard))
     }
 
     /// Whether this file has much of what the content had.
-    pub fn resembles(&self, opened: &OpenFile) -> ReadResult<bool> {
-        (self.sample.as_ref()).map_or(Ok(false), |sample| sample.resembles(opened))
+    pub async fn resembles(&self, opened: &OpenFile, deadline: &Deadline) -> ReadResult<bool> {
+        match &self.sample {
+            Some(sample) => sample.resembles(opened, deadline).await,
+            None => Ok(false),
+        }
     }
 
     /// The checksum stops short of the line end, so it alone would take `b` for the start of `bc`.
@@ -383,6 +401,14 @@ impl Content {
             return Ok(false);
         }
         let behind = opened.read(end, opened.stat.size.min(end + 2))?;
+        if self.position.depth.is_some() {
+            // In JSON, only a number can grow.
+            return Ok(matches!(behind[..], [b'0'..=b'9' | b'.' | b'e' | b'E', ..])
+                && opened
+                    .read(end.saturating_sub(1), end)?
+                    .iter()
+                    .all(u8::is_ascii_digit));
+        }
         let is_ended = matches!(behind[..], [] | [b'\r' | b'\n', ..] | [0, b'\r' | b'\n']);
         Ok(!is_ended)
     }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use penstock_sdk::codecs::decode::{Id, Input, Kind, ReadResult};
 use serde::{Deserialize, Serialize};
 
+use crate::deadline::Deadline;
 use crate::open_file::OpenFile;
 
 /// Lines are picked from this much at each end of the file, which is more than a banner takes.
@@ -78,11 +79,12 @@ impl Sample {
     }
 
     /// Whether this file has at least half of the lines.
-    pub fn resembles(&self, opened: &OpenFile) -> ReadResult<bool> {
+    pub async fn resembles(&self, opened: &OpenFile, deadline: &Deadline) -> ReadResult<bool> {
         let size = opened.stat.size;
         let mut found = HashSet::new();
         for middle in [0, self.length.min(size), size] {
             let (start, end) = (middle.saturating_sub(DRIFT), size.min(middle + DRIFT));
+            opened.reach(start, deadline).await?;
             found.extend(hashes(&opened.read(start, end)?, start > 0, end < size));
         }
         let kept = self.lines.iter().filter(|it| found.contains(it)).count();
@@ -90,9 +92,10 @@ impl Sample {
     }
 }
 
-/// Orders positions within a file. A blank row ends where it starts, but comes after that.
+/// Orders positions within a file. A blank row ends where it starts, but comes after that. An
+/// element of an array is never last for being at the end of the file, which is then cut short.
 fn rank(position: &Id) -> u64 {
-    position.end * 2 + u64::from(position.kind != Kind::Boundary)
+    position.end * 2 + u64::from(position.kind != Kind::Boundary && !position.is_in_array())
 }
 
 /// Of the lines that are not blank. The last of them may be cut off.

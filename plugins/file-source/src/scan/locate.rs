@@ -153,7 +153,9 @@ impl Scan<'_> {
             if let Some(home) = self.try_elsewhere(content, &copy).await?
                 && let Some((opened, _)) = &home.checked
                 && ((opened.is_archive() && !content.is_in(&stat))
-                    || !starts_with(&self.open(content, found).await?, opened)?)
+                    || !self
+                        .starts_with(&self.open(content, found).await?, opened)
+                        .await?)
             {
                 return Ok(Some(home));
             }
@@ -247,7 +249,7 @@ impl Scan<'_> {
         let home = self.try_elsewhere(content, copy).await?;
         if let Some((opened, _)) = home.as_ref().and_then(|home| home.checked.as_ref())
             && content.position.end == 0
-            && !content.resembles(opened)?
+            && !content.resembles(opened, &self.shared.deadline).await?
         {
             return Ok(None);
         }
@@ -268,12 +270,14 @@ impl Scan<'_> {
         if original.stat_now()?.size < original.stat.size {
             return Err(ReadError::Changed);
         }
-        starts_with(&original, &self.open(&content, copy).await?)
+        self.starts_with(&original, &self.open(&content, copy).await?)
+            .await
     }
-}
 
-/// Judged by the end of the shorter file.
-fn starts_with(file: &OpenFile, start: &OpenFile) -> ReadResult<bool> {
-    let end = start.stat.size;
-    Ok(end <= file.stat.size && file.guard(end)? == start.guard(end)?)
+    /// Judged by the end of the shorter file.
+    async fn starts_with(&self, file: &OpenFile, start: &OpenFile) -> ReadResult<bool> {
+        let end = start.stat.size;
+        file.reach(end, &self.shared.deadline).await?;
+        Ok(end <= file.stat.size && file.guard(end)? == start.guard(end)?)
+    }
 }

@@ -107,7 +107,7 @@ impl Scan<'_> {
             return Ok(false);
         }
         let opened = self.open(previous, found).await?;
-        let is_alike = previous.resembles(&opened)?;
+        let is_alike = previous.resembles(&opened, &self.shared.deadline).await?;
         if !(is_alike && previous.has_records()) {
             return Ok(is_alike);
         }

@@ -73,7 +73,13 @@ fn preview(content: &Content, config: &Config) -> Option<Id> {
     if content.last_record.is_none() && opened.stat.size <= PREVIEW_BYTES {
         (ahead.position, ahead.guard) = (Id::start_of(content.position.generation), None);
     }
-    if opened.stat.size.saturating_sub(ahead.position.end) > PREVIEW_BYTES {
+    // An archive has to be unpacked from its start, and once more for the reader that is behind.
+    let start = if opened.is_archive() {
+        0
+    } else {
+        ahead.position.end
+    };
+    if opened.stat.size.saturating_sub(start) > PREVIEW_BYTES {
         return None;
     }
     let is_whole = !config.follow || config.settle.is_some() || opened.is_archive();

@@ -3,7 +3,6 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use penstock_sdk::codecs::decode::is_archive_name;
 use penstock_sdk::{Error, Progress, PushSource, Queue, Result, code};
 
 use super::state::{FileSource, Reading};
@@ -114,7 +113,8 @@ impl FileSource {
         let mut ready: Vec<_> = registry.tracked().filter(has_work).collect();
         if self.shared.config.follow {
             // An open archive takes much memory, so one is finished before the next is begun.
-            let is_packed = |it: &Content| it.handle.is_none() && is_archive_name(&it.path);
+            let options = &self.shared.config.decode;
+            let is_packed = |it: &Content| it.handle.is_none() && options.is_packed(&it.path);
             ready.sort_by_cached_key(|&serial| {
                 let content = &registry[serial];
                 (is_packed(content), registry.topics[&content.name].last_turn)

@@ -67,6 +67,9 @@ impl FileSource {
     ) -> ReadResult<Option<Duration>> {
         let shared = self.shared.clone();
         let (config, registry) = (&shared.config, &mut *shared.registry());
+        if registry[serial].has_other_text(&opened) {
+            return Err(ReadError::Changed);
+        }
         if registry[serial].sample.is_none() && registry[serial].rest_on(&opened, config)? {
             registry.touch(serial);
         }
@@ -112,7 +115,9 @@ impl FileSource {
             reader.read(&mut Discard, deadline)
         } else {
             let topic = registry.topic(&registry[serial].name.clone());
-            let status = reader.read(&mut QueueOutput::new(queue, &topic.label), deadline);
+            let layout = reader.layout().clone();
+            let mut output = QueueOutput::new(queue, &topic.label).with_schema(layout.schema());
+            let status = reader.read(&mut output, deadline);
             // The host has the last record's id already.
             if let Some(id) = reader.last_record() {
                 topic.take_news(id);
@@ -182,7 +187,7 @@ impl FileSource {
             let is_long = content.work == Work::Done || content.clock.quiet() >= UPLOAD_PAUSE;
             if is_long && !std::mem::replace(&mut content.is_warned, true) {
                 eprintln!(
-                    "warning: {:?}: the last line has no line end and may still grow, so it is held back; set `settle` to take a file as whole once it is quiet",
+                    "warning: {:?}: the last line or record has not ended and may still grow, so it is held back; set `settle` to take a file as whole once it is quiet",
                     content.path
                 );
             }

@@ -234,6 +234,7 @@ async fn before(id: Id, opened: &OpenFile, deadline: &Deadline) -> ReadResult<Id
     Ok(Id {
         end: start,
         line: id.line - 1,
+        depth: id.depth,
         checksum: (id.checksum).wrapping_sub(opened.sum(start, id.end, deadline).await?),
         ..Id::start_of(id.generation)
     })

@@ -1,6 +1,7 @@
 //! Runs the plugin on real files, through the calls that the host makes.
 
 mod follow;
+mod formats;
 mod gzip;
 mod identity;
 mod paths;

@@ -101,7 +101,7 @@ fn many_files_are_each_read_once() {
 
 #[test]
 fn a_file_that_is_not_text_can_be_left_out_by_its_path() {
-    let items = read("a", json!({}), b"PK\x03\x04");
+    let items = read("a", json!({}), b"%PDF-");
     assert!(items[0].text().ends_with("narrow `path` to leave it out"));
 }
 

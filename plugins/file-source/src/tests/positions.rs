@@ -225,8 +225,8 @@ fn a_file_that_was_begun_goes_on() {
         ),
         (
             "a",
-            "Obj\x01\nx\n",
-            b"\x01\x00\x11\x04\x01\x00\x88\x6a\x29\xad\x95\x7c\x01\x28",
+            "SEQ\x06\nx\n",
+            b"\x01\x00\x11\x04\x01\x00\x44\x71\xa2\x6d\x2c\x30\x99\x18",
             &["x"],
         ),
         (

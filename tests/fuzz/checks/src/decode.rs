@@ -9,7 +9,8 @@ use common::is_json;
 use flate2::read::{GzEncoder, MultiGzDecoder};
 use penstock_sdk::Error;
 use penstock_sdk::codecs::decode::{
-    Decoder, Extent, Gzip, Id, Input, Layout, Options, Output, ReadResult, Reader, Settings, Status,
+    Decoder, Extent, Id, Input, Layout, Options, Output, ReadResult, Reader, Settings, Status,
+    Unpacked,
 };
 use serde_json::{Value, json};
 
@@ -146,9 +147,10 @@ fn read_stream(file: &[u8], options: &Options, after: Option<Id>) -> (Vec<Row>, 
     (rows.0, end)
 }
 
-struct File<'a>(&'a [u8]);
+#[derive(Clone)]
+struct File(Rc<[u8]>);
 
-impl Input for File<'_> {
+impl Input for File {
     // Small, so that rows meet their edges.
     const CHUNK: u64 = 127;
     const LOOKBACK: u64 = 64;
@@ -172,12 +174,12 @@ impl Input for File<'_> {
 }
 
 fn read_at_offsets(file: &[u8], options: &Options, after: Id) -> ReadResult<Vec<Row>> {
-    if options.compression(NAME, file).is_none() {
-        return read_input(File(file), options, after);
-    }
-    let mut gzip = Gzip::new(File(file));
-    while !gzip.verify_more()? {}
-    read_input(gzip, options, after)
+    let file = File(file.into());
+    let Some(mut text) = Unpacked::new(file.clone(), options)? else {
+        return read_input(file, options, after);
+    };
+    while !text.verify_more()? {}
+    read_input(text, options, after)
 }
 
 fn read_input(input: impl Input, options: &Options, after: Id) -> ReadResult<Vec<Row>> {

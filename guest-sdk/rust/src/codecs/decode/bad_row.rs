@@ -29,6 +29,12 @@ impl Fault {
             (Fault::Unclosed | Fault::Quote(_) | Fault::Width(_), Some(table)) => {
                 advice(&value, table)
             }
+            (Fault::TooLarge, None)
+                if id.line == 1 && value.starts_with(b"{") && !id.is_in_array() =>
+            {
+                "; if the records are an array inside it, point at that, as in records = \"/data\""
+                    .into()
+            }
             _ => String::new(),
         };
         let error = Error::bad_record(code, self.message(id, layout) + &advice);
@@ -49,6 +55,7 @@ impl Fault {
     fn message(&self, id: &Id, layout: &Layout) -> String {
         let (which_is, or_binary) = match layout.table {
             Some(_) => ("and as JSON is", ""),
+            None if id.depth.is_some() => ("which is", ""),
             None => (
                 "which is",
                 ", or pass bytes on as they are with encoding = \"binary\"",
@@ -78,6 +85,12 @@ impl Fault {
             ),
             Fault::Totals => format!(
                 "{id} looks like a row of totals; set totals = \"skip\" to pass over such rows, or totals = \"keep\" to read them as records"
+            ),
+            Fault::Uncalculated(column) => format!(
+                "{id} has a formula with no saved result in column {column} of the table; open the workbook in a spreadsheet program, and save it"
+            ),
+            Fault::Width(_) if layout.table.as_ref().is_some_and(Table::is_typed) => format!(
+                "{id} does not fit the table's columns; give each column that has a value a name in the header, or check `header_line` and `columns`"
             ),
             Fault::Width(fields) => {
                 let (columns, separator, header) = match &layout.table {

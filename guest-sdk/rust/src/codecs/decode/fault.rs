@@ -14,4 +14,6 @@ pub enum Fault {
     /// It has the header's names in another order.
     Reordered,
     Totals,
+    /// A formula in this column, counting from 1, was saved without its result.
+    Uncalculated(usize),
 }

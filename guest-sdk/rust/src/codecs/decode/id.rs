@@ -5,6 +5,7 @@
 //! | version | one byte |
 //! | generation | ordered number |
 //! | end × 4 + kind | ordered number |
+//! | only in JSON, where the kind above is 3: kind × 64 + depth | one byte |
 //! | length, line, breaks × 2 + open | LEB128 each |
 //! | checksum | 8 bytes, little-endian |
 //!
@@ -13,6 +14,9 @@
 use std::fmt;
 
 const VERSION: u8 = 1;
+
+/// In place of a kind, says that the id is of JSON.
+const JSON: u64 = 3;
 
 /// No field comes near this, and below it arithmetic on a decoded id cannot overflow.
 const MAX_FIELD: u64 = 1 << 58;
@@ -39,6 +43,8 @@ pub struct Id {
     pub breaks: u64,
     /// The input ended with the row's text, so the row may grow.
     pub is_open: bool,
+    /// How many arrays and objects are open here, below 64. Absent unless the input is read as JSON.
+    pub depth: Option<u8>,
     /// Of every byte before `end`.
     pub checksum: u64,
 }
@@ -64,6 +70,11 @@ impl Id {
         }
     }
 
+    /// Whether it lies in a JSON array, so that the input cannot end here.
+    pub fn is_in_array(&self) -> bool {
+        self.depth > Some(0)
+    }
+
     /// The offset at which the row starts.
     #[inline]
     pub fn row_start(&self) -> u64 {
@@ -79,7 +90,12 @@ impl Id {
     pub(super) fn write<'a>(&self, buffer: &'a mut IdBuffer) -> &'a [u8] {
         buffer[0] = VERSION;
         let mut at = put_ordered(buffer, 1, self.generation);
-        at = put_ordered(buffer, at, self.end << 2 | self.kind as u64);
+        let kind = self.depth.map_or(self.kind as u64, |_| JSON);
+        at = put_ordered(buffer, at, self.end << 2 | kind);
+        if let Some(depth) = self.depth {
+            buffer[at] = (self.kind as u8) << 6 | depth;
+            at += 1;
+        }
         at = put_leb128(buffer, at, self.length);
         at = put_leb128(buffer, at, self.line);
         at = put_leb128(buffer, at, self.breaks << 1 | u64::from(self.is_open));
@@ -102,17 +118,22 @@ impl Id {
         let mut rest = bytes.strip_prefix(&[VERSION])?;
         let generation = take_ordered(&mut rest)?;
         let place = take_ordered(&mut rest)?;
+        let (kind, depth) = match place & 3 {
+            JSON => (rest.split_off_first()).map(|byte| (u64::from(byte >> 6), Some(byte & 63)))?,
+            kind => (kind, None),
+        };
         let length = take_leb128(&mut rest)?;
         let line = take_leb128(&mut rest)?;
         let breaks = take_leb128(&mut rest)?;
         let id = Id {
             generation,
             end: place >> 2,
-            kind: *[Kind::Boundary, Kind::Record, Kind::Skipped].get((place & 3) as usize)?,
+            kind: *[Kind::Boundary, Kind::Record, Kind::Skipped].get(kind as usize)?,
             length,
             line,
             breaks: breaks >> 1,
             is_open: breaks & 1 == 1,
+            depth,
             checksum: u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?),
         };
         let plain = &bytes[..bytes.len() - rest.len()];
@@ -134,6 +155,11 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
+            // All of a JSON file may be on one line.
+            line if self.depth.is_some() => {
+                let line = line + u64::from(self.kind == Kind::Boundary);
+                write!(formatter, "line {line}, byte {}", self.row_start())
+            }
             0 => formatter.write_str("start of file"),
             line => write!(formatter, "line {line}"),
         }
@@ -223,6 +249,19 @@ mod tests {
         assert_eq!(id.to_bytes(), bytes);
         assert_eq!(Id::parse(&bytes), Some(id));
         assert_eq!(id.to_string(), "line 73");
+    }
+
+    #[test]
+    fn an_id_in_json_keeps_its_layout() {
+        let id = Id {
+            length: 7,
+            depth: Some(2),
+            ..record(0, 16)
+        };
+        let bytes = [1, 0, 0x20, 0x43, 0x42, 7, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        assert_eq!(id.to_bytes(), bytes);
+        assert_eq!(Id::parse(&bytes), Some(id));
+        assert_eq!(id.to_string(), "line 1, byte 9");
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Bytes that can be read at any offset.
 
+use std::rc::Rc;
+
 use super::checksum::{self, Span, align};
 use crate::Error;
+use crate::schema::Schema;
 
 /// Bytes that can be read at any offset, such as a file or an object in a store.
 pub trait Input {
@@ -23,6 +26,18 @@ pub trait Input {
 
     /// Whether more can follow those.
     fn extent(&self) -> Extent;
+
+    /// What the bytes were made of.
+    fn origin(&self) -> Origin {
+        Origin::Text
+    }
+
+    /// Says whether a read at `offset` would be quick. If not, it does a little of the work that
+    /// lies before that, so that a long way can be spread over turns.
+    fn approach(&self, offset: u64) -> ReadResult<bool> {
+        let _ = offset;
+        Ok(true)
+    }
 
     /// Fills `buffer` from `offset`. No byte beyond [`size`](Input::size) is asked for.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> ReadResult<()>;
@@ -57,6 +72,17 @@ pub trait Input {
     }
 }
 
+/// What an input's bytes were made of.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// They are as they were written, but for compression.
+    Text,
+    /// A sheet of a workbook.
+    Sheet,
+    /// The rows of a Parquet or Avro file, with their types if they are objects.
+    Rows(Option<Rc<Schema>>),
+}
+
 /// Whether more can follow the bytes at hand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Extent {
@@ -77,7 +103,7 @@ pub type ReadResult<T> = Result<T, ReadError>;
 pub enum ReadError {
     /// It no longer has the bytes that were read from it.
     Changed,
-    /// A compressed input ends too soon, which is a failure once nobody is writing it any more.
+    /// A packed input or JSON ends too soon, which is a failure once nobody is writing it any more.
     Unfinished(Error),
     /// It cannot be read, or is refused.
     Failed(Error),

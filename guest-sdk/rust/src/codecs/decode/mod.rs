@@ -1,7 +1,7 @@
-//! Turns bytes into records: lines of text, or CSV rows as JSON objects.
+//! Turns bytes into records: lines of text, the elements of JSON, or rows as JSON objects.
 //!
-//! A [`Decoder`] reads any [`Read`](std::io::Read) into the queue. It detects gzip, the text
-//! encoding, the CSV dialect and the header, fails a bad row as one record, and resumes after a
+//! A [`Decoder`] reads any [`Read`](std::io::Read) into the queue. It detects the compression,
+//! the encoding, the CSV dialect and the header, fails a bad row as one record, and resumes after a
 //! saved [`Id`]. [`Settings`] gives a source the same settings for all this as `file-source` has.
 //!
 //! ```
@@ -56,32 +56,41 @@
 //! ```
 //!
 //! A `Read` has to be read from its start to resume. A source that can read at any offset, as from
-//! a file or by HTTP range requests, implements [`Input`] instead. It wraps that in a [`Gzip`] if
-//! [`Options::compression`] says so, calls [`Layout::detect`], and reads rows with a [`Reader`].
+//! a file or by HTTP range requests, implements [`Input`] instead. It offers that to [`Unpacked`], calls
+//! [`Layout::detect`], and reads rows with a [`Reader`]. With the Cargo feature `containers`, that
+//! reads Parquet, Avro files and workbooks too.
 
-// Bytes pass through `compression`, then `framing` finds the rows, `encoding` makes UTF-8 of each,
-// and `csv` makes JSON of that. `layout` chooses among them, and `reader` drives them.
+// A `codec` from `compression` or `containers` makes text of packed bytes. Then `framing` or `json`
+// finds the rows, `encoding` makes UTF-8 of each, and `csv` makes JSON of that. `layout` chooses among
+// them, and `reader` drives them.
 mod bad_row;
 mod checksum;
+mod codec;
 mod compression;
+#[cfg(feature = "containers")]
+mod containers;
 mod csv;
 mod encoding;
 mod fault;
 mod framing;
 mod id;
 mod input;
+mod json;
 mod layout;
 mod output;
 mod reader;
+mod rejected;
 mod settings;
 mod sniff;
 mod stream;
+mod unpacked;
 
-pub use compression::{Compression, Gzip, is_archive_name, plain_name};
+pub use compression::{is_archive_name, plain_name};
 pub use id::{Id, Kind};
-pub use input::{Extent, Input, ReadError, ReadResult};
+pub use input::{Extent, Input, Origin, ReadError, ReadResult};
 pub use layout::Layout;
 pub use output::{Discard, Output, QueueOutput};
 pub use reader::{Reader, Status};
 pub use settings::{Options, Settings};
 pub use stream::Decoder;
+pub use unpacked::Unpacked;

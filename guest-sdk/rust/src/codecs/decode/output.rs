@@ -1,6 +1,7 @@
 //! Where rows go.
 
 use super::id::{Id, IdBuffer};
+use crate::schema::SchemaId;
 use crate::{Error, Queue, Record};
 
 /// Takes the rows of a [`Reader`](super::Reader).
@@ -32,18 +33,32 @@ impl Output for Discard {
     fn record(&mut self, _: &Id, _: &[u8]) {}
 }
 
+type Header<'a> = (&'a str, Option<&'a [u8]>);
+
 /// Adds rows to the queue, and logs warnings.
 pub struct QueueOutput<'a> {
     queue: &'a mut Queue,
     topic: &'a str,
     id: IdBuffer,
+    headers: Option<[Header<'a>; 1]>,
 }
 
 impl<'a> QueueOutput<'a> {
     /// For the rows of this topic.
     pub fn new(queue: &'a mut Queue, topic: &'a str) -> Self {
-        let id = [0; _];
-        Self { queue, topic, id }
+        Self {
+            queue,
+            topic,
+            id: [0; _],
+            headers: None,
+        }
+    }
+
+    /// Names the [`schema`](super::Layout::schema), if there is one, in each good row.
+    #[must_use]
+    pub fn with_schema(self, schema: Option<&'a SchemaId>) -> Self {
+        let headers = schema.map(|schema| [schema.header()]);
+        Self { headers, ..self }
     }
 }
 
@@ -55,8 +70,11 @@ impl Output for QueueOutput<'_> {
 
     #[inline(always)]
     fn record(&mut self, id: &Id, value: &[u8]) {
-        self.queue
-            .consume(Record::new(self.topic, id.write(&mut self.id), value));
+        let record = Record::new(self.topic, id.write(&mut self.id), value);
+        match &self.headers {
+            None => self.queue.consume(record),
+            Some(headers) => consume_apart(self.queue, record.with_headers(headers)),
+        }
     }
 
     fn failure(&mut self, id: &Id, error: Error, value: &[u8]) {
@@ -67,4 +85,10 @@ impl Output for QueueOutput<'_> {
     fn warn(&mut self, message: &str) {
         eprintln!("warning: {:?}: {message}", self.topic);
     }
+}
+
+/// Keeps headers out of the loop over plain lines.
+#[inline(never)]
+fn consume_apart(queue: &mut Queue, record: Record<'_>) {
+    queue.consume(record);
 }

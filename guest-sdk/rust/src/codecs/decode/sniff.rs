@@ -1,4 +1,4 @@
-//! Recognises inputs that are not made of lines, so that they are refused rather than cut up.
+//! Recognises inputs that are not made of lines, so that they are not cut up.
 
 use serde::de::IgnoredAny;
 
@@ -6,24 +6,32 @@ use super::framing::nuls;
 use super::input::Extent;
 
 const UNPACK: &str = "unpack it";
-const SAVE_OR_UNPACK: &str = "save it as CSV, or unpack it";
+const PLAIN_FILE: &str = "read it from a file that is not compressed, with `file-source`";
 const EXPORT: &str = "export it as CSV or JSON Lines";
 
 /// Each format's first bytes, what to call it, and what to do with it.
 const SIGNATURES: [(&[u8], &str, &str); 22] = [
     (b"\x1f\x8b", "compressed with gzip once more", UNPACK),
     (b"\x1f\x9d", "compressed with compress", UNPACK),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd", UNPACK),
+    (
+        b"\x28\xb5\x2f\xfd",
+        "compressed with zstd once more",
+        UNPACK,
+    ),
     (b"\xfd7zXZ\0", "compressed with xz", UNPACK),
     (b"\x04\x22\x4d\x18", "compressed with LZ4", UNPACK),
     (b"\xff\x06\0\0sNaPpY", "compressed with Snappy", UNPACK),
     (b"7z\xbc\xaf\x27\x1c", "a 7z archive", UNPACK),
     (b"Rar!\x1a\x07", "a RAR archive", UNPACK),
-    (b"PK\x03\x04", "a workbook or a zip archive", SAVE_OR_UNPACK),
+    (b"PK\x03\x04", "a workbook or a zip archive", PLAIN_FILE),
     (b"PK\x05\x06", "an empty zip archive", "remove it"),
-    (b"\xd0\xcf\x11\xe0", "a workbook", "save it as CSV"),
-    (b"PAR1\x15", "a Parquet file", EXPORT),
-    (b"Obj\x01", "an Avro file", EXPORT),
+    (
+        b"\xd0\xcf\x11\xe0",
+        "an .xls workbook, or one with a password",
+        "save it as .xlsx or CSV, with no password",
+    ),
+    (b"PAR1\x15", "a Parquet file", PLAIN_FILE),
+    (b"Obj\x01", "an Avro file", PLAIN_FILE),
     (b"ARROW1\0\0", "an Arrow file", EXPORT),
     (b"\xff\xff\xff\xff", "an Arrow stream", EXPORT),
     (b"SEQ\x06", "a Hadoop sequence file", EXPORT),
@@ -47,8 +55,8 @@ const FEWEST_CONTROLS: usize = 4;
 pub enum Json {
     /// It is one value a line, or no JSON at all.
     Lines,
-    /// What it is instead, and the filter with which jq makes lines of it.
-    Other(&'static str, &'static str),
+    /// An array, or values that span lines or share one.
+    Values,
     /// The next line will tell.
     Undecided,
 }
@@ -59,9 +67,9 @@ pub fn signature(head: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_tar = tar.starts_with(b"ustar\0") || tar.starts_with(b"ustar  \0");
     let is_bzip2 = head.starts_with(b"BZh") && matches!(head.get(4..8), Some(b"1AY&" | b"\x17rE8"));
     match head {
-        _ if is_bzip2 => Some(("compressed with bzip2", UNPACK)),
+        _ if is_bzip2 => Some(("compressed with bzip2 once more", UNPACK)),
         [b'P', b'A', b'R', b'1', ..] if head.ends_with(b"\0PAR1") => {
-            Some(("a Parquet file", EXPORT))
+            Some(("a Parquet file", PLAIN_FILE))
         }
         [b'O', b'R', b'C', ..] if is_binary(head) => Some(("an ORC file", EXPORT)),
         _ if is_tar => Some(("a tar archive", UNPACK)),
@@ -102,10 +110,6 @@ pub fn json(text: &str, extension: &str, extent: Extent) -> Json {
     if !text.starts_with(['{', '[']) {
         return Json::Lines;
     }
-    let spread = |value: &str| match value.starts_with('[') {
-        true => Json::Other("a JSON array", ".[]"),
-        false => Json::Other("JSON with values that span several lines", "."),
-    };
     // A lone line may be the whole table, or the only row of one whose rows are arrays.
     let is_table = text.strip_prefix('[').is_some_and(|inside| {
         let has_objects = inside.trim_start().starts_with('{') && extent != Extent::Growing;
@@ -118,7 +122,7 @@ pub fn json(text: &str, extension: &str, extent: Extent) -> Json {
         let (before, piece) = (&text[..end], &text[end..values.byte_offset()]);
         let value = piece.trim_start();
         if value.contains(['\r', '\n']) {
-            return spread(value);
+            return Json::Values;
         }
         let is_on_same_line = !piece.contains(['\r', '\n']);
         joined += usize::from(is_on_same_line && before.ends_with('}') && value.starts_with('{'));
@@ -126,8 +130,8 @@ pub fn json(text: &str, extension: &str, extent: Extent) -> Json {
     }
     match count {
         0 => {}
-        1 if is_table && text[end..].trim().is_empty() => return spread(text),
-        _ if 2 * joined >= count => return Json::Other("JSON with several values on a line", "."),
+        1 if is_table && text[end..].trim().is_empty() => return Json::Values,
+        _ if 2 * joined >= count => return Json::Values,
         _ => return Json::Lines,
     }
 
@@ -140,13 +144,22 @@ pub fn json(text: &str, extension: &str, extent: Extent) -> Json {
     let opens_alone = matches!(text.lines().next().map(str::trim), Some("{" | "[" | "[{"));
     // A line that was cut off may take the next for its last member, and fail only at the third.
     if reached > 3 || (opens_alone && (is_named || reached == 3)) {
-        return spread(&text);
+        return Json::Values;
+    }
+    // Among lines of arrays, even a broken one would end with its bracket.
+    let is_open = text
+        .lines()
+        .next()
+        .is_some_and(|it| !it.trim_end().ends_with(']'));
+    let has_elements = text[1..].trim_start().starts_with(['{', '[', '"']);
+    if is_table && has_elements && (is_open || text.trim_end().lines().count() == 1) {
+        return Json::Values;
     }
     match extent {
         _ if !error.is_eof() => Json::Lines,
         Extent::Growing => Json::Undecided,
-        Extent::Part if reached > 1 => spread(&text),
-        _ if is_table && reached == 1 => spread(&text),
+        Extent::Part if reached > 1 => Json::Values,
+        _ if is_table && reached == 1 => Json::Values,
         _ => Json::Lines,
     }
 }

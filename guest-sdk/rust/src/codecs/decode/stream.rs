@@ -1,11 +1,13 @@
 //! Decodes a stream, which unlike an [`Input`] can only be read forwards.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind, Read};
 use std::mem;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::checksum::WORD;
+use super::codec::Expansion;
 use super::compression::Compression;
 use super::id::Id;
 use super::input::{Extent, Input, ReadError, ReadResult};
@@ -41,6 +43,8 @@ pub struct Decoder {
     /// What the stream is read into.
     chunk: Vec<u8>,
     knows_compression: bool,
+    /// How much of a compressed stream has been taken.
+    packed: Option<Rc<Cell<u64>>>,
     layout: Option<Rc<Layout>>,
     /// Where reading is to begin.
     resume: Id,
@@ -63,6 +67,17 @@ struct Buffer {
     extent: Extent,
 }
 
+/// A stream that counts the bytes that it has given.
+struct Counted<R>(R, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.update(|total| total + count as u64);
+        Ok(count)
+    }
+}
+
 impl Decoder {
     /// A decoder of the records after the id `after`, or of all. The extension of `topic` gives
     /// the format, unless the options do.
@@ -83,6 +98,7 @@ impl Decoder {
             stream: Box::new(stream),
             chunk: vec![0; READ_BYTES],
             knows_compression: false,
+            packed: None,
             layout: None,
             resume: resume.ok_or_else(|| Error::fatal(code::INVALID_ID, foreign()))?,
             passed: (0, 0),
@@ -157,6 +173,12 @@ impl Decoder {
             Extent::Part => {
                 let count = self.stream.read(&mut self.chunk);
                 buffer.add(count.map(|count| &self.chunk[..count]))?;
+                if let Some(packed) = &self.packed {
+                    let expansion = Expansion::new(self.options.max_expansion, Buffer::CHUNK);
+                    (expansion.check(packed.get(), buffer.size())).map_err(|why| {
+                        Error::fatal(code::UNSUPPORTED, format!("{:?} {why}", self.topic))
+                    })?;
+                }
                 Ok(None)
             }
             Extent::Growing => {
@@ -171,14 +193,15 @@ impl Decoder {
         let (buffer, resume) = (&mut self.buffer, self.resume);
         let is_whole = buffer.extent == Extent::Whole;
         if !self.knows_compression {
-            self.knows_compression = is_whole || buffer.size() >= Compression::SIGNATURE_BYTES;
+            self.knows_compression = is_whole || !Compression::is_undecided(&buffer.bytes);
             if !self.knows_compression {
                 return Ok(());
             }
             if let Some(compression) = self.options.compression(&self.topic, &buffer.bytes) {
                 let start = io::Cursor::new(mem::take(&mut buffer.bytes));
                 let rest = mem::replace(&mut self.stream, Box::new(io::empty()));
-                self.stream = compression.unpack(start.chain(rest));
+                let count = self.packed.insert(Rc::default()).clone();
+                self.stream = compression.unpack(Counted(start.chain(rest), count));
                 buffer.extent = Extent::Part;
                 return Ok(());
             }
@@ -227,7 +250,7 @@ impl Buffer {
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => Extent::Part,
                 ErrorKind::WouldBlock => Extent::Growing,
-                ErrorKind::InvalidData | ErrorKind::InvalidInput => {
+                ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::Unsupported => {
                     return Err(Error::fatal(code::UNSUPPORTED, message(error)).into());
                 }
                 _ => return Err(Error::transient(code::UNAVAILABLE, message(error)).into()),

@@ -170,3 +170,17 @@ fn unescape(byte: u8) -> Option<u8> {
         _ => (byte.is_ascii() && !byte.is_ascii_alphanumeric()).then_some(byte),
     }
 }
+
+/// Appends a byte of a cell to a JSON string.
+#[inline]
+pub fn push_escaped(json: &mut Vec<u8>, byte: u8) {
+    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+    match byte {
+        b'"' | b'\\' => json.extend([b'\\', byte]),
+        b'\n' => json.extend(b"\\n"),
+        b'\r' => json.extend(b"\\r"),
+        b'\t' => json.extend(b"\\t"),
+        ..b' ' => json.extend([b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+        _ => json.push(byte),
+    }
+}

@@ -78,7 +78,7 @@ pub fn detect(head: &Head, options: &Options) -> Result<Option<Table>, String> {
     }
     let names = match &options.columns {
         Some(columns) => columns.clone(),
-        None => names(header, dialect, options.trim != Some(false))?,
+        None => names(header, dialect, options)?,
     };
     let start = if has_header { header.line } else { first_line };
     let mut table = Table::new(dialect, start, &names, options);
@@ -177,14 +177,14 @@ pub fn can_separate(byte: u8) -> bool {
     byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"\"\r\n\0".contains(&byte)
 }
 
-fn names(header: &Row, dialect: Dialect, trim: bool) -> Result<Vec<String>, String> {
+fn names(header: &Row, dialect: Dialect, options: &Options) -> Result<Vec<String>, String> {
     let line = header.line;
     let Some(mut names) = cells(header.text, dialect) else {
         return Err(format!(
             "the header on line {line} has a stray or unclosed quote; mend it, name the columns with `columns`, or set quoting = false if quotes are ordinary text"
         ));
     };
-    if trim {
+    if options.trim != Some(false) {
         names = names.iter().map(|name| name.trim().to_owned()).collect();
     }
     while names.len() > 1 && names.last().is_some_and(String::is_empty) {
@@ -197,7 +197,9 @@ fn names(header: &Row, dialect: Dialect, trim: bool) -> Result<Vec<String>, Stri
     }
     let mut seen = HashMap::new();
     for (column, name) in (1..).zip(&names) {
-        if let Some(earlier) = seen.insert(name, column) {
+        if let Some(earlier) = seen.insert(name, column)
+            && !(options.is_typed && name.is_empty())
+        {
             let fault = match name.as_str() {
                 "" => "have no name".to_owned(),
                 name => format!("have the same name, {name:?}"),

@@ -11,8 +11,11 @@ mod repeated_header;
 mod sample;
 mod table;
 mod totals;
+mod typed;
 
 pub use cells::{Dialect, Padding};
 pub use header::{Head, can_separate, detect};
 pub use options::{Choice, Options};
 pub use table::Table;
+#[cfg(feature = "containers")]
+pub use typed::UNCALCULATED;

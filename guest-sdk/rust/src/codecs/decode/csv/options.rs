@@ -23,9 +23,22 @@ pub struct Options {
     pub nulls: Vec<String>,
     pub repeats: Option<Choice>,
     pub totals: Option<Choice>,
+    /// The text was made of a workbook.
+    pub is_typed: bool,
 }
 
 impl Options {
+    /// The same for the text of a workbook, whose dialect is known.
+    pub fn for_sheet(&self) -> Options {
+        Options {
+            separator: Some(b','),
+            quoting: Some(true),
+            escapes: true,
+            is_typed: true,
+            ..self.clone()
+        }
+    }
+
     pub fn dialect(&self, separator: u8, padding: Padding) -> Dialect {
         Dialect {
             separator,

@@ -1,9 +1,10 @@
 //! Turns CSV rows into JSON objects.
 
-use super::cells::{BYTE_ORDER_MARK, BadQuote, Dialect, Padding};
+use super::cells::{BYTE_ORDER_MARK, BadQuote, Dialect, Padding, push_escaped};
 use super::options::{Choice, Options};
 use super::repeated_header::Header;
 use super::totals::Totals;
+use super::typed::{Typed, UNCALCULATED};
 use crate::codecs::decode::encoding::grow;
 use crate::codecs::decode::fault::Fault;
 
@@ -21,6 +22,8 @@ pub struct Table {
     /// The length of an object whose values are all empty.
     overhead: usize,
     nulls: Vec<String>,
+    /// For a workbook.
+    typed: Option<Typed>,
     /// The file may have been written with no quoting, and the user has not said.
     pub doubts_quoting: bool,
     /// The header and the titles above it, if they are passed over where they come again.
@@ -57,6 +60,7 @@ impl Table {
             overhead: keys.iter().map(|key| key.length).sum::<usize>() + 2,
             keys,
             nulls: options.nulls.clone(),
+            typed: options.is_typed.then(|| Typed::new(names)),
             doubts_quoting: options.quoting.is_none() && dialect.often_lacks_quoting(),
             header: None,
             titles: Vec::new(),
@@ -79,6 +83,10 @@ impl Table {
         self.keys.len()
     }
 
+    pub fn is_typed(&self) -> bool {
+        self.typed.is_some()
+    }
+
     /// Whether `line` would be a good row on its own. With one column, any text would.
     pub fn fits(&self, line: &[u8]) -> bool {
         self.width() > 1 && self.check(line, self.dialect).is_ok()
@@ -97,9 +105,18 @@ impl Table {
             return Ok(None);
         }
         let length = self.convert(row, limit, scratch)?;
-        match self.is_data(row, length)? {
-            true if length > limit => Err(Fault::TooLarge),
-            is_data => Ok(is_data.then(|| &scratch[..length])),
+        if !self.is_data(row, length)? {
+            return Ok(None);
+        }
+        if self.is_typed()
+            && let Some(index) =
+                (self.dialect.cells(row).flatten()).position(|cell| cell.written == UNCALCULATED)
+        {
+            return Err(Fault::Uncalculated(index + 1));
+        }
+        match length > limit {
+            true => Err(Fault::TooLarge),
+            false => Ok(Some(&scratch[..length])),
         }
     }
 
@@ -122,7 +139,7 @@ impl Table {
     /// Whether values can be copied as they are, with no trimming and no null markers.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.dialect.padding != Padding::Everywhere && self.nulls.is_empty()
+        self.dialect.padding != Padding::Everywhere && self.nulls.is_empty() && !self.is_typed()
     }
 
     #[inline(always)]
@@ -203,6 +220,10 @@ impl Table {
             return Err(Fault::Quote(field));
         }
         json.clear();
+        if let Some(typed) = &self.typed {
+            typed.write(self.dialect.cells(row).flatten(), &self.nulls, json);
+            return Ok(json.len());
+        }
         // Keys hold the quotes on both sides of a value, and a null has none.
         let mut is_null = false;
         for (key, cell) in self.keys.iter().zip(self.dialect.cells(row).flatten()) {
@@ -261,17 +282,4 @@ fn plain_bytes(word: u64, stop: u8) -> usize {
     let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
     let marks = below(word, b' ') | equal(b'"') | equal(b'\\') | equal(stop);
     (marks & (ONES << 7)).trailing_zeros() as usize / 8
-}
-
-#[inline]
-fn push_escaped(json: &mut Vec<u8>, byte: u8) {
-    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
-    match byte {
-        b'"' | b'\\' => json.extend([b'\\', byte]),
-        b'\n' => json.extend(b"\\n"),
-        b'\r' => json.extend(b"\\r"),
-        b'\t' => json.extend(b"\\t"),
-        ..b' ' => json.extend([b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
-        _ => json.push(byte),
-    }
 }

@@ -154,6 +154,11 @@ impl Frame {
         }
     }
 
+    /// Makes the line that starts at `start` part of the row.
+    pub fn join(&mut self, start: u64) {
+        (self.scanned, self.breaks) = (start, self.breaks + 1);
+    }
+
     /// Moves the row's start over the NULs in view. Says whether the scan can go on.
     #[cold]
     fn pass_hole(&mut self, window: &Window, unit: Unit, is_last: bool) -> bool {

@@ -36,13 +36,18 @@ impl Window {
     /// Brings the bytes just before `offset` into view, and leaves the checksum where it is.
     pub fn show(&mut self, input: &impl Input, offset: u64) -> ReadResult<()> {
         let base = self.guard_start(offset);
-        if base < self.base || offset > self.end {
+        if !self.shows(offset) {
             let length = (offset - base) as usize;
             grow(&mut self.buffer, length);
             input.read_at(base, &mut self.buffer[..length])?;
             (self.base, self.end) = (base, offset);
         }
         Ok(())
+    }
+
+    /// Whether the bytes just before `offset` are in view.
+    pub fn shows(&self, offset: u64) -> bool {
+        self.base <= self.guard_start(offset) && offset <= self.end
     }
 
     /// Reads on, dropping what lies well before `keep`.
@@ -105,11 +110,11 @@ impl Window {
 
     /// The same as [`Input::guard`], if those bytes are in view.
     pub fn guard(&self, end: u64) -> Option<u64> {
-        let start = self.guard_start(end);
-        (self.base <= start && end <= self.end).then(|| checksum::between(self.span(), start, end))
+        (self.shows(end)).then(|| checksum::between(self.span(), self.guard_start(end), end))
     }
 
-    fn guard_start(&self, end: u64) -> u64 {
+    /// The first byte that is in view at `end`.
+    pub fn guard_start(&self, end: u64) -> u64 {
         align(end.saturating_sub(self.lookback))
     }
 

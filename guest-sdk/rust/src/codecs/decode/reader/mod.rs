@@ -1,17 +1,22 @@
 //! Reads the rows of one input from a position on.
 
+mod json;
+mod plain;
+
 use std::rc::Rc;
 use std::time::Instant;
 
 use super::bad_row;
-use super::csv::Table;
 use super::encoding::Encoding;
 use super::fault::Fault;
-use super::framing::{Behind, End, Frame, LineEnds, Scan, Window, nuls};
+use super::framing::{Behind, End, Frame, Scan, Window, with_line_feeds};
 use super::id::{Id, Kind};
 use super::input::{Extent, Input, ReadError, ReadResult};
-use super::layout::Layout;
+use super::json::Elements;
+use super::layout::{Layout, Rows};
 use super::output::Output;
+use super::rejected;
+use crate::{Error, code};
 
 /// In a growing input, a row that is over its limit and still in quotes after this many bytes is
 /// taken to have an unclosed one.
@@ -21,7 +26,11 @@ const LONGEST_WAIT: u64 = 1 << 20;
 pub struct Reader<I> {
     pub(super) input: I,
     window: Window,
+    /// The window is at the position. In a packed input it can take many turns to get there.
+    is_placed: bool,
     layout: Rc<Layout>,
+    /// For JSON, which has no frames.
+    elements: Option<Box<Elements>>,
     position: Id,
     last_record: Option<Id>,
     /// The next row, once the line end before it has been seen.
@@ -46,21 +55,28 @@ pub enum Status {
 }
 
 impl<I: Input> Reader<I> {
-    /// A reader of the rows after `position`. It fails with [`ReadError::Changed`] if the input is
-    /// shorter than that, or does not have this [`guard`](Input::guard) there.
+    /// A reader of the rows after `position`. It or its reading fails with [`ReadError::Changed`] if the
+    /// input is shorter than that, or does not have this [`guard`](Input::guard) there.
     pub fn new(input: I, layout: Rc<Layout>, position: Id, guard: Option<u64>) -> ReadResult<Self> {
         if position.end > input.size() {
             return Err(ReadError::Changed);
         }
-        let mut window = Window::new::<I>(longest_row(&layout));
-        window.move_to(&input, &position)?;
-        if guard.is_some() && guard != window.guard(position.end) {
-            return Err(ReadError::Changed);
-        }
-        Ok(Reader {
+        let elements = match &layout.rows {
+            Rows::Json(pointer) => Some(Box::new(Elements::new(
+                &position,
+                layout.start,
+                pointer.clone(),
+                layout.framing.encoding,
+                (layout.limit, longest_row(&layout)),
+            ))),
+            _ => None,
+        };
+        let mut reader = Reader {
             input,
-            window,
+            window: Window::new::<I>(longest_row(&layout)),
+            is_placed: false,
             layout,
+            elements,
             position,
             last_record: None,
             frame: None,
@@ -69,7 +85,26 @@ impl<I: Input> Reader<I> {
             guard,
             text: Vec::new(),
             json: Vec::new(),
-        })
+        };
+        reader.place(Instant::now())?;
+        Ok(reader)
+    }
+
+    /// Takes the window to the position, and says whether that was done in time.
+    fn place(&mut self, deadline: Instant) -> ReadResult<bool> {
+        let end = self.position.end;
+        while !self.window.shows(end) && !self.input.approach(self.window.guard_start(end))? {
+            if Instant::now() >= deadline {
+                return Ok(false);
+            }
+        }
+        self.window.move_to(&self.input, &self.position)?;
+        self.valid_to = self.valid_to.min(self.window.end());
+        if self.guard.is_some() && self.guard != self.window.guard(end) {
+            return Err(ReadError::Changed);
+        }
+        self.is_placed = true;
+        Ok(true)
     }
 
     /// What it reads.
@@ -99,19 +134,27 @@ impl<I: Input> Reader<I> {
 
     /// The offset of the first byte that is yet to be delivered.
     pub fn read_to(&self) -> u64 {
-        match &self.frame {
-            Some(frame) => frame.start,
-            None if self.is_at_end() && matches!(self.behind_position(), Behind::NeedMore) => {
+        let size = self.input.size();
+        match (&self.frame, &self.elements) {
+            _ if !self.is_placed => self.position.end,
+            (_, Some(elements)) if elements.is_outside() => elements.held().min(size),
+            // At least a bracket is to come.
+            (_, Some(_)) => self.position.end.min(size.saturating_sub(1)),
+            (Some(frame), _) => frame.start,
+            _ if self.is_at_end() && matches!(self.behind_position(), Behind::NeedMore) => {
                 self.window.end()
             }
-            None => self.position.end,
+            _ => self.position.end,
         }
     }
 
     /// Reads for as long as `output` has room, and at most a chunk beyond `deadline`.
     pub fn read(&mut self, output: &mut impl Output, deadline: Instant) -> ReadResult<Status> {
         let layout = &*self.layout.clone();
-        while output.has_room() {
+        while output.has_room() && (self.is_placed || self.place(deadline)?) {
+            if self.elements.is_some() {
+                return self.read_json(output, deadline);
+            }
             if self.frame.is_none() {
                 self.frame = self.next_frame(output)?;
                 if self.read_plain(layout, output) {
@@ -120,9 +163,8 @@ impl<I: Input> Reader<I> {
             }
             let is_at_end = self.is_at_end();
             let is_last = is_at_end && self.input.extent() == Extent::Whole;
-            let scan = match &mut self.frame {
-                Some(frame) => frame.scan(&mut self.window, layout.framing, is_last),
-                None => Scan::NeedMore,
+            let Some(scan) = self.scan(layout, is_last) else {
+                continue;
             };
             match scan {
                 Scan::Row(end) => self.deliver(layout, end, is_last, output)?,
@@ -147,6 +189,26 @@ impl<I: Input> Reader<I> {
             }
         }
         Ok(Status::Paused)
+    }
+
+    /// Gives `None` if the row goes on with another line.
+    #[inline]
+    fn scan(&mut self, layout: &Layout, is_last: bool) -> Option<Scan> {
+        let Some(frame) = &mut self.frame else {
+            return Some(Scan::NeedMore);
+        };
+        match (
+            frame.scan(&mut self.window, layout.framing, is_last),
+            &layout.rows,
+        ) {
+            (Scan::Row(end), Rows::Entries(multiline)) if !end.is_open => {
+                match multiline.ends(frame, end, &self.window, layout.framing, is_last) {
+                    Some(ends) => ends.then_some(Scan::Row(end)),
+                    None => Some(Scan::NeedMore),
+                }
+            }
+            (scan, _) => Some(scan),
+        }
     }
 
     fn is_at_end(&self) -> bool {
@@ -181,106 +243,6 @@ impl<I: Input> Reader<I> {
         let table = (self.layout.table.as_ref()).filter(|table| line >= table.first_line);
         let dialect = table.map(|table| table.dialect);
         Ok(Some(Frame::new(start, position.end, dialect)))
-    }
-
-    /// The hot paths: delivers the good UTF-8 or binary rows that come next in the window, with no
-    /// framing. Says whether there were any.
-    #[inline]
-    fn read_plain(&mut self, layout: &Layout, output: &mut impl Output) -> bool {
-        let encoding = layout.framing.encoding;
-        let is_plain = match &layout.table {
-            None => layout.framing.line_ends != LineEnds::Any,
-            Some(table) => table.is_plain() && self.position.next_line() > table.first_line,
-        };
-        let first = match &self.frame {
-            _ if matches!(encoding, Encoding::Other(_)) => return false,
-            Some(frame) if is_plain && !self.is_repeat => frame.start,
-            _ => return false,
-        };
-        if self.valid_to <= first {
-            let rest = self.window.from(first);
-            let valid = match encoding {
-                Encoding::Utf8 => nuls::plain_length(rest),
-                _ => rest.len(),
-            };
-            self.valid_to = first + valid as u64;
-        }
-        let before = Id {
-            kind: Kind::Record,
-            line: self.position.next_line() - 1,
-            breaks: 0,
-            is_open: false,
-            ..self.position
-        };
-        let last = match &layout.table {
-            None => self.read_plain_lines(first, before, output),
-            Some(table) => self.read_plain_rows(table, first, before, output),
-        };
-        if last.line > before.line {
-            self.move_to(last);
-        }
-        last.line > before.line
-    }
-
-    /// Gives the last id. Apart from its caller, so that its values stay in registers.
-    #[inline(never)]
-    fn read_plain_lines(&mut self, first: u64, mut id: Id, output: &mut impl Output) -> Id {
-        let strips_cr = self.layout.framing.line_ends == LineEnds::LfOrCrLf;
-        let limit = self.layout.limit;
-        let (span, window_checksum) = self.window.parts();
-        let mut checksum = *window_checksum;
-        let text =
-            &span.bytes[(first - span.offset) as usize..(self.valid_to - span.offset) as usize];
-        let mut start = 0;
-        for line_end in memchr::memchr_iter(b'\n', text) {
-            let line = match &text[start..line_end] {
-                [line @ .., b'\r'] if strips_cr => line,
-                line => line,
-            };
-            if line.len() > limit || !output.has_room() {
-                break;
-            }
-            id.end = first + (start + line.len()) as u64;
-            id.length = line.len() as u64;
-            id.line += 1;
-            id.checksum = checksum.at(span, id.end);
-            output.record(&id, line);
-            start = line_end + 1;
-        }
-        *window_checksum = checksum;
-        id
-    }
-
-    /// The same for CSV, in which a lone CR ends a row too.
-    #[inline(never)]
-    fn read_plain_rows(
-        &mut self,
-        table: &Table,
-        first: u64,
-        mut id: Id,
-        output: &mut impl Output,
-    ) -> Id {
-        let limit = self.layout.limit;
-        let (span, checksum) = self.window.parts();
-        let text =
-            &span.bytes[(first - span.offset) as usize..(self.valid_to - span.offset) as usize];
-        let mut rest = text;
-        while let Some(length) = memchr::memchr2(b'\r', b'\n', rest)
-            && length <= limit
-            && output.has_room()
-            && let Some(json) = table.plain_record(&rest[..length], limit, &mut self.json)
-        {
-            id.end = first + (text.len() - rest.len() + length) as u64;
-            id.length = length as u64;
-            id.line += 1;
-            id.checksum = checksum.at(span, id.end);
-            output.record(&id, json);
-            rest = match &rest[length..] {
-                [b'\r', b'\n', rest @ ..] => rest,
-                line_end => &line_end[1..],
-            };
-        }
-        id
     }
 
     fn slide(&mut self) -> ReadResult<()> {
@@ -331,12 +293,22 @@ impl<I: Input> Reader<I> {
             table => {
                 let raw = self.window.bytes(id.row_start(), id.end);
                 (encoding.decode(raw, limit, &mut self.text)).and_then(|text| match table {
+                    None if matches!(layout.rows, Rows::Entries(_)) => {
+                        Ok(Some(with_line_feeds(text, &mut self.json)))
+                    }
                     None => Ok(Some(text)),
                     Some(table) => table.record(text, limit, &mut self.json),
                 })
             }
         };
         match outcome {
+            Ok(Some(line))
+                if matches!(layout.rows, Rows::Converted)
+                    && let Some((value, why)) = rejected::parse(line) =>
+            {
+                let error = Error::bad_record(code::MALFORMED_RECORD, format!("{id}: {why}"));
+                output.failure(&id, error, &value);
+            }
             Ok(Some(value)) => output.record(&id, value),
             Ok(None) => id.kind = Kind::Skipped,
             Err(fault) => {
@@ -365,9 +337,8 @@ impl<I: Input> Reader<I> {
             _ => self.fail(&id, Fault::Unclosed, output),
         }
         self.move_to(id);
-        self.window.move_to(&self.input, &id)?;
-        self.valid_to = self.valid_to.min(self.window.end());
-        Ok(())
+        self.is_placed = false;
+        self.place(Instant::now()).map(drop)
     }
 
     /// A quote that is open at the end of a growing input may be of a half-written row. But waiting
@@ -417,6 +388,7 @@ impl<I: Input> Reader<I> {
             },
             breaks: end.breaks,
             is_open: end.is_open,
+            depth: None,
             checksum: end.checksum,
         }
     }
