@@ -13,6 +13,7 @@ mod mongodb;
 mod mysql;
 mod postgres;
 mod pulsar;
+mod python;
 mod registry;
 mod replication;
 mod server;

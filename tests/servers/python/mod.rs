@@ -1,0 +1,3 @@
+//! File formats, against other implementations.
+
+mod reading;
