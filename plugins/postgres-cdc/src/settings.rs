@@ -24,7 +24,7 @@ const MAX_NAME_BYTES: usize = 63;
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The database, as in "postgres://user@host:5432/database".
-    url: String,
+    pub url: String,
     /// The user's password.
     password: Option<String>,
     /// The tables to read, written as in SQL, in which `*` stands for any text: ["public.*"]. By

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use penstock_sdk::cdc::{Emitter, snapshot};
 use penstock_sdk::{
-    Abilities, Backlog, Command, Context, Error, Position, Progress, PushSource, Queue, Result,
-    Resume, SourceBase, State, Topic, code,
+    Abilities, Backlog, Command, Context, Error, Location, Position, Progress, PushSource, Queue,
+    Result, Resume, SourceBase, State, Topic, code,
 };
 
 use crate::id::{Id, TOPIC};
@@ -38,6 +38,10 @@ impl SourceBase for PostgresCdc {
     type Settings = Settings;
 
     const COMMANDS: &[Command] = &[snapshot::COMMAND, DROP_SLOT];
+
+    fn reads(settings: &Settings) -> Vec<Location> {
+        Vec::from_iter(postgres_client::location(&settings.url))
+    }
 
     fn open(settings: Settings, context: &Context, resume: Resume) -> Result<Self> {
         let (config, mut client) = settings.connect(context)?;

@@ -13,6 +13,7 @@ mod wire;
 
 pub use client::{Answer, Client, Raw, Reply, Row};
 pub use history::History;
+pub use login::location;
 pub use name::Name;
 pub use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};
 pub use request::Request;

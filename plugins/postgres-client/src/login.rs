@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use penstock_sdk::connection::{Server, Settings, Url};
-use penstock_sdk::{Context, Error, Result, code};
+use penstock_sdk::{Context, Error, Location, Result, code};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
@@ -17,8 +17,24 @@ use crate::wire::Wire;
 /// Far more than any message of a login. Another protocol's greeting reads as a greater length.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
+const SCHEMES: &[(&str, u16)] = &[("postgres", 5432), ("postgresql", 5432)];
+
 const OTHER_PARAMETER: &str = "after `?` it takes only `sslmode`, `application_name` and `options`";
 const OTHER_SSLMODE: &str = "`sslmode` must be `disable`, `require`, `verify-ca` or `verify-full`";
+
+/// The database that the setting `url` names, whoever logs in.
+pub fn location(url: &str) -> Option<Location> {
+    let url = Url::parse(url, SCHEMES).ok()?;
+    let database = url.database().ok()?.or(url.user)?;
+    Some(Location {
+        setting: "url",
+        uri: format!(
+            "postgres://{}:{}/{database}",
+            url.host.to_lowercase(),
+            url.port
+        ),
+    })
+}
 
 /// Where to connect, and as whom.
 #[derive(Clone)]
@@ -38,7 +54,7 @@ impl Login {
         mut settings: Settings,
         context: &Context,
     ) -> Result<Self> {
-        let url = Url::parse(url, &[("postgres", 5432), ("postgresql", 5432)])?;
+        let url = Url::parse(url, SCHEMES)?;
         let application = format!("penstock {}", context.pipeline);
         let mut parameters = vec![
             ("client_encoding".to_owned(), "UTF8".to_owned()),

@@ -24,7 +24,9 @@ mod tests;
 mod token;
 mod value;
 
-use penstock_sdk::{Batch, Context, Declaration, Error, Record, Result, Sink, TransactionalSink};
+use penstock_sdk::{
+    Batch, Context, Declaration, Error, Location, Record, Result, Sink, TransactionalSink,
+};
 use postgres_client::{Client, Name, Request};
 
 use crate::commits::Commits;
@@ -64,6 +66,13 @@ impl Sink for PostgresSink {
             destination,
             commits,
         })
+    }
+
+    /// A change that went back to its own table would be applied to the source.
+    fn writes(settings: &Settings) -> Vec<Location> {
+        Vec::from_iter(
+            postgres_client::location(&settings.url).filter(|_| settings.table.is_none()),
+        )
     }
 
     fn declare(&self) -> Declaration {

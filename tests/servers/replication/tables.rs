@@ -121,6 +121,35 @@ fn events_that_were_encoded_for_kafka_connect_make_an_equal_copy() {
 }
 
 #[test]
+fn a_database_is_not_applied_to_itself() {
+    let source = marked("");
+    let project = copying(&postgres_cdc(&source), &source, "");
+    project.run("run p.toml").exits(2).says("come round again");
+}
+
+#[test]
+fn a_bad_row_holds_up_nothing_and_can_be_replayed() {
+    let source = marked(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10), (2, 10), (3, 0)",
+    );
+    let copy = Database::new("CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n < 10))");
+    let project = copying(&postgres_cdc(&source), &copy, "create = true");
+    project.append("p.toml", handler("skip", ""));
+    let running = project.start("run p.toml");
+    watch(&copy, HAS_SNAPSHOT, "true");
+    source.sql("UPDATE t SET n = 1 WHERE id = 1; UPDATE t SET n = 10 WHERE id = 3");
+    source
+        .sql("ALTER TABLE t ALTER n TYPE bigint, ADD note text; INSERT INTO t VALUES (4, 4, 'a')");
+    catch_up(&source, &copy);
+    running.stop().exits(0);
+    assert_eq!(copy.sql("SELECT id, n FROM t ORDER BY id"), "1|1\n3|0\n4|4");
+
+    copy.sql("ALTER TABLE t DROP CONSTRAINT t_n_check");
+    project.run("dead replay p.toml").exits(0);
+    assert_equal(&source, &copy, &["t"]);
+}
+
+#[test]
 fn the_copy_follows_a_change_of_schema_or_says_what_to_run() {
     let source = marked(
         "CREATE TYPE mood AS ENUM ('ok');
