@@ -1,6 +1,6 @@
 //! The tables that the settings select, and how each is published, at one moment.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use penstock_sdk::Result;
 use penstock_sdk::cdc::TableName;
@@ -87,6 +87,14 @@ impl Catalog {
         self.tables.get(self.owners.get(&oid)?)
     }
 
+    /// The tables that `tables` names, and that are not there.
+    pub fn missing<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a TableName> {
+        let parts = self.tables.values().flat_map(|table| &table.parts);
+        let present: HashSet<_> = parts.map(|part| &part.name).collect();
+        (config.named.iter())
+            .filter(move |name| config.filter.selects(name) && !present.contains(name))
+    }
+
     /// The publication for all changes.
     pub fn main_publication(&self, config: &Config) -> Option<&Publication> {
         (self.publications.first()).filter(|it| it.name == config.publications[0])
@@ -118,6 +126,7 @@ impl Catalog {
                 );
             }
         }
+        // A partition that has never been rewritten, as a new one, makes no difference.
         files.retain(|(file, oid)| file != oid);
         let numbers = (entries.into_iter())
             .chain(files.into_iter().map(|(file, _)| file))

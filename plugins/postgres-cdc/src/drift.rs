@@ -198,7 +198,7 @@ impl Seen {
             Some(Cure::Refresh("a column was converted to another type"))
         } else if new
             .iter()
-            .any(|column| column.is_filled && is_published(column))
+            .any(|column| (column.is_filled || self.file != now.file) && is_published(column))
         {
             Some(Cure::Refresh("a column was added with a default"))
         } else {
@@ -235,7 +235,7 @@ fn unpublished_edit(table: &TableName, part: &Part) -> Error {
     let message = format!(
         "rows of {name} were updated or deleted, which the log does not have, as the table has no \
          replica identity. Put it in `exclude`, or read it again with `penstock source FILE snapshot \
-         {}.{}`. To capture all its changes, after a new snapshot, give it a primary key or run:\n\
+         {}.{}`. To capture all its changes, after a new snapshot, give it a primary key or run: \
          ALTER TABLE {name} REPLICA IDENTITY FULL;",
         table.database, table.table
     );

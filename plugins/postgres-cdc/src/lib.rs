@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `source`, `session`, `startup` | The turns, and the way from a position to a running stream |
 //! | `server`, `slot`, `timeline`, `stream` | The server's settings, the slot, its history, and the replication protocol |
+//! | `problem` | What an administrator must mend |
 //! | `relation`, `publication`, `catalog` | What the server's catalog says |
 //! | `publish`, `tables`, `drift` | Keeping the publications and the snapshots in step with it |
 //! | `target`, `changes`, `toast`, `snapshot` | Events from the log, and from the tables |
@@ -14,6 +15,7 @@ mod changes;
 mod drift;
 mod id;
 mod pgoutput;
+mod problem;
 mod publication;
 mod publish;
 mod relation;

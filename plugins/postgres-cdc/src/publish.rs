@@ -10,8 +10,9 @@ use penstock_sdk::Result;
 use postgres_client::{Client, literal, quote};
 
 use crate::catalog::{Catalog, GENERATED_COLUMNS_VERSION, Part, Table};
+use crate::problem::Problem;
 use crate::publication::{Publication, comment};
-use crate::server::{Facts, Problem};
+use crate::server::Facts;
 use crate::settings::Config;
 use crate::sql::{LOCK_NOT_AVAILABLE, has_state, qualified, simple};
 
@@ -24,6 +25,9 @@ const TABLES_AT_ONCE: usize = 64;
 
 /// A table is locked, was dropped or renamed, or is published already.
 const PASSING: [&str; 4] = [LOCK_NOT_AVAILABLE, "42P01", "42704", "42710"];
+
+/// What each of the two publications carries.
+const KINDS: [&str; 2] = ["insert, update, delete, truncate", "insert, truncate"];
 
 /// What the publications lack.
 #[derive(Default)]
@@ -99,7 +103,7 @@ impl Plan {
         }
         if !relation.may_select {
             self.add(
-                format!("the user may not read {sql}"),
+                "the user may not read some tables",
                 format!("GRANT SELECT ON {sql} TO {user}"),
             );
         }
@@ -112,8 +116,8 @@ impl Plan {
                 .leaves()
                 .all(|it| it.relation.identifies_rows(&table.key))
         {
-            let why = "only the statistics tell of updates to a table with no replica identity. \
-                       Reload the server after this";
+            let why = "only the statistics tell of updates to a table with no replica identity \
+                       (this needs a reload)";
             self.add(why, "ALTER SYSTEM SET track_counts = on".to_owned());
         }
         table.root().is_logged
@@ -145,23 +149,19 @@ impl Plan {
                 format!("DROP PUBLICATION {}", names[1]),
             );
         }
-        let whys = [
-            "the user is read-only or does not own the tables, and so cannot publish them",
-            "tables with no replica identity go here, or the server would refuse their updates",
-        ];
-        for (index, why) in whys.into_iter().enumerate() {
-            let tables = list(members[index].values().copied());
-            let tables = if tables.is_empty() {
-                tables
-            } else {
-                format!(" FOR TABLE {tables}")
-            };
-            let options = options(index, facts);
-            self.add(
-                why,
-                format!("CREATE PUBLICATION {}{tables} {options}", names[index]),
-            );
+        let why = "the user is read-only or does not own the tables, and so cannot publish them";
+        let (mut creations, mut additions) = (Vec::new(), Vec::new());
+        for (index, name) in names.iter().enumerate() {
+            let parts = Vec::from_iter(members[index].values().copied());
+            let mut lists = parts.chunks(TABLES_AT_ONCE).map(list);
+            let first = lists.next().map(|it| format!(" FOR TABLE {it}"));
+            let (first, options) = (first.unwrap_or_default(), options(index, facts));
+            creations.push(format!("CREATE PUBLICATION {name}{first} {options}"));
+            additions.extend(lists.map(|it| format!("ALTER PUBLICATION {name} ADD TABLE {it}")));
         }
+        // One without the other would pass for a publication of the user's own design.
+        self.add(why, creations.join("; "));
+        additions.into_iter().for_each(|sql| self.add(why, sql));
     }
 
     fn alter(&mut self, members: &Members, catalog: &Catalog, config: &Config, facts: &Facts) {
@@ -186,19 +186,12 @@ impl Plan {
                 .map(|(_, part)| *part);
             let (owned, others): (Vec<_>, Vec<_>) =
                 missing.partition(|part| part.relation.is_owned);
-            let add = |parts: &[&Part]| {
-                format!(
-                    "ALTER PUBLICATION {name} ADD TABLE {}",
-                    list(parts.iter().copied())
-                )
-            };
+            let add =
+                |parts: &[&Part]| format!("ALTER PUBLICATION {name} ADD TABLE {}", list(parts));
             self.statements
                 .extend(owned.chunks(TABLES_AT_ONCE).map(add));
             for part in others {
-                let why = format!(
-                    "the user does not own {}, and so cannot publish it",
-                    qualified(&part.name)
-                );
+                let why = "the user does not own some tables, and so cannot publish them";
                 self.add(why, add(&[part]));
             }
         }
@@ -206,7 +199,7 @@ impl Plan {
 
     /// For publications that are not the pipeline's own.
     fn compare(&mut self, table: &Table, main: &Publication, catalog: &Catalog) {
-        let (root, name) = (table.root(), quote(&main.name));
+        let root = table.root();
         let sql = qualified(&root.name);
         for publication in &catalog.publications {
             let name = quote(&publication.name);
@@ -226,13 +219,18 @@ impl Plan {
         if table.leaves().all(|leaf| table.covers(leaf)) {
             return;
         }
-        if !main.has_inserts || !main.has_edits {
-            let all = "SET (publish = 'insert, update, delete, truncate')";
-            let why = format!("{name} leaves out some kinds of change");
-            self.add(why, format!("ALTER PUBLICATION {name} {all}"));
+        for (index, publication) in catalog.publications.iter().enumerate() {
+            if !publication.has_inserts || index == 0 && !publication.has_edits {
+                let (name, kinds) = (quote(&publication.name), KINDS[index]);
+                let why = format!("{name} leaves out some kinds of change");
+                self.add(
+                    why,
+                    format!("ALTER PUBLICATION {name} SET (publish = '{kinds}')"),
+                );
+            }
         }
         let [for_all, for_inserts] = members(&[table]);
-        let why = format!("{sql} is not published. Put it in `exclude`, or else run");
+        let why = "some tables are neither published nor in `exclude`";
         let mut missing = Vec::from_iter(for_all.values().map(|part| (main, *part)));
         match catalog.publications.get(1) {
             Some(second) => missing.extend(for_inserts.values().map(|part| (second, *part))),
@@ -257,8 +255,8 @@ impl Plan {
             if publication.entry(&part.lineage).is_none() {
                 let name = quote(&publication.name);
                 self.add(
-                    &why,
-                    format!("ALTER PUBLICATION {name} ADD TABLE {}", list([part])),
+                    why,
+                    format!("ALTER PUBLICATION {name} ADD TABLE {}", list(&[part])),
                 );
             }
         }
@@ -301,7 +299,7 @@ fn members<'a>(tables: &[&'a Table]) -> Members<'a> {
 }
 
 fn options(index: usize, facts: &Facts) -> String {
-    let kinds = ["insert, update, delete, truncate", "insert, truncate"][index];
+    let kinds = KINDS[index];
     let generated = match facts.version >= GENERATED_COLUMNS_VERSION {
         true => ", publish_generated_columns = stored",
         false => "",
@@ -309,9 +307,9 @@ fn options(index: usize, facts: &Facts) -> String {
     format!("WITH (publish = '{kinds}'{generated})")
 }
 
-fn list<'a>(parts: impl IntoIterator<Item = &'a Part>) -> String {
+fn list(parts: &[&Part]) -> String {
     let names = parts
-        .into_iter()
+        .iter()
         .map(|part| format!("ONLY {}", qualified(&part.name)));
     Vec::from_iter(names).join(", ")
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use penstock_sdk::{Error, Result, code};
 use postgres_client::{Client, History, quote};
 
+use crate::problem::Problem;
 use crate::settings::Config;
 use crate::sql::{select, simple, unexpected};
 
@@ -117,20 +118,20 @@ impl Server {
         if facts.wal_level != "logical" {
             let why = match facts.is_rds {
                 true => {
-                    "`wal_level` is not `logical`. On Amazon RDS, set `rds.logical_replication` to 1"
+                    "`wal_level` is not `logical` (on Amazon RDS, set `rds.logical_replication` to 1)"
                 }
-                false => "`wal_level` is not `logical`. Restart the server after this",
+                false => "`wal_level` is not `logical` (this needs a restart)",
             };
             add(why, "ALTER SYSTEM SET wal_level = logical".into());
         }
         let more = |name, most: u32| format!("ALTER SYSTEM SET {name} = {}", most + 10);
         // With a slot, a sender that is about to end may be an earlier run's.
         if facts.most_senders == 0 || !has_slot && facts.senders >= facts.most_senders {
-            let why = "no WAL sender is free. Restart the server after this";
+            let why = "no WAL sender is free (more need a restart)";
             add(why, more("max_wal_senders", facts.most_senders));
         }
         if !has_slot && facts.slots >= facts.most_slots {
-            let why = "no replication slot is free. Drop one, or restart the server after this";
+            let why = "no replication slot is free (drop one, as more need a restart)";
             add(why, more("max_replication_slots", facts.most_slots));
         }
         if !facts.may_replicate {
@@ -143,42 +144,10 @@ impl Server {
         if (facts.synchronous_standbys.split([',', '(', ')', ' ', '"'])).any(|name| name == "*") {
             add(
                 "`synchronous_standby_names` has `*`, so commits would wait for this pipeline as for \
-                 a standby. Name your standbys, and reload",
+                 a standby (put in your standbys' names, and reload)",
                 "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (standby1, standby2)'".into(),
             );
         }
         problems
-    }
-}
-
-/// Something that an administrator must mend.
-#[derive(Clone, PartialEq)]
-pub struct Problem {
-    why: String,
-    statement: Option<String>,
-}
-
-impl Problem {
-    pub fn new(why: impl Into<String>, statement: impl Into<Option<String>>) -> Self {
-        Self {
-            why: why.into(),
-            statement: statement.into(),
-        }
-    }
-
-    /// Fails with all of them at once, as a script that a superuser can run.
-    pub fn refuse(problems: &[Self]) -> Result<()> {
-        let mut message = String::from("PostgreSQL is not ready for change data capture:");
-        for (index, problem) in problems.iter().enumerate() {
-            if !problems[..index].contains(problem) {
-                // A line end in a table's name must not end the comment.
-                message += &format!("\n-- {}", problem.why.replace(char::is_control, " "));
-                message.extend(problem.statement.iter().map(|sql| format!("\n{sql};")));
-            }
-        }
-        match problems {
-            [] => Ok(()),
-            _ => Err(Error::invalid_config(message)),
-        }
     }
 }

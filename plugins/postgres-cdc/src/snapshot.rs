@@ -18,11 +18,11 @@ use crate::sql::{LOCK_NOT_AVAILABLE, View, qualified, unexpected};
 use crate::tables::Tables;
 use crate::types::Types;
 
-/// For the log or a transaction, which seldom takes long.
+/// For the log, or for a commit to show.
 const SOON: Read = Read::Later(Duration::from_millis(10));
 
-/// For a lock, or for the catalog to be read again.
-const LATER: Read = Read::Later(Duration::from_secs(1));
+/// For a lock or an open transaction, or for the catalog to be read again.
+const LATER: Read = Read::Later(Duration::from_millis(500));
 
 /// The table is locked, or it or its schema has gone.
 const PASSING: [&str; 3] = [LOCK_NOT_AVAILABLE, "42P01", "3F000"];
@@ -97,7 +97,8 @@ impl Reader for Reading<'_> {
         }
         match self.tables.gate(self.client, name)? {
             Some(mark) if self.has_passed(mark.0)? => {}
-            _ => return Ok(SOON),
+            Some(_) => return Ok(SOON),
+            None => return Ok(LATER),
         }
         let table = &self.tables.catalog.tables[name];
         let query = Query::new(table, self.types, self.client)?;

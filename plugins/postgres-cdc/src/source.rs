@@ -9,6 +9,8 @@ use penstock_sdk::{
 };
 
 use crate::id::{Id, TOPIC};
+use crate::problem;
+use crate::server::Server;
 use crate::session::{Session, Shared};
 use crate::settings::Settings;
 use crate::slot::{OBJECT_IN_USE, Slot, WAITS_FOR_TRANSACTIONS};
@@ -25,6 +27,13 @@ const DROP_SLOT: Command = Command {
     destructive: true,
 };
 
+const SETUP_SQL: Command = Command {
+    name: "setup-sql",
+    usage: "",
+    summary: "Print the statements that a superuser must run before this source can",
+    destructive: false,
+};
+
 pub struct PostgresCdc {
     shared: Shared,
     state: State,
@@ -37,7 +46,7 @@ pub struct PostgresCdc {
 impl SourceBase for PostgresCdc {
     type Settings = Settings;
 
-    const COMMANDS: &[Command] = &[snapshot::COMMAND, DROP_SLOT];
+    const COMMANDS: &[Command] = &[snapshot::COMMAND, DROP_SLOT, SETUP_SQL];
 
     fn reads(settings: &Settings) -> Vec<Location> {
         Vec::from_iter(postgres_client::location(&settings.url))
@@ -131,16 +140,28 @@ impl SourceBase for PostgresCdc {
         arguments: &[String],
         queue: &mut Queue,
     ) -> Result<String> {
-        match name == DROP_SLOT.name {
-            true if arguments.is_empty() => self.drop_slot(),
-            true => Err(Error::invalid_config(
-                "`drop-slot` takes no arguments; the slot is that of the settings",
-            )),
-            false => self
-                .shared
-                .emitter
-                .snapshots()
-                .run_command(arguments, queue),
+        let Shared {
+            config,
+            client,
+            emitter,
+        } = &mut self.shared;
+        if name == snapshot::COMMAND.name {
+            emitter.snapshots().run_command(arguments, queue)
+        } else if !arguments.is_empty() {
+            Err(Error::invalid_config(format!(
+                "`{name}` takes no arguments"
+            )))
+        } else if name == DROP_SLOT.name {
+            self.drop_slot()
+        } else {
+            // The main connection may be a running session's.
+            let mut client = client.sibling()?;
+            let server = Server::meet(&mut client, config)?;
+            Ok(problem::script(&startup::survey(
+                &mut client,
+                config,
+                &server,
+            )?))
         }
     }
 

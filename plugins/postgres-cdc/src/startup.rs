@@ -8,9 +8,10 @@ use postgres_client::{Client, quote};
 
 use crate::catalog::Catalog;
 use crate::id::{Id, TOPIC, history_lost};
+use crate::problem::{self, Problem};
 use crate::publication::Publication;
 use crate::publish::{Plan, mark};
-use crate::server::{Problem, Server};
+use crate::server::Server;
 use crate::settings::Config;
 use crate::slot::{Slot, WAITS_FOR_TRANSACTIONS};
 use crate::sql::{qualified, simple};
@@ -77,7 +78,7 @@ impl Startup {
             plan.run(client)?;
             catalog = Catalog::read(client, config, &config.publications, version)?;
         }
-        Problem::refuse(&problems)?;
+        problem::refuse(&problems)?;
 
         let is_kept = catalog.is_kept(config);
         let is_usable = slot.as_ref().is_some_and(Slot::is_valid);
@@ -154,19 +155,26 @@ impl Startup {
 /// For `penstock check`. It changes nothing.
 pub fn check(client: &mut Client, config: &Config) -> Result<()> {
     let server = Server::meet(client, config)?;
-    let slot = Slot::find(client, config)?;
+    problem::refuse(&survey(client, config, &server)?)?;
+    Slot::find(client, config)?
+        .map(|slot| slot.start(config))
+        .transpose()?;
+    server.join(client.replication_sibling()?).map(drop)
+}
+
+/// What stands in the way of a first start.
+pub fn survey(client: &mut Client, config: &Config, server: &Server) -> Result<Vec<Problem>> {
+    let has_slot = Slot::find(client, config)?.is_some();
     let catalog = Catalog::read(client, config, &config.publications, server.facts.version)?;
     let plan = Plan::new(&catalog, config, &server.facts);
-    Problem::refuse(&problems(
-        &server,
+    Ok(problems(
+        server,
         &catalog,
         config,
         &plan,
-        slot.is_some(),
+        has_slot,
         Point::First,
-    ))?;
-    slot.map(|slot| slot.start(config)).transpose()?;
-    server.join(client.replication_sibling()?).map(drop)
+    ))
 }
 
 /// Drops the publications that the pipeline made, and gives their names.
@@ -192,16 +200,13 @@ fn problems(
     let mut problems = server.problems(has_slot);
     problems.extend(plan.problems.iter().cloned());
     // Later on, a table may rightly have been dropped.
-    for name in config.named.iter().filter(|_| point == Point::First) {
-        let mut parts = catalog.tables.values().flat_map(|table| &table.parts);
-        if config.filter.selects(name) && !parts.any(|part| part.name == *name) {
-            let why = format!(
-                "`tables` has {}, which is no table of this database. As in SQL, a name with capitals \
-                 needs double quotes",
-                qualified(name)
-            );
-            problems.push(Problem::new(why, None));
-        }
+    for name in catalog.missing(config).filter(|_| point == Point::First) {
+        let why = format!(
+            "`tables` has {}, which is no table of this database (as in SQL, a name with capitals \
+             needs double quotes)",
+            qualified(name)
+        );
+        problems.push(Problem::new(why, None));
     }
     problems
 }

@@ -8,11 +8,12 @@ use penstock_sdk::cdc::snapshot::{Listed, Snapshots};
 use penstock_sdk::{Queue, Result, State};
 use postgres_client::Client;
 
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, Part, Table};
 use crate::drift::Drift;
 use crate::id::{Lsn, history_lost};
+use crate::problem;
 use crate::publish::Plan;
-use crate::server::{Facts, Problem};
+use crate::server::Facts;
 use crate::settings::Config;
 use crate::sql::qualified;
 
@@ -47,6 +48,8 @@ struct Gate {
     /// Transactions that may have written to it before it was published, or that an earlier run
     /// has read from the log before the server showed them.
     writers: Vec<String>,
+    /// When the log is to say what it waits for.
+    warns_at: Option<Instant>,
 }
 
 impl Tables {
@@ -91,14 +94,14 @@ impl Tables {
             self.troubled_since = None;
             self.list(client, snapshots, queue)?;
         } else if self.troubled_since.get_or_insert(started).elapsed() >= GRACE {
-            Problem::refuse(&plan.problems)?;
+            problem::refuse(&plan.problems)?;
         }
         let drifted = (self.drift).look(client, &self.catalog, config, passed, snapshots, queue)?;
         for name in drifted {
             // It is made anew with the next list.
             self.gates.remove(&name);
         }
-        self.warn();
+        self.warn(config);
         self.due_at = Instant::now() + INTERVAL.max(started.elapsed() * MOST_OF_THE_TIME);
         Ok(())
     }
@@ -111,6 +114,12 @@ impl Tables {
         if !gate.writers.is_empty() {
             let present = client.query(WRITERS, &[])?.rows;
             (gate.writers).retain(|writer| present.iter().any(|row| row.text(1) == writer));
+        }
+        if !gate.writers.is_empty() && gate.warns_at.take_if(|it| *it <= Instant::now()).is_some() {
+            let name = qualified(name);
+            eprintln!(
+                "warning: the snapshot of {name} waits for a transaction that has written to it"
+            );
         }
         Ok(gate.writers.is_empty().then_some(gate.mark))
     }
@@ -163,6 +172,7 @@ impl Tables {
             let gate = Gate {
                 identity: identity.clone(),
                 mark: catalog.mark,
+                warns_at: Some(Instant::now() + GRACE),
                 writers: writers.map(|row| row.text(1).to_owned()).collect(),
             };
             self.gates.insert(name.clone(), gate);
@@ -171,12 +181,23 @@ impl Tables {
         Ok(())
     }
 
-    fn warn(&mut self) {
+    fn warn(&mut self, config: &Config) {
         let mut warnings = HashSet::new();
         if self.catalog.tables.is_empty() {
             warnings.insert("no table fits the settings `tables` and `publication` yet".to_owned());
         }
+        for name in self.catalog.missing(config) {
+            warnings.insert(format!("{} has been dropped or renamed", qualified(name)));
+        }
         for (name, table) in &self.catalog.tables {
+            let is_unsafe = |it: &&Part| it.has_edits && !it.relation.identifies_rows(&table.key);
+            warnings.extend(table.leaves().filter(is_unsafe).map(|leaf| {
+                format!(
+                    "a publication has the updates of {0}, which has no replica identity, so the \
+                     server may refuse them. To mend that: ALTER TABLE {0} REPLICA IDENTITY FULL",
+                    qualified(&leaf.name)
+                )
+            }));
             if !table.root().is_logged {
                 warnings.insert(format!(
                     "{} is not read, since it is unlogged",
