@@ -11,8 +11,12 @@ pub(super) struct Node(Database);
 
 impl Node {
     pub fn primary(schema: &str) -> Self {
+        Self::of_version(15, schema)
+    }
+
+    pub fn of_version(version: u32, schema: &str) -> Self {
         let folder = new_folder();
-        server("start", &folder);
+        server_with("start", &folder, &[version.to_string()]);
         Self(Database::at(folder, schema))
     }
 

@@ -1,6 +1,7 @@
 //! A PostgreSQL to test against. What Penstock wrote is read back by psql, a separate program.
 
 mod applying;
+mod cdc;
 mod cluster;
 mod commits;
 mod creating;
