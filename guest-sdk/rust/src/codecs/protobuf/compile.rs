@@ -50,7 +50,9 @@ fn parse(name: &str, text: &str) -> Result<File, Error> {
         string::encode(1, &name.to_owned(), &mut encoded);
         return File::decode_file_descriptor_proto(&*encoded).map_err(Error::new);
     }
-    let mut file = FileDescriptorProto::from(File::from_source(name, text)?);
+    // The parser ends a comment only at a line feed.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut file = FileDescriptorProto::from(File::from_source(name, &text)?);
     file.source_code_info = None;
     put_entries_last(&mut file.message_type);
     Ok(file.into())
