@@ -4,16 +4,18 @@ mod json_schema;
 mod subjects;
 #[cfg(test)]
 mod tests;
+mod unchanged;
 mod writer;
 
-use penstock_sdk::json::{self, Kind, Tree};
+use penstock_sdk::json::{self, Kind, Part, Tree};
 use penstock_sdk::schema::Schemas;
 use penstock_sdk::{
     Cause, Context, Error, Output, Record, Result, Transform, code, connection, http,
 };
-use schema_registry::{Parts, Registry, Side};
+use schema_registry::{Format, Parts, Registry, Side};
 
 use crate::subjects::{Item, Subjects};
+use crate::unchanged::Unchanged;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -41,6 +43,8 @@ struct Encode {
     registry: Option<Registry>,
     keys: Option<Subjects>,
     values: Option<Subjects>,
+    /// Whether the format writes null for a field that is left out.
+    fills_gaps: bool,
     schemas: Schemas,
     tree: Tree,
     /// A key's text, as a JSON string.
@@ -94,6 +98,7 @@ impl Transform for Encode {
             registry,
             keys: keys.transpose()?,
             values,
+            fills_gaps: matches!(settings.schemas.format, Format::Avro | Format::ConnectJson),
             schemas: Schemas::default(),
             tree: Tree::default(),
             quoted: Vec::new(),
@@ -109,8 +114,16 @@ impl Transform for Encode {
             let Some(value) = json::content(value) else {
                 return Ok(());
             };
-            let item = Item::new(record, schema.as_ref(), self.tree.parse(value)?);
-            values.encode(self.registry.as_mut(), item, &mut self.value)?;
+            let value = self.tree.parse(value)?;
+            let mut encode = |json: Part<'_>| {
+                let item = Item::new(record, schema.as_ref(), json);
+                values.encode(self.registry.as_mut(), item, &mut self.value)
+            };
+            match self.fills_gaps.then(|| Unchanged::of(value)).flatten() {
+                Some(unchanged) => encode(Tree::default().parse(&unchanged.with_placeholders())?)
+                    .map_err(|it| unchanged.explain(it))?,
+                None => encode(value)?,
+            }
             encoded = encoded.with_value(Some(&self.value));
         }
         if let (Some(keys), Some(key)) = (&mut self.keys, record.key()) {

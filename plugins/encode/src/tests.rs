@@ -1,5 +1,6 @@
 use penstock_sdk::Message;
 use penstock_sdk::codecs::connect::Decoder;
+use penstock_sdk::codecs::protobuf::Protobuf;
 use penstock_sdk::schema::{Field, Schema, Type};
 use penstock_sdk::testing::{self, json};
 use serde_json::Value;
@@ -101,5 +102,71 @@ fn plain_json_is_wrapped_with_the_types_that_it_shows() {
         let wrapped: Value = serde_json::from_slice(&encoded).unwrap();
         assert_eq!(wrapped["schema"]["fields"][0]["type"], kind);
         assert_eq!(wrapped["payload"].to_string(), value);
+    }
+}
+
+#[test]
+fn an_unchanged_column_gets_a_placeholder_or_is_rejected() {
+    let event = r#"{"op":"u","after":{"id":1},"unchanged":["large"]}"#;
+    let open = |kind| {
+        let row = json!({"type": "record", "name": "Row", "fields": [
+            {"name": "id", "type": "int"},
+            {"name": "large", "type": ["null", kind], "default": null},
+        ]});
+        let schema = json!({"type": "record", "name": "Event", "fields": [
+            {"name": "op", "type": "string"},
+            {"name": "after", "type": ["null", row]},
+            {"name": "unchanged", "type": {"type": "array", "items": "string"}},
+        ]});
+        with_file(json!({"format": "avro"}), &schema)
+    };
+    for kind in ["string", "bytes"] {
+        let encoded = apply(&mut open(json!(kind)), record(event)).unwrap();
+        assert_eq!(
+            encoded.value.unwrap(),
+            b"\x02u\x02\x02\x02\x38__debezium_unavailable_value\x02\x0alarge\x00"
+        );
+    }
+    let flags = json!({"type": "array", "items": "boolean"});
+    let error = apply(&mut open(flags), record(event)).unwrap_err();
+    assert!(error.message.contains("REPLICA IDENTITY FULL"), "{error}");
+
+    let wrap = |kind| -> Result<Value> {
+        let fields = vec![Field::new("id", Type::Int32), Field::new("large", kind)];
+        let id = Schema {
+            changes: true,
+            ..Schema::new(fields)
+        }
+        .register();
+        let plugin = &mut testing::open_transform(json!({"format": "connect-json"})).unwrap();
+        let encoded = apply(plugin, record(event).with_headers(&[id.header()]))?;
+        Ok(serde_json::from_slice(&encoded.value.unwrap()).unwrap())
+    };
+    let text = json!("__debezium_unavailable_value");
+    let bytes = json!("X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==");
+    for (kind, placeholder) in [
+        (Type::Text, text.clone()),
+        (Type::Json, text.clone()),
+        (Type::Bytes, bytes),
+        (Type::List(Type::Text.into()), json!([text])),
+    ] {
+        let payload = &wrap(kind).unwrap()["payload"];
+        assert_eq!(payload["after"], json!({"id": 1, "large": placeholder}));
+    }
+    let error = wrap(Type::List(Type::Boolean.into())).unwrap_err();
+    assert!(error.message.contains("REPLICA IDENTITY FULL"), "{error}");
+}
+
+#[test]
+fn a_proto_file_may_have_any_line_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        let text = [
+            "// Orders",
+            "syntax = 'proto3';",
+            "message M { int32 a = 1; }",
+        ]
+        .join(end);
+        let file = Protobuf::parse(&[("m.proto", &text)]).unwrap();
+        assert!(file.message(Some("M")).is_ok(), "{end:?}");
     }
 }
