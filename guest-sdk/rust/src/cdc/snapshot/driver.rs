@@ -302,7 +302,8 @@ impl Snapshots {
         }
     }
 
-    fn report(&mut self, queue: &Queue) {
+    /// Tells `status` what is due. Only a connector that puts its snapshots off has to call it.
+    pub fn report(&mut self, queue: &Queue) {
         let is_stale = match self.reported_at {
             None => self.is_due(),
             Some(then) => !self.is_due() || then.elapsed() >= REPORT_INTERVAL,
