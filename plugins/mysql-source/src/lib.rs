@@ -14,6 +14,7 @@ mod event;
 mod filter;
 mod gtid;
 mod id;
+mod lag;
 mod records;
 mod row;
 mod schema;

@@ -1,6 +1,6 @@
 //! The turns of the source, and where it stands.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use penstock_sdk::cdc::{self, Emitter, Offset as _, snapshot};
 use penstock_sdk::{
@@ -11,6 +11,7 @@ use penstock_sdk::{
 use crate::checkpoint::Checkpoint;
 use crate::client::Start;
 use crate::id::{self, Offset, TOPIC};
+use crate::lag::Lag;
 use crate::records::Records;
 use crate::schema::Schema;
 use crate::session::{Candidate, Session};
@@ -28,8 +29,7 @@ pub struct MysqlSource {
     records: Records,
     /// A snapshot took all the room of the last turn.
     is_log_owed: bool,
-    /// When the log last had an event.
-    heard_at: Instant,
+    lag: Lag,
 }
 
 impl SourceBase for MysqlSource {
@@ -52,7 +52,7 @@ impl SourceBase for MysqlSource {
             state: context.state(),
             session: None,
             is_log_owed: false,
-            heard_at: Instant::now(),
+            lag: Lag::default(),
         };
         match source.connect() {
             Ok(session) => source.session = Some(session),
@@ -61,7 +61,8 @@ impl SourceBase for MysqlSource {
             Err(error) => return Err(error),
         }
         if source.records.emitter.snapshots().are_automatic() {
-            (source.config.connect()?).require_select(&source.config.patterns)?;
+            let (mut client, _) = Candidate::connect(&source.config)?.into_catalog()?;
+            client.require_select(&source.config.patterns)?;
         }
         Ok(source)
     }
@@ -218,7 +219,7 @@ impl MysqlSource {
             (may_wait, has_heard) = (false, true);
             self.step(session, queue)?;
         };
-        self.report_lag(session, is_drained && !has_heard, queue);
+        (self.lag).report(is_drained && !has_heard, session.decoder.logged_at, queue);
         Ok(if is_drained { progress } else { Progress::More })
     }
 
@@ -260,6 +261,7 @@ impl MysqlSource {
     /// Says whether it can do more at once.
     fn snapshot(&mut self, session: &mut Session, queue: &mut Queue) -> Result<bool> {
         if Some(session.decoder.boundary().place.mark()) < session.listed_at {
+            self.records.emitter.snapshots().report(queue);
             return Ok(false);
         }
         let (decoder, had_room) = (&session.decoder, queue.has_room());
@@ -293,19 +295,6 @@ impl MysqlSource {
                 && decoder.boundary().place.mark() >= mark
                 && decoder.may_rewrite(table)
         })
-    }
-
-    /// By the time of the last transaction, whichever table it changed.
-    fn report_lag(&mut self, session: &Session, is_silent: bool, queue: &Queue) {
-        if !is_silent {
-            self.heard_at = Instant::now();
-        }
-        if self.heard_at.elapsed() >= TURN {
-            queue.report_lag(Duration::ZERO);
-        } else if let Some(logged_at) = session.decoder.logged_at {
-            let then = UNIX_EPOCH + Duration::from_millis(logged_at.unsigned_abs());
-            queue.report_lag(SystemTime::now().duration_since(then).unwrap_or_default());
-        }
     }
 
     fn list_tables_if_needed(&mut self, queue: &mut Queue) -> Result<u64> {

@@ -50,25 +50,29 @@ pub fn reading_goes_on_from_a_replica_that_has_taken_over(shared: &Sql) {
         let second = scope.spawn(|| prepare("second", &lines[1]));
         (prepare("first", &lines[0]), second.join().unwrap())
     });
-    let project = Project::new();
+    let insert = |id: i64| format!("INSERT INTO t VALUES ({id});");
+    first.run(format!(
+        "CREATE TABLE t (id INT PRIMARY KEY); {}",
+        insert(0)
+    ));
+    // As with a position from an earlier release, the GTIDs before this place have to be found.
+    let (project, (file, position)) = (Project::new(), first.end());
+    first.run(insert(1));
     let reading = |sql: &Sql, more: &str| {
-        let settings = format!("password = '{PASSWORD}', allow_public_key_retrieval = true");
-        let source = sql.source_as("copier", &settings);
+        let settings = format!(
+            "password = '{PASSWORD}', allow_public_key_retrieval = true, start = '{file}:{position}'"
+        );
+        let source = sql.source_as("penstock", &settings);
         project.write(
             "p.toml",
             source + &file_sink("") + more + "[commit]\nbytes = '16KiB'\n",
         )
     };
-    let insert = |id: i64| format!("INSERT INTO t VALUES ({id});");
     let tagged = first.either(
         "SET gtid_next = 'AUTOMATIC:etl';",
         "SET gtid_domain_id = 7;",
     );
 
-    first.run(format!(
-        "CREATE TABLE t (id INT PRIMARY KEY); {}",
-        insert(1)
-    ));
     let stop_inside = transform("jq", "program = 'if .after.id == 1300 then error end'");
     let running = reading(&first, &stop_inside).start("run p.toml");
     project.wait_for_read("p.toml", 1);

@@ -2,6 +2,7 @@
 //! the changes.
 
 pub mod access;
+mod copy;
 pub mod failover;
 pub mod faults;
 pub mod migrations;

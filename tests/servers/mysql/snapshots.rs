@@ -3,114 +3,9 @@
 use std::collections::BTreeMap;
 use std::thread;
 
+use super::copy::Copy;
 use super::*;
 use crate::changes::wait_for_position;
-
-/// A pipeline into a file, from tables that have the columns `id` and `n`.
-struct Copy<'a> {
-    sql: &'a Sql,
-    project: Project,
-}
-
-impl<'a> Copy<'a> {
-    fn new(sql: &'a Sql) -> Self {
-        let project = Project::new();
-        Self { sql, project }
-    }
-
-    fn start(&self, settings: &str) -> Running {
-        // Commits this small fall inside chunks.
-        let pipeline = self.sql.copying(settings) + &file_sink("") + "[commit]\nbytes = '16KiB'\n";
-        self.project.write("p.toml", pipeline).start("run p.toml")
-    }
-
-    fn text(&self) -> String {
-        fs::read_to_string(self.project.path("out/lines")).unwrap_or_default()
-    }
-
-    /// Waits until all that has happened so far is in the file. It must be reading `table`.
-    fn catch_up(&self, table: &str) {
-        let id = -(self.text().len() as i64) - 1;
-        (self.sql).run(format!("INSERT INTO {table} (id, n) VALUES ({id}, 0)"));
-        wait_until("the last row", || {
-            self.text().contains(&format!(r#""id":{id},"#))
-        });
-        wait_until("the snapshots to end", || {
-            let status = self.project.status("p.toml");
-            status["tasks"] == json!([]) && status["lag_ms"] == 0
-        });
-        (self.sql).run(format!("DELETE FROM {table} WHERE id = {id}"));
-        let deleted = format!(r#""op":"d","before":{{"id":{id},"#);
-        wait_until("its delete", || self.text().contains(&deleted));
-    }
-
-    /// Those of a table, as `r1` or `t`, without the ones by which it caught up.
-    fn outlines(&self, table: &str) -> String {
-        let outline = |event: Value| {
-            let id = event["after"]["id"]
-                .as_i64()
-                .or(event["before"]["id"].as_i64());
-            let number = id.map_or(String::new(), |id| id.to_string());
-            (id >= Some(0) || id.is_none())
-                .then(|| format!("{}{number}", event["op"].as_str().unwrap()))
-        };
-        let outlines: Vec<_> = self.events(table).into_iter().filter_map(outline).collect();
-        outlines.join(" ")
-    }
-
-    fn events(&self, table: &str) -> Vec<Value> {
-        let (text, name) = (self.text(), format!(r#""table":"{table}""#));
-        let lines = text.lines().filter(|line| line.contains(&name));
-        lines
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
-    }
-
-    /// Applies a table's events in order, and compares the outcome with the table.
-    #[track_caller]
-    fn assert_equal(&self, table: &str, has_key: bool) {
-        let mut rows = BTreeMap::<i64, Vec<i64>>::new();
-        for event in self.events(table) {
-            let row = |image: &str| event[image]["id"].as_i64().zip(event[image]["n"].as_i64());
-            if event["op"] == "t" {
-                rows.clear();
-            }
-            if let Some((id, n)) = row("before") {
-                let same = rows.entry(id).or_default();
-                match same.iter().position(|other| *other == n) {
-                    Some(index) => _ = same.remove(index),
-                    None => assert!(
-                        has_key && same.is_empty(),
-                        "it does not fit {same:?}: {event}"
-                    ),
-                }
-            }
-            if let Some((id, n)) = row("after") {
-                let same = rows.entry(id).or_default();
-                assert!(
-                    !has_key || same.iter().all(|it| *it == n),
-                    "it does not fit {same:?}: {event}"
-                );
-                same.retain(|_| !has_key);
-                same.push(n);
-                same.sort_unstable();
-            }
-        }
-        let lines =
-            (rows.iter()).flat_map(|(id, same)| same.iter().map(move |n| format!("{id}\t{n}")));
-        let expected = (self.sql).run(format!("SELECT id, n FROM {table} ORDER BY id, n"));
-        let lines: Vec<_> = lines.collect();
-        let difference = lines
-            .iter()
-            .zip(expected.lines())
-            .find(|(copy, row)| copy != row);
-        assert_eq!(
-            (difference, lines.len()),
-            (None, expected.lines().count()),
-            "{table}"
-        );
-    }
-}
 
 /// A query for the numbers below `count`, as `i`.
 fn numbers(count: usize) -> String {
@@ -245,8 +140,12 @@ pub fn every_kind_of_key_is_followed_from_chunk_to_chunk(sql: &Sql) {
         ),
         ("k YEAR", "IF(i < 200, 0, 1999)", "PRIMARY KEY (k, id)"),
         ("k INT NOT NULL", "-i", "KEY (id), UNIQUE (k)"),
+        // These do not serve as primary keys.
+        ("k VARCHAR(20) NOT NULL", text, "UNIQUE (k(9))"),
+        ("k INT", "i", "UNIQUE (k)"),
     ];
     if sql.is_mariadb {
+        keys.push(("k TEXT NOT NULL", text, "UNIQUE (k)"));
         keys.push(("k UUID", "CONCAT(LEFT(LEFT(SHA2(i, 256), 32), 12), '1234', '8', RIGHT(LEFT(SHA2(i, 256), 32), 15))", "PRIMARY KEY (k)"));
         keys.push((
             "k INET6",
@@ -267,7 +166,8 @@ pub fn every_kind_of_key_is_followed_from_chunk_to_chunk(sql: &Sql) {
     let reader = Reader::open(&sql.copying_spec(&["key_*"]));
     let mut first_keys = Vec::new();
     for key in &keys {
-        let items = (0..300).map(|_| reader.next());
+        let items = std::iter::repeat_with(|| reader.next());
+        let items = items.filter(|item| item.outline() != "t").take(300);
         let by_id = items.map(|item| {
             (
                 item.event()["after"]["id"].as_i64().unwrap(),
@@ -276,13 +176,13 @@ pub fn every_kind_of_key_is_followed_from_chunk_to_chunk(sql: &Sql) {
         });
         let mut by_id: BTreeMap<_, _> = by_id.collect();
         assert!(by_id.keys().copied().eq(0..300), "{key:?}");
-        first_keys.push(by_id.remove(&0).unwrap().unwrap());
+        first_keys.push(by_id.remove(&0).unwrap());
     }
     let delete = |index| format!("DELETE FROM `key_{index:02} ``` WHERE id = 0;");
     sql.run((0..keys.len()).map(delete).collect::<String>());
     for key in first_keys {
         let item = reader.next();
-        assert_eq!(item.record.key, Some(key), "{}", item.text());
+        assert_eq!(item.record.key, key, "{}", item.text());
     }
 }
 
@@ -407,4 +307,36 @@ pub fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_shown(sql: &Sql)
         assert_eq!(copy.outlines("t"), "u1 t r1");
         copy.assert_equal("t", true);
     }
+    a_table_with_no_key_is_read_while_its_writers_never_pause(&sql);
+}
+
+fn a_table_with_no_key_is_read_while_its_writers_never_pause(sql: &Sql) {
+    sql.run(format!(
+        "SET GLOBAL {} = 20000; CREATE TABLE hot (id INT, n INT); CREATE TABLE halt (id INT);
+         DELIMITER //
+         CREATE PROCEDURE heat() WHILE NOT EXISTS (SELECT * FROM halt) DO INSERT INTO hot VALUES (1, 1); END WHILE //",
+        sql.either(
+            "binlog_group_commit_sync_delay",
+            "binlog_commit_wait_count = 9, GLOBAL binlog_commit_wait_usec"
+        )
+    ));
+    let copy = Copy::new(sql);
+    let running = thread::scope(|scope| {
+        let _stop = OnDrop(|| drop(sql.run("INSERT INTO halt VALUES (1)")));
+        for _ in 0..5 {
+            scope.spawn(|| sql.run("CALL heat()"));
+        }
+        wait_until("the writers", || {
+            sql.run("SELECT COUNT(*) > 50 FROM hot") == "1"
+        });
+        let running = copy.start("tables = ['hot']");
+        wait_until("the snapshot", || copy.text().contains(r#""op":"r""#));
+        running
+    });
+    copy.catch_up("hot");
+    wait_until("the lag to end", || {
+        copy.project.status("p.toml")["lag_ms"] == 0
+    });
+    running.stop().exits(0);
+    copy.assert_equal("hot", false);
 }

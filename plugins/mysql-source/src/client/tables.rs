@@ -37,7 +37,7 @@ pub struct Description {
 impl Trouble {
     pub fn of(error: &Error) -> Option<Self> {
         match error.detail(ERROR_NUMBER)? {
-            "1044" | "1142" | "1143" => Some(Self::Denied),
+            "1044" | "1142" | "1143" | "1227" => Some(Self::Denied),
             "1049" | "1146" => Some(Self::Missing),
             "1054" | "1176" | "1205" | "1213" | "1412" => Some(Self::Busy),
             _ => None,
@@ -49,8 +49,11 @@ impl Client {
     pub fn prepare_for_tables(&mut self, is_mariadb: bool) -> Result<()> {
         let own = match is_mariadb {
             true => "max_statement_time = 0",
-            // Or else it would store the estimates that it gives.
-            false => "max_execution_time = 0, information_schema_stats_expiry = 0",
+            // Or else it would store the estimates that it gives, and could hide a key that it logs.
+            false => {
+                "max_execution_time = 0, information_schema_stats_expiry = 0 \
+                 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"
+            }
         };
         self.query(&format!("{SESSION}, {own}"))?;
         self.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -76,6 +79,31 @@ impl Client {
     pub fn touch(&mut self, name: &TableName) -> Result<()> {
         let sql = format!("SELECT * FROM {} LIMIT 0", qualified(name));
         self.query(&sql).map(drop)
+    }
+
+    /// Waits for the transactions that have written to a table, and keeps others from doing so
+    /// until this connection is closed. Readers go on.
+    pub fn lock(&mut self, name: &TableName, is_transactional: bool) -> Result<()> {
+        let mut run = |sql: String, privilege, database: &str| match self.query(&sql) {
+            Err(error) if Trouble::of(&error) == Some(Trouble::Denied) => {
+                Err(self.lacks(privilege, &TableName::new(database, "*")))
+            }
+            outcome => outcome.map(drop),
+        };
+        let table = qualified(name);
+        match run(
+            format!("LOCK TABLES {table} READ"),
+            "LOCK TABLES",
+            &name.database,
+        ) {
+            // MySQL lets writers go ahead of that lock for as long as they overlap, but not of this.
+            Err(error) if is_transactional && Trouble::of(&error) == Some(Trouble::Busy) => run(
+                format!("FLUSH TABLES {table} WITH READ LOCK"),
+                "RELOAD",
+                "*",
+            ),
+            outcome => outcome,
+        }
     }
 
     /// The error for a privilege that a snapshot needs. `name` may have wildcards.

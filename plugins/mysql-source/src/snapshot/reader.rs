@@ -10,7 +10,7 @@ use penstock_sdk::{Error, Result, Size, code};
 
 use super::definition::Definition;
 use crate::binlog::Decoder;
-use crate::client::{Client, Trouble, qualified};
+use crate::client::{Client, Trouble};
 use crate::cursor::Cursor;
 use crate::event::Packet;
 use crate::filter::quoted;
@@ -188,7 +188,8 @@ impl Reading<'_> {
         let (mark, lock) = match views.find_map(Result::transpose).transpose()? {
             Some(mark) => (mark, None),
             None => {
-                let mut lock = self.lock(name)?;
+                let mut lock = self.connect()?;
+                lock.lock(name, old.is_transactional)?;
                 client.open_view()?;
                 (lock.end_mark()?, Some(lock))
             }
@@ -208,18 +209,6 @@ impl Reading<'_> {
         });
         drop(lock);
         (self.continue_scan(chunk)).inspect_err(|_| self.tables.scan = None)
-    }
-
-    /// Waits for the transactions that have written to a table, and keeps others from doing so.
-    fn lock(&self, name: &TableName) -> Result<Client> {
-        let mut client = self.connect()?;
-        match client.query(&format!("LOCK TABLES {} READ", qualified(name))) {
-            Err(error) if Trouble::of(&error) == Some(Trouble::Denied) => {
-                let database = TableName::new(&name.database, "*");
-                Err(client.lacks("LOCK TABLES", &database))
-            }
-            locked => locked.map(|_| client),
-        }
     }
 
     fn continue_scan(&mut self, chunk: &mut Chunk) -> Result<Read> {
