@@ -9,8 +9,8 @@ use common::is_json;
 use flate2::read::{GzEncoder, MultiGzDecoder};
 use penstock_sdk::Error;
 use penstock_sdk::codecs::decode::{
-    Decoder, Extent, Id, Input, Layout, Options, Output, ReadResult, Reader, Settings, Status,
-    Unpacked,
+    Decoder, Extent, Id, Input, Layout, Options, Output, ReadError, ReadResult, Reader, Settings,
+    Status, Unpacked,
 };
 use serde_json::{Value, json};
 
@@ -76,20 +76,24 @@ pub fn check(input: &[u8]) {
 }
 
 fn check_file(file: &[u8], options: &Options) {
+    let at_offsets = read_at_offsets(file, options, Id::start_of(0));
+    // With its small chunks it meets this limit long before a stream does.
+    if matches!(&at_offsets, Err(ReadError::Failed(it)) if it.message.contains("max_expansion")) {
+        return;
+    }
     let (all, end) = read_stream(file, options, None);
     assert!(all.is_sorted_by(|a, b| a.id.to_bytes() < b.id.to_bytes()));
     for Row { id, value, error } in &all {
         assert_eq!(Id::parse(&id.to_bytes()), Some(*id));
         assert!(error.is_some() || !options.is_csv(NAME) || is_json(value));
     }
-    let at_offsets = read_at_offsets(file, options, Id::start_of(0));
     match (&at_offsets, &end) {
         (Ok(rows), Ok(())) => assert_eq!(*rows, all),
-        // Only a stream's reader looks at the checksum of a gzip header.
-        (Ok(_), Err(error)) => assert!(error.message.contains("checksum"), "{error}"),
-        // And only it takes a member that follows padding.
-        (Err(error), Ok(())) => assert!(options.compression(NAME, file).is_some(), "{error:?}"),
         (Err(_), Err(_)) => {}
+        _ => panic!(
+            "only one reader fails: {:?}, {end:?}",
+            at_offsets.as_ref().err()
+        ),
     }
     let step = all.len().div_ceil(RESUMES).max(1);
     for index in (file.len() % step..all.len()).step_by(step) {
