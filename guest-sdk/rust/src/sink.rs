@@ -76,7 +76,7 @@ pub trait Sink: Sized + 'static {
         Declaration::default()
     }
 
-    /// With [long commits](Declaration::long_commits), asked after each batch: whether to commit
+    /// With [long commits](Declaration::long_commits), asked after each batch and flush: whether to commit
     /// now, as when a file is full.
     fn is_due(&self) -> bool {
         false

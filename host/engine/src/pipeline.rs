@@ -225,6 +225,9 @@ async fn deliver(
                 // A source without positions may be silent because it waits for acknowledgements.
                 let may_stall = sink.writer.long_commit().is_some() && !sink.writer.resumes();
                 sink.reach(if may_stall { Goal::Committed } else { Goal::Flushed }).await?;
+                if sink.writer.long_commit().is_some() && policy.is_full(&mut sink.writer) {
+                    sink.reach(Goal::Committed).await?;
+                }
                 if let Some(letters) = &mut sink.letter_writer {
                     letters.keep_alive().await;
                 }

@@ -27,7 +27,7 @@ pub struct SinkExports {
     /// What the instance said once it was open.
     declared: OnceLock<Declaration>,
     is_due: Option<Function<(), (bool,)>>,
-    /// Its answer after the last write.
+    /// Its answer after the last write or flush.
     was_due: AtomicBool,
 }
 
@@ -83,6 +83,16 @@ impl Guest<SinkExports> {
         transaction.ok_or_else(|| Error::fatal(code::UNSUPPORTED, "this sink has no transactions"))
     }
 
+    async fn ask_if_due(&mut self) -> Result<(), Error> {
+        let exports = self.exports()?;
+        let interval = exports.declared.get().and_then(|it| it.long_commits);
+        if let Some(is_due) = interval.and(exports.is_due) {
+            let (is_due,) = self.call(is_due, ()).await?;
+            self.exports()?.was_due.store(is_due, Relaxed);
+        }
+        Ok(())
+    }
+
     /// The contract's `error` has no place to ask for a resend, so the guest is asked.
     async fn noting_resend<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
         if let Err(error) = &result
@@ -132,12 +142,7 @@ impl Sink for Guest<SinkExports> {
         release_woken_task();
         let written = self.ask(self.exports()?.write, (records.into(),)).await;
         let rejected = self.noting_resend(written).await?;
-        let exports = self.exports()?;
-        let interval = exports.declared.get().and_then(|it| it.long_commits);
-        if let Some(is_due) = interval.and(exports.is_due) {
-            let (is_due,) = self.call(is_due, ()).await?;
-            self.exports()?.was_due.store(is_due, Relaxed);
-        }
+        self.ask_if_due().await?;
         self.rejections(rejected)
     }
 
@@ -147,7 +152,8 @@ impl Sink for Guest<SinkExports> {
 
     async fn flush(&mut self) -> Result<(), Error> {
         let flushed = self.ask(self.exports()?.flush, ()).await;
-        self.noting_resend(flushed).await
+        self.noting_resend(flushed).await?;
+        self.ask_if_due().await
     }
 
     async fn close(&mut self) {
