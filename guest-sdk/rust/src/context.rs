@@ -97,7 +97,16 @@ impl Context {
         if self.grants("net").any(covers) {
             return Ok(());
         }
-        Err(self.refusal(&format!("connect to {wanted}"), "net", &wanted))
+        Err(self.refusal(&format!("connect to {wanted}"), "net", &[&wanted]))
+    }
+
+    /// Fails unless `env` grants name all of these variables. Without a grant, one looks unset.
+    pub fn require_env(&self, names: &[&str]) -> Result<()> {
+        let is_missing = |name: &&str| !self.grants("env").any(|grant| grant == *name);
+        match &Vec::from_iter(names.iter().copied().filter(is_missing))[..] {
+            [] => Ok(()),
+            missing => Err(self.refusal(&format!("read {}", missing.join(", ")), "env", missing)),
+        }
     }
 
     /// Fails unless stdout was granted. Without the grant, what is printed goes to the log.
@@ -105,7 +114,7 @@ impl Context {
         if self.detail("allow.stdout") == Some("true") {
             return Ok(());
         }
-        Err(self.refusal("write to stdout", "stdout", "true"))
+        Err(self.refusal("write to stdout", "stdout", &[]))
     }
 
     fn require_path(&self, path: &Path, kind: &str, covered_by: &[&str]) -> Result<()> {
@@ -116,7 +125,7 @@ impl Context {
         if covered(path) {
             return Ok(());
         }
-        let mut error = self.refusal(&format!("{kind} {path:?}"), kind, &folder_to_grant(path));
+        let mut error = self.refusal(&format!("{kind} {path:?}"), kind, &[&folder_to_grant(path)]);
         let direct = without_detours(path);
         if covered(&direct) {
             error.message = format!("{path:?} leaves its granted folder by `..`; write {direct:?}");
@@ -132,12 +141,12 @@ impl Context {
     }
 
     /// The line holds the present grants too, so that it can replace the one in the file.
-    fn refusal(&self, action: &str, missing_kind: &str, missing: &str) -> Error {
+    fn refusal(&self, action: &str, missing_kind: &str, missing: &[&str]) -> Error {
         let mut entries = Vec::new();
         for kind in ["read", "write", "net", "env"] {
             let quoted: Vec<_> = self
                 .grants(kind)
-                .chain((kind == missing_kind).then_some(missing))
+                .chain(missing.iter().copied().filter(|_| kind == missing_kind))
                 .map(|grant| serde_json::Value::from(grant).to_string())
                 .collect();
             if !quoted.is_empty() {

@@ -35,10 +35,7 @@ impl Encoder {
     /// Appends the record and a newline, or rejects it and appends nothing.
     #[inline(always)]
     pub fn encode(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let length = record.value().map_or(0, <[u8]>::len);
-        if length > self.max_record_bytes {
-            return Err(too_large(length, self.max_record_bytes));
-        }
+        self.check_size(record)?;
         match (self.format, record.value()) {
             (Format::Lines, None) => return Err(not_a_line("is null")),
             (Format::Lines, Some(value)) => {
@@ -50,6 +47,16 @@ impl Encoder {
         }
         out.push(b'\n');
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_size(&self, record: Record<'_>) -> Result<()> {
+        match record.value().map_or(0, <[u8]>::len) {
+            length if length > self.max_record_bytes => {
+                Err(too_large(length, self.max_record_bytes))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

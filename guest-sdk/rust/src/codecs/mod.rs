@@ -3,6 +3,7 @@
 //! | Module | Cargo feature | For |
 //! |---|---|---|
 //! | [`lines`] | `codecs` | a sink that writes records as lines |
+//! | `encode` | `encode` | a sink that writes whole files of lines, CSV or Parquet, and rolls them |
 //! | `decode` | `decode` | a source that reads lines, JSON or CSV from bytes, plain or compressed; with `containers` also Parquet, Avro files and workbooks |
 //! | `avro` | `avro` | Avro's binary encoding |
 //! | `connect` | `connect` | Kafka Connect's JSON with a schema, and Debezium's types |
@@ -15,6 +16,8 @@ pub mod avro;
 pub mod connect;
 #[cfg(feature = "decode")]
 pub mod decode;
+#[cfg(feature = "encode")]
+pub mod encode;
 pub mod lines;
 #[cfg(feature = "scalar")]
 mod misfit;

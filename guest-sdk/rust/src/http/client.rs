@@ -39,6 +39,7 @@ pub struct Client {
     server: Server,
     policy: Arc<ErrorPolicy>,
     idle: Option<Stream>,
+    resends: bool,
 }
 
 impl Client {
@@ -61,6 +62,7 @@ impl Client {
             server,
             policy: Arc::new(policy),
             idle: None,
+            resends: true,
         })
     }
 
@@ -81,6 +83,13 @@ impl Client {
         self
     }
 
+    /// For a caller that has to know of each time that the server may have seen a request.
+    #[must_use]
+    pub fn without_resends(mut self) -> Self {
+        self.resends = false;
+        self
+    }
+
     /// Begins a request for a path on this server, with its query if any. `%` escapes are left as
     /// they are, and what cannot stand in a request line is escaped.
     pub fn request(&self, method: &'static str, target: &str) -> Request<'static> {
@@ -94,7 +103,7 @@ impl Client {
         if let Some(stream) = self.idle.take() {
             match self.exchange(stream, &request) {
                 // The server may have closed it as idle while the request was on its way.
-                Err(error) if is_hang_up(&error) => {}
+                Err(error) if self.resends && is_hang_up(&error) => {}
                 outcome => return outcome.map_err(|error| self.error(error)),
             }
         }

@@ -41,7 +41,7 @@ mod tests;
 
 pub use client::{Client, DEFAULT_MAX_RETRY_AFTER, describe_tls, parse_url};
 pub use parse::BodyEnd;
-pub use request::Request;
+pub use request::{Request, host_header};
 pub use response::Response;
 pub use secrets::MIN_SECRET_PATH_BYTES;
 pub use status::UNREADABLE_ANSWER;

@@ -26,6 +26,13 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add
 
 const USER_AGENT: &str = concat!("penstock/", env!("CARGO_PKG_VERSION"));
 
+/// What a request to this URL has as `Host`, for a signature that covers it.
+pub fn host_header(url: &Url) -> String {
+    let host = authority(&url.host, url.port);
+    let usual_port = if url.scheme == "https" { ":443" } else { ":80" };
+    host.strip_suffix(usual_port).unwrap_or(&host).to_owned()
+}
+
 /// A request, from [`Client::request`](super::Client::request). Clone it for a series.
 ///
 /// Errors hide the values of its headers and query, and the long segments of its path.
@@ -56,14 +63,12 @@ impl<'a> Request<'a> {
             secrets.add(&token);
             format!("Basic {token}")
         });
-        let host = authority(&url.host, url.port);
-        let usual_port = if url.scheme == "https" { ":443" } else { ":80" };
         let target = target.strip_prefix('/').unwrap_or(target);
         Self {
             method,
             target: format!("/{}", utf8_percent_encode(target, ESCAPED)),
             headers: Vec::new(),
-            host: host.strip_suffix(usual_port).unwrap_or(&host).to_owned(),
+            host: host_header(url),
             login,
             body: None,
             wants_body: Response::is_success,

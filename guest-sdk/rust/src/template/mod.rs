@@ -41,6 +41,14 @@ impl Fields for Record<'_> {
     }
 }
 
+impl Template {
+    /// For a path: the folder of all its files, with the `/` that ends it.
+    pub fn folder(&self) -> &str {
+        let prefix = self.prefix();
+        &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)]
+    }
+}
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
