@@ -18,7 +18,7 @@ fn plugins_lists_what_loads_and_what_does_not() {
         .collect();
     for start in [
         r"bad\u{1b} failed to load: plugins/bad\u{1b}.wasm is not WebAssembly",
-        "file-sink sink 0.1.0 standard Appends",
+        "file-sink sink 0.1.0 standard Writes",
         "mine handler 0.1.0 plugins/mine.wasm Keeps",
         "topic source 0.1.0 native",
         "topic sink 0.1.0 native",
@@ -54,10 +54,10 @@ fn plugins_shows_each_setting_with_its_type_and_default() {
         ),
         (
             "file-sink",
-            "settings:\n  path: string, required\n      The file to append to.",
+            "settings:\n  path: string, required\n      The file to write.",
         ),
         (
-            "file-sink",
+            "stdout-sink",
             "\n  format: \"lines\" | \"envelope\", default \"lines\"\n",
         ),
         (

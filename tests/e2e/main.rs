@@ -22,6 +22,7 @@ mod net;
 mod operations;
 mod origins;
 mod responses;
+mod rolling;
 mod routing;
 mod run;
 mod sandbox;

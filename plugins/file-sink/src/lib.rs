@@ -1,12 +1,15 @@
-//! The `file-sink` plugin: appends each record to a file as a line, exactly once.
+//! The `file-sink` plugin: writes records to files, exactly once.
 //!
 //! A plain `path` is locked, so [`single`] writes ahead of the commit and can cut back. The files of
 //! a template are not known in time to lock them, so [`routed`] appends only what is committed.
+//! Those two append plain lines. All else goes into whole files, which [`rolled`] renames into place.
 
 mod destination;
 mod journal;
 mod last_commit;
+mod names;
 mod recovery;
+mod rolled;
 mod routed;
 mod single;
 #[cfg(test)]
@@ -15,95 +18,102 @@ mod token;
 mod undo;
 mod writer;
 
-use std::num::NonZeroU32;
-
-use penstock_sdk::codecs::lines::{Encoder, Format};
+use penstock_sdk::codecs::encode::{self, Roller, RollingSink};
+use penstock_sdk::codecs::lines::Encoder;
 use penstock_sdk::template::Template;
-use penstock_sdk::{Context, Declaration, Location, Record, Result, Sink, Size, TransactionalSink};
+use penstock_sdk::{Context, Declaration, Location, Record, Result, Sink, TransactionalSink};
 
+use crate::rolled::Folder;
 use crate::routed::RoutedFiles;
 use crate::single::SingleFile;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {
-    /// The file to append to. It is created if it is missing, and so are its folders. It may be a
-    /// template, such as "out/{{ .country }}.jsonl".
+    /// The file to write. It is created if it is missing, and so are its folders. It may be a
+    /// template, such as "out/{{ .country }}.jsonl". Files that roll get a number in their names.
     path: String,
-    /// "lines" writes the value alone; "envelope" writes key, value, headers and timestamp as JSON.
-    #[serde(default)]
-    format: Format,
-    /// Rejects a record whose value is longer than this, such as 1024 or "1MiB".
-    max_record_bytes: Option<Size>,
-    /// The most files that a template may have in use.
-    #[serde(default = "default_destinations")]
-    max_destinations: NonZeroU32,
-}
-
-fn default_destinations() -> NonZeroU32 {
-    const { NonZeroU32::new(10_000).unwrap() }
-}
-
-struct FileSink {
-    encoder: Encoder,
-    output: Output,
+    #[serde(flatten)]
+    files: encode::Settings,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is only one")]
-enum Output {
-    Single(SingleFile),
-    Routed(RoutedFiles),
+enum FileSink {
+    Single(SingleFile, Encoder),
+    Routed(RoutedFiles, Encoder),
+    Rolled(RollingSink<Folder>),
 }
 
 impl Sink for FileSink {
     type Settings = Settings;
 
-    fn writes(settings: &Settings) -> Vec<Location> {
-        // `open` says what is wrong with a template.
-        let template = Template::parse("path", &settings.path);
-        let uri = template.map(|template| format!("file:{}", template.example("*")));
-        let setting = "path";
-        Vec::from_iter(uri.map(|uri| Location { setting, uri }))
+    fn writes(Settings { path, files }: &Settings) -> Vec<Location> {
+        // `open` says what is wrong with the settings.
+        let paths = match files.plain_lines(path) {
+            Some(_) => Vec::from_iter(Template::parse("path", path).map(|it| it.example("*"))),
+            None => {
+                let name = Roller::<Folder>::new("path", path, files).map(|it| it.example("*"));
+                name.map_or(Vec::new(), |it| {
+                    it.plain.into_iter().chain([it.unique]).collect()
+                })
+            }
+        };
+        let location = |path| Location {
+            setting: "path",
+            uri: format!("file:{path}"),
+        };
+        paths.into_iter().map(location).collect()
     }
 
-    fn open(settings: Settings, context: &Context) -> Result<Self> {
-        let template = Template::parse("path", &settings.path)?;
-        let limit = settings.max_destinations.get() as usize;
-        let output = match template.constant() {
-            Some(path) => Output::Single(SingleFile::open(path.as_ref(), context)?),
-            None => Output::Routed(RoutedFiles::open(&settings.path, template, limit, context)?),
+    fn open(Settings { path, files }: Settings, context: &Context) -> Result<Self> {
+        let Some(encoder) = files.plain_lines(&path) else {
+            let roller = Roller::new("path", &path, &files)?;
+            let folder = Folder::open(&roller, context)?;
+            return Ok(Self::Rolled(RollingSink::new(
+                roller, folder, &path, context,
+            )));
         };
-        let encoder = Encoder::new(settings.format, settings.max_record_bytes);
-        Ok(Self { encoder, output })
+        let template = Template::parse("path", &path)?;
+        let limit = files.max_destinations.get() as usize;
+        Ok(match template.constant() {
+            Some(path) => Self::Single(SingleFile::open(path.as_ref(), context)?, encoder),
+            None => Self::Routed(RoutedFiles::open(&path, template, limit, context)?, encoder),
+        })
     }
 
     #[inline]
     fn write(&mut self, record: Record<'_>) -> Result<()> {
-        match &mut self.output {
-            Output::Single(file) => file.write(record, &self.encoder),
-            Output::Routed(files) => files.write(record, &self.encoder),
+        match self {
+            Self::Single(file, encoder) => file.write(record, encoder),
+            Self::Routed(files, encoder) => files.write(record, encoder),
+            Self::Rolled(files) => files.write(record),
         }
     }
 
     fn flush(&mut self) -> Result<()> {
-        match &mut self.output {
-            Output::Single(file) => file.flush(),
+        match self {
+            Self::Single(file, _) => file.flush(),
             // Nothing counts before `prepare`, which syncs it all at once.
-            Output::Routed(_) => Ok(()),
+            Self::Routed(..) | Self::Rolled(_) => Ok(()),
         }
     }
 
     fn declare(&self) -> Declaration {
-        let locks = match &self.output {
-            Output::Single(file) => file.locks(),
-            Output::Routed(files) => files.locks(),
+        let (declaration, locks) = match self {
+            Self::Single(file, _) => (Declaration::appends(), file.locks()),
+            Self::Routed(files, _) => (Declaration::appends(), files.locks()),
+            Self::Rolled(files) => (files.declare(), files.store().locks()),
         };
         let uris = locks.iter().map(|path| format!("file:{}", path.display()));
-        uris.fold(Declaration::appends(), Declaration::exclusive)
+        uris.fold(declaration, Declaration::exclusive)
+    }
+
+    fn is_due(&self) -> bool {
+        matches!(self, Self::Rolled(files) if files.is_due())
     }
 
     fn close(self) {
-        if let Output::Single(file) = self.output {
+        if let Self::Single(file, _) = self {
             file.close();
         }
     }
@@ -111,37 +121,42 @@ impl Sink for FileSink {
 
 impl TransactionalSink for FileSink {
     fn prepare(&mut self) -> Result<Vec<u8>> {
-        match &mut self.output {
-            Output::Single(file) => file.prepare(),
-            Output::Routed(files) => files.prepare(),
+        match self {
+            Self::Single(file, _) => file.prepare(),
+            Self::Routed(files, _) => files.prepare(),
+            Self::Rolled(files) => files.prepare(),
         }
     }
 
     fn commit(&mut self) -> Result<()> {
-        match &mut self.output {
-            Output::Single(file) => file.commit(),
-            Output::Routed(files) => files.commit(),
+        match self {
+            Self::Single(file, _) => file.commit(),
+            Self::Routed(files, _) => files.commit(),
+            Self::Rolled(files) => files.commit(),
         }
     }
 
     fn abort(&mut self) -> Result<()> {
-        match &mut self.output {
-            Output::Single(file) => file.abort(),
-            Output::Routed(files) => files.abort(),
+        match self {
+            Self::Single(file, _) => file.abort(),
+            Self::Routed(files, _) => files.abort(),
+            Self::Rolled(files) => files.abort(),
         }
     }
 
     fn recover(&mut self, token: &[u8]) -> Result<bool> {
-        match &mut self.output {
-            Output::Single(file) => file.recover(token),
-            Output::Routed(files) => files.recover(token),
+        match self {
+            Self::Single(file, _) => file.recover(token),
+            Self::Routed(files, _) => files.recover(token),
+            Self::Rolled(files) => files.recover(token),
         }
     }
 
     fn verify(&mut self, token: &[u8]) -> Result<()> {
-        match &mut self.output {
-            Output::Single(file) => file.verify(token),
-            Output::Routed(files) => files.verify(token),
+        match self {
+            Self::Single(file, _) => file.verify(token),
+            Self::Routed(files, _) => files.verify(token),
+            Self::Rolled(files) => files.verify(token),
         }
     }
 }

@@ -1,3 +1,4 @@
 //! File formats, against other implementations.
 
 mod reading;
+pub mod written;

@@ -5,7 +5,6 @@
 //! whose templates give the same file cannot undo each other's lines.
 
 mod log;
-mod names;
 mod publish;
 
 use std::collections::HashMap;
@@ -20,8 +19,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::log::{Entry, RedoLog};
 use self::publish::{Attempt, publish};
-use crate::destination::{Destination, HIDDEN};
+use crate::destination::Destination;
 use crate::last_commit::state_is_behind;
+use crate::names;
 use crate::token::{Checkpoint, Token, unprepared};
 
 /// Lines are held up to this size in all, so that each file gets few and long writes.
@@ -34,7 +34,6 @@ pub struct RoutedFiles {
     folder: String,
     router: Router,
     log: RedoLog,
-    /// Keeps away a pipeline whose template differs only in its fields, and so gives the same files.
     lock: Destination,
     /// The last commit, once it is known to be finished.
     committed: Option<Checkpoint>,
@@ -57,17 +56,16 @@ struct Transaction {
 
 impl RoutedFiles {
     pub fn open(path: &str, template: Template, limit: usize, context: &Context) -> Result<Self> {
-        let folder = names::fixed_folder(&template, context)?;
+        let folder = template.folder().to_owned();
+        names::check(&folder, &template.example("x"), context)?;
         let Context {
             pipeline, instance, ..
         } = context;
         let writer = xxh3_64(format!("{pipeline}\0{instance}\0{path}").as_bytes());
         let log = RedoLog::new(&folder, writer);
-        let pattern = xxh3_64(&template.example("*").as_bytes()[folder.len()..]);
-        let lock = Destination::at(format!("{folder}{HIDDEN}{pattern:016x}.lock"));
+        let lock = names::create_lock(&folder, &template.example("*"), context)?;
         if !context.is_check() {
             log.create_lock()?;
-            File::create(lock.path()).map_err(|error| lock.error("open", &error))?;
         }
         Ok(Self {
             path: path.into(),

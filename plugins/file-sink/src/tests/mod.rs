@@ -1,5 +1,6 @@
 //! Dropping a sink without `close` stands for a kill.
 
+mod rolled;
 mod routed;
 
 use std::fs::{self, File};
@@ -92,9 +93,9 @@ impl Folder {
 }
 
 fn file(sink: &mut FileSink) -> &mut FileWriter {
-    match &mut sink.output {
-        Output::Single(single) => &mut single.file,
-        Output::Routed(_) => panic!("the path is a template"),
+    match sink {
+        FileSink::Single(single, _) => &mut single.file,
+        _ => panic!("the path is not a plain one"),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use penstock_sdk::template::Template;
 use penstock_sdk::{Context, Error, Result, code};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::destination::{Destination, HIDDEN};
 
@@ -13,10 +13,8 @@ use crate::destination::{Destination, HIDDEN};
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4095;
 
-/// Checks the setting, and gives the part of it that names the folder of all the files.
-pub fn fixed_folder(template: &Template, context: &Context) -> Result<String> {
-    let prefix = template.prefix();
-    let folder = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
+/// Checks the setting, by the folder of all its files and the path of one.
+pub fn check(folder: &str, example: &str, context: &Context) -> Result<()> {
     let place = if folder.is_empty() { "./" } else { folder };
     context.require_write(place)?;
     let refuse = |why| {
@@ -24,15 +22,26 @@ pub fn fixed_folder(template: &Template, context: &Context) -> Result<String> {
             "`path` gives a name that {why}"
         )))
     };
-    if let Some(why) = fault(&template.example("x"), folder) {
+    if let Some(why) = fault(example, folder) {
         return refuse(why);
     }
     match fs::metadata(place) {
-        Ok(found) if found.is_dir() => Ok(folder.to_owned()),
+        Ok(found) if found.is_dir() => Ok(()),
         Ok(_) => refuse("has a file in place of a folder"),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(folder.to_owned()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(Destination::at(place).error("open", &error)),
     }
+}
+
+/// The file to lock against a pipeline whose template differs only in its fields, and so gives the
+/// same files. `pattern` has `*` for each field.
+pub fn create_lock(folder: &str, pattern: &str, context: &Context) -> Result<Destination> {
+    let hash = xxh3_64(&pattern.as_bytes()[folder.len()..]);
+    let lock = Destination::at(format!("{folder}{HIDDEN}{hash:016x}.lock"));
+    if !context.is_check() {
+        lock.open().map_err(|error| lock.error("open", &error))?;
+    }
+    Ok(lock)
 }
 
 /// Rejects the record if there can be no such file. It creates nothing.
