@@ -42,6 +42,7 @@ const NEED_A_SERVER: &[&str] = &[
     "postgres-cdc",
     "postgres-sink",
     "postgres-source",
+    "s3-sink",
 ];
 const SEEKS: [&str; 4] = ["seek-latest", "seek-at", "seek-after", "seek-earliest"];
 
@@ -65,6 +66,7 @@ fn the_standard_plugins_pass() {
     let passing = [
         "file-sink --set path=out/lines --allow-write out",
         "file-sink --set path=out/all --set format=envelope --allow-write out",
+        "file-sink --set path=rolled/rows.csv --set format=csv --allow-write rolled",
         "topic --as source --set topic=numbers --set follow=false",
         "topic --as sink --set topic=numbers",
         "decode --set format=connect-json --input wrapped",

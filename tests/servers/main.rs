@@ -9,6 +9,7 @@ mod changes;
 mod jq;
 mod kafka;
 mod mariadb;
+mod minio;
 mod mongodb;
 mod mysql;
 mod postgres;
@@ -16,6 +17,7 @@ mod pulsar;
 mod python;
 mod registry;
 mod replication;
+mod seaweedfs;
 mod server;
 
 /// `full` if `PENSTOCK_TEST_FULL` is set, for a run that takes several times as long.

@@ -4,6 +4,7 @@ mod bounded;
 mod commits;
 mod consumer;
 mod faults;
+mod lake;
 mod letters;
 mod network;
 mod origins;

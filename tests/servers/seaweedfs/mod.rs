@@ -1,0 +1,3 @@
+//! `s3-sink` against SeaweedFS.
+
+crate::minio::store_tests!("seaweedfs");
