@@ -19,6 +19,10 @@ pub mod kafka;
 pub mod mongodb;
 #[path = "../../../../plugins/postgres-source/src/numeric.rs"]
 pub mod numeric;
+#[path = "../../../../plugins/postgres-cdc/src/pgoutput.rs"]
+pub mod pgoutput;
+#[path = "../../../../plugins/postgres-cdc/src/id.rs"]
+pub mod postgres_cdc;
 #[path = "../../../../plugins/postgres-sink/src/token.rs"]
 pub mod postgres_sink;
 #[path = "../../../../plugins/postgres-source/src/id.rs"]

@@ -1,10 +1,12 @@
-//! Lines and CSV. The input's first line has a letter for each setting, and the rest is the file.
-//! That is read as a stream and at offsets, from its start and after ids, and all must agree.
+//! Lines, CSV and JSON, plain or compressed. The input's first line has a letter for each setting,
+//! and the rest is the file. That is read as a stream and at offsets, from its start and after ids,
+//! and all must agree.
 
 use std::io::{self, Read};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bzip2::read::{BzEncoder, MultiBzDecoder};
 use common::is_json;
 use flate2::read::{GzEncoder, MultiGzDecoder};
 use penstock_sdk::Error;
@@ -29,6 +31,9 @@ fn setting(letter: u8) -> Option<(&'static str, Value)> {
     Some(match letter {
         b'c' => ("format", json!("csv")),
         b'l' => ("format", json!("lines")),
+        b'J' => ("format", json!("json")),
+        b'p' => ("records", json!("/data")),
+        b'x' => ("multiline", json!({"start": "^\\S"})),
         b'm' => ("max_record_bytes", json!(24)),
         b'M' => ("max_record_bytes", json!(200)),
         b'b' => ("encoding", json!("binary")),
@@ -54,7 +59,7 @@ fn setting(letter: u8) -> Option<(&'static str, Value)> {
 pub fn check(input: &[u8]) {
     let mut parts = input.splitn(2, |&byte| byte == b'\n');
     let letters = parts.next().unwrap_or_default();
-    let mut file = parts.next().unwrap_or_default().to_vec();
+    let file = parts.next().unwrap_or_default();
     let settings = letters.iter().copied().filter_map(setting).collect();
     let Ok(options) = serde_json::from_value::<Settings>(settings)
         .unwrap()
@@ -62,17 +67,31 @@ pub fn check(input: &[u8]) {
     else {
         return;
     };
-    let mut text = MultiGzDecoder::new(&file[..]).take(MAX_TEXT_BYTES);
-    _ = io::copy(&mut text, &mut io::sink());
-    if text.limit() == 0 || options.check_name(NAME).is_err() {
+    if unpacks_to_much(file) || options.check_name(NAME).is_err() {
         return;
     }
-    if letters.contains(&b'z') {
-        let mut encoder = GzEncoder::new(io::Cursor::new(file), flate2::Compression::fast());
-        file = Vec::new();
-        encoder.read_to_end(&mut file).unwrap();
-    }
+    let mut encoder: Box<dyn Read> = match letters.iter().find(|it| b"zZB".contains(it)) {
+        Some(b'z') => Box::new(GzEncoder::new(file, flate2::Compression::fast())),
+        Some(b'Z') => Box::new(zstd::stream::read::Encoder::new(file, 1).unwrap()),
+        Some(_) => Box::new(BzEncoder::new(file, bzip2::Compression::fast())),
+        None => Box::new(file),
+    };
+    let mut file = Vec::new();
+    encoder.read_to_end(&mut file).unwrap();
     check_file(&file, &options);
+}
+
+fn unpacks_to_much(file: &[u8]) -> bool {
+    let decoders: [Box<dyn Read>; 3] = [
+        Box::new(MultiGzDecoder::new(file)),
+        Box::new(zstd::Decoder::new(file).unwrap()),
+        Box::new(MultiBzDecoder::new(file)),
+    ];
+    decoders.into_iter().any(|decoder| {
+        let mut text = decoder.take(MAX_TEXT_BYTES);
+        _ = io::copy(&mut text, &mut io::sink());
+        text.limit() == 0
+    })
 }
 
 fn check_file(file: &[u8], options: &Options) {

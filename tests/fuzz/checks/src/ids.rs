@@ -16,6 +16,7 @@ pub fn check(input: &[u8]) {
     kafka(&id, &text);
     mongodb(input, &text);
     mysql::checks::check_id(input);
+    postgres_cdc(input);
     postgres_source(input);
     postgres_sink(input);
     pulsar(&id);
@@ -85,6 +86,13 @@ fn mongodb(input: &[u8], text: &str) {
             assert!(next.resume_token().is_none());
             assert_eq!(next.part(Part::After).resume_token(), Some(token));
         }
+    }
+}
+
+fn postgres_cdc(input: &[u8]) {
+    if let Ok(id) = borrowed::postgres_cdc::Id::parse(input) {
+        assert_eq!(id.to_id().as_ref(), input);
+        assert!(id.just_before() <= id && !id.to_string().is_empty());
     }
 }
 

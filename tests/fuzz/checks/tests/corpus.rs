@@ -16,6 +16,11 @@ fn replay(target: &str, check: fn(&[u8])) {
 }
 
 #[test]
+fn avro() {
+    replay("avro", checks::avro::check);
+}
+
+#[test]
 fn batch() {
     replay("batch", checks::batch::check);
 }
@@ -38,6 +43,11 @@ fn ids() {
 #[test]
 fn json() {
     replay("json", checks::json::check);
+}
+
+#[test]
+fn pgoutput() {
+    replay("pgoutput", checks::pgoutput::check);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::binlog::Decoder;
 use crate::charset::Charsets;
 use crate::event::{Event, KEPT_BYTES, LogFile, Packet};
 use crate::filter::Filter;
-use crate::id::{Id, TOPIC};
+use crate::id::{self, Id, TOPIC};
 use crate::records::Records;
 use crate::server::ServerInfo;
 use crate::sql::Statement;
@@ -73,8 +73,9 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn check_id(input: &[u8]) {
-    if let Some(id) = Id::parse(input) {
+    if let Some(id) = id::parse(input) {
         assert_eq!(id.to_id().as_ref(), input);
+        let id = id.offset;
         assert!(!id.just_before().is_after(&id) && !id.to_string().is_empty());
     }
 }
