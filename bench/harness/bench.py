@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from .conditions import Conditions
 from .data import Data
@@ -16,8 +17,6 @@ from .row import Contender, Row, Run
 
 SLOW_RUNS = 3
 LEAST_RECORDS = 10
-# A generous guess at the bytes that a dead letter takes on disk, beyond its value.
-LETTER_BYTES = 1000
 
 
 @dataclass(eq=False)
@@ -38,6 +37,12 @@ class Bench:
 
     def scaled(self, records: int) -> int:
         return max(LEAST_RECORDS, round(records * self.scale))
+
+    def server_folder(self, name: str) -> Path:
+        """A server may run as another user, who cannot reach the work folder."""
+        parent = Path(self.servers.enter_context(TemporaryDirectory(prefix="bench-")))
+        parent.chmod(0o711)
+        return parent / name
 
     def time(self, command: Command, run: Run, data: Data) -> Sample:
         return run_to_end(self.programs["time"], command, run.folder, data.records)
@@ -67,8 +72,7 @@ class Bench:
     def run(self, contender: Contender, first: bool) -> Sample:
         # Installing and generating come before the disk is left to settle.
         self.programs.install(contender.program)
-        data = contender.data
-        writes = contender.copies * (data.good.bytes + data.bad.lines * LETTER_BYTES)
+        writes = contender.copies * contender.data.writes
         folder = self.work / "run"
         folder.mkdir(exist_ok=True)
         self.conditions.settle(folder, writes)

@@ -10,6 +10,20 @@ from typing import IO, Any
 from .model import Failure
 from .process import Command, output_of
 
+# A generous guess at the bytes on disk of a change event, or of a dead letter beyond its value.
+RECORD_BYTES = 1000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Input that is in a database."""
+
+    records: int
+
+    @property
+    def writes(self) -> int:
+        return self.records * RECORD_BYTES
+
 
 @dataclass(frozen=True)
 class Digest:
@@ -70,6 +84,18 @@ class Data:
     @property
     def bad(self) -> Digest:
         return Digest(**self.expected["bad"])
+
+    @property
+    def writes(self) -> int:
+        return self.good.bytes + self.bad.lines * RECORD_BYTES
+
+    def converted(self, suffix: str, command: Command) -> Path:
+        """What a program prints, given the file."""
+        file = self.folder / f"{self.name}.{suffix}"
+        if not file.exists():
+            with file.open("wb") as output:
+                subprocess.run([*command, self.path], stdout=output, check=True)
+        return file
 
     def check_good(self, file: Path, ordered: bool = True) -> None:
         self.good.expect(self.digest_file(file), "the output", ordered)

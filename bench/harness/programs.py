@@ -13,7 +13,20 @@ from .process import output_of
 
 BENCH = Path(__file__).resolve().parent.parent
 PEERS = BENCH / "peers"
-CONTENDERS = ["penstock", "dd", "native", "rsyslog", "jq", "benthos", "kcat", "connect"]
+CONTENDERS = [
+    "penstock",
+    "dd",
+    "native",
+    "rsyslog",
+    "jq",
+    "benthos",
+    "kcat",
+    "connect",
+    "debezium",
+    "postgres",
+    "zcat",
+    "duckdb",
+]
 
 
 class Programs:
@@ -47,7 +60,7 @@ class Programs:
 
 def version(name: str, place: Path) -> str:
     match name:
-        case "penstock" | "dd" | "jq":
+        case "penstock" | "dd" | "jq" | "zcat":
             return output_of([place, "--version"]).partition("\n")[0]
         case "rsyslog":
             return found(r"rsyslogd +(\S+)", output_of([place, "-v"]))
@@ -63,6 +76,12 @@ def version(name: str, place: Path) -> str:
             kafka = found(r"(?s)org.apache.kafka.*?<version>(.*?)<", (pom / "pom.xml").read_text())
             java = output_of(["java", "--version"]).partition("\n")[0]
             return f"Kafka {kafka}, {java}"
+        case "debezium":
+            return found(r"debezium-embedded-(\S+)\.jar", " ".join(os.listdir(place)))
+        case "duckdb":
+            return found(r"'(.*)'", output_of([place, PEERS / "duck.py", "select version()"]))
+        case "postgres":
+            return output_of(["psql", "--version"]).split()[2]
     return ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .data import Data
+from .data import Data, Rows
 from .model import Sample
 from .targets import Ratio
 
@@ -23,7 +23,7 @@ class Contender:
     # As `--only` names it.
     program: str
     guarantee: str
-    data: Data
+    data: Data | Rows
     # Runs once, checks the output, and raises Failure if it is wrong.
     run: Callable[[Run], Sample]
     # Gets fewer runs, and no warm-up.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..row import Row
-from . import files, jq, kafka, live, swap
+from . import cdc, files, formats, jq, kafka, live, swap
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "copy": files.copy,
@@ -13,12 +13,21 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "csv": files.csv,
     "pick": jq.pick,
     "rewrite": jq.rewrite,
+    "gzip": formats.gzip,
+    "array": formats.array,
+    "parquet": formats.parquet,
     "sizes": files.sizes,
     "growth": files.growth,
     "swap": swap.swap,
     "delay": live.delay,
     "many": live.many,
-    # Last, since the broker stays up once it has started.
+    "status": live.overview,
+    # Last, since a server stays up once it has started.
+    "s3": formats.s3,
+    "snapshot": cdc.snapshot,
+    "stream": cdc.stream,
+    "apply": cdc.apply,
+    "transaction": cdc.transaction,
     "kafka": kafka.to_kafka,
     "start": kafka.start,
 }

@@ -2,17 +2,21 @@
 
 import random
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 
 from .. import penstock
 from ..bench import Bench
 from ..data import Data
 from ..feed import feed
-from ..model import MIB, TIME, Figure, Sample
+from ..model import MIB, TIME, Failure, Figure, Sample
 from ..penstock import CHECK, EXACTLY_ONCE
-from ..process import Command, running, size_of
+from ..process import Process, running, size_of
 from ..row import Contender, Row, Run
-from ..targets import percentile
+from ..targets import Ratio, highest, percentile
 
 MEDIAN_DELAY = Figure("Median delay", "ms", 1e-3)
 HIGH_DELAY = Figure("99th percentile", "ms", 1e-3)
@@ -22,6 +26,7 @@ CPU_PER_RECORD = Figure("CPU per record", "ns", 1e-9)
 
 LOW_RATE = 100
 PIPELINES = 100
+LISTED_PIPELINES = 300
 IDLE_SECONDS = 4
 
 
@@ -62,16 +67,22 @@ def many(bench: Bench) -> Row:
     )
 
 
+@contextmanager
+def serve(bench: Bench, run: Run, data: Data, outputs: list[Path]) -> Iterator[Process]:
+    """A pipeline for each output, once all have caught up."""
+    for output in outputs:
+        pipeline = penstock.source(data.path, follow=True) + penstock.sink(output.name) + CHECK
+        (run.folder / f"p{output.name}.toml").write_text(pipeline)
+    with running([bench.programs["penstock"], "serve", "."], run.folder) as process:
+        size = data.good.bytes
+        process.wait_until(lambda: all(size_of(out) >= size for out in outputs), "the end")
+        yield process
+
+
 def serving(bench: Bench, data: Data, idle: bool) -> Contender:
     def once(run: Run) -> Sample:
         outputs = [run.folder / f"out/{number}" for number in range(PIPELINES)]
-        for output in outputs:
-            pipeline = penstock.source(data.path, follow=True) + penstock.sink(output.name) + CHECK
-            (run.folder / f"p{output.name}.toml").write_text(pipeline)
-        command: Command = [bench.programs["penstock"], "serve", "."]
-        with running(command, run.folder) as process:
-            size = data.good.bytes
-            process.wait_until(lambda: all(size_of(out) >= size for out in outputs), "the end")
+        with serve(bench, run, data, outputs) as process:
             caught_up = process.elapsed()
             memory, cpu, period = process.memory(), process.cpu(), caught_up
             if idle:
@@ -90,3 +101,30 @@ def serving(bench: Bench, data: Data, idle: bool) -> Contender:
 
     name = "Penstock, idle" if idle else "Penstock, busy"
     return Contender(name, "penstock", EXACTLY_ONCE, data, once, slow=True, copies=PIPELINES)
+
+
+def overview(bench: Bench) -> Row:
+    data = bench.data("json", 10, 0)
+
+    def once(run: Run) -> Sample:
+        outputs = [run.folder / f"out/{number}" for number in range(LISTED_PIPELINES)]
+        with serve(bench, run, data, outputs) as process:
+            sample = bench.time([bench.programs["penstock"], "status", ".."], listing(run), data)
+            process.stop()
+        rows = (run.folder / "listing/stdout").read_text().count(" running ")
+        if rows != LISTED_PIPELINES:
+            raise Failure(f"`status` shows {rows} pipelines as running")
+        return {TIME: sample[TIME]}
+
+    return Row(
+        f"`status` of {LISTED_PIPELINES} pipelines",
+        "One `serve` runs them all. The time is from the command's launch to its exit.",
+        [Contender("Penstock", "penstock", EXACTLY_ONCE, data, once, slow=True)],
+        [Ratio("The longest time, seconds", highest(TIME, "Penstock"), at_most=1)],
+    )
+
+
+def listing(run: Run) -> Run:
+    """A folder of its own, for the output of a second program."""
+    (run.folder / "listing").mkdir()
+    return replace(run, folder=run.folder / "listing")
