@@ -28,6 +28,11 @@ const SNAPSHOT_STEP: Duration = Duration::from_millis(5);
 /// The server sends each message on its own. Letting a few gather saves a read for each.
 const GATHER: Duration = Duration::from_millis(1);
 
+/// This far behind, the server's rate counts and delay does not. Much of its time goes into sending,
+/// and while we do not read, its system joins the messages into fewer packets.
+const FAR_BEHIND_BYTES: u64 = 1 << 20;
+const LONG_GATHER: Duration = Duration::from_millis(120);
+
 /// Reading the clock is a call to the host.
 const MESSAGES_BETWEEN_LOOKS: usize = 64;
 
@@ -139,7 +144,8 @@ impl Session {
                 return Ok(self.backlog() == 0);
             } else {
                 count_at_pause = count;
-                std::thread::sleep(GATHER);
+                let is_far_behind = self.backlog() > FAR_BEHIND_BYTES;
+                std::thread::sleep(if is_far_behind { LONG_GATHER } else { GATHER });
             }
         }
         Ok(false)
