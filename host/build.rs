@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
+use sha2::{Digest, Sha256};
+
 const TARGET: &str = "wasm32-wasip2";
 
 /// Meant for the host: they would lint the guests, or override the guests' own settings.
@@ -60,7 +62,8 @@ fn embed_plugins() -> Result<()> {
         // A copy, as a build for another profile may replace the original while rustc reads it.
         let copy = out.join(&file);
         fs::copy(target.join(TARGET).join("release").join(file), &copy)?;
-        writeln!(table, "    ({name:?}, include_bytes!({copy:?})),")?;
+        let hash = hex::encode(Sha256::digest(fs::read(&copy)?));
+        writeln!(table, "    ({name:?}, {hash:?}, include_bytes!({copy:?})),")?;
     }
     fs::write(out.join("standard.rs"), table + "]\n")?;
 

@@ -17,8 +17,8 @@ use sha2::{Digest as _, Sha256};
 use self::folder::Problem;
 use crate::connectors;
 
-/// The name and bytes of each standard plugin, as the build script found them.
-static STANDARD: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
+/// The name, SHA-256 and bytes of each standard plugin, as the build script found them.
+static STANDARD: &[(&str, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/standard.rs"));
 
 /// How many names stay loaded: more than a process uses at once. Others come back from the cache.
 const MAX_LOADED: usize = 64;
@@ -33,7 +33,7 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 
 fn built_in() -> impl Iterator<Item = &'static str> {
     let native = connectors::ALL.iter().map(|native| native.name);
-    STANDARD.iter().map(|(name, _)| *name).chain(native)
+    STANDARD.iter().map(|(name, ..)| *name).chain(native)
 }
 
 /// Why a plugin did not load.
@@ -43,6 +43,7 @@ pub(crate) struct LoadError {
     pub message: String,
     /// The SHA-256 of the content, if it could be read.
     pub hash: Option<String>,
+    pub is_missing: bool,
 }
 
 impl LoadError {
@@ -52,7 +53,11 @@ impl LoadError {
             None => format!("the standard plugin {:?} {problem}", origin.name),
         };
         let hash = Some(origin.hash.clone());
-        Self { message, hash }
+        Self {
+            message,
+            hash,
+            is_missing: false,
+        }
     }
 }
 
@@ -104,32 +109,39 @@ impl Registry {
     pub async fn load(&self, name: &str) -> Result<Component, LoadError> {
         let (registry, owned) = (self.clone(), name.to_owned());
         let read = tokio::task::spawn_blocking(move || registry.read(&owned)).await;
+        let unread = |is_missing, message| LoadError {
+            message,
+            hash: None,
+            is_missing,
+        };
         let (origin, wasm) = read
-            .unwrap_or_else(|why| Err(self.unread(name, Problem::Unreadable(why.into()))))
-            .map_err(|message| LoadError {
-                message,
-                hash: None,
-            })?;
+            .unwrap_or_else(|why| Err(Problem::Unreadable(why.into())))
+            .map_err(|why| unread(false, format!("{} {why}", self.path(name).display())))?
+            .ok_or_else(|| unread(true, self.missing(name, self.alike(name).first())))?;
         folder::check_shape(&wasm).map_err(|why| LoadError::of(&origin, why))?;
         let loaded = self.loading(&origin, wasm).await;
         loaded.map_err(|why| LoadError::of(&origin, why))
     }
 
-    fn read(&self, name: &str) -> Result<(Origin, Wasm), String> {
-        let standard = STANDARD.iter().find(|(standard, _)| *standard == name);
-        let found = folder::read(&self.folder, name).map_err(|why| self.unread(name, why))?;
-        let (file, wasm) = match (found, standard) {
-            (Some(bytes), _) => (Some(self.path(name)), Wasm::Owned(bytes)),
-            (None, Some((_, bytes))) => (None, Wasm::Borrowed(bytes)),
-            (None, None) => return Err(self.missing(name)),
+    fn read(&self, name: &str) -> Result<Option<(Origin, Wasm)>, Problem> {
+        let standard = STANDARD.iter().find(|(standard, ..)| *standard == name);
+        let found = folder::read(&self.folder, name)?;
+        let (file, hash, wasm) = match (found, standard) {
+            (Some(bytes), _) => (
+                Some(self.path(name)),
+                hex::encode(Sha256::digest(&bytes)),
+                Wasm::Owned(bytes),
+            ),
+            (None, Some((_, hash, bytes))) => (None, hash.to_string(), Wasm::Borrowed(bytes)),
+            (None, None) => return Ok(None),
         };
         let origin = Origin {
             name: name.to_owned(),
-            hash: hex::encode(Sha256::digest(&wasm)),
+            hash,
             replaces_standard: file.is_some() && standard.is_some(),
             file,
         };
-        Ok((origin, wasm))
+        Ok(Some((origin, wasm)))
     }
 
     /// Joins or begins the one load of this content.
@@ -153,17 +165,13 @@ impl Registry {
         loading
     }
 
-    fn unread(&self, name: &str, problem: Problem) -> String {
-        format!("{} {problem}", self.path(name).display())
-    }
-
-    fn missing(&self, name: &str) -> String {
+    pub fn missing(&self, name: &str, nearest: Option<&String>) -> String {
         if connectors::OPTIONAL.contains(&name) {
             return format!(
                 "`{name}` is not in this build; install Penstock with `--features {name}`"
             );
         }
-        let advice = match self.nearest(name) {
+        let advice = match nearest {
             Some(nearest) => format!("did you mean {nearest:?}?"),
             None => "`penstock plugins` lists what there is".into(),
         };
@@ -173,12 +181,15 @@ impl Registry {
         )
     }
 
-    fn nearest(&self, name: &str) -> Option<String> {
-        let stem = Path::new(name).file_stem()?.to_str()?.to_lowercase();
-        let score = |known: String| (strsim::jaro_winkler(&stem, &known.to_lowercase()), known);
-        let others = self.names().into_iter().filter(|known| known != name);
-        let (likeness, nearest) = others.map(score).max_by(|a, b| a.0.total_cmp(&b.0))?;
-        (likeness >= MIN_LIKENESS).then_some(nearest)
+    /// The names that may have been meant, the likeliest first.
+    pub fn alike(&self, name: &str) -> Vec<String> {
+        let stem = Path::new(name).file_stem().unwrap_or_default();
+        let stem = stem.to_string_lossy().to_lowercase();
+        let likeness = |known: &String| strsim::jaro_winkler(&stem, &known.to_lowercase());
+        let mut alike = Vec::from_iter(self.names());
+        alike.retain(|known| known != name && likeness(known) >= MIN_LIKENESS);
+        alike.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+        alike
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{Hash as _, Hasher};
-use std::io::{self, Read as _, Write as _};
+use std::io::{self, BufReader, Read, Write as _};
 use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
 
-use flate2::Crc;
+use flate2::CrcWriter;
 use sha2::{Digest as _, Sha256};
 use wasmtime::component::Component;
 use wasmtime::{Engine, Result};
@@ -20,9 +20,12 @@ const MAX_CACHE_BYTES: u64 = 512 << 20;
 const SUFFIX: &str = ".compiled";
 
 /// Part of each entry's name, so that versions which share a cache leave each other's alone.
-const LAYOUT: &str = "crc32";
+const LAYOUT: &str = "code, crc32";
 
-/// Each entry is a checksum of its name and code, then the code.
+/// Large enough that calls cost little, and small enough to stay in the processor's cache.
+const READ_BYTES: usize = 128 << 10;
+
+/// Each entry is code, and then a checksum of that and its name.
 pub struct Cache {
     folder: PathBuf,
     warning: Once,
@@ -67,28 +70,30 @@ impl Cache {
     #[allow(unsafe_code)]
     fn read(&self, engine: &Engine, name: &str) -> Option<Component> {
         let path = self.folder.join(name);
-        let mut file = File::open(&path).ok()?;
-        file.metadata().ok().filter(is_private)?;
-        let mut entry = Vec::new();
-        file.read_to_end(&mut entry).ok()?;
-        let parts = entry.split_first_chunk();
-        let Some((_, code)) = parts.filter(|(sum, code)| **sum == checksum(name, code)) else {
+        let file = File::open(&path).ok()?;
+        let len = file.metadata().ok().filter(is_private)?.len();
+        if !is_intact(name, &file, len).unwrap_or(false) {
             tracing::warn!("rebuilding the damaged cache entry {}", path.display());
             return None;
-        };
+        }
         // Marks it as used, for pruning.
         let _ = file.set_modified(SystemTime::now());
-        // SAFETY: the bytes must be the unchanged output of `serialize`. Only this user can have
-        // written the file, no guest may be granted its folder, and the checksum shows that this
-        // copy in memory is what was saved under this name.
-        unsafe { Component::deserialize(engine, code) }.ok()
+        // SAFETY: the file must be the output of `serialize`, and stay so. Only this user can have
+        // written it, no guest may be granted its folder, the checksum shows that it is what was
+        // saved under this name, and an entry is only ever replaced whole, by a rename.
+        unsafe {
+            // Mapped, code that never runs costs no memory. A `noexec` mount allows only a copy.
+            Component::deserialize_file(engine, &path)
+                .or_else(|_| Component::deserialize(engine, fs::read(&path)?))
+                .ok()
+        }
     }
 
     /// Not synced: an entry that a power cut tears fails its checksum.
     fn write(&self, name: &str, code: &[u8]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::with_suffix_in(SUFFIX, &self.folder)?;
-        file.write_all(&checksum(name, code))?;
         file.write_all(code)?;
+        file.write_all(&checksum(name, code)?)?;
         file.persist(self.folder.join(name))?;
         prune(&self.folder, MAX_CACHE_BYTES)
     }
@@ -105,12 +110,19 @@ fn is_private(found: &fs::Metadata) -> bool {
     found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0
 }
 
+fn is_intact(name: &str, mut entry: &File, len: u64) -> io::Result<bool> {
+    let mut saved = [0; 4];
+    let found = checksum(name, entry.take(len.saturating_sub(saved.len() as u64)))?;
+    entry.read_exact(&mut saved)?;
+    Ok(found == saved)
+}
+
 /// It guards against damage, as the folder's mode does against others. Every start waits for it.
-fn checksum(name: &str, code: &[u8]) -> [u8; 4] {
-    let mut crc = Crc::new();
-    crc.update(name.as_bytes());
-    crc.update(code);
-    crc.sum().to_le_bytes()
+fn checksum(name: &str, code: impl Read) -> io::Result<[u8; 4]> {
+    let mut all = BufReader::with_capacity(READ_BYTES, name.as_bytes().chain(code));
+    let mut summed = CrcWriter::new(io::sink());
+    io::copy(&mut all, &mut summed)?;
+    Ok(summed.crc().sum().to_le_bytes())
 }
 
 /// Removes the entries that were used longest ago, until the rest fit.

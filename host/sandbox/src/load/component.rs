@@ -148,6 +148,27 @@ impl Component {
         }
     }
 
+    /// Has a source make a value from each mended record, which comes with its error.
+    pub async fn parse(
+        &self,
+        config: &Value,
+        mended: Vec<(Error, Vec<u8>)>,
+    ) -> Result<Vec<Result<Vec<u8>, Error>>, Error> {
+        let mut instance = grantless(&self.0.code).await?;
+        let exports = SourceExports::find(&mut instance).map_err(Error::misbehaved)?;
+        let (config, mut values) = (config.to_string(), Vec::new());
+        for (Error { details, .. }, raw) in mended {
+            values.push(match exports.parse {
+                Some(parse) => {
+                    let (value,) = instance.call(parse, (config.clone(), details, raw)).await?;
+                    value.map_err(check::error)
+                }
+                None => Ok(raw),
+            });
+        }
+        Ok(values)
+    }
+
     pub fn source(&self, setup: Setup) -> Plugin<dyn Source> {
         Plugin {
             names: Arc::new(IdNames::new(self.0.code.clone(), setup.limits)),
