@@ -11,4 +11,6 @@ export default [
       "no-unused-vars": ["error", { argsIgnorePattern: "^_" }],
     },
   },
+  { files: ["host/src/console/web/**"], languageOptions: { globals: globals.browser } },
+  { files: ["tests/console/**"], languageOptions: { globals: globals.node } },
 ];

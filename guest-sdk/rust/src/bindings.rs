@@ -62,6 +62,7 @@ exported!(
         export penstock:plugin/source@0.1.0;
         export penstock:plugin/input@0.1.0;
         export penstock:plugin/commands@0.1.0;
+        export penstock:plugin/parsing@0.1.0;
     }"
 );
 exported!(

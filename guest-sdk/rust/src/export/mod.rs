@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use self::convert::{RESEND, open_with, rejections};
 use crate::bindings::types::{Batch, Context, Error, Rejection};
 use crate::bindings::{
-    commands, destination, handler, input, locations, long_commits, metadata, sink, source,
-    transaction, transform,
+    commands, destination, handler, input, locations, long_commits, metadata, parsing, sink,
+    source, transaction, transform,
 };
 use crate::source::driver::{Driver, Style};
 pub use crate::source::{Pull, Push, Tasks};
@@ -123,6 +123,16 @@ impl<T: SourceBase, S> commands::Guest for SourceExport<T, S> {
         Ok(with(|driver: &mut Driver<T>| {
             driver.run_command(&name, &arguments)
         })?)
+    }
+}
+
+impl<T: SourceBase, S> parsing::Guest for SourceExport<T, S> {
+    fn parse(
+        config: String,
+        details: Vec<(String, String)>,
+        raw: Vec<u8>,
+    ) -> Result<Vec<u8>, Error> {
+        Ok(T::parse(settings::parse(&config)?, &details, raw)?)
     }
 }
 

@@ -107,10 +107,18 @@ impl Client {
                 outcome => return outcome.map_err(|error| self.error(error)),
             }
         }
-        let mut stream = self.server.connect()?;
-        self.server.start_tls(&mut stream)?;
-        let outcome = self.exchange(stream, &request);
+        let outcome = self.exchange(self.connect()?, &request);
         outcome.map_err(|error| self.error(error))
+    }
+
+    /// For a check: reaches the server and verifies its certificate, and sends no request.
+    pub fn probe(&self) -> Result<()> {
+        self.connect().map(drop)
+    }
+
+    fn connect(&self) -> Result<Stream> {
+        let mut stream = self.server.connect()?;
+        self.server.start_tls(&mut stream).map(|()| stream)
     }
 
     /// Lets go of a connection that the server has given up. An idle plugin should call it.

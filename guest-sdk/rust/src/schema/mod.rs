@@ -17,8 +17,10 @@
 //! # Ok::<(), penstock_sdk::Error>(())
 //! ```
 
+mod nulls;
 mod registry;
 mod types;
 
+pub use self::nulls::null_advice;
 pub use self::registry::{HEADER, SchemaId, Schemas};
 pub use self::types::{Field, Native, Schema, Type};

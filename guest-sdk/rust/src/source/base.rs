@@ -73,6 +73,17 @@ pub trait SourceBase: Sized + 'static {
         ))
     }
 
+    /// Makes a record's value from what an operator has mended. It is asked, with no grants, for a
+    /// failed record whose error had the detail `form`, and is given all of that error's details.
+    fn parse(
+        settings: Self::Settings,
+        details: &[(String, String)],
+        raw: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let _ = (settings, details);
+        Ok(raw)
+    }
+
     /// An id as a person would say it, such as `line 17`. It may be given any bytes.
     fn display_id(id: &[u8]) -> String {
         id.iter().map(|byte| format!("{byte:02x}")).collect()

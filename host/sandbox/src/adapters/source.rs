@@ -18,6 +18,9 @@ type Outcomes = Vec<Result<(), Error>>;
 
 type Ids = Vec<(String, Vec<u8>)>;
 
+/// The settings, an error's details, and the bytes.
+type ParseArguments = (String, Vec<(String, String)>, Vec<u8>);
+
 pub struct SourceExports {
     open: Function<(wire::Context, Ids), Reply<source::Abilities>>,
     pump: Function<(u64,), Reply<source::Progress>>,
@@ -29,6 +32,7 @@ pub struct SourceExports {
     close: Function<(), ()>,
     declare: Option<Function<(), (input::Declaration,)>>,
     pub commands: Option<Commands>,
+    pub parse: Option<Function<ParseArguments, Reply<Vec<u8>>>>,
 }
 
 pub struct Commands {
@@ -48,6 +52,7 @@ impl Exports for SourceExports {
             display_id: instance.function("source.display-id")?,
             close: instance.function("source.close")?,
             declare: instance.optional("input", |it| it.function("input.declare"))?,
+            parse: instance.optional("parsing", |it| it.function("parsing.parse"))?,
             commands: instance.optional("commands", |instance| {
                 Ok(Commands {
                     list: instance.function("commands.list-commands")?,

@@ -13,6 +13,7 @@ wasmtime::component::bindgen!({
             import penstock:plugin/reporting@0.1.0;
             import penstock:plugin/schemas@0.1.0;
             import penstock:plugin/commands@0.1.0;
+            import penstock:plugin/parsing@0.1.0;
             import penstock:plugin/destination@0.1.0;
             import penstock:plugin/input@0.1.0;
             import penstock:plugin/locations@0.1.0;

@@ -115,6 +115,10 @@ impl SourceBase for FileSource {
         Ok(())
     }
 
+    fn parse(settings: Settings, details: &[(String, String)], raw: Vec<u8>) -> Result<Vec<u8>> {
+        settings.check()?.decode.parse_mended(details, raw)
+    }
+
     fn display_id(id: &[u8]) -> String {
         parse_id(id).map_or_else(|| "unknown position".to_owned(), |(id, _)| id.to_string())
     }

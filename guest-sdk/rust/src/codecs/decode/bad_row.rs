@@ -37,7 +37,10 @@ impl Fault {
             }
             _ => String::new(),
         };
-        let error = Error::bad_record(code, self.message(id, layout) + &advice);
+        let mut error = Error::bad_record(code, self.message(id, layout) + &advice);
+        if let Some(table) = &layout.table {
+            error = table.describe_form(error);
+        }
         match is_cut {
             true => (error.with_detail("truncated", true), value),
             false => (error, value),

@@ -231,6 +231,11 @@ impl MultilineFields {
 }
 
 impl Options {
+    /// For [`SourceBase::parse`](crate::SourceBase::parse): makes a record of a mended CSV row.
+    pub fn parse_mended(&self, details: &[(String, String)], row: Vec<u8>) -> Result<Vec<u8>> {
+        csv::parse_mended(details, row, &self.csv, self.max_record)
+    }
+
     /// With `multiline`, how long an input must be quiet before its last entry is whole.
     pub fn entry_timeout(&self) -> Option<Duration> {
         self.multiline.as_ref().map(|(_, timeout)| *timeout)

@@ -359,6 +359,8 @@ fn a_record_that_does_not_fit_is_rejected_and_leaves_no_trace() {
         (r#"{"d":1000}"#, "decimal(5,2), cannot hold"),
         (r#"{"s":32768}"#, "int16, cannot hold"),
         (r#"{"t":"2024-02-29T10:00:00"}"#, "timestamp, cannot hold"),
+        (r#"{"t":"2016-12-31T23:59:60Z"}"#, "timestamp, cannot hold"),
+        (r#"{"d":"N/A"}"#, "nulls = ['N/A']"),
         (r#"{"w":"a","w":"b"}"#, "`w` is there twice"),
         (r#"{"w":"\ud800"}"#, "half a surrogate pair"),
         (

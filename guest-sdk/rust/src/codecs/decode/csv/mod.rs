@@ -6,6 +6,7 @@
 mod cells;
 mod column_types;
 mod header;
+mod mend;
 mod options;
 mod repeated_header;
 mod sample;
@@ -15,6 +16,7 @@ mod typed;
 
 pub use cells::{Dialect, Padding};
 pub use header::{Head, can_separate, detect};
+pub use mend::parse_mended;
 pub use options::{Choice, Options};
 pub use table::Table;
 #[cfg(feature = "containers")]

@@ -18,6 +18,7 @@ pub struct Table {
     pub header_line: u64,
     /// The line on which the header, or else the data, starts.
     pub first_line: u64,
+    pub(super) names: Vec<String>,
     keys: Vec<Key>,
     /// The length of an object whose values are all empty.
     overhead: usize,
@@ -58,6 +59,7 @@ impl Table {
             header_line: 0,
             first_line,
             overhead: keys.iter().map(|key| key.length).sum::<usize>() + 2,
+            names: names.to_vec(),
             keys,
             nulls: options.nulls.clone(),
             typed: options.is_typed.then(|| Typed::new(names)),

@@ -130,6 +130,10 @@ fn string(shape: &mut Shape, text: &[u8], rows: &mut Rows) -> Option<Value> {
 
 /// Since midnight, or since 1970. The text must have an offset exactly if the clock is UTC.
 fn nanoseconds(clock: Clock, text: &[u8]) -> Option<i128> {
+    // The parser would take a leap second for the second before it.
+    if text.windows(3).any(|it| it == b":60") || text.windows(7).any(|it| it == b"T235960") {
+        return None;
+    }
     if clock == Clock::OfDay {
         let is_bare = text.iter().all(|it| matches!(it, b'0'..=b':' | b'.'));
         let time: Time = number::parse(text).filter(|_| is_bare)?;

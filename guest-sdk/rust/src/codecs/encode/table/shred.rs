@@ -8,6 +8,7 @@ use super::rows::{Rows, Value};
 use super::scalar::{convert, unquote};
 use super::shape::Kind;
 use crate::json::{self, Visitor};
+use crate::schema::null_advice;
 use crate::{Error, Result, code};
 
 /// More than a database allows. Beyond it, the names in an object are likely to be data.
@@ -293,6 +294,10 @@ fn misfit(column: &Column, json: &[u8], escaped: bool) -> String {
         b't' | b'f' => ("a boolean", false),
         _ => ("a number", true),
     };
+    let text = (json[0] == b'"').then(|| unquote(json, escaped)).flatten();
+    if let Some(advice) = text.and_then(|it| null_advice(&String::from_utf8_lossy(&it))) {
+        return format!("is text that its type, {kind}, cannot hold; {advice}");
+    }
     match kind {
         _ if column.shape.is_given => format!(
             "is {what} that its type, {kind}, cannot hold as it is; convert it with `jq`, or give \
