@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use penstock_core::queue::{ENTRY_OVERHEAD, Reader, StateWrite};
-use penstock_core::{Batch, Column, Error, Incident, MessageId};
+use penstock_core::{Batch, Column, Error, Incident, Lineage, MessageId};
 use penstock_store::Extent;
 
 /// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
@@ -41,6 +41,7 @@ impl TrackedBatch {
                 instance: 0,
                 sequence: 0,
                 boundaries: None,
+                sources: None,
             },
             records: Records { batch, tags },
             dropped: Vec::new(),
@@ -71,6 +72,33 @@ impl TrackedBatch {
         }
     }
 
+    /// Once transforms have changed the records `read`, of which the first has the ordinal `base`.
+    /// A source record then counts as filtered only if nothing at all was made from it.
+    pub fn made_from(&mut self, read: Batch, base: u64, was_split: bool) {
+        let parts = was_split.then(|| {
+            let mut parts = vec![0u32; read.len()];
+            let skipped = self.dropped.iter().filter(|it| it.error().is_some());
+            let written = self.records.tags.iter().map(|tag| tag.ordinal);
+            for ordinal in written.chain(skipped.map(|it| it.ordinal)) {
+                parts[(ordinal - base) as usize] += 1;
+            }
+            let mut is_counted = Vec::from_iter(parts.iter().map(|&count| count > 0));
+            self.dropped.retain(|it| {
+                let index = (it.ordinal - base) as usize;
+                it.error().is_some() || !std::mem::replace(&mut is_counted[index], true)
+            });
+            parts.into()
+        });
+        // With no record left to fail and no letter, nothing will ask for them.
+        let is_needed =
+            !self.records.is_empty() || self.dropped.iter().any(|it| it.error().is_some());
+        self.input.sources = is_needed.then_some(Sources {
+            base,
+            records: Some(read),
+            parts,
+        });
+    }
+
     pub fn byte_size(&self) -> usize {
         let input = match &self.input.kind {
             InputKind::Records { ids, .. } if !Arc::ptr_eq(ids, self.records.batch.ids()) => {
@@ -80,7 +108,7 @@ impl TrackedBatch {
             _ => 0,
         };
         let dropped: usize = self.dropped.iter().map(Dropped::byte_size).sum();
-        ENTRY_OVERHEAD + input + self.records.byte_size() + dropped
+        ENTRY_OVERHEAD + input + self.input.source_bytes() + self.records.byte_size() + dropped
     }
 }
 
@@ -96,9 +124,55 @@ pub struct Input {
     /// If the source has transactions: the ordinals before which a commit may end, ascending. News
     /// has its own if one may end behind it. With `None`, a commit may end anywhere.
     pub boundaries: Option<Arc<[u64]>>,
+    /// `None` if each record that is left of it is a source record as it was read.
+    pub sources: Option<Sources>,
+}
+
+/// The source records that transforms have changed, which a dead letter keeps beside its own.
+#[derive(Clone)]
+pub struct Sources {
+    /// The ordinal of the first.
+    pub base: u64,
+    /// `None` once they are spilled along with their ids.
+    pub records: Option<Batch>,
+    /// If any was split: how many records each one became.
+    pub parts: Option<Arc<[u32]>>,
 }
 
 impl Input {
+    /// Its share of the source records that it holds, and of their numbers of parts.
+    pub fn source_bytes(&self) -> usize {
+        let Some(Sources { records, parts, .. }) = &self.sources else {
+            return 0;
+        };
+        let average = records.as_ref().map_or(0, |it| it.byte_size() / it.len());
+        (average + parts.as_ref().map_or(0, |_| size_of::<u32>())) * self.count() as usize
+    }
+
+    /// The source records, if transforms changed them, and the ordinal of the first.
+    pub fn source_records(&self) -> Result<Option<(Batch, u64)>, Error> {
+        Ok(match (&self.sources, &self.kind) {
+            (
+                Some(Sources {
+                    records: Some(it),
+                    base,
+                    ..
+                }),
+                _,
+            ) => Some((it.clone(), *base)),
+            (Some(_), InputKind::Spilled(it)) => Some((it.extent.read()?.0, self.ordinals.start)),
+            _ => None,
+        })
+    }
+
+    pub fn parts_of(&self, ordinal: u64) -> u32 {
+        let found = self
+            .sources
+            .as_ref()
+            .and_then(|it| Some((it.parts.as_ref()?, it.base)));
+        found.map_or(1, |(parts, base)| parts[(ordinal - base) as usize])
+    }
+
     pub fn count(&self) -> u64 {
         self.ordinals.end - self.ordinals.start
     }
@@ -152,6 +226,9 @@ impl Input {
             ids: batch.ids().clone(),
             base: self.ordinals.start,
         };
+        if let Some(sources) = &mut self.sources {
+            sources.records = Some(batch);
+        }
         let dropped = |ordinal| Dropped {
             ordinal,
             reason: Reason::Filtered,
@@ -172,7 +249,7 @@ pub enum InputKind {
     Advance(Arc<str>, MessageId),
     Forget(Arc<str>),
     State(Box<StateWrite>),
-    Letter(ReplayedLetter),
+    Letter(Box<ReplayedLetter>),
     /// Records from a `Producer`, which have no position.
     Sent,
 }
@@ -194,6 +271,16 @@ pub struct ReplayedLetter {
     pub position: String,
     pub key: Option<Vec<u8>>,
     pub superseded: bool,
+    /// The other letters of its source record, whose place it takes.
+    pub relatives: Vec<u64>,
+    /// With the source record always filled in, if this letter has it.
+    pub lineage: Option<Lineage>,
+}
+
+impl ReplayedLetter {
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.relatives.iter().copied().chain([self.number])
+    }
 }
 
 /// Records on their way to the sink, each with its tag.

@@ -21,8 +21,8 @@ pub struct Committer {
     keys: KeyIndex,
     /// With no source, the records that the last commit left out.
     pub dropped: Vec<Dropped>,
-    /// The letters of a replay that have been committed, and those of them that failed again.
-    pub replayed: u64,
+    /// The letters of a replay that have been committed, by whether they failed again.
+    pub recovered: u64,
     pub failed_again: u64,
 }
 
@@ -33,7 +33,7 @@ impl Committer {
             letter_writer: None,
             keys: KeyIndex::default(),
             dropped: Vec::new(),
-            replayed: 0,
+            recovered: 0,
             failed_again: 0,
         }
     }
@@ -41,6 +41,8 @@ impl Committer {
     /// After an `Err` the transaction is empty: what could not be committed was aborted.
     pub async fn reach(&mut self, goal: Goal) -> Result<(), Halt> {
         let (mut reached, since) = (Ok(false), Instant::now());
+        let chain = self.writer.chain.clone();
+        let _working = chain.stats.working("sink");
         while let Ok(false) | Err(Interrupt::Resend) = reached {
             self.writer.update_deadline();
             reached = self.advance(goal, since).await;
@@ -92,7 +94,7 @@ impl Committer {
         let (chain, started) = (writer.chain.clone(), Instant::now());
         writer.flush().await?;
         let mut checkpoint = writer.open.checkpoint(writer.resumes());
-        let mut letters = pending_letters(&writer.open);
+        let mut letters = pending_letters(&writer.open).map_err(Halt::state)?;
         // A replay's letters take the place of those that it read.
         let needs_room = |letter: &&_| {
             !chain.is_replay() && (letter_writer.as_ref()).is_none_or(|it| it.stays_local(letter))
@@ -122,18 +124,24 @@ impl Committer {
         }
         let letters: Vec<_> = letters.into_iter().map(|letter| letter.new).collect();
         self.keys.add(&chain.journal, &letters).await?;
-        let replayed = checkpoint.replayed.len();
-        let failed_again = letters.iter().filter(|it| it.revises.is_some()).count();
+        let (counts, recovered) = (checkpoint.counts, checkpoint.recovered.len());
+        let skips = writer
+            .open
+            .dropped
+            .iter()
+            .filter_map(Dropped::error)
+            .count() as u64;
+        let failed_again = checkpoint.replayed.len() - recovered;
         writer.commit(token, checkpoint, letters).await?;
 
-        self.replayed += replayed as u64;
+        self.recovered += recovered as u64;
         self.failed_again += failed_again as u64;
         self.keys.committed();
         if let Some(letter_writer) = letter_writer {
             letter_writer.committed(end);
         }
         let done = writer.committed(started.elapsed());
-        (chain.stats).committed(done.counts(), done.payload_size(), started.elapsed());
+        (chain.stats).committed(counts, skips, done.payload_size(), started.elapsed());
         match &writer.source {
             Some(source) => source.acknowledge_inputs(done.inputs),
             None => self.dropped = done.dropped,

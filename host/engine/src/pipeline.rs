@@ -125,6 +125,11 @@ impl Controls {
         self.source.run_command(name, arguments).await
     }
 
+    /// Cuts short every wait for a retry.
+    pub fn retry_now(&self) {
+        self.chain.wake();
+    }
+
     /// Answers Continue for this record, and cuts short its wait.
     pub fn skip(&self, topic: String, id: MessageId) {
         self.chain.add_skip(topic, id);

@@ -11,6 +11,7 @@ use penstock_core::{Activity, Backlog, Counts, Error, Incident, Response, Stage,
 use tokio::time::Instant;
 
 use crate::call::Step;
+use crate::flow::{Flow, Meter};
 
 /// Plugins choose their codes, and each one is a time series. Later ones count as `other`.
 const MAX_VERDICT_KINDS: usize = 200;
@@ -46,6 +47,8 @@ pub struct Readings {
     pub queue_bytes: usize,
     pub topics: Vec<TopicState>,
     pub activity: Activity,
+    /// For each step that has worked in this run.
+    pub flows: Vec<Flow>,
     /// What is not yet committed, read or not, in whichever units the source counts.
     pub backlog_records: Option<u64>,
     pub backlog_bytes: Option<u64>,
@@ -62,6 +65,18 @@ struct State {
     pending_skips: u64,
     troubles: BTreeMap<u64, Incident>,
     repeats: BTreeMap<VerdictKind, Repeats>,
+    meters: Vec<(String, Meter)>,
+}
+
+impl State {
+    fn meter(&mut self, step: &str) -> &mut Meter {
+        let found = self.meters.iter().position(|(name, _)| name == step);
+        let index = found.unwrap_or_else(|| {
+            self.meters.push((step.to_owned(), Meter::new()));
+            self.meters.len() - 1
+        });
+        &mut self.meters[index].1
+    }
 }
 
 /// Records that the source no longer counts as its backlog, but that are not committed.
@@ -100,6 +115,15 @@ impl Drop for Trouble {
     }
 }
 
+/// Counts a step as busy until it is dropped.
+pub(crate) struct Working<'a>(&'a Stats, &'a str);
+
+impl Drop for Working<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().meter(self.1).end();
+    }
+}
+
 impl Stats {
     pub fn new(pipeline: &str) -> Self {
         Self {
@@ -115,6 +139,7 @@ impl Stats {
     pub fn readings(&self) -> Readings {
         let state = self.state.lock();
         let mut readings = state.readings.clone();
+        readings.flows = Vec::from_iter(state.meters.iter().map(|(step, it)| it.read(step)));
         // The source's error comes first: a stuck sink is noticed anyway, and this would hide behind it.
         let (mut undecided, mut held) = (None, state.in_flight);
         if let Some((queue, step)) = &state.source {
@@ -167,6 +192,19 @@ impl Stats {
         let mut state = self.state.lock();
         state.readings.bytes_read += bytes as u64;
         state.in_flight.add((records as u64, bytes as u64));
+        state.meter("source").add(records as u64, Duration::ZERO);
+    }
+
+    pub(crate) fn took_in(&self, step: &str, records: usize) {
+        self.state
+            .lock()
+            .meter(step)
+            .add(records as u64, Duration::ZERO);
+    }
+
+    pub(crate) fn working<'a>(&'a self, step: &'a str) -> Working<'a> {
+        self.state.lock().meter(step).begin();
+        Working(self, step)
     }
 
     /// Records that were read are now another copy's.
@@ -174,10 +212,10 @@ impl Stats {
         self.state.lock().in_flight.remove(records);
     }
 
-    pub(crate) fn committed(&self, counts: Counts, bytes: usize, time: Duration) {
+    pub(crate) fn committed(&self, counts: Counts, skips: u64, bytes: usize, time: Duration) {
         let mut state = self.state.lock();
         state.readings.counts += counts;
-        state.pending_skips = state.pending_skips.saturating_sub(counts.skipped);
+        state.pending_skips = state.pending_skips.saturating_sub(skips);
         state.in_flight.remove(counts.read);
         state.readings.bytes_written += bytes as u64;
         state.readings.commits += 1;
@@ -238,6 +276,7 @@ impl Stats {
     /// Logs what has not been summarised yet.
     pub(crate) fn end_run(&self) {
         let mut state = self.state.lock();
+        state.meters.clear();
         self.summarise(&mut state, Duration::ZERO);
         if let count @ 1.. = std::mem::take(&mut state.pending_skips) {
             tracing::info!(

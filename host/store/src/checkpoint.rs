@@ -9,7 +9,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::letters::rows as letters;
+use crate::letters::{rows as letters, settle_replayed};
 use crate::skips::{self, Skip};
 use crate::sqlite::checksum::{PIPELINES, PLUGIN_STATE, POSITIONS};
 use crate::sqlite::connection::{execute, value};
@@ -27,8 +27,14 @@ pub struct Checkpoint {
     #[serde(default, with = "hex_values")]
     pub state: StateChanges,
     pub counts: Counts,
-    /// Letters that a replay has delivered or revised.
+    /// Skips of a source record beyond its first, which only handlers count.
+    #[serde(default)]
+    pub further_skips: u64,
+    /// Letters that a replay has delivered, filtered out or revised.
     pub replayed: Vec<u64>,
+    /// Those of them that did not fail again, and whether each was filtered out.
+    #[serde(default)]
+    pub recovered: Vec<(u64, bool)>,
     /// Letters under whose keys a later record is written.
     #[serde(default)]
     pub superseded: Vec<u64>,
@@ -121,14 +127,18 @@ fn pipeline(row: &Row, digest: i64) -> Result<Saved> {
              one that it saved"
         )));
     }
-    let [read, written, filtered, skipped] =
-        ["read", "written", "filtered", "skipped"].map(|column| row.get(column));
     Ok(Saved {
-        counts: Counts::new(read?, written?, filtered?, skipped?),
+        counts: counts(row)?,
         pass_read: row.get("pass_read")?,
         pass_skipped: row.get("pass_skipped")?,
         ..Saved::default()
     })
+}
+
+pub fn counts(row: &Row) -> Result<Counts> {
+    let [read, written, filtered, skipped] =
+        ["read", "written", "filtered", "skipped"].map(|column| row.get(column));
+    Ok(Counts::new(read?, written?, filtered?, skipped?))
 }
 
 pub fn pending(db: &Connection, id: i64) -> Result<Option<Checkpoint>> {
@@ -147,13 +157,18 @@ pub fn apply(db: &Connection, id: i64, checkpoint: &Checkpoint) -> Result<()> {
     let positions = (checkpoint.positions.iter())
         .map(|(topic, last)| (topic.clone(), last.clone().map(Position::After)));
     set_progress(db, id, positions.collect(), &checkpoint.state)?;
-    letters::confirm_pending(db, id, &checkpoint.replayed)?;
+    settle_replayed(db, id, &checkpoint.replayed, &checkpoint.recovered)?;
+    letters::confirm_pending(db, id)?;
     letters::supersede(db, id, &checkpoint.superseded)?;
     let update = "UPDATE pipelines SET read = read + ?1, written = written + ?2,
                   filtered = filtered + ?3, skipped = skipped + ?4, pass_read = pass_read + ?1,
-                  pass_skipped = pass_skipped + ?4, token = ?5, last_token = NULL WHERE id = ?6";
-    let (n, token) = (checkpoint.counts, &checkpoint.token);
-    let values = params![n.read, n.written, n.filtered, n.skipped, token, id];
+                  pass_skipped = pass_skipped + ?4 + ?5, token = ?6, last_token = NULL WHERE id = ?7";
+    let (n, more, token) = (
+        checkpoint.counts,
+        checkpoint.further_skips,
+        &checkpoint.token,
+    );
+    let values = params![n.read, n.written, n.filtered, n.skipped, more, token, id];
     execute(db, update, values)
 }
 

@@ -2,10 +2,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock_core::Error;
+use rusqlite::Transaction;
 use tokio::sync::OnceCell;
 
 use crate::disk;
 use crate::sqlite::connection::has_traces;
+use crate::sqlite::error::explain;
 use crate::sqlite::open;
 use crate::store::{Store, blocking};
 
@@ -50,13 +52,24 @@ impl StateFolder {
 
     /// Refuses what `store` would, but neither creates nor upgrades anything.
     pub async fn check(&self) -> Result<(), Error> {
+        self.peek(|_| Ok(())).await.map(drop)
+    }
+
+    /// Reads the database, if there is one, in whichever format it has.
+    pub(crate) async fn peek<T: Send + 'static>(
+        &self,
+        read: fn(&Transaction) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, Error> {
         let folder = self.path.clone();
         blocking(move || {
             disk::check_local(&folder)?;
-            match has_traces(&folder) {
-                true => open::inspect(&folder).map(drop),
-                false => Ok(()),
+            if !has_traces(&folder) {
+                return Ok(None);
             }
+            let found = open::inspect(&folder)?
+                .transaction()
+                .and_then(|db| read(&db));
+            found.map(Some).map_err(|error| explain(&folder, &error))
         })
         .await
     }

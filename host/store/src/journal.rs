@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::checkpoint::{
     Checkpoint, Moves, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
 };
-use crate::letters::rows::{self as letters, NewLetter, letter_size};
+use crate::letters::rows::{self as letters, NewLetter};
 use crate::sqlite::checksum::{PIPELINES, REPORTS, pipeline_id};
 use crate::sqlite::connection::{execute, value};
 use crate::sqlite::error::{FULL, corrupt};
@@ -223,7 +223,7 @@ impl Journal {
         if letters.is_empty() {
             return Ok(());
         }
-        let sizes = letters.iter().map(|letter| letter_size(&letter.incident));
+        let sizes = letters.iter().map(NewLetter::size);
         let bytes = sizes.sum::<u64>() + self.store.read(|db| reserve::letter_bytes(db)).await?;
         let folder = self.store.folder().to_owned();
         blocking(move || {

@@ -5,21 +5,27 @@ use serde::{Deserialize, Serialize};
 
 /// What became of the records that have been committed.
 ///
-/// `read` is the sum of the other three, unless a transform makes several records from one.
+/// All but `written` count source records, so `read` is the sum of [`delivered`](Self::delivered),
+/// `filtered` and `skipped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Taken from the source.
     pub read: u64,
-    /// Accepted by the sink.
+    /// Accepted by the sink. A transform may make several of these from one source record.
     pub written: u64,
-    /// Dropped by a transform.
+    /// The transforms made nothing from them.
     pub filtered: u64,
-    /// Passed over on a handler's decision, with a dead letter or without.
+    /// Passed over on a handler's decision, in whole or in part, with a dead letter or without.
     pub skipped: u64,
 }
 
 impl Counts {
+    /// The sink has accepted all that was made from them.
+    pub fn delivered(&self) -> u64 {
+        self.read.saturating_sub(self.filtered + self.skipped)
+    }
+
     #[doc(hidden)]
     pub fn new(read: u64, written: u64, filtered: u64, skipped: u64) -> Self {
         Self {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Cause, Error, Fault, Identity, Message, MessageId, Record, RecordJson, Stage};
 
@@ -85,6 +85,11 @@ impl Incident {
     pub fn is_truncated(&self) -> bool {
         self.error.detail("truncated") == Some("true")
     }
+
+    /// Whether the record is in a form that its source has yet to parse, such as a CSV row.
+    pub fn is_raw(&self) -> bool {
+        self.stage == Stage::Read && self.error.detail("form").is_some()
+    }
 }
 
 impl From<Incident> for Fault {
@@ -106,6 +111,47 @@ pub struct Letter {
     pub superseded: bool,
     #[serde(flatten)]
     pub incident: Incident,
+    /// `None` if that is not known, as for a producer's letter or one from state format 1.
+    #[serde(flatten)]
+    pub lineage: Option<Lineage>,
+}
+
+impl Letter {
+    pub fn message(&self) -> &Message {
+        (self.incident.message.as_ref()).expect("a letter has a record")
+    }
+}
+
+/// How a letter's record came from a source record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Lineage {
+    /// How many records the transforms made from it, to be written or skipped. 0 for a part that a
+    /// replay made, which stands alone.
+    #[serde(skip)]
+    pub parts: u32,
+    /// Their letters are numbered in a row: so many before this one, and so many after it.
+    #[serde(skip)]
+    pub before: u32,
+    #[serde(skip)]
+    pub after: u32,
+    /// Of several parts only the first letter has it, and a single part only if it differs.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_json")]
+    pub source: Option<Record>,
+}
+
+impl Lineage {
+    /// For the only record that was made from `source`.
+    pub fn of_whole(source: Option<Record>) -> Self {
+        Self {
+            parts: 1,
+            source,
+            ..Self::default()
+        }
+    }
+}
+
+fn as_json<S: Serializer>(record: &Option<Record>, to: S) -> Result<S::Ok, S::Error> {
+    record.clone().map(RecordJson::from).serialize(to)
 }
 
 /// The flat form that `--json` prints and `dead replay --from` reads.

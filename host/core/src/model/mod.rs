@@ -14,6 +14,7 @@ mod id;
 mod identity;
 mod incident;
 mod json;
+mod operations;
 #[warn(missing_docs)]
 mod record;
 
@@ -24,6 +25,7 @@ pub use error::{Cause, Error, Rejection, code};
 pub use failure::{Failure, Fault, Response, Stage, Verdict};
 pub use id::{MAX_ID_BYTES, MessageId, Position};
 pub use identity::Identity;
-pub use incident::{Incident, Letter};
+pub use incident::{Incident, Letter, Lineage};
 pub use json::RecordJson;
+pub use operations::{Activity, SourceCommand, Task};
 pub use record::{Message, Record};

@@ -5,7 +5,6 @@ mod context;
 #[warn(missing_docs)]
 mod declaration;
 mod kind;
-mod operations;
 #[warn(missing_docs)]
 #[allow(unused_variables, reason = "the docs show the parameters' names")]
 mod traits;
@@ -15,6 +14,5 @@ mod unopened;
 pub use context::{Context, DEAD_LETTERS, Purpose};
 pub use declaration::{Declaration, Location, Settings, WriteMode};
 pub use kind::Kind;
-pub use operations::{Activity, SourceCommand, Task};
 pub use traits::*;
 pub use unopened::{Link, NameIds, Plugin};

@@ -102,6 +102,9 @@ pub struct Abilities {
     /// Its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes, big-endian.
     /// Dead letters then name a record as other tools do.
     pub offsets: bool,
+    /// It keeps a position of its own, as a consumer group does, and goes on from that if it is
+    /// given none. To start over it has to be moved.
+    pub remembers: bool,
 }
 
 impl Abilities {

@@ -5,8 +5,7 @@ use tokio::sync::oneshot;
 
 use super::state::{Seek, Shared, State};
 use super::{Entry, Item, Queue, SourceState, StateChanges, origin_key};
-use crate::model::{Error, MessageId};
-use crate::plugin::Activity;
+use crate::model::{Activity, Error, MessageId};
 
 /// The host's end of the queue.
 #[derive(Clone, Default)]

@@ -9,8 +9,7 @@ use tokio::sync::oneshot;
 use super::entry::{Item, ORIGIN, StateWrite, VALUE, origin_key};
 use super::state::{Shared, State};
 use super::transaction::{Mark, boundaries};
-use crate::model::{Batch, Error, Message, MessageId, code};
-use crate::plugin::Task;
+use crate::model::{Batch, Error, Message, MessageId, Task, code};
 
 /// Room for a path, which may be a topic's name or part of a key.
 const MAX_KEY_BYTES: usize = 8 << 10;

@@ -7,8 +7,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::transaction::{Held, Transaction, is_held};
 use super::{Entry, Item, SourceState, StateWrite};
-use crate::model::{Error, MAX_ID_BYTES, MessageId};
-use crate::plugin::Activity;
+use crate::model::{Activity, Error, MAX_ID_BYTES, MessageId};
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
 const CAPACITY: usize = 4 << 20;

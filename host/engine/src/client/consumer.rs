@@ -4,7 +4,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use penstock_core::queue::{Entry, Item};
 use penstock_core::{
-    Error, Fault, Message, MessageId, Plugin, Position, Purpose, Source, TopicState,
+    Abilities, Error, Fault, Message, MessageId, Plugin, Position, Purpose, Source, TopicState,
 };
 use penstock_store::{Journal, Saved};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -136,6 +136,11 @@ impl Consumer {
         let (reply, closed) = oneshot::channel();
         self.call(Call::Close(reply));
         let _ = closed.await;
+    }
+
+    #[doc(hidden)]
+    pub fn abilities(&self) -> Abilities {
+        self.shared.source.abilities()
     }
 
     #[doc(hidden)]

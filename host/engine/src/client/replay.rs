@@ -1,6 +1,6 @@
 //! Sends dead letters through a pipeline's transforms and sink once more.
 
-use penstock_core::{Batch, Incident, Purpose, Stage};
+use penstock_core::{Batch, Purpose};
 use penstock_store::Journal;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -54,7 +54,7 @@ impl Replay {
         let end = pass.await.and(sink.close().await);
         chain.stats.end_run();
         Replayed {
-            delivered: sink.replayed - sink.failed_again,
+            delivered: sink.recovered,
             failed: sink.failed_again,
             kept,
             error: end.err().map(|halt| match halt {
@@ -75,18 +75,21 @@ impl Replay {
         let selected = self.select(chain.journal.store(), chain.journal.name());
         let (mut letters, mut unsent) = (selected.await.map_err(Halt::state)?, 0);
         while !chain.stop.is_cancelled()
-            && let Some(letter) = letters.next().await.map_err(Halt::state)?
+            && let Some(chosen) = letters.next().await.map_err(Halt::state)?
         {
+            let from = chosen.entry_point(self, names);
+            let (letter, relatives) = (chosen.letter, chosen.relatives);
             let (incident, key) = (letter.incident, letter.key);
-            let from = entry_point(&incident, names);
             let message = incident.message.expect("a letter has a record");
-            let kind = InputKind::Letter(ReplayedLetter {
+            let kind = InputKind::Letter(Box::new(ReplayedLetter {
                 number: letter.number,
                 attempts: incident.attempts,
                 position: incident.position,
                 key: key.clone(),
                 superseded: letter.superseded,
-            });
+                relatives,
+                lineage: letter.lineage,
+            }));
             let mut batch = TrackedBatch::new(kind, Batch::single(&message), chain.number(1));
             transforms.apply(from, &mut batch, None).await?;
             let (records, keyless) = (&batch.records.batch, message.record.key.is_none());
@@ -108,21 +111,5 @@ impl Replay {
             }
         }
         Ok(letters.kept)
-    }
-}
-
-/// The index of the first transform that a letter goes through. The pipeline file may have changed
-/// since: a transform that moved is followed, and one that is gone gives way to the next.
-fn entry_point(incident: &Incident, transforms: &[String]) -> usize {
-    let number = incident.step.strip_prefix("transform-");
-    let number = number.and_then(|number| number.parse::<usize>().ok());
-    let was = number.unwrap_or(1).saturating_sub(1);
-    let same_plugin = (0..transforms.len()).filter(|&index| transforms[index] == incident.plugin);
-    match incident.stage {
-        Stage::Read => 0,
-        Stage::Transform => same_plugin
-            .min_by_key(|index| index.abs_diff(was))
-            .unwrap_or(was.min(transforms.len())),
-        Stage::Write => transforms.len(),
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use penstock_core::{Batch, DEAD_LETTERS, Error, Incident, Message, Record, Stage};
-use penstock_store::{Journal, NewLetter, letter_size};
+use penstock_core::{Batch, DEAD_LETTERS, Error, Incident, Lineage, Message, Record, Stage};
+use penstock_store::{Journal, NewLetter};
 
-use crate::batch::{BATCH_BYTES, InputKind, Reason, ReplayedLetter};
+use crate::batch::{BATCH_BYTES, Input, InputKind, Reason, ReplayedLetter};
 use crate::call::Step;
 use crate::errors::Halt;
 use crate::sink::Transaction;
@@ -35,8 +35,7 @@ impl PendingLetter {
 }
 
 /// Stages decide at their own pace, but letters are numbered in the order of reading.
-pub fn pending_letters(transaction: &Transaction) -> Vec<PendingLetter> {
-    let replayed = replayed_letters(transaction);
+pub fn pending_letters(transaction: &Transaction) -> Result<Vec<PendingLetter>, Error> {
     let mut letters = Vec::new();
     for dropped in &transaction.dropped {
         if let Reason::DeadLetter(incident) = &dropped.reason {
@@ -45,26 +44,72 @@ pub fn pending_letters(transaction: &Transaction) -> Vec<PendingLetter> {
         }
     }
     letters.sort_by_key(|letter| letter.ordinal);
-    for parts in letters.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
-        let Some(old) = replayed.get(&parts[0].ordinal) else {
-            continue;
-        };
-        // A further part gets a new number, and with the key it would pass for newer than it is.
-        (parts[0].new.revises, parts[0].new.key) = (Some(old.number), old.key.clone());
-        for PendingLetter { new, .. } in parts {
-            new.superseded = old.superseded;
-            let incident = Arc::make_mut(&mut new.incident);
-            incident.attempts += old.attempts;
-            incident.position.clone_from(&old.position);
+    let mut rest = &mut letters[..];
+    for input in &transaction.inputs {
+        let count = rest.partition_point(|letter| letter.ordinal < input.ordinals.end);
+        let ours = rest.split_off_mut(..count).expect("they are there");
+        match &input.kind {
+            _ if count == 0 => {}
+            InputKind::Sent => {}
+            InputKind::Letter(old) => revise(old, input, ours),
+            _ => {
+                let sources = input.source_records()?;
+                for family in ours.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
+                    let ordinal = family[0].ordinal;
+                    let source = (sources.as_ref())
+                        .map(|(all, base)| all.get((ordinal - base) as usize).to_message().record);
+                    set_lineage(family, input.parts_of(ordinal), source);
+                }
+            }
         }
     }
-    letters
+    Ok(letters)
+}
+
+/// For the letters of one source record. The first keeps that for them all.
+fn set_lineage(family: &mut [PendingLetter], parts: u32, mut source: Option<Record>) {
+    source.take_if(|source| parts == 1 && *source == family[0].message().record);
+    let count = family.len() as u32;
+    for (before, letter) in (0..).zip(family) {
+        letter.new.lineage = Some(Lineage {
+            parts,
+            before,
+            after: count - 1 - before,
+            source: source.take(),
+        });
+    }
+}
+
+/// `parts` are what failed of the replayed letter `old`.
+fn revise(old: &ReplayedLetter, input: &Input, parts: &mut [PendingLetter]) {
+    for part in parts.iter_mut() {
+        part.new.lineage = Some(Lineage::default());
+    }
+    let (first, mut lineage) = (&mut parts[0], old.lineage.clone());
+    // A further part gets a new number, and with the key it would pass for newer than it is.
+    (first.new.revises, first.new.key) = (Some(old.number), old.key.clone());
+    if let Some(it) = &mut lineage {
+        (it.source).take_if(|source| it.parts == 1 && *source == first.message().record);
+    }
+    first.new.lineage = match (input.parts_of(input.ordinals.start), lineage) {
+        (1, lineage) => lineage,
+        // Its new parts are not numbered in a row, so its source record cannot stand for them all.
+        (_, lineage) => lineage
+            .filter(|it| it.parts != 1)
+            .map(|_| Lineage::default()),
+    };
+    for PendingLetter { new, .. } in parts {
+        new.superseded = old.superseded;
+        let incident = Arc::make_mut(&mut new.incident);
+        incident.attempts += old.attempts;
+        incident.position.clone_from(&old.position);
+    }
 }
 
 /// The stored letters that a replay has put into the transaction, by ordinal.
 pub fn replayed_letters(transaction: &Transaction) -> HashMap<u64, &ReplayedLetter> {
     let letters = (transaction.inputs.iter()).filter_map(|input| match &input.kind {
-        InputKind::Letter(letter) => Some((input.ordinals.start, letter)),
+        InputKind::Letter(letter) => Some((input.ordinals.start, &**letter)),
         _ => None,
     });
     letters.collect()
@@ -92,7 +137,7 @@ pub async fn first_beyond_limit(
     }
     let mut bytes = journal.letter_bytes().await.map_err(Halt::state)?;
     let first = letters.iter().find(|letter| {
-        bytes += letter_size(&letter.new.incident);
+        bytes += letter.new.size();
         bytes > journal.max_letter_bytes
     });
     Ok(first.map(|PendingLetter { ordinal, new }| {

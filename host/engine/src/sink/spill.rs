@@ -62,7 +62,7 @@ impl Transaction {
     fn resident_bytes(&self) -> usize {
         let inputs = self.inputs.iter().map(|input| match &input.kind {
             InputKind::State(write) => 2 * write.byte_size(),
-            InputKind::Spilled(it) => it.last_id.as_bytes().len(),
+            InputKind::Spilled(it) => it.last_id.as_bytes().len() + input.source_bytes(),
             _ => 0,
         });
         // Slices of one batch share theirs.
@@ -89,15 +89,31 @@ fn spill_input(input: &mut Input, filtered: &[Dropped], spill: &mut Spill) -> io
     else {
         return Ok(false);
     };
-    let (Range { start, end }, mut own) = (&input.ordinals, Column::default());
-    own.extend(0, ids, (start - base) as usize..(end - base) as usize);
-    let batch = Batch::from_columns(topic.clone(), own.ends.len(), own, Body::default());
+    let Range { start, end } = input.ordinals;
+    let own = |base: u64| (start - base) as usize..(end - base) as usize;
+    let batch = match input
+        .sources
+        .as_ref()
+        .and_then(|it| Some((it.records.as_ref()?, it.base)))
+    {
+        Some((records, base)) => records.slice(own(base)),
+        None => {
+            let mut own_ids = Column::default();
+            own_ids.extend(0, ids, own(*base));
+            Batch::from_columns(topic.clone(), own_ids.ends.len(), own_ids, Body::default())
+                .map_err(io::Error::other)?
+        }
+    };
     let ordinals = Vec::from_iter(filtered.iter().map(|it| it.ordinal));
     input.kind = InputKind::Spilled(Box::new(SpilledInput {
         topic: topic.clone(),
         last_id,
         filtered: ordinals.len() as u64,
-        extent: spill.put(&batch.map_err(io::Error::other)?, &ordinals)?,
+        extent: spill.put(&batch, &ordinals)?,
     }));
+    if let Some(sources) = &mut input.sources {
+        let parts = (sources.parts.as_ref()).map(|parts| parts[own(sources.base)].into());
+        (sources.base, sources.records, sources.parts) = (start, None, parts);
+    }
     Ok(true)
 }

@@ -1,8 +1,9 @@
 //! Everything since the last commit, and the plan for getting it into the sink.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use penstock_core::{Counts, Error};
+use penstock_core::Error;
 use penstock_store::Checkpoint;
 
 use super::write::{Outline, State, Write};
@@ -255,38 +256,53 @@ impl Transaction {
 
     fn measure(&mut self) {
         let dropped = self.dropped.iter().map(Dropped::byte_size);
-        self.bytes = self.outlines().map(|it| it.bytes).chain(dropped).sum();
+        let sources = self.inputs.iter().map(Input::source_bytes);
+        self.bytes = self
+            .outlines()
+            .map(|it| it.bytes)
+            .chain(dropped)
+            .chain(sources)
+            .sum();
         self.spilled_at = 0;
-    }
-
-    pub fn counts(&self) -> Counts {
-        let read = self.inputs.iter().map(Input::count).sum();
-        let written = self.outlines().map(|it| it.len as u64).sum();
-        let skipped = self.dropped.iter().filter_map(Dropped::error).count() as u64;
-        let spilled = self.inputs.iter().map(|input| match &input.kind {
-            InputKind::Spilled(it) => it.filtered,
-            _ => 0,
-        });
-        let filtered = self.dropped.len() as u64 - skipped + spilled.sum::<u64>();
-        Counts::new(read, written, filtered, skipped)
     }
 
     /// What to save. Positions are left out unless the source `resumes`.
     pub fn checkpoint(&self, resumes: bool) -> Checkpoint {
-        let mut checkpoint = Checkpoint::default();
+        let (skips, filtered): (Vec<_>, Vec<_>) =
+            self.dropped.iter().partition(|it| it.error().is_some());
+        let ordinals =
+            |all: &[&Dropped]| HashSet::<u64>::from_iter(all.iter().map(|it| it.ordinal));
+        let (skipped, mut checkpoint) = (ordinals(&skips), Checkpoint::default());
+        let (mut filtered_letters, mut spilled) = (None, 0);
         let (positions, state) = (&mut checkpoint.positions, &mut checkpoint.state);
         for input in &self.inputs {
+            if let InputKind::Spilled(it) = &input.kind {
+                spilled += it.filtered;
+            }
             match &input.kind {
                 InputKind::State(it) => drop(state.insert(it.key.clone(), it.value.clone())),
-                InputKind::Letter(letter) => checkpoint.replayed.push(letter.number),
+                InputKind::Letter(letter) => {
+                    let ordinal = input.ordinals.start;
+                    checkpoint.replayed.extend(letter.numbers());
+                    if !skipped.contains(&ordinal) {
+                        let all = filtered_letters.get_or_insert_with(|| ordinals(&filtered));
+                        let outcomes = letter.numbers().map(|it| (it, all.contains(&ordinal)));
+                        checkpoint.recovered.extend(outcomes);
+                    }
+                }
                 _ if !resumes => {}
                 InputKind::Forget(topic) => drop(positions.insert(topic.to_string(), None)),
                 _ => positions.extend(input.last_id().map(|(topic, id)| (topic, Some(id)))),
             }
         }
+        let counts = &mut checkpoint.counts;
+        counts.written = self.outlines().map(|it| it.len as u64).sum();
         // A replayed record was counted when it was first read.
         if checkpoint.replayed.is_empty() {
-            checkpoint.counts = self.counts();
+            counts.read = self.inputs.iter().map(Input::count).sum();
+            (counts.filtered, counts.skipped) =
+                (filtered.len() as u64 + spilled, skipped.len() as u64);
+            checkpoint.further_skips = (skips.len() - skipped.len()) as u64;
         }
         checkpoint
     }
@@ -327,6 +343,6 @@ mod tests {
         let mut transaction = of(&[1, 2, 3]);
         transaction.remove(|input| input.sequence <= 1).unwrap();
         assert_eq!(writes(&transaction), [[3]]);
-        assert_eq!(transaction.counts().read, 1);
+        assert_eq!(transaction.checkpoint(true).counts.read, 1);
     }
 }

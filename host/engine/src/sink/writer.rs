@@ -105,6 +105,7 @@ impl Writer {
             self.chain.take_back(&batch.dropped);
             self.chain.stats.revoked(batch.input.count());
         } else {
+            self.chain.stats.took_in("sink", batch.records.len());
             self.open.push(batch);
         }
     }

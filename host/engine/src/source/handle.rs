@@ -13,7 +13,8 @@ use penstock_store::Journal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::session::{ACKS_PER_CALL, Info, Outcomes, Place, Places, Positions, Session, Sought};
+use super::acknowledge::ACKS_PER_CALL;
+use super::session::{Info, Outcomes, Place, Places, Positions, Session, Sought};
 use super::task::{self, Request};
 use crate::batch::Input;
 use crate::call::{Step, Swap, context};

@@ -1,5 +1,6 @@
 //! Runs a source in a task of its own, and takes records and errors out of its read queue.
 
+mod acknowledge;
 mod handle;
 mod session;
 mod stage;

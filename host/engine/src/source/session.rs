@@ -13,12 +13,8 @@ use penstock_core::{
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::batch::Input;
 use crate::call::{Step, caught, guarded};
 use crate::stats::Stats;
-
-/// Keeps the list of one call small beside a guest's memory.
-pub const ACKS_PER_CALL: usize = 4096;
 
 /// An idle source is polled at least this often, whatever it asks for.
 const MAX_IDLE: Duration = Duration::from_secs(45 * 60);
@@ -55,7 +51,7 @@ pub struct Session {
     started: bool,
     pub open: bool,
     draining: bool,
-    abilities: Abilities,
+    pub(super) abilities: Abilities,
     /// Where a topic begins if no id has entered the queue since. Repeated after each open.
     seeks: Places,
     pub next_poll: Instant,
@@ -321,46 +317,6 @@ impl Session {
         self.outcomes(called, ids.len()).await
     }
 
-    /// Acknowledges what a pipeline has committed, in whichever way the source can take.
-    pub async fn acknowledge_inputs(&mut self, inputs: Vec<Input>) {
-        let (abilities, current) = (self.abilities, self.queue.level().instance);
-        let (mut each, mut last) = (Vec::new(), BTreeMap::new());
-        for mut input in
-            (inputs.into_iter()).filter(|it| abilities.resume || it.instance == current)
-        {
-            if abilities.cumulative_ack {
-                last.extend(input.last_id());
-                continue;
-            }
-            if let Err(error) = input.load() {
-                return self.unacknowledged(error);
-            }
-            each.extend(input.ordinals.clone().filter_map(|it| input.id(it)));
-            if each.len() >= ACKS_PER_CALL {
-                self.acknowledge_committed(&std::mem::take(&mut each)).await;
-            }
-        }
-        each.extend(last);
-        self.acknowledge_committed(&each).await;
-    }
-
-    async fn acknowledge_committed(&mut self, each: &[(String, MessageId)]) {
-        for ids in each.chunks(ACKS_PER_CALL) {
-            if !self.open {
-                return; // The commit stands, and a later acknowledgement or delivery makes up for this.
-            }
-            let outcomes = self.acknowledge(ids, self.abilities.cumulative_ack).await;
-            if let Some(error) = first_fault(outcomes) {
-                self.unacknowledged(error);
-            }
-        }
-    }
-
-    fn unacknowledged(&self, Error { code, message, .. }: Error) {
-        let message = format!("committed records were not acknowledged: {message}");
-        self.warn(Some(&code), &message);
-    }
-
     /// Gives its text and, if it has added to the queue, what tells that this is committed.
     pub async fn run_command(
         &mut self,
@@ -410,7 +366,7 @@ impl Session {
         }
     }
 
-    fn warn(&self, code: Option<&str>, message: &str) {
+    pub(super) fn warn(&self, code: Option<&str>, message: &str) {
         let (pipeline, plugin) = (&self.context.pipeline, &self.plugin.identity.name);
         tracing::warn!(pipeline, plugin, code, "{message}");
     }
@@ -434,7 +390,7 @@ impl Session {
 }
 
 /// A topic may be gone or given up by now, which is no fault.
-fn first_fault<T>(outcomes: Vec<Result<T, Error>>) -> Option<Error> {
+pub(super) fn first_fault<T>(outcomes: Vec<Result<T, Error>>) -> Option<Error> {
     let mut errors = outcomes.into_iter().filter_map(Result::err);
     errors.find(|error| error.code != code::NOT_OWNED)
 }

@@ -28,12 +28,21 @@ pub struct Pass<'a> {
     /// Its records are taken out, and the output is appended in their place.
     pub batch: &'a mut TrackedBatch,
     pub since: Option<Instant>,
+    pub changes: &'a mut Changes,
     /// Cutting the batch back undoes no earlier transform's work.
     pub is_first: bool,
     /// A call ran out of time, so the batch ends as soon as it has something to commit.
     pub overran: bool,
     /// A `fatal` error that is being bisected, after the ordinal at which its batch began.
     pub unexplained: Option<(u64, Step, Error)>,
+}
+
+/// What the passes over one batch have done to its records.
+#[derive(Default)]
+pub struct Changes {
+    /// A transform rewrote some, or a handler may have replaced one.
+    pub rewritten: bool,
+    pub split: bool,
 }
 
 /// Records that have yet to be applied.
@@ -175,6 +184,10 @@ impl Pass<'_> {
     /// Emits a call's output, stopping at each rejected record to settle it in its place.
     async fn accept(&mut self, step: &Step, work: &Work, mut applied: Checked) -> Result<(), Cut> {
         let (input, output) = (&work.records, &mut self.batch.records);
+        if applied.records.is_some() {
+            self.changes.rewritten = true;
+            self.changes.split |= !applied.origins.is_sorted_by(|a, b| a < b);
+        }
         match &applied.records {
             Some(rewritten) if !applied.rejections.is_empty() => output.reserve(rewritten),
             None if applied.origins.len() < input.len() => output.reserve(&input.batch),
@@ -243,6 +256,7 @@ impl Pass<'_> {
                 Ok(None)
             }
             Decision::Again(case, wait) => {
+                self.changes.rewritten |= wait.is_none();
                 if let Some(mut wait) = wait {
                     wait.pass().await.map_err(cut)?;
                 }

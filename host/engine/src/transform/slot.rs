@@ -28,6 +28,10 @@ impl Slot {
         }
     }
 
+    pub fn step(&self) -> &str {
+        &self.context.step
+    }
+
     /// The plugin, once it is open.
     pub async fn ready(&self, chain: &Chain) -> Result<(MutexGuard<'_, Instance>, Step), Halt> {
         let mut attempts = Attempts::default();

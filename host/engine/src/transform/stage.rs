@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use penstock_core::{Plugin, Transform};
 use tokio::time::Instant;
 
-use super::pass::Pass;
+use super::pass::{Changes, Pass};
 use super::slot::Slot;
 use crate::batch::TrackedBatch;
 use crate::errors::{Chain, Halt};
@@ -73,13 +73,18 @@ impl Transforms {
         since: Option<Instant>,
     ) -> Result<(), Halt> {
         let (mut result, started) = (Ok(()), Instant::now());
+        let (read, base) = (batch.records.batch.clone(), batch.input.ordinals.start);
+        let (mut changes, stats) = (Changes::default(), &self.chain.stats);
         for (index, slot) in self.slots[from..].iter().enumerate() {
+            stats.took_in(slot.step(), batch.records.len());
+            let _working = stats.working(slot.step());
             let pass = Pass {
                 slot,
                 chain: &self.chain,
                 sizer: &self.sizer,
                 batch,
                 since,
+                changes: &mut changes,
                 is_first: index == 0,
                 overran: false,
                 unexplained: None,
@@ -90,6 +95,9 @@ impl Transforms {
                 self.chain.take_back(&batch.truncate(ordinal));
                 result = halt.map_or(Ok(()), Err);
             }
+        }
+        if changes.rewritten {
+            batch.made_from(read, base, changes.split);
         }
         (self.sizer.lock()).took(batch.input.count() as usize, started.elapsed());
         result

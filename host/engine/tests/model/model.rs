@@ -162,7 +162,11 @@ impl Model {
         let mut expected = Expected::default();
         let steps = ["source", "transform-1", "transform-2", "sink"];
         for name in records {
+            let before = (expected.written.len(), expected.skipped);
             self.follow(name, &steps, &mut expected);
+            // However many parts it had, a source record is counted once.
+            expected.filtered += usize::from(before == (expected.written.len(), expected.skipped));
+            expected.skipped = expected.skipped.min(before.1 + 1);
         }
         expected
     }
@@ -195,7 +199,6 @@ impl Model {
         } else {
             vec![name]
         };
-        expected.filtered += usize::from(outputs.is_empty());
         outputs
             .iter()
             .for_each(|output| self.follow(output, later, expected));

@@ -7,6 +7,7 @@ use penstock_core::Error;
 use rusqlite::{Connection, Result, TransactionBehavior, params, params_from_iter};
 
 use super::{Filter, rows};
+use crate::notes::PURGED;
 use crate::sqlite::checksum::{LETTERS, PIPELINES, pipeline_id};
 use crate::sqlite::connection::{
     BUSY_TIMEOUT, PAGE_BYTES, connection, database_path, execute, log_path,
@@ -95,6 +96,7 @@ fn step(
             let delete = "DELETE FROM letters WHERE pipeline = ? AND letter = ?";
             execute(&db, delete, [pipeline, *number])?;
         }
+        PURGED.add(&db, pipeline, numbers.len())?;
         match numbers.is_empty() && *filter == Filter::default() {
             true => rows::recount(&db, pipeline),
             false => rows::tally(&db, pipeline, -(numbers.len() as i64), -(bytes as i64)),

@@ -2,7 +2,7 @@
 
 use penstock_core::{Error, Letter, Stage};
 use rusqlite::types::Value;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::{Connection, Rows, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
 use super::rows::{letter, next_letter};
@@ -19,6 +19,7 @@ const PAGE_LETTERS: usize = 4096;
 
 /// Chooses letters. An empty list, or `None`, allows any.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Filter {
     pub letters: Vec<u64>,
     pub codes: Vec<String>,
@@ -27,6 +28,11 @@ pub struct Filter {
     /// In milliseconds since the Unix epoch. `since` is inclusive and `until` is not.
     pub since: Option<i64>,
     pub until: Option<i64>,
+    /// The highest number, so that letters which nobody has seen yet are left alone.
+    pub newest: Option<u64>,
+    /// Text that stands in the record, its source record, its topic or the error's message.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub search: String,
 }
 
 impl Filter {
@@ -38,7 +44,8 @@ impl Filter {
         let mut values = vec![Value::from(pipeline)];
         let lists = [
             ("letter", serde_json::json!(self.letters)),
-            ("code", serde_json::json!(self.codes)),
+            // Through the index of codes, every page would have to sort all the letters.
+            ("+code", serde_json::json!(self.codes)),
             ("stage", serde_json::json!(self.stages)),
             ("topic", serde_json::json!(self.topics)),
         ];
@@ -51,6 +58,16 @@ impl Filter {
                 sql += &format!(" AND failed_at {comparison} ?");
                 values.push(time.into());
             }
+        }
+        if let Some(newest) = self.newest {
+            sql += &format!(" AND letter <= {newest}");
+        }
+        if !self.search.is_empty() {
+            let text = format!("?{}", values.len() + 1);
+            let columns = ["record", "source_record", "topic", "message"];
+            let tests = columns.map(|it| format!("instr(CAST({it} AS BLOB), {text})"));
+            sql += &format!(" AND ({})", tests.join(" OR "));
+            values.push(self.search.clone().into_bytes().into());
         }
         (sql, values)
     }
@@ -73,14 +90,11 @@ impl Store {
                 "SELECT * FROM letters WHERE letter > {after} AND {condition} ORDER BY letter"
             );
             let mut select = db.prepare(&sql)?;
-            let mut rows = select.query(params_from_iter(values))?;
-            let (mut page, mut bytes) = (Vec::new(), 0);
-            while bytes < PAGE_BYTES && page.len() < PAGE_LETTERS {
-                let Some(row) = rows.next()? else { break };
-                LETTERS.check(db, row)?;
-                bytes += row.get_ref("record")?.as_blob()?.len();
-                page.push(letter(row)?);
-            }
+            let page = read_page(
+                db,
+                &mut select.query(params_from_iter(values))?,
+                PAGE_LETTERS,
+            )?;
             // Only at the end, so that a missing letter hides none of the others.
             if let Some(id) = id.filter(|_| page.is_empty() && filter == Filter::default()) {
                 check_count(db, id)?;
@@ -113,6 +127,21 @@ impl Store {
         self.read(move |db| pipeline_id(db, &pipeline)?.map_or(Ok(1), |id| next_letter(db, id)))
             .await
     }
+}
+
+pub(super) fn read_page(
+    db: &Connection,
+    rows: &mut Rows,
+    most: usize,
+) -> rusqlite::Result<Vec<Letter>> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while bytes < PAGE_BYTES && page.len() < most.clamp(1, PAGE_LETTERS) {
+        let Some(row) = rows.next()? else { break };
+        LETTERS.check(db, row)?;
+        bytes += row.get::<_, usize>("bytes")?;
+        page.push(letter(row)?);
+    }
+    Ok(page)
 }
 
 fn check_count(db: &Connection, pipeline: i64) -> rusqlite::Result<()> {

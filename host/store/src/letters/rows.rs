@@ -1,9 +1,13 @@
 //! A letter's row, and how it goes from pending to confirmed.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use penstock_core::schema::Schema;
-use penstock_core::{Batch, Cause, Column, Error, Identity, Incident, Letter, Message, Stage};
+use penstock_core::{
+    Batch, Cause, Column, Error, Identity, Incident, Letter, Lineage, Message, MessageId, Record,
+    Stage,
+};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params};
 
@@ -19,18 +23,6 @@ const LETTER_OVERHEAD: usize = 224;
 /// plugin may have registered by the time of a replay.
 const SCHEMA_TEXT: &str = "__schema.text";
 
-/// What a letter counts towards the limit, which is about what it takes on disk.
-pub fn letter_size(incident: &Incident) -> u64 {
-    let error = &incident.error;
-    let details = (error.details.iter()).map(|(name, value)| name.len() + value.len());
-    let record = incident.message.as_ref().map_or(0, |message| {
-        let schema = Schema::of(&message.record).map_or(0, |schema| schema.text().len());
-        message.topic.len() + message.id.as_bytes().len() + message.record.byte_size() + schema
-    });
-    let text = error.message.len() + details.sum::<usize>() + incident.reason.len();
-    (LETTER_OVERHEAD + record + text) as u64
-}
-
 /// A letter to be saved.
 pub struct NewLetter {
     /// The letter whose number and place it takes.
@@ -38,6 +30,7 @@ pub struct NewLetter {
     pub incident: Arc<Incident>,
     pub key: Option<Vec<u8>>,
     pub superseded: bool,
+    pub lineage: Option<Lineage>,
 }
 
 impl NewLetter {
@@ -47,7 +40,25 @@ impl NewLetter {
             incident,
             key: None,
             superseded: false,
+            lineage: None,
         }
+    }
+
+    /// What it counts towards the limit, which is about what it takes on disk.
+    pub fn size(&self) -> u64 {
+        let Incident {
+            error,
+            message,
+            reason,
+            ..
+        } = &*self.incident;
+        let details = (error.details.iter()).map(|(name, value)| name.len() + value.len());
+        let text = error.message.len() + details.sum::<usize>() + reason.len();
+        let place = (message.iter()).map(|it| it.topic.len() + it.id.as_bytes().len());
+        let sources = self.lineage.iter().flat_map(|it| &it.source);
+        let records = (message.iter().map(|it| &it.record).chain(sources))
+            .map(|it| it.byte_size() + Schema::of(it).map_or(0, |schema| schema.text().len()));
+        (LETTER_OVERHEAD + text + place.chain(records).sum::<usize>()) as u64
     }
 }
 
@@ -77,7 +88,7 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
     let mut numbers = next_letter(db, pipeline)? as i64..;
     let mut insert = db.prepare_cached(
         "INSERT INTO letters VALUES
-         (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
+         (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
     )?;
     let (mut last, mut all_bytes) = (None, 0);
     for letter in &letters {
@@ -87,11 +98,13 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
         let message = incident.message.as_ref().expect("a letter has a record");
         let handler = incident.handler.as_deref();
         let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
-        let record = encode_with_schema(message);
-        let bytes = letter_size(incident) as i64;
+        let record = encode_record(&message.record);
+        let lineage = letter.lineage.as_ref().map(encode_lineage);
+        let bytes = letter.size() as i64;
         all_bytes += bytes;
 
-        // Null stands in for the details and the record, which do not outlive this turn.
+        // Stands in for what does not outlive this turn, and equals nothing.
+        let later = ValueRef::Real(f64::NAN);
         let columns = [
             ValueRef::Integer(pipeline),
             number.map_or(ValueRef::Null, ValueRef::Integer),
@@ -106,19 +119,21 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
             incident.error.cause.name().into(),
             incident.error.code.as_str().into(),
             incident.error.message.as_str().into(),
-            ValueRef::Null,
+            later,
             ValueRef::Integer(incident.attempts.into()),
             handler.map(|handler| handler.name.as_str()).into(),
             handler.map(|handler| handler.version.as_str()).into(),
             handler.map(|handler| handler.hash.as_str()).into(),
             incident.reason.as_str().into(),
-            ValueRef::Null,
+            later,
             letter.key.as_deref().into(),
             ValueRef::Integer(letter.superseded.into()),
             ValueRef::Integer(bytes),
+            later,
         ];
         let (before, mut row) = (last.replace(columns), columns);
         (row[13], row[19]) = (details.as_str().into(), record[..].into());
+        row[23] = lineage.as_deref().into();
         // A value stays bound, and most of a letter is like the one before it.
         for (index, value) in row.into_iter().enumerate() {
             if before.as_ref().is_none_or(|before| before[index] != value) {
@@ -131,29 +146,59 @@ pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> R
     tally(db, pipeline, letters.len() as i64, all_bytes)
 }
 
-fn encode_with_schema(message: &Message) -> Vec<u8> {
-    let Some(schema) = Schema::of(&message.record) else {
-        return codec::encode(&Batch::single(message));
-    };
-    let mut message = message.clone();
-    (message.record.headers).push((SCHEMA_TEXT.into(), Some(schema.text().into())));
-    codec::encode(&Batch::single(&message))
+fn encode_record(record: &Record) -> Vec<u8> {
+    let mut record = Cow::Borrowed(record);
+    if let Some(schema) = Schema::of(&record) {
+        (record.to_mut().headers).push((SCHEMA_TEXT.into(), Some(schema.text().into())));
+    }
+    let mut batch = Batch::new("");
+    batch.push([0], &record);
+    codec::encode(&batch)
 }
 
-fn register_schema(mut message: Message) -> Message {
-    if let Some((name, Some(text))) = message.record.headers.last()
+fn decode_record(bytes: &[u8]) -> Result<Record> {
+    let (data, ends, nulls) = (vec![0], vec![1], Vec::new());
+    let batch = codec::decode("", bytes, |_| Some(Column { data, ends, nulls }));
+    let mut record = batch.map_err(corrupt)?.get(0).to_message().record;
+    if let Some((name, Some(text))) = record.headers.last()
         && name == SCHEMA_TEXT
-        && Some(Schema::register(&String::from_utf8_lossy(text))) == Schema::of(&message.record)
+        && Some(Schema::register(&String::from_utf8_lossy(text))) == Schema::of(&record)
     {
-        message.record.headers.pop();
+        record.headers.pop();
     }
-    message
+    Ok(record)
 }
 
-pub fn confirm_pending(db: &Connection, pipeline: i64, replayed: &[u64]) -> Result<()> {
-    for number in replayed {
-        delete(db, pipeline, "letter = ?", *number)?;
-    }
+/// Its three numbers in four bytes each, little-endian, and then the source record if there is one.
+fn encode_lineage(lineage: &Lineage) -> Vec<u8> {
+    let numbers = [lineage.parts, lineage.before, lineage.after].map(u32::to_le_bytes);
+    let source = lineage.source.as_ref().map(encode_record);
+    [numbers.as_flattened(), &source.unwrap_or_default()].concat()
+}
+
+fn decode_lineage(bytes: &[u8]) -> Result<Lineage> {
+    let numbers = bytes.as_chunks().0.first_chunk();
+    let numbers = numbers.ok_or_else(|| corrupt("a letter's source record is cut short"))?;
+    let [parts, before, after] = numbers.map(u32::from_le_bytes);
+    let source = Some(&bytes[size_of_val(numbers)..]).filter(|rest| !rest.is_empty());
+    Ok(Lineage {
+        parts,
+        before,
+        after,
+        source: source.map(decode_record).transpose()?,
+    })
+}
+
+/// How many letters there are, without those of the pending checkpoint.
+pub fn confirmed(db: &Connection, pipeline: i64) -> Result<u64> {
+    let select = "SELECT max(0, letter_count
+                  - (SELECT count(*) FROM letters WHERE pipeline = ?1 AND letter < 0)
+                  - (SELECT count(*) FROM letters WHERE pipeline = ?1 AND letter >= next_letter))
+                  FROM pipelines WHERE id = ?1";
+    value(db, select, [pipeline])
+}
+
+pub fn confirm_pending(db: &Connection, pipeline: i64) -> Result<()> {
     let revises = "pipeline = ? AND letter < 0";
     for number in LETTERS.select(db, revises, [pipeline], |row| row.get::<_, i64>("letter"))? {
         let update = "UPDATE letters SET letter = -letter WHERE pipeline = ? AND letter = ?";
@@ -166,7 +211,7 @@ pub fn confirm_pending(db: &Connection, pipeline: i64, replayed: &[u64]) -> Resu
 }
 
 /// Deletes the letters that pass `test`, which takes `number`. Damage could make any letter pass.
-fn delete(db: &Connection, pipeline: i64, test: &str, number: u64) -> Result<()> {
+pub fn delete(db: &Connection, pipeline: i64, test: &str, number: u64) -> Result<()> {
     let test = format!("pipeline = ? AND {test}");
     let values = params![pipeline, number];
     let sizes: Vec<i64> = LETTERS.select(db, &test, values, |row| row.get("bytes"))?;
@@ -198,10 +243,12 @@ pub fn drop_pending(db: &Connection, pipeline: i64) -> Result<()> {
 
 pub fn letter(row: &Row) -> Result<Letter> {
     let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
-    let id: Vec<u8> = row.get("id")?;
-    let (ends, data, nulls) = (vec![id.len() as u32], id, Vec::new());
-    let ids = |_| Some(Column { data, ends, nulls });
-    let record = codec::decode(text("topic")?, row.get_ref("record")?.as_blob()?, ids);
+    let message = Message {
+        topic: row.get("topic")?,
+        id: MessageId::from_bytes(row.get::<_, Vec<u8>>("id")?),
+        record: decode_record(row.get_ref("record")?.as_blob()?)?,
+    };
+    let lineage = row.get_ref("source_record")?.as_blob_or_null()?;
     let (stage, cause) = (text("stage")?, text("cause")?);
     let stage = Stage::ALL.into_iter().find(|known| known.name() == stage);
     let cause = Cause::ALL.into_iter().find(|known| known.name() == cause);
@@ -222,9 +269,7 @@ pub fn letter(row: &Row) -> Result<Letter> {
         plugin: row.get("plugin")?,
         error: Error::new(cause, text("code")?, text("message")?)
             .with_details(serde_json::from_str(text("details")?).map_err(corrupt)?),
-        message: Some(register_schema(
-            record.map_err(corrupt)?.get(0).to_message(),
-        )),
+        message: Some(message),
         position: row.get("position")?,
         part: row.get("part")?,
         attempts: row.get("attempts")?,
@@ -236,5 +281,6 @@ pub fn letter(row: &Row) -> Result<Letter> {
         key: row.get("key")?,
         superseded: row.get("superseded")?,
         incident,
+        lineage: lineage.map(decode_lineage).transpose()?,
     })
 }

@@ -23,7 +23,7 @@ ALTER TABLE letters ADD COLUMN key BLOB;
 ALTER TABLE letters ADD COLUMN superseded INTEGER NOT NULL DEFAULT 0;
 -- What the letter counts towards `max_bytes`.
 ALTER TABLE letters ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
--- Reserved, and null: the source record from which transforms made `record`, encoded like it.
+-- How `record` came from a source record, if that is known.
 ALTER TABLE letters ADD COLUMN source_record BLOB;
 -- Reserved, and null: further letters that share this row, under the numbers after `letter`.
 ALTER TABLE letters ADD COLUMN followers BLOB;

@@ -5,10 +5,12 @@ mod sink;
 mod source;
 mod tables;
 
+use std::path::Path;
+
 use penstock_core::text::suggest;
 use penstock_core::{Error, Location, code};
 
-use crate::Store;
+use crate::{StateFolder, Store};
 pub use sink::{LARGEST_RECORD, SinkSettings, TopicSink};
 pub use source::{SourceSettings, TopicSource};
 
@@ -25,11 +27,24 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// For a check, which must neither create nor upgrade the database.
+async fn expect_topic(state: &StateFolder, name: &str) -> Result<(), Error> {
+    let known = state.peek(tables::names).await?.unwrap_or_default();
+    match known.iter().any(|it| it == name) {
+        true => Ok(()),
+        false => Err(not_among(&known, &state.path, name)),
+    }
+}
+
 async fn unknown_topic(store: &Store, name: &str) -> Error {
     let known = store.read(tables::names).await.unwrap_or_default();
+    not_among(&known, store.folder(), name)
+}
+
+fn not_among(known: &[String], folder: &Path, name: &str) -> Error {
     let message = format!(
         "there is no topic {name:?} in {} ({}); `penstock produce` creates one, as does `create = true`",
-        store.folder().display(),
+        folder.display(),
         suggest(name, known.iter().map(String::as_str)),
     );
     Error::transient(code::UNKNOWN_TOPIC, message)

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::tables::{self, Retention, Topic};
-use super::{check_name, unknown_topic, yes};
+use super::{check_name, expect_topic, unknown_topic, yes};
 use crate::StateFolder;
 
 /// Records are stored in rows of about this size: large enough to be cheap, and small enough for
@@ -307,6 +307,9 @@ impl Sink for TopicSink {
         self.writer.clone_from(&context.pipeline);
         self.rows.clear();
         self.router = TopicRouter::new(&self.settings, &self.read, context.step == DEAD_LETTERS);
+        if self.router.is_none() && !self.settings.create && context.check {
+            expect_topic(&self.state, &self.topic).await?;
+        }
         if self.router.is_none() && self.settings.create && !context.check {
             let (store, name) = (self.state.store().await?, self.topic.clone());
             let created = store.write(move |db| Topic::find_or_create(db, &name));

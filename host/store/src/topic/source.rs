@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::number_of;
 use super::tables::Topic;
-use super::{check_name, unknown_topic, yes};
+use super::{check_name, expect_topic, unknown_topic, yes};
 use crate::{Lock, StateFolder, Store};
 
 /// Another process may append, and SQLite has no way to tell us.
@@ -125,8 +125,12 @@ impl Source for TopicSource {
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
         let abilities = Abilities::default().with_resume().with_seek();
-        let abilities = abilities.with_cumulative_ack();
+        let mut abilities = abilities.with_cumulative_ack();
+        abilities.remembers = !self.settings.anonymous;
         if context.check {
+            for name in self.settings.names().filter(|_| !self.settings.create) {
+                expect_topic(&self.state, name).await?;
+            }
             return Ok(abilities);
         }
         let store = self.state.store().await?.clone();
