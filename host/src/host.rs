@@ -197,17 +197,39 @@ impl Host {
         if let Some(native) = self.native(&spec.name) {
             return self.set_up_native(native, spec, kind);
         }
-        let component = self.registry.load(&spec.name).await.map_err(|error| {
-            let why = match &error.hash {
+        let name = &spec.name;
+        let why = match self.registry.load(name).await {
+            Ok(component) if component.kind() == kind => return self.set_up(component, spec, file),
+            Ok(component) => {
+                let mut error = wrong_kind(name, component.kind().name(), kind);
+                if let Some(nearest) = self.nearest(name, kind).await {
+                    error.message += &format!("; did you mean {nearest:?}?");
+                }
+                return Err(error);
+            }
+            Err(error) => match &error.hash {
                 Some(hash) => format!("{error} (hash {hash:.SHORT_HASH$})"),
+                None if error.is_missing => {
+                    (self.registry).missing(name, self.nearest(name, kind).await.as_ref())
+                }
                 None => error.message,
+            },
+        };
+        Err(SpecError::at("plugin", why))
+    }
+
+    /// The plugin of this kind that was most likely meant by `name`.
+    async fn nearest(&self, name: &str, kind: Kind) -> Option<String> {
+        for other in self.registry.alike(name) {
+            let fits = match self.native(&other) {
+                Some(native) => native.role(kind).is_some(),
+                None => (self.registry.load(&other).await).is_ok_and(|it| it.kind() == kind),
             };
-            SpecError::at("plugin", why)
-        })?;
-        if component.kind() != kind {
-            return Err(wrong_kind(&spec.name, component.kind().name(), kind));
+            if fits {
+                return Some(other);
+            }
         }
-        self.set_up(component, spec, file)
+        None
     }
 
     fn set_up_native(

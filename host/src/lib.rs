@@ -41,6 +41,8 @@ pub mod cli;
 mod config;
 mod conformance;
 mod connectors;
+mod console;
+mod dry_run;
 mod host;
 mod include;
 mod loaded;

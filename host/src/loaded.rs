@@ -53,6 +53,19 @@ impl Loaded {
         }
     }
 
+    /// Whether it reaches a server when it opens.
+    pub fn uses_network(&self) -> bool {
+        match self {
+            Self::Component(_, setup) => !setup.grants.net.is_empty(),
+            Self::Native(it) => !it.native.is_embedded(),
+        }
+    }
+
+    /// Whether it came from the plugin folder, and not with Penstock.
+    pub fn is_from_file(&self) -> bool {
+        self.component().is_some_and(|it| it.file().is_some())
+    }
+
     pub fn source(&self) -> Plugin<dyn Source> {
         match self {
             Self::Component(component, setup) => component.source(Setup::clone(setup)),

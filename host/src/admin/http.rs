@@ -1,21 +1,15 @@
 //! The read-only HTTP endpoints: `/metrics`, `/healthz` and `/readyz`.
 
-use std::convert::Infallible;
-use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, Request, Response, header};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::body::Incoming;
 use penstock_core::text::printable;
+use penstock_store::StateFolder;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
-use crate::supervisor::{ACCEPT_PAUSE, LiveStatus, LiveStatuses};
-
-/// Plenty for scrapers and probes, and too few to use up the pipelines' file descriptors.
-const MAX_CONNECTIONS: usize = 64;
+use super::serve_http;
+use crate::supervisor::{LiveStatus, LiveStatuses};
 
 /// A client that takes longer than this is holding a connection for nothing.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
@@ -24,40 +18,25 @@ const CONNECTION_TIME: Duration = Duration::from_secs(10);
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Serves in the background until the process ends.
-pub(crate) async fn listen(address: &str, pipelines: LiveStatuses) -> io::Result<()> {
-    let listener = TcpListener::bind(address).await?;
-    let address = listener.local_addr()?;
-    tracing::info!("serving /metrics, /healthz and /readyz on http://{address}");
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            let pipelines = pipelines.clone();
-            let service = hyper::service::service_fn(move |request| {
-                let pipelines: Vec<_> = pipelines.lock().values().cloned().collect();
-                std::future::ready(Ok::<_, Infallible>(respond(&request, &pipelines)))
-            });
-            let connection = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move {
-                let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
-                drop(slot);
-            });
-        }
-    });
-    Ok(())
+pub(crate) fn serve_probes(listener: TcpListener, pipelines: LiveStatuses, state: StateFolder) {
+    tokio::spawn(serve_http(listener, CONNECTION_TIME, move |request| {
+        respond(
+            request,
+            pipelines.lock().values().cloned().collect(),
+            state.clone(),
+        )
+    }));
 }
 
-fn respond<B>(request: &Request<B>, pipelines: &[LiveStatus]) -> Response<String> {
+async fn respond(
+    request: Request<Incoming>,
+    pipelines: Vec<LiveStatus>,
+    state: StateFolder,
+) -> Response<String> {
     let is_read = [Method::GET, Method::HEAD].contains(request.method());
     let (status, body) = match request.uri().path() {
         _ if !is_read => (405, "this port is read-only\n".into()),
-        "/metrics" => (200, super::metrics::render(pipelines)),
+        "/metrics" => (200, super::metrics::render(&pipelines, &state).await),
         "/healthz" => (200, "ok\n".into()),
         "/readyz" => match pipelines.iter().filter_map(trouble).collect::<String>() {
             troubles if troubles.is_empty() => (200, "ready\n".into()),

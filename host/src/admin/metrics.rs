@@ -4,25 +4,45 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use penstock_core::text::printable;
+use penstock_store::{Ledger, StateFolder};
 
 use crate::supervisor::{LiveStatus, State};
 
 /// Those that a pipeline can be in while a process holds it.
-const STATES: [State; 5] = {
+const STATES: [State; 6] = {
     use State::*;
-    [Starting, Running, Retrying, Failed, Finished]
+    [Starting, Running, Retrying, Failed, Finished, Paused]
 };
 
 /// Each is a time series. The others show only in the count.
 const MAX_TASKS: usize = 100;
 
-pub(super) fn render(pipelines: &[LiveStatus]) -> String {
+pub(super) async fn render(pipelines: &[LiveStatus], state: &StateFolder) -> String {
+    let store = state.existing().await.ok().flatten();
     let mut page = Page::default();
     for status in pipelines {
         page.pipeline = escape(status.stats.pipeline());
         add_pipeline(&mut page, status);
+        // If the state cannot be read, the pipeline fails, and the other series show that.
+        if let Some(store) = store
+            && let Ok(ledger) = store.ledger(status.stats.pipeline()).await
+        {
+            add_letters(&mut page, ledger.unwrap_or_default());
+        }
     }
     page.families.into_values().collect()
+}
+
+fn add_letters(page: &mut Page, ledger: Ledger) {
+    page.gauge("dead_letters", "The letters in the state folder.");
+    page.add(&[], ledger.dead_letters);
+
+    page.counter(
+        "dead_letters_removed_total",
+        "Letters that have left, over all runs.",
+    );
+    page.add(&[("by", "replay")], ledger.replayed);
+    page.add(&[("by", "purge")], ledger.purged);
 }
 
 fn add_pipeline(page: &mut Page, status: &LiveStatus) {
@@ -31,6 +51,7 @@ fn add_pipeline(page: &mut Page, status: &LiveStatus) {
 
     page.counter("records_total", "Committed records, by outcome.");
     page.add(&[("outcome", "read")], readings.counts.read);
+    page.add(&[("outcome", "delivered")], readings.counts.delivered());
     page.add(&[("outcome", "written")], readings.counts.written);
     page.add(&[("outcome", "filtered")], readings.counts.filtered);
     page.add(&[("outcome", "skipped")], readings.counts.skipped);
@@ -92,6 +113,36 @@ fn add_pipeline(page: &mut Page, status: &LiveStatus) {
 
     page.counter("restarts_total", "Restarts after a failure.");
     page.add(&[], restarts);
+
+    for flow in &report.flow {
+        page.gauge(
+            "step_records_per_second",
+            "What a step has taken in of late.",
+        );
+        page.add(&[("step", &flow.step)], flow.rate);
+        if flow.step != "source" {
+            page.gauge(
+                "step_busy_ratio",
+                "The share of its time that it has worked.",
+            );
+            page.add(&[("step", &flow.step)], flow.busy);
+        }
+    }
+
+    page.gauge(
+        "refused_changes",
+        "Edits and plugins that are in the folder, but not in use.",
+    );
+    page.add(&[], report.refused.len());
+
+    let help = "When the present trouble, or else the last failure, happened.";
+    page.gauge("last_failure_timestamp_seconds", help);
+    if let Some(it) = &report.failure {
+        page.add(
+            &[("step", &it.step), ("code", &it.error.code)],
+            it.failed_at.as_second(),
+        );
+    }
 
     page.gauge("state", "1 for the state that the pipeline is in.");
     for state in STATES {

@@ -3,6 +3,8 @@
 mod http;
 mod log;
 mod metrics;
+mod server;
 
-pub(crate) use http::listen;
+pub(crate) use http::serve_probes;
 pub(crate) use log::{LogFormat, SUMMARY, start_log};
+pub(crate) use server::serve_http;

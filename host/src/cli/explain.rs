@@ -1,14 +1,20 @@
 //! Failures in a person's terms. All text that leaves here is safe for a terminal.
 
+use std::io;
 use std::path::Path;
 
 use penstock_core::text::{excerpt, printable};
-use penstock_core::{Cause, Error, Incident, code};
+use penstock_core::{Cause, Error, Incident, Record, code};
 
 use super::options::Options;
+use super::terminal::say;
+use crate::dry_run::{Rejected, Tried};
 
 /// Enough of a record to recognise it.
 const EXCERPT_CHARACTERS: usize = 200;
+
+/// The whole of most records, and no more than a screen. `--json` cuts nothing.
+const PREVIEW_CHARACTERS: usize = 4000;
 
 /// Why a run stopped, and how to get past it.
 pub(super) fn failure(
@@ -39,6 +45,28 @@ pub(super) fn failure(
         return text;
     };
     format!("{text}\n\n{advice}\n")
+}
+
+/// Prints what the sink would get of the record at `place`, or else says why it would get nothing.
+pub(super) fn print_tried(options: &Options, place: &str, tried: &Tried) -> io::Result<()> {
+    match &tried.error {
+        Some(Rejected {
+            step,
+            code,
+            message,
+        }) => say(format!("{place}: fails at {step}: {code}: {message}")),
+        None if tried.outputs.is_empty() => say(format!("{place}: filtered out")),
+        None => {}
+    }
+    tried.outputs.iter().try_for_each(|output| {
+        options.print(output, || {
+            let record = output
+                .clone()
+                .apply_to(Record::default())
+                .unwrap_or_default();
+            excerpt(record.value.as_deref(), PREVIEW_CHARACTERS)
+        })
+    })
 }
 
 fn skipping_rule(file: &Path, incident: &Incident) -> String {

@@ -1,7 +1,6 @@
 //! The command line. Data goes to standard output, and all else to standard error.
 
 mod check;
-mod console;
 mod dead;
 mod explain;
 mod heap;
@@ -9,11 +8,14 @@ mod input;
 mod operate;
 mod options;
 mod plugins;
+mod preview;
 mod run;
 mod scaffold;
 mod settings_help;
 mod source;
 mod state;
+mod status;
+mod terminal;
 mod topics;
 mod trial;
 
@@ -26,10 +28,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use penstock_core::text::{printable, printable_lines};
 use penstock_core::{Error, code};
 
-use self::console::{Exit, say_lines};
-use self::options::Options;
+use self::options::{FirstRun, Options};
+use self::terminal::{Exit, say_lines};
 use crate::admin::{LogFormat, start_log};
 use crate::config::ConfigError;
+use crate::supervisor::Operation;
 
 /// Lets the last tasks close the state database. A guest that timed out may have left a thread
 /// blocked in the system for good, so the wait has an end.
@@ -71,18 +74,46 @@ enum Command {
         #[command(flatten)]
         listen: run::Listen,
     },
-    /// Validate settings, plugins and grants, and move no data
-    Check { file: PathBuf },
-    /// Show state, counts, backlog, plugin versions and the last failure
-    Status { file: PathBuf },
+    /// Serve a web page that shows a folder's pipelines, and mends their dead letters
+    Console {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9465")]
+        listen: String,
+    },
+    /// Find what would fail the first record, and move no data
+    Check(check::Check),
+    /// Show state, counts, rate, backlog and the last failure, of a pipeline or of a folder
+    Status(status::StatusArgs),
+    /// Have a pipeline commit and wait, also across restarts
+    Pause {
+        file: PathBuf,
+        #[command(flatten)]
+        first: FirstRun,
+    },
+    /// Have a paused pipeline go on, or a failed one try again now
+    Resume { file: PathBuf },
+    /// Have a pipeline start over, which writes its records again
+    Reset {
+        file: PathBuf,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Show the saved position and the last id of each topic
-    Positions { file: PathBuf },
+    Positions {
+        file: PathBuf,
+        #[command(flatten)]
+        first: FirstRun,
+    },
     /// Move topics, and report on each
     Seek {
         file: PathBuf,
         /// POSITION is earliest, latest, at:ID, after:ID or an RFC 3339 time
         #[arg(required = true, value_name = "TOPIC=POSITION")]
         positions: Vec<String>,
+        #[command(flatten)]
+        first: FirstRun,
     },
     /// Keep the record at which a pipeline is stopped as a dead letter, and go on
     Skip { file: PathBuf },
@@ -96,7 +127,7 @@ enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// List, replay or delete dead letters
+    /// List, replay, mend or delete dead letters
     #[command(subcommand)]
     Dead(dead::Command),
     /// Append the lines of standard input to an embedded topic
@@ -141,11 +172,29 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::New(args) => scaffold::new(args),
         Command::Run { file, listen } => run::run(options, &file, listen).await,
         Command::Serve { folder, listen } => run::serve(options, &folder, listen).await,
-        Command::Check { file } => check::check(options, &file).await,
-        Command::Status { file } => operate::status(options, &file).await,
-        Command::Positions { file } => operate::positions(options, &file).await,
-        Command::Seek { file, positions } => operate::seek(options, &file, &positions).await,
-        Command::Skip { file } => operate::skip(options, &file).await,
+        Command::Console { folder, listen } => run::console(options, &folder, &listen).await,
+        Command::Check(args) => check::check(options, args).await,
+        Command::Status(args) => status::status(options, args).await,
+        Command::Pause { file, first } => {
+            operate::order(
+                options.operator_of_any(&file, &first).await?,
+                Operation::Pause,
+            )
+            .await
+        }
+        Command::Resume { file } => {
+            operate::order(options.operator(&file).await?, Operation::Resume).await
+        }
+        Command::Reset { file, yes } => operate::reset(options, &file, yes).await,
+        Command::Positions { file, first } => operate::positions(options, &file, &first).await,
+        Command::Seek {
+            file,
+            positions,
+            first,
+        } => operate::seek(options, &file, &positions, &first).await,
+        Command::Skip { file } => {
+            operate::order(options.operator(&file).await?, Operation::Skip).await
+        }
         Command::Source(args) => source::run(options, args).await,
         Command::Adopt(args) => state::adopt(options, args).await,
         Command::Backup { folder } => state::backup(options, &folder).await,

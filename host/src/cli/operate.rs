@@ -1,103 +1,27 @@
-//! `status`, `positions`, `seek` and `skip`.
+//! `positions`, `seek`, `skip`, `pause`, `resume` and `reset`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use bytesize::ByteSize;
-use penstock_core::text::printable;
-use penstock_core::{Position, Task, code};
-use tokio_util::sync::CancellationToken;
+use penstock_core::{Position, code};
 
-use super::console::{Exit, say, stop_signal};
-use super::explain;
-use super::options::Options;
+use super::options::{FirstRun, Options};
+use super::terminal::{Exit, confirm, say, stop_signal};
 use crate::config::ConfigError;
-use crate::supervisor::{self, Answer, Operation, PositionLine, SeekLine, Status, Topology};
+use crate::supervisor::{Answer, OTHER_VERSION, Operation, Operator, PositionLine, SeekLine};
 
-pub(super) const OTHER_VERSION: &str =
-    "the running process answered another question, so it is another version of Penstock";
+/// Enough of a pipeline's topics to recognise it by.
+const SHOWN_TOPICS: usize = 5;
 
-/// Keeps `status` to a screen. `--json` has them all.
-const SHOWN_TASKS: usize = 20;
-
-/// Has the pipeline's process do it, or does it here if there is none.
-pub(super) async fn perform(
+pub(super) async fn positions(
     options: &Options,
     file: &Path,
-    operation: Operation,
-) -> anyhow::Result<Answer> {
-    let (host, name) = options.pipeline(file)?;
-    if let Some(answer) = supervisor::ask(&host.state.path, &name, &operation).await? {
-        return Ok(answer);
-    }
-    let status = Status::at_rest(host.state.existing().await?, &name).await?;
-    // This needs neither the lock nor a file that parses.
-    if matches!(operation, Operation::Status) {
-        return Ok(Answer::Status(Box::new(status)));
-    }
-    let topology = Topology::read(&host, file).await?;
-    let journal = host.journal(&name).await?;
-    let stop = match operation {
-        // A question may follow, at which Ctrl-C has to end the process.
-        Operation::Commands | Operation::Command(..) => CancellationToken::new(),
-        _ => stop_signal()?,
-    };
-    let answer = operation.perform(&journal, &topology, status.report.failure, stop);
-    Ok(answer.await?)
-}
-
-pub(super) async fn status(options: &Options, file: &Path) -> anyhow::Result<Exit> {
-    let Answer::Status(status) = perform(options, file, Operation::Status).await? else {
-        bail!(OTHER_VERSION)
-    };
-    options.print(&status, || describe_status(&status))?;
-    Ok(Exit::Done)
-}
-
-fn describe_status(status: &Status) -> String {
-    let report = &status.report;
-    let row = |label: &str, text: String| printable(&format!("  {label:<12} {text}"));
-    let mut head = format!("{}: {}", printable(&status.pipeline), report.state);
-    head.extend(status.pid.map(|pid| format!(" (process {pid})")));
-    let mut lines = vec![
-        head,
-        row("records", status.counts.to_string()),
-        row("dead letters", status.dead_letters.to_string()),
-    ];
-    lines.extend((report.backlog_records).map(|it| row("backlog", format!("{it} records"))));
-    lines.extend((report.backlog_bytes).map(|it| row("backlog", ByteSize(it).to_string())));
-    let lag = |ms| humantime::format_duration(Duration::from_millis(ms)).to_string();
-    lines.extend(report.lag_ms.map(|ms| row("lag", lag(ms))));
-    lines.extend((report.tasks.iter().take(SHOWN_TASKS)).map(|it| row("task", describe_task(it))));
-    if let more @ 1.. = report.tasks.len().saturating_sub(SHOWN_TASKS) {
-        lines.push(row("task", format!("and {more} more")));
-    }
-    lines.extend((report.plugins.iter()).map(|it| row(&it.step, it.identity.to_string())));
-    if let Some(failure) = &report.failure {
-        let mut head = match report.state.is_troubled() {
-            true => format!("failure: {:.0}", failure.failed_at),
-            false => format!("last failure: {:.0}", failure.failed_at),
-        };
-        head.extend(failure.place().map(|place| format!(", at {place}")));
-        lines.extend([printable(&head), explain::details(failure)]);
-    }
-    lines.join("\n")
-}
-
-fn describe_task(Task { name, done, total }: &Task) -> String {
-    match total {
-        Some(total) if total > done => {
-            let percent = u128::from(*done) * 100 / u128::from(*total);
-            format!("{name}: {done} of about {total} records ({percent}%)")
-        }
-        _ => format!("{name}: {done} records"),
-    }
-}
-
-pub(super) async fn positions(options: &Options, file: &Path) -> anyhow::Result<Exit> {
-    let Answer::Positions(lines) = perform(options, file, Operation::Positions).await? else {
+    first: &FirstRun,
+) -> anyhow::Result<Exit> {
+    let operator = options.operator_of_any(file, first).await?;
+    let Answer::Positions(lines) = operator.perform(Operation::Positions, stop_signal).await?
+    else {
         bail!(OTHER_VERSION)
     };
     for line in &lines {
@@ -121,7 +45,12 @@ fn describe_position(line: &PositionLine) -> String {
     text
 }
 
-pub(super) async fn seek(options: &Options, file: &Path, args: &[String]) -> anyhow::Result<Exit> {
+pub(super) async fn seek(
+    options: &Options,
+    file: &Path,
+    args: &[String],
+    first: &FirstRun,
+) -> anyhow::Result<Exit> {
     let (mut positions, mut lines, mut seen) = (BTreeMap::new(), Vec::new(), Vec::new());
     for argument in args {
         let usage = |why: &str| ConfigError::new(format!("{argument}: {why}"));
@@ -137,7 +66,11 @@ pub(super) async fn seek(options: &Options, file: &Path, args: &[String]) -> any
         }
     }
     if !positions.is_empty() {
-        let Answer::Seek(sought) = perform(options, file, Operation::Seek(positions)).await? else {
+        let (operator, seek) = (
+            options.operator_of_any(file, first).await?,
+            Operation::Seek(positions),
+        );
+        let Answer::Seek(sought) = operator.perform(seek, stop_signal).await? else {
             bail!(OTHER_VERSION)
         };
         lines.extend(sought);
@@ -153,15 +86,61 @@ pub(super) async fn seek(options: &Options, file: &Path, args: &[String]) -> any
     Ok(Exit::failed_if(lines.iter().any(|line| !line.ok)))
 }
 
-pub(super) async fn skip(options: &Options, file: &Path) -> anyhow::Result<Exit> {
-    match perform(options, file, Operation::Skip).await? {
-        Answer::Skip(Some(place)) => say(format!(
-            "{place} becomes a dead letter as the pipeline goes on, if it fails again"
-        )),
-        Answer::Skip(None) => {
-            say("the sink goes on from the saved position, with its destination as it is")
-        }
-        _ => bail!(OTHER_VERSION),
+/// Carries out an operation that has only a message to show for it.
+pub(super) async fn order(operator: Operator, operation: Operation) -> anyhow::Result<Exit> {
+    match operator
+        .perform(operation, stop_signal)
+        .await?
+        .message(&operator.name)
+    {
+        Some(message) => say(message),
+        None => bail!(OTHER_VERSION),
     }
     Ok(Exit::Done)
+}
+
+pub(super) async fn reset(
+    options: &Options,
+    file: &Path,
+    is_confirmed: bool,
+) -> anyhow::Result<Exit> {
+    let operator = options.operator(file).await?;
+    let (status, name) = (operator.status().await?, &operator.name);
+    let Some(store) = operator.store().await? else {
+        say(format!("{name} has nothing to reset"));
+        return Ok(Exit::Done);
+    };
+    let mut topics = Vec::from_iter(store.saved(name).await?.positions.into_keys());
+    if let more @ 1.. = topics.len().saturating_sub(SHOWN_TOPICS) {
+        topics.truncate(SHOWN_TOPICS);
+        topics.push(format!("{more} more topics"));
+    }
+    let plugin = |step: &str| {
+        let line = status.report.plugins.iter().find(|it| it.step == step);
+        line.map_or(format!("its {step}"), |it| it.identity.name.clone())
+    };
+    let (source, sink, counts) = (plugin("source"), plugin("sink"), status.counts);
+    let from = if topics.is_empty() {
+        source
+    } else {
+        format!("{source} ({})", topics.join(", "))
+    };
+    say(format!(
+        "{name} has read {} records from {from}, and written {} to {sink}.",
+        counts.read, counts.written
+    ));
+    say("A reset has the source start over, so those that it still has are written again.");
+    say(
+        "Nothing is taken out of the destination: expect duplicates, unless the sink overwrites by key.",
+    );
+    if status.dead_letters > 0 {
+        say(format!(
+            "Its {} dead letters stay, and their records are read again too; `penstock dead purge` deletes them.",
+            status.dead_letters
+        ));
+    }
+    if !is_confirmed {
+        confirm("A reset cannot be undone")?;
+    }
+    order(operator, Operation::Reset).await
 }

@@ -12,9 +12,11 @@ use penstock_store::StateFolder;
 use serde::Serialize;
 use tracing::{Level, warn};
 
+use super::terminal::say;
 use crate::admin::LogFormat;
 use crate::config::{ConfigError, pipeline_name};
 use crate::host::Host;
+use crate::supervisor::Operator;
 
 /// Room for any host name.
 const MAX_INSTANCE_BYTES: usize = 253;
@@ -47,6 +49,14 @@ pub(super) struct Options {
     #[arg(long, global = true, value_name = "LEVEL", env = "PENSTOCK_LOG_LEVEL")]
     #[arg(default_value = "info", value_parser = level_parser())]
     pub log_level: Level,
+}
+
+/// For a command that can also prepare a pipeline's first run.
+#[derive(Args)]
+pub(super) struct FirstRun {
+    /// The pipeline has yet to run with this --state, and that is no mistake
+    #[arg(long = "new")]
+    pub is_new: bool,
 }
 
 impl Options {
@@ -86,6 +96,66 @@ impl Options {
         }
         let host = self.host_in(file.parent().unwrap_or(Path::new("")))?;
         Ok((host, pipeline_name(file)))
+    }
+
+    /// For a command on what is saved of a pipeline.
+    pub async fn operator(&self, file: &Path) -> anyhow::Result<Operator> {
+        self.known_operator(file, "").await
+    }
+
+    pub async fn operator_of_any(&self, file: &Path, first: &FirstRun) -> anyhow::Result<Operator> {
+        match first.is_new {
+            true => Ok(Operator::new(self.pipeline(file)?.0, file)),
+            false => {
+                self.known_operator(file, ", or add --new if it has yet to run")
+                    .await
+            }
+        }
+    }
+
+    async fn known_operator(&self, file: &Path, advice: &str) -> anyhow::Result<Operator> {
+        let operator = Operator::new(self.pipeline(file)?.0, file);
+        if !operator.is_known().await? {
+            let what = format!("the pipeline {:?}", operator.name);
+            self.doubt_state(&operator.host.state, &what, advice)?;
+        }
+        Ok(operator)
+    }
+
+    /// For every pipeline of a folder.
+    pub async fn host_of_all(&self, folder: &Path) -> anyhow::Result<Host> {
+        let host = self.host_in(folder)?;
+        let unlisted = |why| ConfigError::new(format!("cannot list {}: {why}", folder.display()));
+        let all = Operator::all(&host).map_err(unlisted)?;
+        for operator in &all {
+            if operator.is_known().await? {
+                return Ok(host);
+            }
+        }
+        if !(all.is_empty() && host.state.exists()) {
+            self.doubt_state(
+                &host.state,
+                &format!("any pipeline in {}", folder.display()),
+                "",
+            )?;
+        }
+        Ok(host)
+    }
+
+    /// A folder that was named is taken to be the wrong one. The default one may well be empty.
+    fn doubt_state(&self, state: &StateFolder, what: &str, advice: &str) -> anyhow::Result<()> {
+        let folder = state.path.display();
+        let finding = match state.exists() {
+            true => format!("the state folder {folder} has nothing of {what}"),
+            false => format!("there is no state in {folder}, so nothing is known of {what}"),
+        };
+        if self.state.is_some() {
+            bail!("{finding}; give the --state that it runs with{advice}");
+        }
+        say(format!(
+            "note: {finding}. If it has run elsewhere, name that folder with --state"
+        ));
+        Ok(())
     }
 
     /// Prints one item of data: as JSON with `--json`, and otherwise as `text`, which is safe.

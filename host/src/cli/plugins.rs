@@ -9,10 +9,10 @@ use penstock_core::text::{json_line, printable};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::console::{Exit, say};
 use super::explain::fact;
 use super::options::Options;
 use super::settings_help;
+use super::terminal::{Exit, columns, say};
 use crate::config::{ConfigError, Installed, pipeline_schema};
 use crate::connectors::Role;
 use crate::host::Host;
@@ -46,19 +46,16 @@ pub(super) async fn plugins(options: &Options, name: Option<&str>) -> anyhow::Re
         return Ok(Exit::Done);
     }
     let entries = installed(&host).await;
-    let cells = |entry: &Entry| {
-        let cells = [&entry.kind, &entry.version, &entry.origin].map(Option::as_deref);
-        let cells = [Some(&*entry.name)].into_iter().chain(cells);
-        Vec::from_iter(cells.map(|text| printable(text.unwrap_or(""))))
+    let cells = |it: &Entry| match &it.error {
+        Some(error) => vec![it.name.clone(), format!("failed to load: {error}")],
+        None => {
+            let facts = [&it.kind, &it.version, &it.origin, &it.summary];
+            let facts = facts.map(|fact| fact.clone().unwrap_or_default());
+            [it.name.clone()].into_iter().chain(facts).collect()
+        }
     };
-    let rows: Vec<_> = entries.iter().map(cells).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    for (mut entry, row) in entries.into_iter().zip(&rows) {
-        let pad = |column: usize| format!("{:<1$}  ", row[column], width(column).unwrap_or(0));
-        let line = match &entry.error {
-            Some(error) => format!("{}failed to load: {error}", pad(0)),
-            None => String::from_iter((0..row.len()).map(pad).chain(entry.summary.clone())),
-        };
+    let lines = columns(&Vec::from_iter(entries.iter().map(cells)));
+    for (mut entry, line) in entries.into_iter().zip(lines) {
         entry.schema = Value::Null;
         options.print_line(&entry, line)?;
     }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail};
 use penstock_core::Kind;
 
-use super::console::{Exit, say_lines};
 use super::explain::shell_word;
 use super::options::one_of;
+use super::terminal::{Exit, say_lines};
 use crate::config::ConfigError;
 use crate::scaffold::{Language, Project, Tree};
 

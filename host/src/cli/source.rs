@@ -1,19 +1,18 @@
 //! `source`, which lists and runs the commands of a pipeline's source.
 
-use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use clap::Args;
 use penstock_core::SourceCommand;
 use penstock_core::text::{hide_secrets, printable, printable_lines, suggest};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use super::console::{Exit, say};
-use super::operate::{OTHER_VERSION, perform};
-use super::options::Options;
+use super::options::{FirstRun, Options};
+use super::terminal::{Exit, confirm, say};
 use crate::config::ConfigError;
-use crate::supervisor::{Answer, Operation, refusal_while_running};
+use crate::supervisor::{Answer, OTHER_VERSION, Operation, refusal_while_running};
 
 #[derive(Args)]
 pub(super) struct Source {
@@ -25,10 +24,17 @@ pub(super) struct Source {
     /// Run a command that destroys something without asking
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    first: FirstRun,
 }
 
 pub(super) async fn run(options: &Options, args: Source) -> anyhow::Result<Exit> {
-    let ask = |operation| perform(options, &args.file, operation);
+    let is_new = args.first.is_new || args.command.is_none();
+    let operator = options
+        .operator_of_any(&args.file, &FirstRun { is_new })
+        .await?;
+    // A question may follow, at which Ctrl-C has to end the process.
+    let ask = |operation| operator.perform(operation, || Ok(CancellationToken::new()));
     let Answer::Commands(commands) = ask(Operation::Commands).await? else {
         bail!(OTHER_VERSION)
     };
@@ -43,10 +49,11 @@ pub(super) async fn run(options: &Options, args: Source) -> anyhow::Result<Exit>
     };
     if command.destructive && !args.yes {
         // Nobody is asked to confirm what would then be refused.
-        if matches!(ask(Operation::Status).await?, Answer::Status(it) if it.pid.is_some()) {
+        if operator.status().await?.pid.is_some() {
             bail!(refusal_while_running(&name));
         }
-        ensure!(confirms(command)?, "nothing was done");
+        let summary = command.summary.trim_end_matches('.');
+        confirm(&format!("`{name}` cannot be undone ({summary})"))?;
     }
     let Answer::Command(output) = ask(Operation::Command(name, args.arguments)).await? else {
         bail!(OTHER_VERSION)
@@ -69,17 +76,4 @@ fn list(options: &Options, commands: &[SourceCommand]) -> anyhow::Result<Exit> {
         options.print_line(command, line)?;
     }
     Ok(Exit::Done)
-}
-
-fn confirms(SourceCommand { name, summary, .. }: &SourceCommand) -> anyhow::Result<bool> {
-    let what = printable(&format!(
-        "`{name}` cannot be undone ({})",
-        summary.trim_end_matches('.')
-    ));
-    let unattended = ConfigError::new(format!("{what}; add --yes to run it"));
-    ensure!(io::stdin().is_terminal(), unattended);
-    write!(io::stderr(), "{what}. Go on? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }

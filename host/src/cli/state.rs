@@ -6,8 +6,8 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::Args;
 
-use super::console::{Exit, say};
 use super::options::{Options, no_state};
+use super::terminal::{Exit, say};
 use crate::config::PipelineFile;
 use crate::supervisor::renames;
 

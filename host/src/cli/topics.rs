@@ -15,9 +15,9 @@ use penstock_store::topic::{
 };
 use serde::Serialize;
 
-use super::console::{Exit, say, stop_signal};
 use super::input::{Chunk, Flags, Lines};
 use super::options::{Options, no_state};
+use super::terminal::{Exit, say, stop_signal};
 use crate::config::ConfigError;
 use crate::source_session::SourceSession;
 

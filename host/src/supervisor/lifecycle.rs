@@ -1,4 +1,4 @@
-//! The one task that decides what happens to a pipeline: it starts, pauses and restarts it.
+//! The one task that decides what happens to a pipeline: it starts, interrupts and restarts it.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use super::reload::{Change, Reloader};
 use super::renames::{self, RENAMED};
 use super::socket::{ControlSocket, Request};
 use super::status::Report;
-use super::{Job, Mode, State, Topology, commands};
+use super::{Job, Mode, State, Topology, commands, letters};
 
 /// A failed pipeline restarts after the first of these, doubling to the second while it gets nowhere.
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub(crate) struct Supervisor {
 enum RunEnd {
     Ended(Result<(), Halt>),
     /// It was stopped for a request or an edit, and is to go on.
-    Paused(Option<Request>),
+    Interrupted(Option<Box<Request>>),
     /// It was stopped because its grants are no longer allowed.
     Forbidden,
 }
@@ -76,6 +76,8 @@ impl Supervisor {
         let journal = job.host.journal(job.name()).await?;
         let saved: Option<Report> = journal.store().report(job.name()).await?;
         job.status.set_last_failure(saved.and_then(|it| it.failure));
+        let ledger = journal.store().ledger(job.name()).await?;
+        job.status.set_paused(ledger.is_some_and(|it| it.is_paused));
         Ok(Self {
             socket: ControlSocket::bind(journal.store().clone(), job.status.clone())?,
             journal,
@@ -152,7 +154,7 @@ impl Supervisor {
         Some(end)
     }
 
-    /// Runs through pauses and refused changes, to an end. `None` if it is forbidden.
+    /// Runs through interruptions and refused changes, to an end. `None` if it is forbidden.
     async fn run(&mut self, topology: &mut Topology) -> Option<Result<(), Halt>> {
         let end = loop {
             let (file, journal) = (&self.job.file, &mut self.journal);
@@ -161,11 +163,17 @@ impl Supervisor {
                 break host_failure("start", error);
             }
             journal.max_letter_bytes = topology.policy.max_letter_bytes;
-            match self.run_to_pause(topology).await {
+            let end = match self.job.status.is_paused() {
+                true => self.hold(topology).await,
+                false => self.run_to_interruption(topology).await,
+            };
+            match end {
                 RunEnd::Ended(end) => break end,
                 RunEnd::Forbidden => return None,
-                RunEnd::Paused(None) => {}
-                RunEnd::Paused(Some(request)) => _ = self.perform(request, Some(topology)).await,
+                RunEnd::Interrupted(None) => {}
+                RunEnd::Interrupted(Some(request)) => {
+                    _ = self.perform(*request, Some(topology)).await
+                }
             }
             if self.job.stop.is_cancelled() {
                 break Err(Halt::Stopped);
@@ -174,16 +182,40 @@ impl Supervisor {
         Some(self.end(end).await)
     }
 
-    async fn run_to_pause(&mut self, topology: &mut Topology) -> RunEnd {
+    /// While the pipeline is paused. Its source and sink are closed.
+    async fn hold(&mut self, topology: &mut Topology) -> RunEnd {
+        self.job.status.loaded(topology);
+        self.save_report().await;
+        info!(pipeline = self.job.name(), "paused until `penstock resume`");
+        let stop = self.job.stop.clone();
+        while self.job.status.is_paused() {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(request) = self.socket.requests.recv() => {
+                    self.perform(request, Some(topology)).await;
+                }
+                Ok(()) = self.job.changes.changed() => {
+                    let change = stop.run_until_cancelled(self.reloader.reload(topology, None)).await;
+                    if change == Some(Change::Forbidden) {
+                        return RunEnd::Forbidden;
+                    }
+                }
+            }
+        }
+        RunEnd::Interrupted(None)
+    }
+
+    async fn run_to_interruption(&mut self, topology: &mut Topology) -> RunEnd {
         self.was_changed = false;
         self.job.status.started(topology);
         self.save_report().await;
         let (stats, stop) = (self.job.status.stats.clone(), self.job.stop.clone());
-        let (opens, pause) = (stats.readings().opens, stop.child_token());
+        let (opens, interrupt) = (stats.readings().opens, stop.child_token());
         let has_opened = || stats.readings().opens > opens;
         let (plugins, commit) = (topology.plugins(), topology.policy.commit);
         let journal = self.journal.clone();
-        let (controls, run) = plugins.start(journal, commit, stats.clone(), pause.clone());
+        let (controls, run) = plugins.start(journal, commit, stats.clone(), interrupt.clone());
         let mut run = std::pin::pin!(join(tokio::spawn(run), &stop, topology.call_limit()));
         let interruption = loop {
             tokio::select! {
@@ -196,16 +228,16 @@ impl Supervisor {
                     {
                         // Whatever came along with the refused change gets a try of its own.
                         self.job.changes.mark_changed();
-                        return RunEnd::Paused(None);
+                        return RunEnd::Interrupted(None);
                     }
                     return RunEnd::Ended(end);
                 }
                 Some(request) = self.socket.requests.recv(), if !stop.is_cancelled() => {
-                    if request.operation.needs_plugins() {
+                    if request.operation.needs_rest() {
                         if has_opened() {
                             self.reloader.mark_good(topology);
                         }
-                        break RunEnd::Paused(Some(request));
+                        break RunEnd::Interrupted(Some(Box::new(request)));
                     }
                     self.was_changed |= self.perform_live(request, topology, &controls).await;
                 }
@@ -221,13 +253,13 @@ impl Supervisor {
                     match change {
                         Change::Forbidden => break RunEnd::Forbidden,
                         // In `run`, this means that the run has ended by itself.
-                        Change::Restart if self.job.mode == Mode::Serve => break RunEnd::Paused(None),
+                        Change::Restart if self.job.mode == Mode::Serve => break RunEnd::Interrupted(None),
                         _ => {}
                     }
                 }
             }
         };
-        pause.cancel();
+        interrupt.cancel();
         match run.await {
             end if stop.is_cancelled() => RunEnd::Ended(end),
             _ => interruption,
@@ -290,6 +322,19 @@ impl Supervisor {
                 }
                 answer
             }
+            Operation::Resume => {
+                controls.retry_now();
+                Ok(Answer::Resume(false))
+            }
+            Operation::Try(replay) => {
+                let (replay, journal, topology) =
+                    (replay.clone(), self.journal.clone(), topology.clone());
+                tokio::spawn(async move {
+                    let tried = letters::try_out(&replay, &journal, &topology).await;
+                    request.respond(tried.map(Answer::Try));
+                });
+                return false;
+            }
             Operation::Commands => commands::list(topology).await.map(Answer::Commands),
             Operation::Command(name, arguments) => {
                 let (name, arguments) = (name.clone(), arguments.clone());
@@ -319,11 +364,22 @@ impl Supervisor {
         {
             return request.respond(Err(refusal));
         }
-        let answer = match topology {
-            Some(it) => (request.operation.perform(&self.journal, it, failure, stop)).await,
-            None => Err(failure.map_or_else(|| Error::closed("pipeline"), |it| it.error)),
-        };
-        request.respond(answer)
+        let unloaded = (failure.clone()).map_or_else(|| Error::closed("pipeline"), |it| it.error);
+        let topology = async { topology.cloned().ok_or(unloaded) };
+        let answer = request
+            .operation
+            .perform(&self.journal, topology, failure, stop)
+            .await;
+        let status = &self.job.status;
+        match answer {
+            Ok(Answer::Pause(_)) => status.set_paused(true),
+            Ok(Answer::Resume(_)) => status.set_paused(false),
+            Ok(Answer::Reset) => status.set_last_failure(None),
+            _ => {}
+        }
+        let retries =
+            matches!(answer, Ok(Answer::Resume(_))) && status.report().state.is_troubled();
+        request.respond(answer) || retries
     }
 
     /// Shows and saves how the pipeline ended.

@@ -8,11 +8,12 @@ use penstock_core::{
     Error, Incident, MessageId, Position, Purpose, SourceCommand, TopicState, code,
 };
 use penstock_engine::{Consumer, Replay, Replayed};
-use penstock_store::Journal;
+use penstock_store::{Journal, Saved};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::letters::{self, TriedLetter};
 use super::{Status, Topology, commands};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,7 +23,13 @@ pub(crate) enum Operation {
     Positions,
     Seek(BTreeMap<String, Position>),
     Skip,
+    Pause,
+    /// Also has a pipeline that is in trouble try again at once.
+    Resume,
+    Reset,
     Replay(Replay),
+    /// What the transforms would make of the letters of a replay.
+    Try(Replay),
     Commands,
     /// One of those, by name, with its arguments.
     Command(String, Vec<String>),
@@ -36,9 +43,37 @@ pub(crate) enum Answer {
     Seek(Vec<SeekLine>),
     /// Where the record is, or `None` if it was the sink's doubt that stopped the pipeline.
     Skip(Option<String>),
+    /// Whether it was running or stopped before.
+    Pause(bool),
+    /// Whether it was paused.
+    Resume(bool),
+    Reset,
     Replay(Replayed),
+    Try(Vec<TriedLetter>),
     Commands(Vec<SourceCommand>),
     Command(String),
+}
+
+impl Answer {
+    /// What to tell the operator, if the answer has no data.
+    pub fn message(&self, pipeline: &str) -> Option<String> {
+        Some(match self {
+            Self::Skip(Some(place)) => {
+                format!("{place} becomes a dead letter as the pipeline goes on, if it fails again")
+            }
+            Self::Skip(None) => {
+                "the sink goes on from the saved position, with its destination as it is".into()
+            }
+            Self::Pause(true) => format!("{pipeline} is paused, and stays so until it is resumed"),
+            Self::Pause(false) => format!("{pipeline} was paused already"),
+            Self::Resume(true) => format!("{pipeline} is no longer paused"),
+            Self::Resume(false) => {
+                format!("{pipeline} was not paused; if it was waiting to try again, it does so now")
+            }
+            Self::Reset => format!("{pipeline} starts over"),
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -74,48 +109,82 @@ impl SeekLine {
 }
 
 impl Operation {
-    /// Whether the source or the sink is opened for it, so that a running pipeline has to pause.
-    pub(super) fn needs_plugins(&self) -> bool {
-        matches!(self, Self::Seek(_) | Self::Replay(_))
+    /// Whether a running pipeline has to commit and close its plugins first.
+    pub(super) fn needs_rest(&self) -> bool {
+        matches!(
+            self,
+            Self::Seek(_) | Self::Replay(_) | Self::Pause | Self::Reset
+        )
     }
 
-    /// For a pipeline that is not running. `failure` is the last that stopped it.
-    pub async fn perform(
+    /// For a pipeline that is not running. `failure` is the last that stopped it. `topology` is
+    /// awaited only by what needs it, so that a pipeline with a broken file can be paused.
+    pub(super) async fn perform<E: From<Error>>(
         &self,
         journal: &Journal,
-        topology: &Topology,
+        topology: impl Future<Output = Result<Topology, E>>,
         failure: Option<Incident>,
         stop: CancellationToken,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Answer, E> {
         let pipeline = journal.name();
-        match self {
-            Self::Status => {
-                let status = Status::at_rest(Some(journal.store()), pipeline).await?;
-                Ok(Answer::Status(Box::new(status)))
-            }
+        Ok(match self {
+            Self::Status => Answer::Status(Box::new(
+                Status::at_rest(Some(journal.store()), pipeline).await?,
+            )),
             Self::Positions => {
-                let topics = topics(journal, topology).await.unwrap_or_else(|why| {
+                let topology = topology.await?;
+                let topics = topics(journal, &topology).await.unwrap_or_else(|why| {
                     warn!(
                         pipeline,
                         "the source cannot say what its last ids are: {why}"
                     );
                     Vec::new()
                 });
-                positions(journal, topology, topics).await
+                positions(journal, &topology, topics).await?
             }
-            Self::Seek(positions) => seek(journal, topology, positions.clone()).await,
-            Self::Skip => skip(journal, failure.as_ref()).await,
+            Self::Seek(positions) => seek(journal, &topology.await?, positions.clone()).await?,
+            Self::Skip => skip(journal, failure.as_ref()).await?,
+            Self::Pause => Answer::Pause(journal.set_paused(true).await?),
+            Self::Resume => Answer::Resume(journal.set_paused(false).await?),
+            Self::Reset => reset(journal, &topology.await?).await?,
             Self::Replay(replay) => {
-                let replayed = replay.run(topology.plugins(), journal, stop).await;
-                Ok(Answer::Replay(replayed))
+                let topology = topology.await?;
+                let replay = letters::with_parsed_edits(replay, journal, &topology).await?;
+                Answer::Replay(replay.run(topology.plugins(), journal, stop).await)
             }
-            Self::Commands => commands::list(topology).await.map(Answer::Commands),
+            Self::Try(replay) => {
+                Answer::Try(letters::try_out(replay, journal, &topology.await?).await?)
+            }
+            Self::Commands => Answer::Commands(commands::list(&topology.await?).await?),
             Self::Command(name, arguments) => {
-                let output = commands::run_at_rest(journal, topology, name, arguments);
-                output.await.map(Answer::Command)
+                let topology = topology.await?;
+                Answer::Command(commands::run_at_rest(journal, &topology, name, arguments).await?)
             }
-        }
+        })
     }
+}
+
+/// A source that goes by what is saved here begins like a new one. Any other is moved to its start.
+async fn reset(journal: &Journal, topology: &Topology) -> Result<Answer, Error> {
+    let (source, afresh) = (topology.source(), Saved::default());
+    let consumer = Consumer::open_at(journal.clone(), source, Purpose::Inspect, afresh).await?;
+    let abilities = consumer.abilities();
+    let is_moved = abilities.seek && (abilities.remembers || !abilities.resume);
+    let rewound = match is_moved {
+        true => rewind(&consumer).await,
+        false => Ok(()),
+    };
+    consumer.close().await;
+    rewound?;
+    journal.reset(!is_moved).await.map(|()| Answer::Reset)
+}
+
+async fn rewind(consumer: &Consumer) -> Result<(), Error> {
+    let topics = consumer.topics().await?.into_iter();
+    let results = consumer.seek(topics.map(|it| (it.name, Position::Earliest)));
+    results.await.into_iter().try_for_each(|(topic, result)| {
+        result.map_err(|why| Error::fatal(why.code, format!("{topic}: {}", why.message)))
+    })
 }
 
 async fn seek(

@@ -1,4 +1,4 @@
-//! Logs the changes that are refused, and remembers them, so that each is tried and logged once.
+//! Logs and shows the changes that are refused, and remembers them, so that each is tried and logged once.
 //! Copying or saving a file again counts as a new change: that is how an operator asks for a retry.
 
 use std::collections::HashMap;
@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use penstock_core::{Error, Identity};
 use tracing::{error, warn};
 
+use super::status::FILE;
 use super::watcher::FileStamp;
 use super::{Job, Step, Topology};
 use crate::config::Spec;
@@ -37,7 +38,7 @@ impl Refusals {
     }
 
     pub fn edit_is_invalid(&mut self, why: &str) {
-        if self.is_news("file", FileStamp::of(&self.job.file), why) {
+        if self.is_news(FILE, FileStamp::of(&self.job.file), why) {
             self.log_edit(why);
         }
     }
@@ -53,7 +54,8 @@ impl Refusals {
 
     pub fn edit_waits(&mut self) {
         let why = "this edit needs a restart, so `run` takes only its handlers; the other edits apply to the next run";
-        if self.is_news("file", FileStamp::of(&self.job.file), why) {
+        if self.is_news(FILE, FileStamp::of(&self.job.file), why) {
+            self.job.status.refused(FILE, why);
             warn!(pipeline = self.job.name(), "{why}");
         }
     }
@@ -77,9 +79,17 @@ impl Refusals {
     /// The plugin in use is the one in the folder.
     pub fn forget(&mut self, step: &Step) {
         self.logged.remove(&step.name);
+        self.job.status.keep_refusals(|it| it != step.name);
+    }
+
+    /// The file has nothing to refuse.
+    pub fn forget_edit(&mut self) {
+        self.logged.remove(FILE);
+        self.job.status.keep_refusals(|it| it != FILE);
     }
 
     fn log_edit(&self, why: &str) {
+        self.job.status.refused(FILE, why);
         let pipeline = self.job.name();
         error!(
             pipeline,
@@ -88,6 +98,7 @@ impl Refusals {
     }
 
     fn log_plugin(&self, step: &str, old: &Identity, why: &str) {
+        self.job.status.refused(step, why);
         let pipeline = self.job.name();
         error!(pipeline, "refused a new {step}, so {old} stays: {why}");
     }

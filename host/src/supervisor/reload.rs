@@ -50,6 +50,7 @@ impl Reloader {
 
     pub async fn read(&mut self) -> Result<Topology, ConfigError> {
         (self.stamp, self.last_good) = (FileStamp::of(&self.job.file), None);
+        self.job.status.keep_refusals(|_| false);
         Topology::read(&self.job.host, &self.job.file).await
     }
 
@@ -211,7 +212,12 @@ impl Reloader {
                 merged.take_handlers_of(&edited);
                 Some(merged)
             }
-            Ok(edited) => Some(edited),
+            Ok(edited) => {
+                if !self.refusals.has_tried_edit(&edited, running) {
+                    self.refusals.forget_edit();
+                }
+                Some(edited)
+            }
             // A removed file is `serve`'s to notice, and it stops the pipeline.
             Err(_) if job.mode == Mode::Serve && !job.file.exists() => None,
             Err(error) => {
@@ -227,7 +233,7 @@ impl Reloader {
         let Job { host, file, .. } = &self.job;
         let (old, mut new) = (step.loaded.identity(), step.clone());
         let why = match host.load(&step.table.spec, step.kind, Some(file)).await {
-            Ok(loaded) if is_from_file(&step.loaded) && !is_from_file(&loaded) => {
+            Ok(loaded) if step.loaded.is_from_file() && !loaded.is_from_file() => {
                 format!("{} is gone", host.registry.path(&old.name).display())
             }
             Ok(loaded) if loaded.identity() == old => {
@@ -270,7 +276,7 @@ impl Reloader {
         };
         let mut swapped = topology.clone();
         let old = std::mem::replace(&mut swapped.steps[index], new.clone()).loaded;
-        let (was_from_file, old) = (is_from_file(&old), old.identity());
+        let (was_from_file, old) = (old.is_from_file(), old.identity());
         let change = match swap(&swapped, index, controls).await {
             Ok(change) => change,
             Err(error) => {
@@ -292,10 +298,6 @@ impl Reloader {
         );
         change
     }
-}
-
-fn is_from_file(loaded: &Loaded) -> bool {
-    loaded.component().is_some_and(|it| it.file().is_some())
 }
 
 /// Puts the step at `index` into the running pipeline, if there is one.

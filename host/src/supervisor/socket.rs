@@ -36,10 +36,8 @@ pub(super) struct Request {
 impl Request {
     /// Says whether the answer gives the pipeline something new to do.
     pub fn respond(self, answer: Result<Answer, Error>) -> bool {
-        let has_moved = matches!(
-            answer,
-            Ok(Answer::Seek(_) | Answer::Skip(_) | Answer::Command(_))
-        );
+        use Answer::{Command, Reset, Seek, Skip};
+        let has_moved = matches!(answer, Ok(Seek(_) | Skip(_) | Reset | Command(_)));
         let _ = self.reply.send(answer);
         has_moved
     }
@@ -88,16 +86,25 @@ impl Drop for ControlSocket {
     }
 }
 
+/// Whether a process listens for the pipeline, be it stuck or not.
+pub(super) async fn is_held(state: &Path, pipeline: &str) -> bool {
+    connect(&socket_path(state, pipeline)).await.is_ok()
+}
+
+async fn connect(path: &Path) -> io::Result<UnixStream> {
+    let (_folder, short) = shortened(path)?;
+    UnixStream::connect(short).await
+}
+
 /// Has the process that runs a pipeline carry out an operation. `None` if there is no such process.
-pub(crate) async fn ask(
+pub(super) async fn ask(
     state: &Path,
     pipeline: &str,
     operation: &Operation,
 ) -> Result<Option<Answer>, Error> {
     let path = socket_path(state, pipeline);
     let exchange = async {
-        let (_folder, short) = shortened(&path)?;
-        let mut stream = UnixStream::connect(short).await?;
+        let mut stream = connect(&path).await?;
         stream.write_all(&serde_json::to_vec(operation)?).await?;
         stream.shutdown().await?;
         let mut reply = Vec::new();
@@ -136,9 +143,12 @@ async fn serve_connection(
     let answer = match serde_json::from_slice(&request) {
         // Answered here, so that it works however stuck the pipeline is.
         Ok(Operation::Status) => {
-            let (pipeline, pid) = (live.stats.pipeline(), std::process::id());
-            let status = Status::new(&store, pipeline, Some(pid), live.report()).await;
-            status.map(|status| Answer::Status(Box::new(status)))
+            let pipeline = live.stats.pipeline();
+            store.ledger(pipeline).await.map(|ledger| {
+                let mut status = Status::new(pipeline, ledger.unwrap_or_default(), live.report());
+                status.pid = Some(std::process::id());
+                Answer::Status(Box::new(status))
+            })
         }
         Ok(operation) => {
             let (reply, answer) = oneshot::channel();

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use penstock_core::text::hide_secrets;
 use penstock_core::{Counts, Error, Identity, Incident, Task};
-use penstock_engine::Stats;
-use penstock_store::{Filter, Store};
+use penstock_engine::{Flow, Stats};
+use penstock_store::{Ledger, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Topology;
@@ -16,6 +17,9 @@ use super::Topology;
 /// A pipeline that restarts after a failure counts as retrying until it commits, or lasts this
 /// long. Otherwise one that fails again at once would seem ready between its failures.
 const PROBATION: Duration = Duration::from_secs(5);
+
+/// Stands for the step of a refused edit.
+pub(super) const FILE: &str = "file";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -35,6 +39,10 @@ pub(crate) enum State {
     Stopped,
     /// Its process died.
     Interrupted,
+    /// It moves nothing until it is resumed, whether a process holds it or not.
+    Paused,
+    /// Its process or its state gave no answer.
+    Unknown,
 }
 
 impl State {
@@ -51,17 +59,35 @@ impl fmt::Display for State {
 
 /// The part of the status that is saved when a run begins and ends.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Report {
     pub state: State,
     pub backlog_records: Option<u64>,
     pub backlog_bytes: Option<u64>,
     /// What the source says of itself, while it is open.
     pub lag_ms: Option<u64>,
-    #[serde(default)]
     pub tasks: Vec<Task>,
+    /// Source records a second.
+    pub rate: f64,
+    pub flow: Vec<Flow>,
+    pub bottleneck: Option<String>,
     pub plugins: Vec<PluginLine>,
+    pub refused: Vec<Refusal>,
     /// The present trouble, or else the last failure that stopped the pipeline.
     pub failure: Option<Incident>,
+}
+
+/// An edit or a plugin that is in the folder, and not in use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub step: String,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn is_edit(&self) -> bool {
+        self.step == FILE
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,13 +99,17 @@ pub(crate) struct PluginLine {
 
 /// What `status` prints.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Status {
     pub pipeline: String,
     /// Of the process that holds the pipeline.
     pub pid: Option<u32>,
     #[serde(flatten)]
     pub counts: Counts,
+    pub delivered: u64,
     pub dead_letters: u64,
+    pub replayed: u64,
+    pub purged: u64,
     #[serde(flatten)]
     pub report: Report,
 }
@@ -88,32 +118,39 @@ impl Status {
     /// For a pipeline that no process holds.
     pub async fn at_rest(store: Option<&Store>, pipeline: &str) -> Result<Self, Error> {
         let Some(store) = store else {
-            return Ok(Self {
-                pipeline: pipeline.to_owned(),
-                ..Self::default()
-            });
+            return Ok(Self::new(pipeline, Ledger::default(), Report::default()));
         };
-        let mut report: Report = store.report(pipeline).await?.unwrap_or_default();
-        if matches!(report.state, State::Running | State::Retrying) {
-            report.state = State::Interrupted;
-        }
-        Self::new(store, pipeline, None, report).await
+        // Damage to a position shows now, and not only at the next run.
+        store.saved(pipeline).await?;
+        let ledger = store.ledger(pipeline).await?.unwrap_or_default();
+        let last: Report = store.report(pipeline).await?.unwrap_or_default();
+        let report = Report {
+            state: match last.state {
+                _ if ledger.is_paused => State::Paused,
+                State::Paused => State::Stopped,
+                State::Running | State::Retrying => State::Interrupted,
+                other => other,
+            },
+            backlog_records: last.backlog_records,
+            backlog_bytes: last.backlog_bytes,
+            plugins: last.plugins,
+            failure: last.failure,
+            ..Report::default()
+        };
+        Ok(Self::new(pipeline, ledger, report))
     }
 
-    pub(super) async fn new(
-        store: &Store,
-        pipeline: &str,
-        pid: Option<u32>,
-        report: Report,
-    ) -> Result<Self, Error> {
-        let letters = store.count_letters(pipeline, &Filter::default()).await?;
-        Ok(Self {
+    pub(super) fn new(pipeline: &str, ledger: Ledger, report: Report) -> Self {
+        Self {
             pipeline: pipeline.to_owned(),
-            pid,
-            counts: store.saved(pipeline).await?.counts,
-            dead_letters: letters.iter().map(|(_, count)| count).sum(),
+            pid: None,
+            counts: ledger.counts,
+            delivered: ledger.counts.delivered(),
+            dead_letters: ledger.dead_letters,
+            replayed: ledger.replayed,
+            purged: ledger.purged,
             report,
-        })
+        }
     }
 }
 
@@ -130,6 +167,7 @@ pub(crate) struct LiveStatus {
 #[derive(Default)]
 struct Notes {
     report: Report,
+    is_paused: bool,
     swaps: u64,
     restarts: u64,
     /// When the pipeline last restarted after a failure, and how many commits there had been.
@@ -161,6 +199,13 @@ impl LiveStatus {
             report.state = State::Retrying;
             report.failure = readings.trouble.or(report.failure);
         }
+        if notes.is_paused {
+            report.state = State::Paused;
+        }
+        let source = readings.flows.iter().find(|flow| flow.step == "source");
+        report.rate = source.map_or(0.0, |flow| flow.rate);
+        report.bottleneck = Flow::bottleneck(&readings.flows).map(|flow| flow.step.clone());
+        report.flow = readings.flows;
         report.backlog_records = readings.backlog_records;
         report.backlog_bytes = readings.backlog_bytes;
         report.lag_ms = readings.activity.lag.map(|lag| lag.as_millis() as u64);
@@ -178,18 +223,50 @@ impl LiveStatus {
         self.notes.lock().report.failure = failure;
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.notes.lock().is_paused
+    }
+
+    pub(super) fn set_paused(&self, is_paused: bool) {
+        self.notes.lock().is_paused = is_paused;
+    }
+
+    pub(super) fn refused(&self, step: &str, why: &str) {
+        self.keep_refusals(|other| other != step);
+        let (step, message) = (step.to_owned(), hide_secrets(why).into_owned());
+        self.notes
+            .lock()
+            .report
+            .refused
+            .push(Refusal { step, message });
+    }
+
+    /// `test` is given the step of each.
+    pub(super) fn keep_refusals(&self, test: impl Fn(&str) -> bool) {
+        self.notes.lock().report.refused.retain(|it| test(&it.step));
+    }
+
+    pub(super) fn loaded(&self, topology: &Topology) {
+        self.keep_refusals(|step| step == FILE || topology.steps.iter().any(|it| it.name == step));
+        let lines = topology.steps.iter().map(|step| PluginLine {
+            step: step.name.clone(),
+            identity: step.loaded.identity(),
+        });
+        self.notes.lock().report.plugins = lines.collect();
+    }
+
     pub(super) fn swapped(&self, topology: &Topology) {
+        self.loaded(topology);
         let mut notes = self.notes.lock();
-        notes.report.plugins = plugin_lines(topology);
         notes.swaps += 1;
     }
 
     pub(super) fn started(&self, topology: &Topology) {
+        self.loaded(topology);
         let (commits, mut notes) = (self.stats.readings().commits, self.notes.lock());
         let restarted = notes.report.state == State::Failed;
         notes.restarts += u64::from(restarted);
         notes.probation = restarted.then(|| (Instant::now(), commits));
-        notes.report.plugins = plugin_lines(topology);
         notes.report.state = State::Running;
     }
 
@@ -198,12 +275,4 @@ impl LiveStatus {
         report.state = state;
         report.failure = failure.or(report.failure.take());
     }
-}
-
-fn plugin_lines(topology: &Topology) -> Vec<PluginLine> {
-    let lines = topology.steps.iter().map(|step| PluginLine {
-        step: step.name.clone(),
-        identity: step.loaded.identity(),
-    });
-    lines.collect()
 }

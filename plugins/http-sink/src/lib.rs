@@ -40,8 +40,12 @@ impl Sink for HttpSink {
             .with_bad_record_statuses(&settings.bad_record_statuses)?
             .with_max_retry_after(settings.max_retry_after.0);
         let example = routes.request(&client, &routes.example())?;
+        let body = Body::new(&settings)?;
+        if context.is_check() {
+            client.probe()?;
+        }
         Ok(Self {
-            body: Body::new(&settings)?,
+            body,
             client,
             constant: routes.is_constant().then_some(example),
             routes,

@@ -22,7 +22,7 @@ const OWN_TABLES: &str = "the tables that change events name";
 
 /// Tables are read or checked anew in each transaction that writes, so that a change to one counts.
 pub enum Destination {
-    One(Encoder),
+    One(Box<Encoder>),
     Routed(Box<Routed>),
     Changes(Box<Changes>),
 }
@@ -51,7 +51,7 @@ impl Destination {
                 let name = encoder.table.name.clone();
                 commit_table.schema = commit_table.schema.or(name.schema.clone());
                 let commits = Commits::new(commit_table, name.to_string(), Some(name), context);
-                return Ok((Self::One(encoder), commits));
+                return Ok((Self::One(Box::new(encoder)), commits));
             }
             Some(TableSetting::One(name)) => {
                 let name = commits::with_schema(client, "table", name)?;
@@ -99,7 +99,7 @@ impl Destination {
             Self::One(encoder) => {
                 if !session.loader.has_begun() {
                     let table = Table::lock(&mut session.client, &encoder.table.name)?;
-                    *encoder = Encoder::new(table, &session.mapping)?;
+                    **encoder = Encoder::new(table, &session.mapping)?;
                     session.loader.add(&mut session.client, encoder)?;
                 }
                 write_rows(session, batch, |_, index, it| {

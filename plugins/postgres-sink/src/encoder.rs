@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use penstock_sdk::schema::null_advice;
 use penstock_sdk::{Error, Record, Result};
 use serde_json::value::RawValue;
 
 use crate::object::Object;
-use crate::row::{Action, Cell, Row, invalid, malformed, null_advice};
+use crate::row::{Action, Cell, Row, invalid, malformed};
 use crate::settings::Mapping;
 use crate::table::{Column, Table};
 use crate::value::{BROKEN_STRING, Flaw, JsonStrings, Rules};

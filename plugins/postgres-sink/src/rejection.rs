@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use penstock_sdk::schema::null_advice;
 use penstock_sdk::{Cause, Error, Result, code};
 use postgres_client::{Reply, ServerError};
 
-use crate::row::{Action, Row, invalid, null_advice};
+use crate::row::{Action, Row, invalid};
 use crate::table::{Column, Table};
 
 /// The functions that report a row or an index entry as too large. Their SQLSTATE also stands for

@@ -4,9 +4,6 @@ use std::borrow::Cow;
 
 use penstock_sdk::{Error, code};
 
-/// What exports write for NULL.
-const NULL_MARKERS: [&str; 6] = [r"\N", "NULL", "NA", "N/A", "None", "nil"];
-
 /// The index of a column, and its value. `None` is NULL.
 pub type Cell<'a> = (usize, Option<Cow<'a, str>>);
 
@@ -68,14 +65,4 @@ pub fn invalid(sqlstate: &str, message: String) -> Error {
 
 pub fn malformed(message: String) -> Error {
     Error::bad_record(code::MALFORMED_RECORD, message).with_detail("sqlstate", "22032")
-}
-
-/// What to say about a rejected value that is plainly meant as NULL.
-pub fn null_advice(text: &str) -> Option<String> {
-    let text = text.trim();
-    let is_it = |marker: &&str| marker.eq_ignore_ascii_case(text);
-    NULL_MARKERS
-        .iter()
-        .any(is_it)
-        .then(|| format!("if {text} stands for NULL, set `nulls = ['{text}']` on file-source"))
 }

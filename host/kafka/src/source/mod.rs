@@ -94,7 +94,7 @@ impl Source for KafkaSource {
         };
         self.reader.open(open).await?;
         let mut abilities = Abilities::default().with_resume().with_seek();
-        abilities.offsets = true;
+        (abilities.offsets, abilities.remembers) = (true, true);
         Ok(abilities.with_cumulative_ack())
     }
 

@@ -55,11 +55,14 @@ impl Reader {
         let (connection, pipeline) = (settings.connection(), &context.pipeline);
         let cluster = Cluster::new(&connection, pipeline, &settings.group(pipeline))?;
         let reads = !only_inspects(context.purpose);
-        let creates = reads && connection.is("allow.auto.create.topics", &["true", "t", "1"]);
+        let creates = connection.is("allow.auto.create.topics", &["true", "t", "1"]);
         let (topics, mut assigned) = (settings.topics(), Vec::new());
         for topic in &topics {
             let mut partitions = cluster.partitions(topic)?;
-            if partitions.is_err() && creates {
+            if partitions.is_err() && creates && context.check {
+                continue;
+            }
+            if partitions.is_err() && creates && reads {
                 let _ = cluster
                     .admin()?
                     .inner()

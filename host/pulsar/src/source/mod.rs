@@ -209,7 +209,7 @@ impl Source for PulsarSource {
         (abilities.resume, abilities.cumulative_ack) = (kind.is_ordered(), kind.is_ordered());
         // To read a record again, a pipeline on a Shared subscription has to leave and rejoin.
         abilities.seek = kind.is_ordered() || context.purpose != Purpose::Pipeline;
-        abilities.unordered = !kind.is_ordered();
+        (abilities.unordered, abilities.remembers) = (!kind.is_ordered(), true);
         Ok(abilities)
     }
 

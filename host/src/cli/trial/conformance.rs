@@ -5,7 +5,7 @@ use penstock_core::text::printable;
 use penstock_core::{Kind, Record};
 
 use super::harness::{NotOpened, Trial};
-use crate::cli::console::{Exit, say};
+use crate::cli::terminal::{Exit, say};
 use crate::config::ConfigError;
 use crate::conformance::{self, Finding, Grade, MARKER, Subject, has_marker};
 use crate::loaded::Loaded;

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::args::FailureArgs;
 use super::harness::{NotOpened, Trial, describe};
 use super::samples;
-use crate::cli::console::Exit;
 use crate::cli::explain;
 use crate::cli::input::{Lines, Unreadable};
+use crate::cli::terminal::Exit;
 use crate::conformance::example_step;
 
 /// A failure, with what its line says besides.

@@ -10,10 +10,10 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::args::Try;
-use crate::cli::console::{Exit, say, say_lines};
 use crate::cli::explain;
 use crate::cli::input::{Flags, Lines};
 use crate::cli::options::Options;
+use crate::cli::terminal::{Exit, say, say_lines};
 use crate::config::ConfigError;
 use crate::host::Host;
 use crate::loaded::Loaded;

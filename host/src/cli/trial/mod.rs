@@ -11,13 +11,14 @@ mod source;
 
 use penstock_core::{Context, Kind, Purpose};
 use penstock_store::StateFolder;
+use tempfile::TempDir;
 
 use self::args::FailureArgs;
 pub(super) use self::args::Try;
 use self::harness::Trial;
 use self::samples::Letters;
-use super::console::{Exit, say, stop_signal};
 use super::options::{Options, no_state};
+use super::terminal::{Exit, say, stop_signal};
 use crate::config::{ConfigError, pipeline_name};
 use crate::loaded::Loaded;
 
@@ -36,31 +37,18 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
     }
     check_flags(args, kind)?;
 
-    let scratch = tempfile::tempdir()?;
-    let real = std::mem::replace(&mut host.state, StateFolder::new(scratch.path().to_owned()));
-    if let Loaded::Native(connector) = &mut loaded {
-        connector.state = host.state.clone();
-        if connector.native.is_embedded() && kind == Kind::Source {
-            let none = || ConfigError::new(no_state("are no topics", &real));
-            let store = real.existing().await?.ok_or_else(none)?;
-            store.copy_to(scratch.path()).await?;
-        } else if connector.native.is_embedded() {
-            say("This writes to a temporary topic; `penstock produce` writes to a real one.");
-        }
-    }
     let letters = match args.pipeline_file().filter(|_| args.dead) {
         Some(file) => Some(Letters {
-            store: real.existing().await?.cloned(),
+            store: options.operator(file).await?.store().await?.cloned(),
             pipeline: pipeline_name(file),
             step: step.clone(),
             after: 0,
         }),
         None => None,
     };
-    // Under a name of its own, it meets nothing that a pipeline or an earlier try left anywhere.
-    let instance = format!("{:016x}", fastrand::u64(..));
-    let pipeline = format!("try-{}", &instance[..8]);
-    let context = Context::new(&pipeline, &step, &instance, Purpose::Trial);
+    let scratch = use_scratch_state(&mut loaded, kind, &host.state).await?;
+    host.state = scratch.state.clone();
+    let context = trial_context(&step);
     let mut trial = Trial {
         options,
         args,
@@ -83,6 +71,47 @@ pub(super) async fn run(options: &Options, args: &Try) -> anyhow::Result<Exit> {
         Ok(()) => Ok(trial.exit),
         Err(error) => trial.report(error.downcast()?),
     }
+}
+
+/// Under a name of its own, a plugin meets nothing that a pipeline or an earlier try left anywhere.
+pub(super) fn trial_context(step: &str) -> Context {
+    let instance = format!("{:016x}", fastrand::u64(..));
+    Context::new(
+        &format!("try-{}", &instance[..8]),
+        step,
+        &instance,
+        Purpose::Trial,
+    )
+}
+
+/// A state folder that is deleted when this is dropped.
+pub(super) struct Scratch {
+    state: StateFolder,
+    _folder: TempDir,
+}
+
+/// Keeps a native connector away from the `real` state. A source gets a copy of the topics.
+pub(super) async fn use_scratch_state(
+    loaded: &mut Loaded,
+    kind: Kind,
+    real: &StateFolder,
+) -> anyhow::Result<Scratch> {
+    let folder = tempfile::tempdir()?;
+    let state = StateFolder::new(folder.path().to_owned());
+    if let Loaded::Native(connector) = loaded {
+        connector.state = state.clone();
+        if connector.native.is_embedded() && kind == Kind::Source {
+            let none = || ConfigError::new(no_state("are no topics", real));
+            let store = real.existing().await?.ok_or_else(none)?;
+            store.copy_to(folder.path()).await?;
+        } else if connector.native.is_embedded() {
+            say("This writes to a temporary topic; `penstock produce` writes to a real one.");
+        }
+    }
+    Ok(Scratch {
+        state,
+        _folder: folder,
+    })
 }
 
 /// A flag that did nothing would look as if it had been tried.

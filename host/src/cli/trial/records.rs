@@ -9,7 +9,7 @@ use penstock_engine::{Checked, Producer, Sent, bisect};
 
 use super::harness::{NotOpened, Trial};
 use super::samples::{Letters, Sample, Samples};
-use crate::cli::console::Exit;
+use crate::cli::terminal::Exit;
 use crate::config::ConfigError;
 
 /// A transform is given about as much at a time as in a pipeline.

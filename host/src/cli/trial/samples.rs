@@ -4,8 +4,8 @@ use penstock_core::{Error, Message, MessageId, Record, Stage};
 use penstock_store::{Filter, Store};
 use serde::Deserialize;
 
-use crate::cli::console::say;
 use crate::cli::input::{Chunk, Lines, Unreadable};
+use crate::cli::terminal::say;
 
 /// The topic of a record that comes with none.
 const TOPIC: &str = "input";
