@@ -36,6 +36,7 @@ lint: toolchain
 include guest-sdk/sdks.mk
 include host/dist.mk
 include bench/bench.mk
+include tests/console/console.mk
 include tests/fuzz/fuzz.mk
 
 # rustup may have no toolchain yet, or one that is too old, and may be told not to install any.

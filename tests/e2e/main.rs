@@ -19,6 +19,7 @@ mod ledger;
 mod letter_sink;
 mod library;
 mod net;
+mod on_call;
 mod operations;
 mod origins;
 mod responses;

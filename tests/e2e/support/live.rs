@@ -43,7 +43,7 @@ impl Project {
     #[track_caller]
     pub fn wait_for_read(&self, file: &str, count: u64) {
         wait_until(&format!("{file} to commit {count} records"), || {
-            self.status(file)["read"] == count
+            self.try_status(file).is_some_and(|it| it["read"] == count)
         });
     }
 }

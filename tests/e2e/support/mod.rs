@@ -92,10 +92,18 @@ impl Project {
             .remove(0)
     }
 
+    /// `None` until a process that was just started has made its `--state`.
+    pub fn try_status(&self, file: &str) -> Option<Value> {
+        let status = self.run(&format!("status {file} --json"));
+        let is_early = status.stderr.contains("give the --state");
+        (!is_early).then(|| status.exits(0).json_lines().remove(0))
+    }
+
     /// Waits for a state, and gives the status that showed it.
     pub fn wait_for_state(&self, file: &str, state: &str) -> Value {
         wait_for(&format!("{file} to be {state}"), || {
-            Some(self.status(file)).filter(|status| status["state"] == state)
+            self.try_status(file)
+                .filter(|status| status["state"] == state)
         })
     }
 

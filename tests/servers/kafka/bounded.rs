@@ -34,6 +34,10 @@ fn what_comes_after_the_start_is_left_to_the_next_run() {
         assert_eq!(written(&project), numbers(0..30));
     }
     assert_eq!(kafka.committed(&topic, &topic, 3), 31);
+
+    // The group's offsets would outlast a reset of the state alone.
+    project.run("reset p.toml --yes").exits(0);
+    project.run("run p.toml").exits(0).says("read 31,");
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn a_deleted_topic_reaches_the_handlers() {
     wait_for_read(&project, &mut running, 1);
     kafka.delete(&topic);
     running.finish().exits(1).says("unknown-topic").says(&topic);
-    project.run("check p.toml").exits(0).says("has no topic");
+    project.run("check p.toml").exits(1).says("has no topic");
 }
 
 #[test]

@@ -200,9 +200,17 @@ fn commands_leave_a_running_copy_alone_and_move_a_stopped_group() {
         format!("seek p.toml {input}-0=earliest"),
     );
     elsewhere("check p.toml").exits(0);
-    let positions = elsewhere("positions p.toml --json").exits(0).json_lines();
+    project
+        .run("check p.toml")
+        .exits(0)
+        .says("without opening: source\n");
+    let positions = elsewhere("positions p.toml --json --new")
+        .exits(0)
+        .json_lines();
     assert_eq!(column(&positions, "last_position"), ["offset 2"]);
-    let refused = elsewhere(&format!("{seek} --json")).exits(1).json_lines();
+    let refused = elsewhere(&format!("{seek} --json --new"))
+        .exits(1)
+        .json_lines();
     assert_eq!(column(&refused, "code"), ["not-owned"]);
     kafka.produce(&input, &lines(3..4), &[]);
     wait_for_read(&project, &mut running, 4);
@@ -218,7 +226,10 @@ fn commands_leave_a_running_copy_alone_and_move_a_stopped_group() {
         (&positions[0]["topic"], &positions[0]["position"]),
         (&json!(partition), &json!("offset 3"))
     );
-    elsewhere(&format!("seek p.toml {partition}=at:0000000000000002")).exits(0);
+    elsewhere(&format!(
+        "seek p.toml {partition}=at:0000000000000002 --new"
+    ))
+    .exits(0);
     run_until_read(&project, 10);
     assert_eq!(
         kafka.values(&output),

@@ -184,7 +184,11 @@ fn a_source_makes_its_topic_only_if_it_is_told_to() {
     let (kafka, project, topic) = (Kafka::shared(), Project::new(), unique("new"));
     let source = kafka.source(&topic, "properties.allow.auto.create.topics = true");
     project.write("p.toml", source + &file_sink(""));
-    project.run("check p.toml").exits(0).says("has no topic");
+    project.run("check p.toml").exits(0);
+    project
+        .run("check p.toml --offline")
+        .exits(0)
+        .says("without opening: source");
     let running = project.start("run p.toml");
     running.wait_for_log(&format!("now reading {topic}-0"));
     running.stop().exits(0);

@@ -105,8 +105,8 @@ fn a_check_finds_what_is_wrong_and_creates_nothing() {
         project.run("check p.toml").exits(2).says(expected);
     }
     project.write("p.toml", sound.replace("'t'", "'T2'"));
-    let missing = "cannot open at present: unknown-topic: the table t2 does not exist";
-    project.run("check p.toml").exits(0).says(missing);
+    let missing = "the table t2 does not exist";
+    project.run("check p.toml").exits(1).says(missing);
     project.write("p.toml", &sound).run("check p.toml").exits(0);
     assert_eq!(
         database.sql("SELECT to_regclass('penstock_commits')"),

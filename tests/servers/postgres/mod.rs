@@ -16,6 +16,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Once;
 
 use serde_json::Value;
 
@@ -45,6 +46,15 @@ impl Database {
     /// On the server that all tests share.
     pub fn new(schema: &str) -> Self {
         Self::at(folder_of("postgres"), schema)
+    }
+
+    /// On a server apart from that. A new slot waits for every open transaction of its server, and
+    /// tests of lost connections leave some behind.
+    pub fn for_cdc(schema: &str) -> Self {
+        static STARTED: Once = Once::new();
+        let folder = folder_of("postgres.cdc");
+        STARTED.call_once(|| server("start", &folder));
+        Self::at(folder, schema)
     }
 
     fn at(folder: PathBuf, schema: &str) -> Self {

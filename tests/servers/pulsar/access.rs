@@ -43,16 +43,16 @@ fn tls_and_a_token_work_and_each_refusal_says_why() {
     let login = |file: &str| format!("url = '{url}', token_file = '{file}', {ca}");
     let (misnamed, plain) = (url.replace("127.0.0.1", "localhost"), &pulsar.url);
     let only = |url: &str| format!("url = '{url}'");
-    // `check` passes what may be mended by waiting, and says so.
+    // What may be mended by waiting has a status of its own.
     for (settings, status, says) in [
         (login("forged"), 2, "check the token"),
         (login("stranger"), 2, "grant the token's role"),
         (only(&url), 2, "is refused"),
         (format!("url = '{misnamed}', {ca}"), 2, "is refused"),
-        (only(&url.replace("+ssl", "")), 0, "whether it needs TLS"),
+        (only(&url.replace("+ssl", "")), 1, "whether it needs TLS"),
         (
             only(&plain.replace("r:", "r+ssl:")),
-            0,
+            1,
             "the port takes TLS",
         ),
         (format!("url = '{url}', ca = 'text'"), 2, "cannot be used"),

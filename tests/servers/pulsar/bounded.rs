@@ -38,6 +38,9 @@ fn what_comes_after_the_start_is_left_to_the_next_run() {
             assert_eq!(sorted(&project), Vec::from_iter(0..30), "{kind}");
             assert_eq!(pulsar.backlog(&topic), Some(0), "{kind}");
         }
+        // The subscription's cursor would outlast a reset of the state alone.
+        project.run("reset p.toml --yes").exits(0);
+        project.run("run p.toml").exits(0).says("read 31,");
     }
 }
 

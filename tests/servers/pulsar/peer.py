@@ -88,7 +88,7 @@ def share(client: pulsar.Client, topic: str, count: int) -> None:
     print("ready", file=sys.stderr, flush=True)
     keys: list[set[str]] = [set() for _ in consumers]
     while count > 0:
-        for consumer, seen in zip(consumers, keys):
+        for consumer, seen in zip(consumers, keys, strict=True):
             with contextlib.suppress(pulsar.Timeout):
                 while True:
                     seen.add(consumer.receive(20).partition_key())

@@ -53,7 +53,8 @@ fn a_missing_topic_fails_each_record_until_it_is_there() {
     project.write("p.toml", pipeline.clone() + &give_up);
     project
         .run("check p.toml")
-        .says("cannot open at present: unknown-topic");
+        .exits(1)
+        .says("does not open: unknown-topic");
     project.run("run p.toml").exits(0);
     let letters = project.dead_letters("p.toml");
     assert_eq!(column(&letters, "code"), ["unknown-topic"; 2]);
@@ -87,7 +88,8 @@ fn only_a_write_creates_a_topic_where_the_broker_allows_it() {
     project.write("p.toml", file_source("") + &pulsar.sink(&topic, ""));
     project
         .run("check p.toml")
-        .says("cannot open at present: unknown-topic");
+        .exits(1)
+        .says("does not open: unknown-topic");
     assert_eq!(topics(), json!([]));
     project.run("run p.toml").exits(0);
     assert_eq!(topics(), json!([topic]));

@@ -79,7 +79,7 @@ fn transfers(numbers: Range<u32>) -> impl Iterator<Item = (u32, u32, u32)> {
 
 #[test]
 fn pgbench_s_tables_end_equal_across_kills() {
-    let (source, copy) = (marked(""), Database::new(""));
+    let (source, copy) = (marked(""), Database::for_cdc(""));
     pgbench(&source, "--initialize --quiet --foreign-keys");
     let project = copying(&postgres_cdc(&source), &copy, "create = true");
     let balances = "(SELECT coalesce(sum(delta), 0) FROM pgbench_history) = ALL (VALUES \
@@ -98,7 +98,7 @@ fn pgbench_s_tables_end_equal_across_kills() {
 
 #[test]
 fn tables_of_mysql_end_equal_across_kills() {
-    let (source, copy) = (mysql::Server::<false>::shared(), Database::new(""));
+    let (source, copy) = (mysql::Server::<false>::shared(), Database::for_cdc(""));
     source.run(format!(
         "DROP DATABASE IF EXISTS bank; CREATE DATABASE bank; USE bank;
          CREATE TABLE accounts (id INT PRIMARY KEY, balance DECIMAL(12,2), name VARCHAR(200));
@@ -147,7 +147,7 @@ fn tables_of_mysql_end_equal_across_kills() {
 
 #[test]
 fn collections_of_mongodb_end_equal_across_kills() {
-    let (mut source, copy) = (Mongo::shared("bank"), Database::new(""));
+    let (mut source, copy) = (Mongo::shared("bank"), Database::for_cdc(""));
     source.run(&format!(
         "import time\n\
          db.accounts.insert_many(dict(_id=i + 1, balance=0, owner=dict(name='x' * 200)) for i in range({ACCOUNTS}))\n\

@@ -52,7 +52,7 @@ fn catch_up(source: &Database, copy: &Database) {
 /// A source with these tables, and one whose snapshot is the last.
 fn marked(schema: &str) -> Database {
     let marks = "CREATE TABLE zz_marks (id int PRIMARY KEY); INSERT INTO zz_marks VALUES (0)";
-    Database::new(&format!("{schema}; {marks}"))
+    Database::for_cdc(&format!("{schema}; {marks}"))
 }
 
 const HAS_SNAPSHOT: &str = "EXISTS (SELECT FROM zz_marks WHERE id = 0)";

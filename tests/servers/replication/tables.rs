@@ -8,7 +8,7 @@ const EVERY_TYPE: &str = include_str!("every_type.sql");
 
 #[test]
 fn mysql_s_types_keep_their_values() {
-    let (source, copy) = (mysql::Server::<false>::shared(), Database::new(""));
+    let (source, copy) = (mysql::Server::<false>::shared(), Database::for_cdc(""));
     let values = "18446744073709551615, -128, 12.30, 0.1, 1e300, b'101', 2024, '2024-02-29', \
         '-838:59:59', '2024-02-29 23:59:07.000120', '2024-02-29 23:59:07.12', 'é', 'b ', 'c', \
         x'00ff', 'y', 'x,y', 'null', '{\"a\": [1]}'";
@@ -44,7 +44,7 @@ fn mysql_s_types_keep_their_values() {
 
 #[test]
 fn a_table_of_every_built_in_type_comes_through_equal() {
-    let (source, copy) = (marked(EVERY_TYPE), Database::new(""));
+    let (source, copy) = (marked(EVERY_TYPE), Database::for_cdc(""));
     let left_out = "SELECT typname FROM pg_type WHERE typnamespace = 'pg_catalog'::regnamespace \
         AND typtype IN ('b', 'r', 'm') AND typcategory <> 'A' AND typarray <> 0 \
         AND typname <> 'gtsvector' \
@@ -80,7 +80,10 @@ fn large_values_foreign_keys_and_partitions_come_through() {
         CREATE TABLE odd PARTITION OF child FOR VALUES WITH (MODULUS 2, REMAINDER 1)";
     let fill = "INSERT INTO parent SELECT i, 0, repeat(i::text, 3000) FROM generate_series(1, 9) i;
         INSERT INTO child SELECT i, i FROM generate_series(1, 9) i";
-    let (source, copy) = (marked(&format!("{schema}; {fill}")), Database::new(schema));
+    let (source, copy) = (
+        marked(&format!("{schema}; {fill}")),
+        Database::for_cdc(schema),
+    );
     let grant = format!(
         "GRANT SET ON PARAMETER session_replication_role TO {}",
         copy.name
@@ -107,7 +110,7 @@ fn events_that_were_encoded_for_kafka_connect_make_an_equal_copy() {
          ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
          INSERT INTO t SELECT i, 1, 'null', repeat('x', 3000) FROM generate_series(1, 3) i",
     );
-    let copy = Database::new("");
+    let copy = Database::for_cdc("");
     let project = copying(&postgres_cdc(&source), &copy, "create = true");
     project.append("p.toml", transform("encode", "format = 'connect-json'"));
     let _running = project.start("run p.toml");
@@ -132,7 +135,7 @@ fn a_bad_row_holds_up_nothing_and_can_be_replayed() {
     let source = marked(
         "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10), (2, 10), (3, 0)",
     );
-    let copy = Database::new("CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n < 10))");
+    let copy = Database::for_cdc("CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n < 10))");
     let project = copying(&postgres_cdc(&source), &copy, "create = true");
     project.append("p.toml", handler("skip", ""));
     let running = project.start("run p.toml");
@@ -156,7 +159,7 @@ fn the_copy_follows_a_change_of_schema_or_says_what_to_run() {
          CREATE TABLE t (id int PRIMARY KEY, total numeric(12,2), code varchar(2), old text, mood mood);
          INSERT INTO t VALUES (0, 1, '1', 'a', 'ok')",
     );
-    let copy = Database::new("");
+    let copy = Database::for_cdc("");
     let project = copying(&postgres_cdc(&source), &copy, "create = true");
     let mut running = project.start("run p.toml");
     watch(&copy, HAS_SNAPSHOT, "true");
@@ -213,4 +216,27 @@ fn the_copy_follows_a_change_of_schema_or_says_what_to_run() {
     source.sql("ALTER TABLE t DROP day; INSERT INTO t VALUES (30, 1)");
     catch_up(&source, &copy);
     assert_eq!(copy.sql("SELECT max(day) FROM t"), "2024-02-29");
+}
+
+#[test]
+fn a_running_copy_is_checked_paused_and_reset() {
+    let source = marked("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    let copy = Database::for_cdc("");
+    let project = copying(&postgres_cdc(&source), &copy, "create = true");
+    let preview = project.run("check p.toml --preview 1").exits(0).stdout;
+    assert!(preview.contains(r#""after":{"id":1}"#), "{preview}");
+    let running = project.start("run p.toml");
+    watch(&copy, HAS_SNAPSHOT, "true");
+    project
+        .run("check p.toml")
+        .exits(0)
+        .says("without opening: source\n");
+
+    project.run("pause p.toml").exits(0);
+    source.sql("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3)");
+    copy.sql("DELETE FROM t WHERE id = 2");
+    project.run("reset p.toml --yes").exits(0);
+    project.run("resume p.toml").exits(0);
+    watch(&copy, "ARRAY(TABLE t ORDER BY 1) = '{2,3}'", "true");
+    assert!(!running.log().contains("WARN"), "{}", running.log());
 }

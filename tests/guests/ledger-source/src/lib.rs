@@ -106,7 +106,7 @@ impl PushSource for Ledger {
         let until = saved.or(self.settings.until).unwrap_or(count).min(count);
         let (headers, mut value) = ([self.schema.header()], String::new());
         while queue.has_room() && self.last < until {
-            if self.last % each == 0 || self.last + 1 == self.first {
+            if self.last.is_multiple_of(each) || self.last + 1 == self.first {
                 queue.begin_transaction();
             }
             self.last += 1;
@@ -118,7 +118,7 @@ impl PushSource for Ledger {
             value.extend(std::iter::repeat_n(' ', self.settings.padding));
             let id = self.last.to_be_bytes();
             queue.consume(Record::new(TOPIC, &id, value.as_bytes()).with_headers(&headers));
-            if self.last % each == 0 {
+            if self.last.is_multiple_of(each) {
                 queue.end_transaction();
             }
         }

@@ -72,7 +72,7 @@ pub fn large_values(database: &Database) {
 
 #[test]
 fn a_large_value_that_an_update_left_alone_is_never_null() {
-    large_values(&Database::new(""));
+    large_values(&Database::for_cdc(""));
 }
 
 pub fn partitions(database: &Database) {
@@ -115,7 +115,7 @@ pub fn partitions(database: &Database) {
 
 #[test]
 fn a_partitioned_table_is_one_table_whatever_happens_to_its_partitions() {
-    partitions(&Database::new(""));
+    partitions(&Database::for_cdc(""));
 }
 
 #[test]

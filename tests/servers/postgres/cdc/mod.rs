@@ -27,7 +27,7 @@ struct Capture {
 
 impl Capture {
     fn new(schema: &str, settings: &str) -> Self {
-        Self::of(&Database::new(schema), settings)
+        Self::of(&Database::for_cdc(schema), settings)
     }
 
     /// Its user may replicate.

@@ -72,7 +72,7 @@ fn statements_that_do_not_fit_in_an_error_come_as_a_script() {
 
 #[test]
 fn bad_settings_are_named() {
-    let database = Database::new(
+    let database = Database::for_cdc(
         r#"CREATE TABLE "Orders" (id int PRIMARY KEY); CREATE UNLOGGED TABLE u (id int)"#,
     );
     database.admin("SELECT pg_create_physical_replication_slot(current_database())");
@@ -97,7 +97,7 @@ fn bad_settings_are_named() {
 
 #[test]
 fn a_given_slot_and_publication_are_used_as_they_are() {
-    let database = Database::new(
+    let database = Database::for_cdc(
         "CREATE TABLE t (id int PRIMARY KEY, secret text); INSERT INTO t VALUES (1, 'x'), (-1, 'x');
          CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1);
          CREATE TABLE p (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE p0 PARTITION OF p DEFAULT;
@@ -134,7 +134,7 @@ fn a_given_slot_and_publication_are_used_as_they_are() {
 
 #[test]
 fn a_given_slot_may_be_older_than_the_publication() {
-    let database = Database::new(TABLE);
+    let database = Database::for_cdc(TABLE);
     database.admin("SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput')");
     database.sql("INSERT INTO t VALUES (2)");
     let capture = Capture::of(&database, &format!("slot = '{}'", database.name));
@@ -169,7 +169,7 @@ fn a_pipeline_never_takes_the_slot_of_another_and_drops_its_own() {
 fn the_slot_follows_commits_alone_and_advances_while_other_databases_are_written() {
     let capture = Capture::new(TABLE, "");
     let running = capture.start();
-    let elsewhere = Database::new(TABLE).sql("SELECT pg_current_wal_lsn()");
+    let elsewhere = Database::for_cdc(TABLE).sql("SELECT pg_current_wal_lsn()");
     let has_passed = |lsn: &str| format!("SELECT confirmed_flush_lsn >= '{lsn}' {OWN_SLOTS}");
     capture.database.wait_for_sql(&has_passed(&elsewhere), "t");
     running.stop().exits(0);

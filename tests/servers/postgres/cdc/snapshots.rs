@@ -63,12 +63,12 @@ pub fn kills(database: &Database) {
 
 #[test]
 fn the_copy_ends_equal_under_writes_and_kills() {
-    kills(&Database::new(""));
+    kills(&Database::for_cdc(""));
 }
 
 #[test]
 fn chunks_follow_the_order_of_any_key() {
-    let database = Database::new("");
+    let database = Database::for_cdc("");
     database.admin("CREATE SCHEMA extra; GRANT USAGE ON SCHEMA extra TO PUBLIC; CREATE EXTENSION citext SCHEMA extra");
     database.sql(
         "CREATE TYPE mood AS ENUM ('z', 'a'); CREATE DOMAIN feeling AS mood;

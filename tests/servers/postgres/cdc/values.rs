@@ -116,5 +116,5 @@ pub fn every_type(database: &Database) {
 
 #[test]
 fn each_type_is_written_as_documented_whatever_the_servers_styles() {
-    every_type(&Database::new(""));
+    every_type(&Database::for_cdc(""));
 }
