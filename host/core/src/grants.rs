@@ -1,5 +1,6 @@
 //! What a sandboxed plugin may reach and use.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 /// What a plugin may reach. Folders are as the user typed them, since the guest uses those names.
@@ -8,6 +9,7 @@ pub struct Grants {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub net: Vec<Endpoint>,
+    pub listen: Vec<SocketAddr>,
     pub env: Vec<String>,
     pub stdout: bool,
 }
@@ -35,6 +37,8 @@ pub struct Limits {
     pub memory: u64,
     pub cpu: Duration,
     pub call: Duration,
+    /// The size of its state store.
+    pub state: u64,
 }
 
 impl Default for Limits {
@@ -44,6 +48,7 @@ impl Default for Limits {
             memory: 256 << 20,
             cpu: Duration::from_secs(5),
             call: Duration::from_secs(60),
+            state: 2 << 30,
         }
     }
 }

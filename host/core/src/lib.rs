@@ -10,6 +10,8 @@ pub mod queue;
 pub mod routing;
 #[warn(missing_docs)]
 pub mod schema;
+#[warn(missing_docs)]
+pub mod store;
 pub mod template;
 pub mod text;
 #[cfg(feature = "tls")]
@@ -21,4 +23,5 @@ pub use grants::{Endpoint, Grants, Limits};
 pub use model::*;
 pub use plugin::*;
 pub use queue::Queue;
+pub use store::StateStore;
 pub use units::{Period, Size};

@@ -180,12 +180,25 @@ impl Batch {
 
     /// Gives each record the topic and id of the record of `input` that it was made from.
     pub fn made_from(self, input: &Self, origins: &[u32]) -> Self {
+        let is_one_each = origins.len() == input.len && origins.is_sorted_by(|a, b| a < b);
+        if is_one_each {
+            return Self {
+                topic: input.topic.clone(),
+                ids: input.ids.clone(),
+                ..self
+            };
+        }
         let mut ids = Column::default();
         for (len, &origin) in origins.iter().enumerate() {
             ids.push(len, Some(input.ids.bytes(origin as usize)));
         }
+        self.placed(input.topic.clone(), ids)
+    }
+
+    /// The same records under another topic and other ids.
+    pub fn placed(self, topic: Arc<str>, ids: Column) -> Self {
         Self {
-            topic: input.topic.clone(),
+            topic,
             ids: Arc::new(ids),
             ..self
         }

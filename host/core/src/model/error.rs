@@ -115,6 +115,7 @@ impl Error {
             | code::HISTORY_LOST
             | code::IN_USE
             | code::STATE_UNAVAILABLE
+            | code::STATE_FULL
             | code::CLOSED
             | code::PLUGIN_MISBEHAVED
             | code::TLS_FAILED => true,
@@ -219,6 +220,8 @@ pub mod code {
     pub const IN_USE: &str = "in-use";
     /// The state database cannot be read or written.
     pub const STATE_UNAVAILABLE: &str = "state-unavailable";
+    /// A plugin's state store has passed its `state` limit.
+    pub const STATE_FULL: &str = "state-full";
     /// Records were deleted before they were read.
     pub const HISTORY_LOST: &str = "history-lost";
     /// A transform or sink failed record after record, and took none.

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Message, Record};
+use super::{Batch, Error, Message, Record};
 
 /// An error, with the record that it concerns.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,6 +76,40 @@ impl Failure {
     }
 }
 
+/// Records of one batch that were rejected as bad, each for the first time.
+#[doc(hidden)]
+pub struct Failures<'a> {
+    pub stage: Stage,
+    pub step: &'a str,
+    pub plugin: &'a str,
+    pub records: &'a Batch,
+    pub cases: &'a [Rejected<'a>],
+}
+
+/// One of [`Failures`].
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Rejected<'a> {
+    /// Among the records.
+    pub index: usize,
+    pub error: &'a Error,
+    pub part: u32,
+    pub records_read: u64,
+    pub records_skipped: u64,
+}
+
+impl Failures<'_> {
+    pub fn failure(&self, case: &Rejected) -> Failure {
+        Failure {
+            message: Some(self.records.get(case.index).to_message()),
+            part: case.part,
+            records_read: case.records_read,
+            records_skipped: case.records_skipped,
+            ..Failure::new(self.stage, self.step, self.plugin, case.error.clone())
+        }
+    }
+}
+
 /// The three places where a record can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -123,6 +157,12 @@ pub enum Response {
 }
 
 impl Response {
+    /// Whether the pipeline goes on without the record.
+    #[doc(hidden)]
+    pub fn skips(&self) -> bool {
+        matches!(self, Self::Continue | Self::Discard)
+    }
+
     /// From 0 for `CONTINUE` to 4 for `DISCARD`.
     pub fn id(&self) -> u8 {
         match self {

@@ -1,3 +1,5 @@
+use crate::store::StateStore;
+
 /// The step of the sink that takes a pipeline's dead letters.
 pub const DEAD_LETTERS: &str = "dead_letters";
 
@@ -15,6 +17,10 @@ pub struct Context {
     pub check: bool,
     /// What the plugin is opened for.
     pub purpose: Purpose,
+    /// What a transform or a sink keeps between records. Outside a pipeline it begins empty.
+    pub store: StateStore,
+    /// How often an operator has moved the source, after which records may rightly come again.
+    pub seeks: u64,
 }
 
 impl Context {
@@ -26,6 +32,17 @@ impl Context {
             instance: instance.to_owned(),
             check: purpose == Purpose::Check,
             purpose,
+            store: StateStore::default(),
+            seeks: 0,
+        }
+    }
+
+    /// The same with an empty store, for an instance whose work does not count.
+    #[doc(hidden)]
+    pub fn detached(&self) -> Self {
+        Self {
+            store: StateStore::default(),
+            ..self.clone()
         }
     }
 }

@@ -8,7 +8,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Declaration, Location};
-use crate::model::{Batch, Error, Failure, MessageId, Position, Rejection, Verdict, code};
+use crate::model::{
+    Batch, Error, Failure, Failures, MessageId, Position, Rejection, Verdict, code,
+};
 use crate::queue::Queue;
 
 /// Reads records into the [`Queue`].
@@ -105,9 +107,17 @@ pub struct Abilities {
     /// It keeps a position of its own, as a consumer group does, and goes on from that if it is
     /// given none. To start over it has to be moved.
     pub remembers: bool,
+    /// Someone waits for each acknowledgement, so no commit is put off to gather more records. A
+    /// source that cannot resume is taken to be so.
+    pub awaited: bool,
 }
 
 impl Abilities {
+    #[doc(hidden)]
+    pub fn can_wait(self) -> bool {
+        self.resume && !self.awaited
+    }
+
     /// Adds [`resume`](field@Self::resume).
     pub fn with_resume(mut self) -> Self {
         self.resume = true;
@@ -174,6 +184,32 @@ pub trait Transform: Send + 'static {
     /// May see a record more than once, after a retry or a crash. After an `Err` whose cause is
     /// `bad-record`, the host splits the batch to find out which.
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error>;
+
+    /// For a transform that holds records back in its [store](Context::store): how often it wants
+    /// [`tick`](Self::tick). Asked after `open`.
+    fn tick_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Gives the records that are due. They are committed together with what it writes to its
+    /// store. With `is_end` the input has ended, and it gives all that it holds.
+    async fn tick(&mut self, is_end: bool) -> Result<Released, Error> {
+        Ok(Released::default())
+    }
+
+    /// For a stateless transform, once it is open: another, not yet opened, to run beside it.
+    fn replica(&self) -> Option<Box<dyn Transform>> {
+        None
+    }
+}
+
+/// The records that a transform gives on a tick.
+#[derive(Clone, Debug, Default)]
+pub struct Released {
+    /// The host ignores their ids, and puts the step's name in the place of an empty topic.
+    pub batches: Vec<Batch>,
+    /// It has more, and is to be called again at once.
+    pub more: bool,
 }
 
 /// What a transform made of a batch. A record in neither field was filtered out.
@@ -307,6 +343,22 @@ pub trait Handler: Send + 'static {
 
     /// `None` leaves the decision to the next handler. An `Err` counts as Fail.
     async fn handle(&mut self, failure: &Failure) -> Result<Option<Verdict>, Error>;
+
+    /// Whether a verdict depends on the failure alone, and asking for it changes nothing. The host
+    /// then asks about many rejected records ahead of their turn. Asked after `open`.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
+    /// What `handle` gives for each. It may end at the first verdict that is no skip.
+    #[doc(hidden)]
+    async fn handle_all(&mut self, failures: &Failures<'_>) -> Result<Vec<Option<Verdict>>, Error> {
+        let mut verdicts = Vec::new();
+        for case in failures.cases {
+            verdicts.push(self.handle(&failures.failure(case)).await?);
+        }
+        Ok(verdicts)
+    }
 }
 
 fn unsupported(call: &str) -> Error {

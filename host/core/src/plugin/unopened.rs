@@ -76,6 +76,15 @@ impl<T: ?Sized> fmt::Debug for Plugin<T> {
 #[async_trait]
 pub trait NameIds: Send + Sync {
     async fn name(&self, id: &MessageId) -> String;
+
+    /// One for each.
+    async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
+        let mut names = Vec::with_capacity(ids.len());
+        for id in ids {
+            names.push(self.name(id).await);
+        }
+        names
+    }
 }
 
 struct NativeNames(fn(&MessageId) -> String);

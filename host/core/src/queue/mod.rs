@@ -11,4 +11,5 @@ mod transaction;
 pub use entry::{ENTRY_OVERHEAD, Entry, Item, SourceState, StateChanges, StateWrite, origin_key};
 pub use reader::Reader;
 pub use source::Queue;
+pub use state::CAPACITY;
 pub use transaction::Mark;

@@ -61,6 +61,15 @@ impl Reader {
         self.0.state.lock().hold_bytes = bytes;
     }
 
+    pub fn set_capacity(&self, bytes: usize) {
+        self.0.state.lock().capacity = Some(bytes);
+    }
+
+    /// Whether the source has asked for a turn since the last call.
+    pub fn take_wake(&self) -> bool {
+        std::mem::take(&mut self.0.state.lock().is_woken)
+    }
+
     pub fn activity(&self) -> Activity {
         self.0.state.lock().activity.clone()
     }

@@ -92,6 +92,11 @@ impl Queue {
         Ok(())
     }
 
+    /// Ends the wait that `Progress::Idle` began, as there is something to read.
+    pub fn wake(&self) {
+        self.shared.change(|state| state.is_woken = true);
+    }
+
     /// What the source last set for this key, in this run or an earlier one.
     pub fn state(&self, key: &str) -> Option<Vec<u8>> {
         self.saved(&format!("{VALUE}{key}"))

@@ -10,7 +10,7 @@ use super::{Entry, Item, SourceState, StateWrite};
 use crate::model::{Activity, Error, MAX_ID_BYTES, MessageId};
 
 /// Enough to keep the next stage busy through a commit, and small beside one plugin's memory.
-const CAPACITY: usize = 4 << 20;
+pub const CAPACITY: usize = 4 << 20;
 
 /// What the two ends share.
 #[derive(Default)]
@@ -61,6 +61,10 @@ pub(super) struct State {
     /// The most that a transaction may have and still be held.
     pub hold_bytes: usize,
     pub activity: Activity,
+    /// In place of [`CAPACITY`], where memory is short.
+    pub capacity: Option<usize>,
+    /// What the source waits for has happened.
+    pub is_woken: bool,
 }
 
 /// A seek under way. The reader waits, since only the outcome tells which entries are stale.
@@ -72,7 +76,7 @@ pub(super) struct Seek {
 impl State {
     pub fn room(&self) -> usize {
         if self.undecided.is_empty() {
-            CAPACITY.saturating_sub(self.bytes)
+            self.capacity.unwrap_or(CAPACITY).saturating_sub(self.bytes)
         } else {
             0
         }
