@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use penstock_core::queue::{SourceState, StateChanges};
 use penstock_core::text::hide_secrets;
-use penstock_core::{Counts, MessageId, Position};
+use penstock_core::{Batch, Counts, MessageId, Position};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -15,7 +15,7 @@ use crate::sqlite::checksum::{PIPELINES, PLUGIN_STATE, POSITIONS};
 use crate::sqlite::connection::{execute, value};
 use crate::sqlite::error::corrupt;
 
-/// The only step that has state.
+/// The only step whose state is kept here. Others have state stores.
 const SOURCE: &str = "source";
 
 /// What one commit changes. It is stored as JSON while it is pending.
@@ -26,6 +26,9 @@ pub struct Checkpoint {
     /// The source's writes.
     #[serde(default, with = "hex_values")]
     pub state: StateChanges,
+    /// The changes to each state store, by its name. While pending, they are kept with the store.
+    #[serde(skip)]
+    pub stores: Vec<(String, Batch)>,
     pub counts: Counts,
     /// Skips of a source record beyond its first, which only handlers count.
     #[serde(default)]

@@ -11,12 +11,32 @@ pub(super) fn encode(batch: &Batch) -> Vec<u8> {
     out
 }
 
-/// With the topic and ids, and some numbers besides, for a file that only this process reads.
+/// With the topic and ids, and some numbers besides.
 pub(super) fn encode_whole(out: &mut Vec<u8>, batch: &Batch, numbers: &[u64]) {
     put_bytes(out, batch.topic().as_bytes());
     put_column(out, batch.ids());
     put_list(out, numbers, u64::to_le_bytes);
     put_body(out, batch);
+}
+
+/// Several of those in a row, each behind its length.
+pub(super) fn encode_all<'a>(parts: impl IntoIterator<Item = (&'a Batch, &'a [u64])>) -> Vec<u8> {
+    let mut out = Vec::new();
+    for (batch, numbers) in parts {
+        out.reserve(batch.byte_size() + size_of_val(numbers) + 128);
+        out.extend([0; 4]);
+        let start = out.len();
+        encode_whole(&mut out, batch, numbers);
+        let len = (out.len() - start) as u32;
+        out[start - 4..start].copy_from_slice(&len.to_le_bytes());
+    }
+    out
+}
+
+pub(super) fn decode_all<const N: usize>(bytes: &[u8]) -> Option<[(Batch, Vec<u64>); N]> {
+    let mut input = Input(bytes);
+    let parts: Option<Vec<_>> = (0..N).map(|_| decode_whole(input.items(1)?)).collect();
+    parts?.try_into().ok()
 }
 
 pub(super) fn decode_whole(bytes: &[u8]) -> Option<(Batch, Vec<u64>)> {

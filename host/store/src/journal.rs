@@ -1,6 +1,7 @@
 //! One pipeline's positions, counts and checkpoints.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use penstock_core::queue::StateChanges;
 use penstock_core::{Error, MessageId, code};
@@ -12,10 +13,12 @@ use crate::checkpoint::{
     Checkpoint, Moves, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
 };
 use crate::letters::rows::{self as letters, NewLetter};
+use crate::notes::SEEKS;
 use crate::sqlite::checksum::{PIPELINES, REPORTS, pipeline_id};
 use crate::sqlite::connection::{execute, value};
 use crate::sqlite::error::{FULL, corrupt};
 use crate::sqlite::reserve;
+use crate::state_stores::rows as stores;
 use crate::store::blocking;
 use crate::{Lock, Store, skips};
 
@@ -28,6 +31,7 @@ pub struct Journal {
     known_as: Arc<str>,
     instance: Arc<str>,
     pub max_letter_bytes: u64,
+    seeks: Arc<AtomicU64>,
     lock: Arc<Lock>,
 }
 
@@ -49,9 +53,10 @@ impl Journal {
             }
             let select =
                 "SELECT id, ifnull(known_as, name), instance FROM pipelines WHERE name = ?";
-            db.query_row(select, [&key], |row| row.try_into())
+            let (id, known_as, instance) = db.query_row(select, [&key], |row| row.try_into())?;
+            Ok((id, known_as, instance, SEEKS.get(db, id)?))
         };
-        let (id, known_as, instance) = store.write(find_or_create).await?;
+        let (id, known_as, instance, seeks) = store.write(find_or_create).await?;
         Ok(Self {
             store: store.clone(),
             id,
@@ -59,6 +64,7 @@ impl Journal {
             known_as,
             instance,
             max_letter_bytes: store.0.max_letter_bytes,
+            seeks: Arc::new(seeks.into()),
             lock: Arc::new(lock),
         })
     }
@@ -90,6 +96,17 @@ impl Journal {
         &self.instance
     }
 
+    /// How often an operator has moved the source.
+    pub fn seeks(&self) -> u64 {
+        self.seeks.load(Relaxed)
+    }
+
+    pub async fn count_seek(&self) -> Result<(), Error> {
+        self.write(|db, id| SEEKS.add(db, id, 1)).await?;
+        self.seeks.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
     pub async fn saved(&self) -> Result<Saved, Error> {
         self.store.saved(&self.name).await
     }
@@ -114,7 +131,8 @@ impl Journal {
     pub async fn save(&self, checkpoint: Checkpoint, letters: Vec<NewLetter>) -> Result<(), Error> {
         self.reserve_for(&letters).await?;
         self.write(move |db, id| {
-            letters::add_pending(db, id, letters)?;
+            letters::add_pending(db, id, &letters)?;
+            stores::save(db, id, &checkpoint.stores, checkpoint.token.is_some())?;
             match checkpoint.token {
                 Some(_) => set_pending(db, id, Some(&checkpoint)),
                 None => apply(db, id, &checkpoint),
@@ -128,6 +146,7 @@ impl Journal {
         self.write(move |db, id| {
             let checkpoint = pending(db, id)?;
             set_pending(db, id, None)?;
+            stores::resolve(db, id, took_effect)?;
             match checkpoint {
                 Some(checkpoint) if took_effect => apply(db, id, &checkpoint),
                 _ => letters::drop_pending(db, id),
@@ -174,6 +193,7 @@ impl Journal {
                 let clear = "UPDATE pipelines SET doubt = NULL, token = NULL, last_token = NULL,
                              pending = NULL WHERE id = ?";
                 db.execute(clear, [id])?;
+                stores::resolve(db, id, false)?;
                 letters::drop_pending(db, id)?;
                 PIPELINES.seal(db, params![id])?;
             }

@@ -9,6 +9,7 @@ use crate::letters::rows::{confirmed, next_letter};
 use crate::notes::{FIRST_COUNTED, PAUSED, PURGED, REPLAYED};
 use crate::sqlite::checksum::{PIPELINES, pipeline_id};
 use crate::sqlite::connection::{execute, value};
+use crate::state_stores::rows::forget_transforms;
 use crate::{Journal, Store, skips};
 
 /// It is as quick to read with a million letters as with none.
@@ -61,8 +62,8 @@ impl Journal {
         .await
     }
 
-    /// Forgets the counts and the last failure, and with `forget_source` the source's positions
-    /// and state. The sink's token stays, since its destination does.
+    /// Forgets the counts, the last failure and the transforms' stores, and with `forget_source` the
+    /// source's positions and state. The sink's token stays, since its destination does.
     pub async fn reset(&self, forget_source: bool) -> Result<(), Error> {
         self.write(move |db, id| {
             if forget_source {
@@ -78,7 +79,9 @@ impl Journal {
             }
             set_pending(db, id, checkpoint.as_ref())?;
             skips::remove(db, id, |_| true)?;
-            let last = "SELECT ifnull(max(letter), 0) FROM letters WHERE pipeline = ?";
+            forget_transforms(db, id)?;
+            let last =
+                "SELECT ifnull(max(ifnull(last, letter)), 0) FROM letters WHERE pipeline = ?";
             let first_counted = next_letter(db, id)?.max(value::<u64>(db, last, [id])? + 1);
             for (note, number) in [(REPLAYED, 0), (PURGED, 0), (FIRST_COUNTED, first_counted)] {
                 note.set(db, id, number)?;

@@ -1,10 +1,11 @@
-//! The state folder: one SQLite database for checkpoints, dead letters and embedded topics.
+//! The state folder: one SQLite database for checkpoints, state stores, dead letters and embedded topics.
 
 mod backup;
 mod checkpoint;
 mod codec;
 mod disk;
 mod folder;
+mod group_commit;
 mod journal;
 mod ledger;
 mod letters;
@@ -14,6 +15,7 @@ mod renames;
 mod skips;
 mod spill;
 mod sqlite;
+mod state_stores;
 mod store;
 pub mod topic;
 
@@ -25,4 +27,5 @@ pub use letters::{Family, Filter, Group, NewLetter, Page};
 pub use lock::Lock;
 pub use renames::Home;
 pub use spill::{Extent, Spill};
+pub use state_stores::OF_A_TRANSFORM;
 pub use store::Store;

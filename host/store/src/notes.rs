@@ -21,6 +21,8 @@ pub const PURGED: Note = Note("purged");
 /// Letters below this number are from before a reset, so the counts know nothing of them.
 pub const FIRST_COUNTED: Note = Note("first-counted");
 
+pub const SEEKS: Note = Note("seeks");
+
 impl Note {
     pub fn get(self, db: &Connection, pipeline: i64) -> Result<u64> {
         let found = PLUGIN_STATE.get(db, params![pipeline, STEP, self.0], |row| row.get("value"));

@@ -3,9 +3,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_core::{Error, code};
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction};
 
 use crate::disk::Held;
+use crate::group_commit::Waiting;
 use crate::sqlite::connection::files;
 use crate::sqlite::error::explain;
 use crate::sqlite::open;
@@ -18,7 +19,8 @@ pub(crate) struct Connections {
     folder: PathBuf,
     files: [Held; 3],
     pub max_letter_bytes: u64,
-    writer: Mutex<Connection>,
+    pub writer: Mutex<Connection>,
+    pub waiting: Waiting,
     /// Apart, so that reads do not wait for a write to reach the disk.
     pub reader: Mutex<Connection>,
 }
@@ -32,6 +34,7 @@ impl Store {
                 folder,
                 max_letter_bytes,
                 writer: Mutex::new(writer),
+                waiting: Waiting::default(),
                 reader: Mutex::new(reader),
             })))
         })
@@ -56,20 +59,19 @@ impl Store {
         Err(Error::fatal(code::STATE_UNAVAILABLE, message))
     }
 
-    /// Runs one transaction, which is on disk when this returns.
-    pub(crate) async fn write<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.transact(true, work).await
-    }
-
     /// Reads one snapshot.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.transact(false, work).await
+        let store = self.clone();
+        blocking(move || {
+            let mut connection = store.0.reader.lock();
+            store.check_present()?;
+            let read = connection.transaction().and_then(|db| work(&db));
+            read.map_err(|error| explain(store.folder(), &error))
+        })
+        .await
     }
 
     /// [`write`](Self::write) or [`read`](Self::read).
@@ -78,21 +80,10 @@ impl Store {
         writes: bool,
         work: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let store = self.clone();
-        blocking(move || {
-            let (mut connection, behavior) = match writes {
-                true => (store.0.writer.lock(), TransactionBehavior::Immediate),
-                false => (store.0.reader.lock(), TransactionBehavior::Deferred),
-            };
-            store.check_present()?;
-            let begun = connection.transaction_with_behavior(behavior);
-            let result = begun.and_then(|db| {
-                let value = work(&db)?;
-                db.commit().map(|()| value)
-            });
-            result.map_err(|error| explain(store.folder(), &error))
-        })
-        .await
+        match writes {
+            true => self.write(work).await,
+            false => self.read(work).await,
+        }
     }
 }
 

@@ -2,10 +2,11 @@
 //! many there are.
 
 use penstock_core::{Error, Letter};
-use rusqlite::{params, params_from_iter};
+use rusqlite::params;
 use serde::Serialize;
 
-use super::query::{Filter, read_page};
+use super::Filter;
+use super::query::{Order, read_page};
 use super::rows::{confirmed, next_letter};
 use crate::Store;
 use crate::sqlite::checksum::{LETTERS, pipeline_id};
@@ -15,12 +16,12 @@ use crate::sqlite::connection::value;
 const INDEXED_LETTERS: u64 = 20_000;
 
 const INDEX: &str =
-    "CREATE INDEX IF NOT EXISTS letters_by_code ON letters (pipeline, code, letter)";
+    "CREATE INDEX IF NOT EXISTS letters_by_code ON letters (pipeline, code, letter, more, last)";
 
-/// The letters that one call searches, in some tens of milliseconds.
-const SEARCHED_LETTERS: u64 = 50_000;
+/// The rows that one call searches, in some tens of milliseconds, and the groups among them.
+const SEARCHED: (u64, u64) = (50_000, 200);
 
-/// The letters with one error code, and where the newest of them failed and why.
+/// The letters with one error code, and where one of the newest failed and why.
 #[derive(Serialize)]
 pub struct Group {
     pub code: String,
@@ -50,13 +51,14 @@ impl Store {
             let _ = self.write(|db| db.execute_batch(INDEX)).await;
         }
         self.read(move |db| {
-            let select = "SELECT code, count(*), max(letter) FROM letters
+            let select = "SELECT code, count(*) + ifnull(sum(more), 0), max(ifnull(last, letter)), max(letter)
+                          FROM letters
                           WHERE pipeline = ? AND +letter BETWEEN 1 AND ? GROUP BY 1 ORDER BY 2 DESC, 1";
             let (mut select, mut groups) = (db.prepare(select)?, Vec::new());
             let mut rows = select.query(params![id, next_letter(db, id)? - 1])?;
             while let Some(row) = rows.next()? {
-                let (code, count, newest): (String, u64, u64) = row.try_into()?;
-                groups.extend(LETTERS.get(db, params![id, newest], |row| {
+                let (code, count, newest, first): (String, u64, u64, u64) = row.try_into()?;
+                groups.extend(LETTERS.get(db, params![id, first], |row| {
                     Ok(Group {
                         code: code.clone(),
                         count,
@@ -86,25 +88,16 @@ impl Store {
                 return Ok(Page::default());
             };
             let before = next_letter(db, id)?.min(before.unwrap_or(u64::MAX));
-            let floor =
-                "SELECT ifnull((SELECT letter FROM letters WHERE pipeline = ? AND letter > 0
-                         AND letter < ? ORDER BY letter DESC LIMIT 1 OFFSET ?), 0)";
-            let floor: u64 = match filter.letters.is_empty() {
-                true => value(db, floor, params![id, before, SEARCHED_LETTERS])?,
-                false => 0,
-            };
-            let (condition, values) = filter.condition(Some(id));
-            let mut select = db.prepare(&format!(
-                "SELECT * FROM letters WHERE letter < {before} AND letter > {floor} AND {condition}
-                 ORDER BY letter DESC"
-            ))?;
-            let mut rows = select.query(params_from_iter(values))?;
-            let letters = read_page(db, &mut rows, limit)?;
-            let next = match (letters.last(), rows.next()?) {
-                (Some(last), Some(_)) => Some(last.number),
-                _ => (floor > 0).then_some(floor + 1),
-            };
-            Ok(Page { letters, next })
+            let floor = "SELECT max(
+                 ifnull((SELECT letter FROM letters WHERE pipeline = ?1 AND letter > 0 AND letter < ?2
+                         ORDER BY letter DESC LIMIT 1 OFFSET ?3), 0),
+                 ifnull((SELECT last FROM letters WHERE pipeline = ?1 AND last < ?2
+                         ORDER BY last DESC LIMIT 1 OFFSET ?4), 0))";
+let floor: u64 = match filter.letters.is_empty() { true => value(db, floor, params![id, before, SEARCHED.0, SEARCHED.1])?, false => 0 };
+let mut left = floor + 1..before;
+let letters = read_page(db, Some(id), &filter, &mut left, Order::NewestFirst, limit)?;
+let next = (floor > 0 || !left.is_empty()).then_some(left.end);
+Ok(Page { letters, next })
         })
         .await
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use penstock_core::{Error, Letter, Record};
 use rusqlite::{Connection, Result, params};
 
-use super::rows::{delete, letter};
+use super::rows::{delete, letter, separate};
 use crate::Store;
 use crate::notes::{FIRST_COUNTED, REPLAYED};
 use crate::sqlite::checksum::{LETTERS, pipeline_id};
@@ -71,6 +71,9 @@ pub fn settle_replayed(
     if replayed.is_empty() {
         return Ok(());
     }
+    replayed
+        .iter()
+        .try_for_each(|&number| separate(db, pipeline, number))?;
     let done: HashSet<_> = recovered.iter().map(|(number, _)| number).collect();
     for number in replayed.iter().filter(|number| !done.contains(number)) {
         delete(db, pipeline, "letter = ?", *number)?;

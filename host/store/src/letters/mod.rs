@@ -1,13 +1,17 @@
 //! Dead letters.
 
 mod browse;
+mod filter;
+mod group;
 mod lineage;
 mod purge;
 mod query;
 pub(crate) mod rows;
+#[cfg(test)]
+mod tests;
 
 pub use browse::{Group, Page};
+pub use filter::Filter;
 pub use lineage::Family;
 pub(crate) use lineage::settle_replayed;
-pub use query::Filter;
 pub use rows::NewLetter;

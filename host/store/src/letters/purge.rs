@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use penstock_core::Error;
+use penstock_core::{Error, Letter};
 use rusqlite::{Connection, Result, TransactionBehavior, params, params_from_iter};
 
 use super::{Filter, rows};
@@ -28,6 +28,22 @@ const LOG_BYTES: u64 = 16 << 20;
 
 /// Pipelines cannot commit while we wait for readers to leave the log.
 const READER_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Step {
+    rows: Vec<Chosen>,
+    deleted: usize,
+    /// The number of the last row that was looked at.
+    lowest: Option<i64>,
+}
+
+/// A row to delete.
+struct Chosen {
+    first: i64,
+    amount: (i64, i64),
+    /// Those of its group that do not match.
+    kept: Vec<Letter>,
+}
 
 impl Store {
     /// Gives how many were deleted.
@@ -61,10 +77,9 @@ fn delete(db: &mut Connection, folder: &Path, pipeline: i64, filter: &Filter) ->
     let (mut deleted, mut before, mut pages) = (0, i64::MAX, STEP_PAGES);
     loop {
         match step(db, pipeline, filter, before, pages) {
-            Ok((numbers, freed)) if numbers.is_empty() && freed < pages => return Ok(deleted),
-            Ok((numbers, _)) => {
-                deleted += numbers.len();
-                before = numbers.last().copied().unwrap_or(0);
+            Ok((Step { lowest: None, .. }, freed)) if freed < pages => return Ok(deleted),
+            Ok((step, _)) => {
+                (deleted, before) = (deleted + step.deleted, step.lowest.unwrap_or(0));
                 // An attempt that fails for want of space would leave us none.
                 let log = log_path(folder).metadata().map_or(0, |log| log.len());
                 if (LOG_BYTES..disk::free_bytes(folder)).contains(&log) {
@@ -81,33 +96,44 @@ fn delete(db: &mut Connection, folder: &Path, pipeline: i64, filter: &Filter) ->
 }
 
 /// Deletes the newest letters below `before`, since they lie at the end of the file, which can be
-/// cut off with no page to move. Gives their numbers, and how many pages were given back.
+/// cut off with no page to move. Also gives how many pages were given back.
 fn step(
     db: &mut Connection,
     pipeline: i64,
     filter: &Filter,
     before: i64,
     pages: u64,
-) -> Result<(Vec<i64>, u64)> {
+) -> Result<(Step, u64)> {
     let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let (numbers, bytes) = choose(&db, pipeline, filter, before, pages)?;
+    let mut step = choose(&db, pipeline, filter, before, pages)?;
     PIPELINES.amend(&db, params![pipeline], || {
-        for number in &numbers {
-            let delete = "DELETE FROM letters WHERE pipeline = ? AND letter = ?";
-            execute(&db, delete, [pipeline, *number])?;
+        for Chosen {
+            first,
+            amount: (count, bytes),
+            kept,
+        } in std::mem::take(&mut step.rows)
+        {
+            execute(
+                &db,
+                "DELETE FROM letters WHERE pipeline = ? AND letter = ?",
+                [pipeline, first],
+            )?;
+            rows::tally(&db, pipeline, -count, -bytes)?;
+            if !kept.is_empty() {
+                rows::put_back(&db, pipeline, kept, true)?;
+            }
         }
-        PURGED.add(&db, pipeline, numbers.len())?;
-        match numbers.is_empty() && *filter == Filter::default() {
-            true => rows::recount(&db, pipeline),
-            false => rows::tally(&db, pipeline, -(numbers.len() as i64), -(bytes as i64)),
+        if step.lowest.is_none() && *filter == Filter::default() {
+            rows::recount(&db, pipeline)?;
         }
+        PURGED.add(&db, pipeline, step.deleted)
     })?;
     // Each step of this statement gives one page back to the file system.
     let freed = db
         .prepare(&format!("PRAGMA incremental_vacuum({pages})"))?
         .query_map([], |_| Ok(1))?
         .sum::<Result<u64>>()?;
-    db.commit().map(|()| (numbers, freed))
+    db.commit().map(|()| (step, freed))
 }
 
 fn choose(
@@ -116,7 +142,7 @@ fn choose(
     filter: &Filter,
     before: i64,
     pages: u64,
-) -> Result<(Vec<i64>, u64)> {
+) -> Result<Step> {
     let (condition, values) = filter.condition(Some(pipeline));
     let limit = pages * LETTERS_PER_PAGE;
     let mut select = db.prepare(&format!(
@@ -128,17 +154,36 @@ fn choose(
         ..Filter::default()
     };
     let mut rows = select.query(params_from_iter(values))?;
-    let (mut numbers, mut bytes) = (Vec::new(), 0);
-    while bytes < pages * PAGE_BYTES / 2 {
-        let Some(row) = rows.next()? else { break };
-        // A damaged letter may match by mistake, but deleting it by its number is how to go on.
-        if *filter != by_number {
-            LETTERS.check(db, row)?;
+    let (mut step, mut bytes) = (Step::default(), 0);
+    while bytes < pages * PAGE_BYTES / 2
+        && let Some(row) = rows.next()?
+    {
+        let (first, amount): (i64, _) = (row.get("letter")?, rows::amount(row));
+        (step.lowest, bytes) = (Some(first), bytes + amount.1 as u64);
+        let mut kept = Vec::new();
+        match LETTERS.check(db, row) {
+            Ok(()) if filter.takes_whole(row)? => {}
+            Ok(()) => kept.extend(
+                rows::letters(row)?
+                    .into_iter()
+                    .filter(|it| !filter.takes(it)),
+            ),
+            // A damaged letter may match by mistake, but deleting it by its number is how to go on.
+            Err(_)
+                if *filter == by_number
+                    && (filter.letters.is_empty() || filter.letters.contains(&(first as u64))) => {}
+            Err(damage) => return Err(damage),
         }
-        numbers.push(row.get("letter")?);
-        bytes += u64::from(row.get::<_, u32>("bytes").unwrap_or(0));
+        if let count @ 1.. = amount.0 as usize - kept.len() {
+            step.deleted += count;
+            step.rows.push(Chosen {
+                first,
+                amount,
+                kept,
+            });
+        }
     }
-    Ok((numbers, bytes))
+    Ok(step)
 }
 
 /// Moves the log into the database, and cuts both files to size.

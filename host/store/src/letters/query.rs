@@ -1,11 +1,15 @@
 //! Lists and counts letters.
 
-use penstock_core::{Error, Letter, Stage};
-use rusqlite::types::Value;
-use rusqlite::{Connection, Rows, params, params_from_iter};
-use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::rows::{letter, next_letter};
+use penstock_core::{Error, Letter};
+use rusqlite::{Connection, Row, params, params_from_iter};
+
+use super::Filter;
+use super::group::SPAN;
+use super::rows::{amount, letters, next_letter};
 use crate::Store;
 use crate::sqlite::checksum::{LETTERS, PIPELINES, pipeline_id};
 use crate::sqlite::connection::{rows, value};
@@ -16,62 +20,6 @@ const PAGE_BYTES: usize = 4 << 20;
 
 /// The same bound, for letters with little data.
 const PAGE_LETTERS: usize = 4096;
-
-/// Chooses letters. An empty list, or `None`, allows any.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Filter {
-    pub letters: Vec<u64>,
-    pub codes: Vec<String>,
-    pub stages: Vec<Stage>,
-    pub topics: Vec<String>,
-    /// In milliseconds since the Unix epoch. `since` is inclusive and `until` is not.
-    pub since: Option<i64>,
-    pub until: Option<i64>,
-    /// The highest number, so that letters which nobody has seen yet are left alone.
-    pub newest: Option<u64>,
-    /// Text that stands in the record, its source record, its topic or the error's message.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub search: String,
-}
-
-impl Filter {
-    /// The SQL condition for confirmed letters that match, and its values.
-    pub(super) fn condition(&self, pipeline: Option<i64>) -> (String, Vec<Value>) {
-        let mut sql = "pipeline = ?1 AND letter > 0 \
-                       AND letter < (SELECT next_letter FROM pipelines WHERE id = ?1)"
-            .to_owned();
-        let mut values = vec![Value::from(pipeline)];
-        let lists = [
-            ("letter", serde_json::json!(self.letters)),
-            // Through the index of codes, every page would have to sort all the letters.
-            ("+code", serde_json::json!(self.codes)),
-            ("stage", serde_json::json!(self.stages)),
-            ("topic", serde_json::json!(self.topics)),
-        ];
-        for (column, list) in lists.into_iter().filter(|(_, list)| list.get(0).is_some()) {
-            sql += &format!(" AND {column} IN (SELECT value FROM json_each(?))");
-            values.push(list.to_string().into());
-        }
-        for (comparison, time) in [(">=", self.since), ("<", self.until)] {
-            if let Some(time) = time {
-                sql += &format!(" AND failed_at {comparison} ?");
-                values.push(time.into());
-            }
-        }
-        if let Some(newest) = self.newest {
-            sql += &format!(" AND letter <= {newest}");
-        }
-        if !self.search.is_empty() {
-            let text = format!("?{}", values.len() + 1);
-            let columns = ["record", "source_record", "topic", "message"];
-            let tests = columns.map(|it| format!("instr(CAST({it} AS BLOB), {text})"));
-            sql += &format!(" AND ({})", tests.join(" OR "));
-            values.push(self.search.clone().into_bytes().into());
-        }
-        (sql, values)
-    }
-}
 
 impl Store {
     /// The next page of letters numbered above `after`, oldest first. Empty at the end.
@@ -84,17 +32,10 @@ impl Store {
         let (pipeline, filter) = (pipeline.to_owned(), filter.clone());
         self.read(move |db| {
             let id = pipeline_id(db, &pipeline)?;
-            let (condition, values) = filter.condition(id);
-            // `after` comes first, since SQLite starts from the first lower bound that it is given.
-            let sql = format!(
-                "SELECT * FROM letters WHERE letter > {after} AND {condition} ORDER BY letter"
-            );
-            let mut select = db.prepare(&sql)?;
-            let page = read_page(
-                db,
-                &mut select.query(params_from_iter(values))?,
-                PAGE_LETTERS,
-            )?;
+            let (mut page, mut left) = (Vec::new(), after.saturating_add(1)..i64::MAX as u64);
+            while page.is_empty() && !left.is_empty() {
+                page = read_page(db, id, &filter, &mut left, Order::OldestFirst, PAGE_LETTERS)?;
+            }
             // Only at the end, so that a missing letter hides none of the others.
             if let Some(id) = id.filter(|_| page.is_empty() && filter == Filter::default()) {
                 check_count(db, id)?;
@@ -113,10 +54,26 @@ impl Store {
         let (pipeline, filter) = (pipeline.to_owned(), filter.clone());
         self.read(move |db| {
             let (condition, values) = filter.condition(pipeline_id(db, &pipeline)?);
-            let sql = format!(
-                "SELECT code, count(*) FROM letters WHERE {condition} GROUP BY 1 ORDER BY 2 DESC, 1"
+            let single = format!(
+                "SELECT code, count(*) FROM letters WHERE {condition} AND last IS NULL GROUP BY 1"
             );
-            rows(db, &sql, params_from_iter(values), |row| row.try_into())
+            let mut counts: Vec<(String, u64)> =
+                rows(db, &single, params_from_iter(&values), |row| row.try_into())?;
+            let groups = format!("SELECT * FROM letters WHERE {condition} AND last IS NOT NULL");
+            counts.extend(rows(db, &groups, params_from_iter(&values), |row| {
+                let count = match filter.takes_whole(row)? {
+                    true => amount(row).0 as u64,
+                    false => matching(db, &filter, row)?.len() as u64,
+                };
+                Ok((row.get("code")?, count))
+            })?);
+            let mut totals = BTreeMap::new();
+            for (code, count) in counts.into_iter().filter(|it| it.1 > 0) {
+                *totals.entry(code).or_default() += count;
+            }
+            let mut totals = Vec::from_iter(totals);
+            totals.sort_by_key(|&(_, count): &(String, u64)| Reverse(count));
+            Ok(totals)
         })
         .await
     }
@@ -129,23 +86,81 @@ impl Store {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// At most `most` letters from one end of the numbers `left`, which then has those not looked at.
 pub(super) fn read_page(
     db: &Connection,
-    rows: &mut Rows,
+    pipeline: Option<i64>,
+    filter: &Filter,
+    left: &mut Range<u64>,
+    order: Order,
     most: usize,
 ) -> rusqlite::Result<Vec<Letter>> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
-    while bytes < PAGE_BYTES && page.len() < most.clamp(1, PAGE_LETTERS) {
-        let Some(row) = rows.next()? else { break };
-        LETTERS.check(db, row)?;
-        bytes += row.get::<_, usize>("bytes")?;
-        page.push(letter(row)?);
+    let (condition, values) = filter.condition(pipeline);
+    let (most, mut covered) = (most.clamp(1, PAGE_LETTERS), left.clone());
+    let direction = if order == Order::NewestFirst {
+        "DESC"
+    } else {
+        "ASC"
+    };
+    // The range comes first, since SQLite starts from the first bounds that it is given.
+    let mut select = db.prepare(&format!(
+        "SELECT * FROM letters WHERE letter >= {} AND letter < {} AND {condition}
+ ORDER BY letter {direction}",
+        left.start, left.end
+    ))?;
+    let (mut found, mut page, mut bytes) =
+        (select.query(params_from_iter(&values))?, Vec::new(), 0);
+    while let Some(row) = found.next()? {
+        if bytes >= PAGE_BYTES || page.len() >= most {
+            match order {
+                Order::OldestFirst => covered.end = row.get("letter")?,
+                Order::NewestFirst => covered.start = row.get::<_, u64>("letter")? + 1,
+            }
+            break;
+        }
+        page.extend(matching(db, filter, row)?);
+        bytes += amount(row).1 as usize;
     }
+    let start = covered.start;
+    let reaching_in = format!(
+        "SELECT * FROM letters INDEXED BY letter_groups
+ WHERE last >= {start} AND last < {start} + {SPAN} AND letter < {start} AND {condition}"
+    );
+    for more in rows(db, &reaching_in, params_from_iter(&values), |row| {
+        matching(db, filter, row)
+    })? {
+        page.extend(more);
+    }
+    page.retain(|it| covered.contains(&it.number));
+    page.sort_unstable_by_key(|it| it.number);
+    if order == Order::NewestFirst {
+        page.reverse();
+    }
+    let next = page.get(most).map(|it| it.number);
+    match order {
+        Order::OldestFirst => left.start = next.unwrap_or(covered.end),
+        Order::NewestFirst => left.end = next.map_or(covered.start, |it| it + 1),
+    }
+    page.truncate(most);
     Ok(page)
 }
 
+fn matching(db: &Connection, filter: &Filter, row: &Row) -> rusqlite::Result<Vec<Letter>> {
+    LETTERS.check(db, row)?;
+    let (mut found, takes_whole) = (letters(row)?, filter.takes_whole(row)?);
+    found.retain(|letter| takes_whole || filter.takes(letter));
+    Ok(found)
+}
+
 fn check_count(db: &Connection, pipeline: i64) -> rusqlite::Result<()> {
-    let count = "SELECT count(*) FROM letters WHERE pipeline = ?";
+    let count = "SELECT count(*) + (SELECT ifnull(sum(more), 0) FROM letters
+                 WHERE pipeline = ?1 AND last IS NOT NULL) FROM letters WHERE pipeline = ?1";
     let found: i64 = value(db, count, [pipeline])?;
     let checked = PIPELINES.get(db, params![pipeline], |row| {
         let (name, due): (String, i64) = (row.get("name")?, row.get("letter_count")?);

@@ -9,8 +9,9 @@ use penstock_core::{
     Stage,
 };
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, Result, Row, params};
+use rusqlite::{Connection, Result, Row, params, params_from_iter};
 
+use super::group::{self, Numbered, SPAN};
 use crate::codec;
 use crate::sqlite::checksum::{self, LETTERS};
 use crate::sqlite::connection::{execute, rows, value};
@@ -71,7 +72,8 @@ pub fn tally(db: &Connection, pipeline: i64, count: i64, bytes: i64) -> Result<(
 
 pub fn recount(db: &Connection, pipeline: i64) -> Result<()> {
     let update = "UPDATE pipelines SET (letter_count, letter_bytes) =
-                  (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = ?1)
+                  (SELECT count(*) + ifnull(sum(more), 0), ifnull(sum(bytes), 0)
+                   FROM letters WHERE pipeline = ?1)
                   WHERE id = ?1";
     execute(db, update, [pipeline])
 }
@@ -81,69 +83,121 @@ pub fn next_letter(db: &Connection, pipeline: i64) -> Result<u64> {
     value(db, select, [pipeline])
 }
 
-pub fn add_pending(db: &Connection, pipeline: i64, letters: Vec<NewLetter>) -> Result<()> {
+pub fn add_pending(db: &Connection, pipeline: i64, letters: &[NewLetter]) -> Result<()> {
     if letters.is_empty() {
         return Ok(());
     }
     let mut numbers = next_letter(db, pipeline)? as i64..;
-    let mut insert = db.prepare_cached(
-        "INSERT INTO letters VALUES
-         (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
-    )?;
-    let (mut last, mut all_bytes) = (None, 0);
-    for letter in &letters {
-        let incident = &letter.incident;
+    let letters = Vec::from_iter(letters.iter().map(|letter| {
         let revision = letter.revises.map(|number| -(number as i64));
-        let number = revision.or_else(|| numbers.next());
-        let message = incident.message.as_ref().expect("a letter has a record");
-        let handler = incident.handler.as_deref();
-        let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
-        let record = encode_record(&message.record);
-        let lineage = letter.lineage.as_ref().map(encode_lineage);
-        let bytes = letter.size() as i64;
-        all_bytes += bytes;
-
-        // Stands in for what does not outlive this turn, and equals nothing.
-        let later = ValueRef::Real(f64::NAN);
-        let columns = [
-            ValueRef::Integer(pipeline),
-            number.map_or(ValueRef::Null, ValueRef::Integer),
-            ValueRef::Integer(incident.failed_at.as_millisecond()),
-            message.topic.as_str().into(),
-            message.id.as_bytes().into(),
-            incident.position.as_str().into(),
-            ValueRef::Integer(incident.part.into()),
-            incident.stage.name().into(),
-            incident.step.as_str().into(),
-            incident.plugin.as_str().into(),
-            incident.error.cause.name().into(),
-            incident.error.code.as_str().into(),
-            incident.error.message.as_str().into(),
-            later,
-            ValueRef::Integer(incident.attempts.into()),
-            handler.map(|handler| handler.name.as_str()).into(),
-            handler.map(|handler| handler.version.as_str()).into(),
-            handler.map(|handler| handler.hash.as_str()).into(),
-            incident.reason.as_str().into(),
-            later,
-            letter.key.as_deref().into(),
-            ValueRef::Integer(letter.superseded.into()),
-            ValueRef::Integer(bytes),
-            later,
-        ];
-        let (before, mut row) = (last.replace(columns), columns);
-        (row[13], row[19]) = (details.as_str().into(), record[..].into());
-        row[23] = lineage.as_deref().into();
-        // A value stays bound, and most of a letter is like the one before it.
-        for (index, value) in row.into_iter().enumerate() {
-            if before.as_ref().is_none_or(|before| before[index] != value) {
-                insert.raw_bind_parameter(index + 1, value)?;
-            }
+        let number = revision.or_else(|| numbers.next()).expect("they never end");
+        Numbered {
+            number,
+            size: letter.size(),
+            letter,
         }
-        insert.raw_bind_parameter(row.len() + 1, checksum::of(row))?;
-        insert.raw_execute()?;
+    }));
+    group::for_each_row(&letters, |row| insert(db, pipeline, row))?;
+    account_for(db, pipeline, &letters)
+}
+
+fn account_for(db: &Connection, pipeline: i64, added: &[Numbered]) -> Result<()> {
+    let bytes: u64 = added.iter().map(|it| it.size).sum();
+    tally(db, pipeline, added.len() as i64, bytes as i64)
+}
+
+/// Stores again letters of one group whose row has been deleted: in one row, or else each in its own.
+pub fn put_back(
+    db: &Connection,
+    pipeline: i64,
+    letters: Vec<Letter>,
+    together: bool,
+) -> Result<()> {
+    let new = |it: Letter| {
+        (
+            it.number as i64,
+            NewLetter {
+                lineage: it.lineage,
+                ..NewLetter::new(Arc::new(it.incident))
+            },
+        )
+    };
+    let letters = Vec::from_iter(letters.into_iter().map(new));
+    let letters = Vec::from_iter(letters.iter().map(|(number, letter)| Numbered {
+        number: *number,
+        size: letter.size(),
+        letter,
+    }));
+    let mut rows = letters.chunks(if together { SPAN as usize } else { 1 });
+    rows.try_for_each(|row| insert(db, pipeline, row))?;
+    account_for(db, pipeline, &letters)
+}
+
+/// Makes sure that a letter has a row of its own, in which it can be changed.
+pub fn separate(db: &Connection, pipeline: i64, number: u64) -> Result<()> {
+    let select = "SELECT letter FROM letters INDEXED BY letter_groups
+              WHERE pipeline = ?1 AND last >= ?2 AND last < ?2 + ?3 AND letter <= ?2";
+    for first in rows(db, select, params![pipeline, number, SPAN], |row| {
+        row.get::<_, u64>(0)
+    })? {
+        let group = LETTERS
+            .get(db, params![pipeline, first], letters)?
+            .unwrap_or_default();
+        if group.iter().any(|it| it.number == number) {
+            delete(db, pipeline, "letter = ?", first)?;
+            return put_back(db, pipeline, group, false);
+        }
     }
-    tally(db, pipeline, letters.len() as i64, all_bytes)
+    Ok(())
+}
+
+/// One row.
+fn insert(db: &Connection, pipeline: i64, letters: &[Numbered]) -> Result<()> {
+    let (Numbered { number, letter, .. }, followers) = (letters[0], &letters[1..]);
+    let incident = &letter.incident;
+    let message = incident.message.as_ref().expect("a letter has a record");
+    let handler = incident.handler.as_deref();
+    let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
+    let record = encode_record(&message.record);
+    let lineage = letter.lineage.as_ref().map(encode_lineage);
+    let last = followers.last().map(|it| it.number);
+    let encoded = last.map(|_| group::encode(followers));
+    let row = [
+        ValueRef::Integer(pipeline),
+        ValueRef::Integer(number),
+        ValueRef::Integer(incident.failed_at.as_millisecond()),
+        message.topic.as_str().into(),
+        message.id.as_bytes().into(),
+        incident.position.as_str().into(),
+        ValueRef::Integer(incident.part.into()),
+        incident.stage.name().into(),
+        incident.step.as_str().into(),
+        incident.plugin.as_str().into(),
+        incident.error.cause.name().into(),
+        incident.error.code.as_str().into(),
+        incident.error.message.as_str().into(),
+        details.as_str().into(),
+        ValueRef::Integer(incident.attempts.into()),
+        handler.map(|handler| handler.name.as_str()).into(),
+        handler.map(|handler| handler.version.as_str()).into(),
+        handler.map(|handler| handler.hash.as_str()).into(),
+        incident.reason.as_str().into(),
+        record[..].into(),
+        letter.key.as_deref().into(),
+        ValueRef::Integer(letter.superseded.into()),
+        ValueRef::Integer(letters.iter().map(|it| it.size as i64).sum()),
+        lineage.as_deref().into(),
+        last.map_or(
+            ValueRef::Null,
+            |_| ValueRef::Integer(followers.len() as i64),
+        ),
+        last.map_or(ValueRef::Null, ValueRef::Integer),
+        encoded.as_deref().into(),
+    ];
+    let insert = "INSERT INTO letters VALUES
+              (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    let sum = ValueRef::Integer(checksum::of(row));
+    execute(db, insert, params_from_iter(row.into_iter().chain([sum])))
 }
 
 fn encode_record(record: &Record) -> Vec<u8> {
@@ -193,7 +247,8 @@ fn decode_lineage(bytes: &[u8]) -> Result<Lineage> {
 pub fn confirmed(db: &Connection, pipeline: i64) -> Result<u64> {
     let select = "SELECT max(0, letter_count
                   - (SELECT count(*) FROM letters WHERE pipeline = ?1 AND letter < 0)
-                  - (SELECT count(*) FROM letters WHERE pipeline = ?1 AND letter >= next_letter))
+                  - (SELECT count(*) + ifnull(sum(more), 0) FROM letters
+                     WHERE pipeline = ?1 AND letter >= next_letter))
                   FROM pipelines WHERE id = ?1";
     value(db, select, [pipeline])
 }
@@ -206,7 +261,8 @@ pub fn confirm_pending(db: &Connection, pipeline: i64) -> Result<()> {
         LETTERS.seal(db, params![pipeline, -number])?;
     }
     let update = "UPDATE pipelines SET next_letter = max(next_letter,
-                  1 + ifnull((SELECT max(letter) FROM letters WHERE pipeline = ?1), 0)) WHERE id = ?1";
+                  1 + ifnull((SELECT max(letter) FROM letters WHERE pipeline = ?1), 0),
+                  1 + ifnull((SELECT max(last) FROM letters WHERE pipeline = ?1 AND last IS NOT NULL), 0)) WHERE id = ?1";
     execute(db, update, [pipeline])
 }
 
@@ -214,10 +270,21 @@ pub fn confirm_pending(db: &Connection, pipeline: i64) -> Result<()> {
 pub fn delete(db: &Connection, pipeline: i64, test: &str, number: u64) -> Result<()> {
     let test = format!("pipeline = ? AND {test}");
     let values = params![pipeline, number];
-    let sizes: Vec<i64> = LETTERS.select(db, &test, values, |row| row.get("bytes"))?;
+    let found = LETTERS.select(db, &test, values, |row| Ok(amount(row)))?;
+    if found.is_empty() {
+        return Ok(());
+    }
     execute(db, &format!("DELETE FROM letters WHERE {test}"), values)?;
-    let (count, bytes) = (sizes.len() as i64, sizes.iter().sum::<i64>());
+    let (count, bytes) = found
+        .iter()
+        .fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1));
     tally(db, pipeline, -count, -bytes)
+}
+
+/// How many letters a row has, and their size. It may be damaged.
+pub fn amount(row: &Row) -> (i64, i64) {
+    let number = |column| i64::from(row.get::<_, u32>(column).unwrap_or(0));
+    (1 + number("more"), number("bytes"))
 }
 
 pub fn keys(db: &Connection, pipeline: i64) -> Result<Vec<(u64, Vec<u8>)>> {
@@ -241,6 +308,16 @@ pub fn drop_pending(db: &Connection, pipeline: i64) -> Result<()> {
     delete(db, pipeline, "letter >= ?", next_letter(db, pipeline)?)
 }
 
+/// All that a row has, in order.
+pub fn letters(row: &Row) -> Result<Vec<Letter>> {
+    let mut all = vec![letter(row)?];
+    if let Some(followers) = row.get_ref("followers")?.as_blob_or_null()? {
+        all.extend(group::decode(&all[0], followers)?);
+    }
+    Ok(all)
+}
+
+/// The first that a row has.
 pub fn letter(row: &Row) -> Result<Letter> {
     let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
     let message = Message {

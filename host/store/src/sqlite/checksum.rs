@@ -48,11 +48,23 @@ pub const PLUGIN_STATE: Table = Table {
     what: "the value that a plugin of the pipeline {owner} saved as {key}",
 };
 
+pub const STORES: Table = Table {
+    name: "stores",
+    key: &["id"],
+    owner: Some("stores"),
+    what: "the account of the state store {owner}",
+};
+pub const ENTRIES: Table = Table {
+    name: "entries",
+    key: &["store", "key"],
+    owner: Some("stores"),
+    what: "a value in the state store {owner}",
+};
 pub const LETTERS: Table = Table {
     name: "letters",
     key: &["pipeline", "letter"],
     owner: Some("pipelines"),
-    what: "dead letter {key} of the pipeline {owner}, which `penstock dead purge --letter {key}` deletes,",
+    what: "dead letter {key} of the pipeline {owner}, which `penstock dead purge --letter {key}` deletes with any of its group,",
 };
 
 pub const TOPICS: Table = Table {
@@ -86,7 +98,15 @@ pub const WRITERS: Table = Table {
 /// The tables with a row or two for each pipeline or topic.
 pub const SMALL: [Table; 4] = [PIPELINES, TOPICS, SUBSCRIPTIONS, WRITERS];
 
-pub const LARGE: [Table; 5] = [REPORTS, POSITIONS, PLUGIN_STATE, LETTERS, BATCHES];
+pub const LARGE: [Table; 7] = [
+    REPORTS,
+    POSITIONS,
+    PLUGIN_STATE,
+    STORES,
+    ENTRIES,
+    LETTERS,
+    BATCHES,
+];
 
 /// CRC-32 over the place, type, length and bytes of each value that is not null.
 pub fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {

@@ -1,0 +1,166 @@
+//! Letters that failed alike at one moment share a row, since a row costs far more than a letter.
+//!
+//! The row's columns are those of the first, and `followers` has what differs for the others. So
+//! a test of a code, stage, topic or time holds for all of them or for none. The numbers of a group
+//! need not be consecutive, but they lie within [`SPAN`] of its first.
+
+use penstock_core::schema::Schema;
+use penstock_core::{Batch, Incident, Letter, Lineage, Message};
+use rusqlite::Result;
+
+use super::rows::NewLetter;
+use crate::codec;
+use crate::sqlite::error::corrupt;
+
+pub const SPAN: u64 = 1024;
+/// Fewer letters in a commit cost little, and in rows of their own they are damaged only singly.
+const LEAST_LETTERS: usize = 32;
+/// Keeps a group small enough to read for one of its letters.
+const MAX_LETTER_BYTES: u64 = 2 << 10;
+/// Among so many kinds, looking for a letter's own would cost more than it saves.
+const MAX_KINDS: usize = 16;
+
+/// A letter to be stored.
+#[derive(Clone, Copy)]
+pub struct Numbered<'a> {
+    /// Negative if it revises the letter of the opposite number.
+    pub number: i64,
+    pub size: u64,
+    pub letter: &'a NewLetter,
+}
+
+impl Numbered<'_> {
+    fn message(&self) -> &Message {
+        (self.letter.incident.message.as_ref()).expect("a letter has a record")
+    }
+
+    /// One that has a key or relatives is looked for by those.
+    fn may_share(&self) -> bool {
+        let NewLetter {
+            key,
+            superseded,
+            lineage,
+            incident,
+            ..
+        } = self.letter;
+        let is_whole =
+            |it: &Lineage| it.parts == 1 && it.source.as_ref().and_then(Schema::of).is_none();
+        self.number > 0
+            && self.size <= MAX_LETTER_BYTES
+            && (key.is_none() && !superseded && incident.part == 0)
+            && lineage.as_ref().is_some_and(is_whole)
+            && Schema::of(&self.message().record).is_none()
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let (a, b): (&Incident, &Incident) = (&self.letter.incident, &other.letter.incident);
+        let has_source = |it: &Self| {
+            it.letter
+                .lineage
+                .as_ref()
+                .is_some_and(|it| it.source.is_some())
+        };
+        (&a.error.code, a.error.cause, a.stage, a.attempts)
+            == (&b.error.code, b.error.cause, b.stage, b.attempts)
+            && (&a.step, &a.plugin, &a.handler, &a.reason)
+                == (&b.step, &b.plugin, &b.handler, &b.reason)
+            && self.message().topic == other.message().topic
+            && has_source(self) == has_source(other)
+    }
+}
+
+/// Gives `store` the letters of each row.
+pub fn for_each_row(
+    letters: &[Numbered],
+    mut store: impl FnMut(&[Numbered]) -> Result<()>,
+) -> Result<()> {
+    if letters.len() < LEAST_LETTERS {
+        return letters.chunks(1).try_for_each(store);
+    }
+    let moment = |it: &Numbered| {
+        (
+            it.letter.incident.failed_at.as_millisecond(),
+            it.number / SPAN as i64,
+        )
+    };
+    for run in letters.chunk_by(|a, b| moment(a) == moment(b)) {
+        let mut groups = Vec::<Vec<Numbered>>::new();
+        for letter in run {
+            let (may_share, has_room) = (letter.may_share(), groups.len() < MAX_KINDS);
+            match groups
+                .iter_mut()
+                .find(|it| may_share && it[0].is_like(letter))
+            {
+                Some(group) => group.push(*letter),
+                None if may_share && has_room => groups.push(vec![*letter]),
+                None => store(&[*letter])?,
+            }
+        }
+        groups.iter().try_for_each(|group| store(group))?;
+    }
+    Ok(())
+}
+
+/// Three batches: the records with their ids and numbers, the positions and errors, and the
+/// source records if there are any.
+pub fn encode(followers: &[Numbered]) -> Vec<u8> {
+    let [mut records, mut errors, mut sources] = [""; 3].map(Batch::new);
+    for follower in followers {
+        let (
+            Incident {
+                position, error, ..
+            },
+            message,
+        ) = (&*follower.letter.incident, follower.message());
+        records.push(&message.id, &message.record);
+        let details =
+            (error.details.iter()).map(|(name, value)| (name.as_str(), Some(value.as_bytes())));
+        errors.push_parts(
+            &[],
+            Some(position.as_bytes()),
+            Some(error.message.as_bytes()),
+            details,
+            None,
+        );
+        if let Some(source) = follower
+            .letter
+            .lineage
+            .as_ref()
+            .and_then(|it| it.source.as_ref())
+        {
+            sources.push([], source);
+        }
+    }
+    let numbers = Vec::from_iter(followers.iter().map(|it| it.number as u64));
+    codec::encode_all([(&records, &numbers[..]), (&errors, &[]), (&sources, &[])])
+}
+
+pub fn decode(first: &Letter, bytes: &[u8]) -> Result<Vec<Letter>> {
+    let parts =
+        codec::decode_all(bytes).ok_or_else(|| corrupt("a group of letters cannot be read"));
+    let [(records, numbers), (errors, _), (sources, _)] = parts?;
+    let text =
+        |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+    let mut sources = sources.iter().map(|it| it.to_message().record);
+    let each = numbers.into_iter().zip(records.iter().zip(errors.iter()));
+    let letters = each.map(|(number, (record, error))| {
+        let mut incident = first.incident.clone();
+        incident.message = Some(Message {
+            topic: first.message().topic.clone(),
+            ..record.to_message()
+        });
+        (incident.position, incident.error.message) = (text(error.key()), text(error.value()));
+        incident.error.details = error
+            .headers()
+            .map(|(name, value)| (name.to_owned(), text(value)))
+            .collect();
+        Letter {
+            number,
+            key: None,
+            superseded: false,
+            incident,
+            lineage: Some(Lineage::of_whole(sources.next())),
+        }
+    });
+    Ok(letters.collect())
+}
