@@ -1,9 +1,10 @@
 //! What travels from the source to the commit: records, and the account of where each came from.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use penstock_core::queue::{ENTRY_OVERHEAD, Reader, StateWrite};
+use penstock_core::store::Place;
 use penstock_core::{Batch, Column, Error, Incident, Lineage, MessageId};
 use penstock_store::Extent;
 
@@ -112,6 +113,20 @@ impl TrackedBatch {
     }
 }
 
+/// How the id of a record from a tick begins, which puts it beyond any position of a source.
+const TICK_ID: &[u8] = b"\xff\xff\xff\xff\xff\xff\xff\xfftick";
+
+/// The id of a transform's record number `count`, among all that it has given on ticks.
+pub fn tick_id(count: u64) -> Vec<u8> {
+    [TICK_ID, &count.to_be_bytes()].concat()
+}
+
+/// `None` for any other id.
+pub fn name_tick_id(id: &MessageId) -> Option<String> {
+    let count = id.as_bytes().strip_prefix(TICK_ID)?.try_into().ok()?;
+    Some(format!("released record {}", u64::from_be_bytes(count)))
+}
+
 /// What a commit has to save and acknowledge.
 #[derive(Clone)]
 pub struct Input {
@@ -171,6 +186,12 @@ impl Input {
             .as_ref()
             .and_then(|it| Some((it.parts.as_ref()?, it.base)));
         found.map_or(1, |(parts, base)| parts[(ordinal - base) as usize])
+    }
+
+    /// Of all that was made from it. `None` if it holds no record.
+    pub fn places(&self) -> Option<RangeInclusive<Place>> {
+        let last = self.ordinals.clone().next_back()?;
+        Some((self.ordinals.start, 0)..=(last, u32::MAX))
     }
 
     pub fn count(&self) -> u64 {
@@ -250,6 +271,8 @@ pub enum InputKind {
     Forget(Arc<str>),
     State(Box<StateWrite>),
     Letter(Box<ReplayedLetter>),
+    /// What a transform gave on a tick. It has an ordinal, but is no source record.
+    Tick,
     /// Records from a `Producer`, which have no position.
     Sent,
 }
@@ -298,6 +321,10 @@ pub struct Tag {
 }
 
 impl Tag {
+    pub fn place(self) -> Place {
+        (self.ordinal, self.part)
+    }
+
     pub fn new(ordinal: u64) -> Self {
         Self { ordinal, part: 0 }
     }

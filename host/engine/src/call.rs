@@ -26,12 +26,16 @@ impl Step {
         }
     }
 
-    pub fn incident(&self, mut error: Error) -> Incident {
+    pub fn incident(&self, error: Error) -> Incident {
+        self.incident_at(error, jiff::Timestamp::now())
+    }
+
+    pub(crate) fn incident_at(&self, mut error: Error, time: jiff::Timestamp) -> Incident {
         hide_in_place(&mut error.message);
         for (_, value) in &mut error.details {
             hide_in_place(value);
         }
-        Incident::new(self.stage, &self.name, &self.plugin, error)
+        Incident::at(time, self.stage, &self.name, &self.plugin, error)
     }
 }
 
@@ -48,7 +52,9 @@ pub(crate) struct Swap<T: ?Sized> {
 }
 
 pub(crate) fn context(journal: &Journal, step: &str, purpose: Purpose) -> Context {
-    Context::new(journal.known_as(), step, journal.instance(), purpose)
+    let mut context = Context::new(journal.known_as(), step, journal.instance(), purpose);
+    context.seeks = journal.seeks();
+    context
 }
 
 /// Turns a native plugin's panic into the error that a trap would give.

@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::batch::{BATCH_BYTES, TrackedBatch};
 use crate::errors::Halt;
+use crate::memory;
 
 /// Full batches on the way: enough that neither end waits for the other's wake-up.
 const BATCHES_IN_FLIGHT: usize = 4;
@@ -44,7 +45,11 @@ impl Sender {
     pub async fn send(&self, event: Event) {
         let size = match &event {
             Event::Batches(batches) => {
-                let sizes = batches.iter().map(|it| it.byte_size().min(BATCH_BYTES));
+                // Where memory is short, a smaller batch counts as a full one.
+                let full = memory::batch_bytes();
+                let sizes = batches
+                    .iter()
+                    .map(|it| it.byte_size().min(full) * BATCH_BYTES / full);
                 sizes.sum::<usize>().min(BATCHES_IN_FLIGHT * BATCH_BYTES)
             }
             _ => ENTRY_OVERHEAD,

@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use crate::batch::Dropped;
 use crate::dead_letters::{KeyIndex, LetterWriter, first_beyond_limit, pending_letters};
 use crate::errors::Halt;
+use crate::memory;
 use crate::sink::{Interrupt, Writer, resend};
 
 /// How far to take the records that the writer has been given.
@@ -132,7 +133,20 @@ impl Committer {
             .filter_map(Dropped::error)
             .count() as u64;
         let failed_again = checkpoint.replayed.len() - recovered;
+        let changes = Vec::from_iter(
+            chain
+                .stores()
+                .filter_map(|(name, store)| Some((name, store, store.changes_before(end)?))),
+        );
+        checkpoint.stores = Vec::from_iter(
+            changes
+                .iter()
+                .map(|(name, _, it)| (name.to_string(), it.entries.clone())),
+        );
         writer.commit(token, checkpoint, letters).await?;
+        changes
+            .into_iter()
+            .for_each(|(_, store, changes)| store.committed(&changes));
 
         self.recovered += recovered as u64;
         self.failed_again += failed_again as u64;
@@ -142,6 +156,7 @@ impl Committer {
         }
         let done = writer.committed(started.elapsed());
         (chain.stats).committed(counts, skips, done.payload_size(), started.elapsed());
+        memory::note_freed(done.byte_size());
         match &writer.source {
             Some(source) => source.acknowledge_inputs(done.inputs),
             None => self.dropped = done.dropped,

@@ -13,15 +13,16 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::batch::{BATCH_BYTES, TrackedBatch};
+use crate::batch::TrackedBatch;
 use crate::call::Swap;
 use crate::channel::{Event, Receiver, channel};
 use crate::commit::{Committer, Goal};
 use crate::dead_letters::{DeadLetters, LetterWriter};
 use crate::errors::{Chain, Halt};
+use crate::memory::{self, Share};
 use crate::policy::CommitPolicy;
 use crate::sink::Writer;
-use crate::source::{ReadStage, SourceHandle};
+use crate::source::{ReadStage, SourceHandle, due};
 use crate::stats::Stats;
 use crate::transform::Transforms;
 
@@ -66,9 +67,16 @@ impl Plugins {
             started: CancellationToken::new(),
         };
 
-        let parts = controls.clone();
+        let (parts, mut share) = (controls.clone(), Share::claim());
         let run = async move {
-            let end = (parts.run(self.handlers, self.dead_letters, &mut sink, policy)).await;
+            let end = (parts.run(
+                self.handlers,
+                self.dead_letters,
+                &mut sink,
+                policy,
+                &mut share,
+            ))
+            .await;
             let closed = sink.close().await;
             parts.source.close().await;
             parts.chain.stats.end_run();
@@ -141,6 +149,7 @@ impl Controls {
         dead_letters: Option<DeadLetters>,
         sink: &mut Committer,
         policy: CommitPolicy,
+        share: &mut Share,
     ) -> Result<(), Halt> {
         let (chain, journal) = (&self.chain, &self.chain.journal);
         let opened = chain.set_handlers(handlers).await;
@@ -149,6 +158,7 @@ impl Controls {
         self.transforms.open().await?;
         // Until the sink has recovered, nobody knows where the source is to resume.
         sink.reach(Goal::Written).await?;
+        self.transforms.resume().await?;
         if let Some(to) = dead_letters {
             let letters = LetterWriter::new(to, journal, self.source.clone()).await;
             let letters = sink.letter_writer.insert(letters.map_err(Halt::state)?);
@@ -163,13 +173,18 @@ impl Controls {
 
         let ((sender, events), parts) = (channel(), self.clone());
         let reading = AbortOnDropHandle::new(tokio::spawn(async move {
-            let reader =
-                ReadStage::start(parts.source, saved, parts.chain, sender, policy.memory());
+            let reader = ReadStage::start(
+                parts.source,
+                saved,
+                parts.chain,
+                sender,
+                policy.whole_bytes(),
+            );
             let mut reader = reader.await;
             let end = parts.transforms.run(&mut reader).await;
             reader.end(end).await;
         }));
-        let end = deliver(events, &self.source, sink, policy).await;
+        let end = deliver(events, &self.source, sink, policy, share).await;
         // Otherwise a transform or handler could still be at work when the next run begins.
         reading.abort();
         let _ = reading.await;
@@ -189,11 +204,21 @@ async fn deliver(
     source: &SourceHandle,
     sink: &mut Committer,
     policy: CommitPolicy,
+    share: &mut Share,
 ) -> Result<(), Halt> {
-    let mut is_idle = false;
+    let (mut is_idle, mut last_idle_commit) = (true, None);
     loop {
         let (writer, keep_alive_at) = (&mut sink.writer, Instant::now() + KEEP_ALIVE);
-        let commit_at = policy.deadline(writer, is_idle);
+        let is_waiting = is_idle && !writer.open.is_empty();
+        let idle_at = policy
+            .idle_deadline(writer, last_idle_commit)
+            .filter(|_| is_waiting);
+        let commit_at = policy
+            .deadline(writer, is_idle)
+            .into_iter()
+            .chain(idle_at)
+            .min();
+        share.set_busy(!is_idle || is_waiting);
         tokio::select! {
             biased;
             () = writer.wait_for_swap() => {
@@ -201,22 +226,21 @@ async fn deliver(
                 sink.writer.swap().await?;
                 sink.reach(Goal::Written).await?;
             }
-            () = sleep_until(commit_at.unwrap_or(keep_alive_at)), if commit_at.is_some() => sink.reach(Goal::Committed).await?,
+            () = due(commit_at) => {
+                last_idle_commit = is_idle.then(Instant::now);
+                sink.reach(Goal::Committed).await?;
+            }
             event = events.next() => match event {
                 Event::Batches(batches) => {
                     is_idle = false;
+                    share.set_busy(true);
                     gather(&mut sink.writer, batches, &mut events, policy);
                     sink.reach(Goal::Written).await?;
                     if policy.is_full(&mut sink.writer) {
                         sink.reach(Goal::Committed).await?;
                     }
                 }
-                Event::Idle => {
-                    is_idle = events.is_empty();
-                    if is_idle && policy.commits_on_idle(&sink.writer) {
-                        sink.reach(Goal::Committed).await?;
-                    }
-                }
+                Event::Idle => is_idle = events.is_empty(),
                 Event::Barrier(reply) => {
                     sink.reach(Goal::Committed).await?;
                     source.after_acknowledgements(reply);
@@ -248,7 +272,7 @@ fn gather(
     events: &mut Receiver,
     policy: CommitPolicy,
 ) {
-    let mut full = writer.open.byte_size() + BATCH_BYTES;
+    let mut full = writer.open.byte_size() + memory::batch_bytes();
     if writer.long_commit().is_none() {
         full = full.min(policy.memory());
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::memory;
 use crate::sink::Writer;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -18,6 +19,8 @@ const DEFAULT_LONG_BYTES: u64 = 16 << 30;
 /// A long transaction is spilled each time that it has grown by this part of the commit size.
 const SPILLS_PER_COMMIT_SIZE: usize = 8;
 
+/// Commits of an idle source begin at least this far apart, unless someone waits for them.
+const IDLE_SPACING: Duration = Duration::from_millis(25);
 /// About two months. A longer interval could overflow the clock.
 const MAX_INTERVAL: Duration = Duration::from_secs(5_000_000);
 
@@ -35,8 +38,16 @@ impl CommitPolicy {
         self.interval.unwrap_or(DEFAULT_INTERVAL).min(MAX_INTERVAL)
     }
 
-    /// The most that a transaction may hold in memory.
+    /// The most that a transaction may hold in memory now.
     pub(crate) fn memory(&self) -> usize {
+        match self.bytes {
+            Some(_) => self.whole_bytes(),
+            None => self.whole_bytes().min(memory::commit_bytes()),
+        }
+    }
+
+    /// The largest transaction of a source that is kept whole, however short memory is.
+    pub(crate) fn whole_bytes(&self) -> usize {
         (self.bytes.unwrap_or(DEFAULT_BYTES).try_into()).unwrap_or(usize::MAX)
     }
 
@@ -50,8 +61,16 @@ impl CommitPolicy {
         wanted.chain(writer.session.commit_by()).min()
     }
 
-    pub(crate) fn commits_on_idle(&self, writer: &Writer) -> bool {
-        self.on_idle.unwrap_or(writer.long_commit().is_none())
+    /// When to commit now that the source is idle. `last` is when that was last done.
+    pub(crate) fn idle_deadline(&self, writer: &Writer, last: Option<Instant>) -> Option<Instant> {
+        let can_wait = self.on_idle.is_none()
+            && (writer.source.as_ref()).is_some_and(|it| it.abilities().can_wait());
+        let time = last
+            .filter(|_| can_wait)
+            .map_or_else(Instant::now, |it| it + IDLE_SPACING);
+        self.on_idle
+            .unwrap_or(writer.long_commit().is_none())
+            .then_some(time)
     }
 
     /// After a write. A long transaction that is not full may be spilled.
@@ -69,7 +88,7 @@ impl CommitPolicy {
                     || writer.session.is_due()
                     || !writer.make_room(self.memory() / SPILLS_PER_COMMIT_SIZE)
             }
-            false => size >= self.bytes.unwrap_or(DEFAULT_BYTES),
+            false => size as usize + writer.unsaved_state() >= self.memory(),
         }
     }
 }

@@ -230,7 +230,34 @@ impl Stats {
         Trouble(self.clone(), key)
     }
 
-    pub(crate) fn decided(&self, incident: &Incident, response: &Response) {
+    pub(crate) fn decided<'a>(&self, all: impl IntoIterator<Item = (&'a Incident, &'a Response)>) {
+        // Beyond the first few of a kind, which are logged, they are counted together.
+        let mut kinds = Vec::<(&Incident, &Response, u64)>::new();
+        for (incident, response) in all {
+            let is_alike = |it: &&mut (&Incident, &Response, u64)| {
+                it.0.error.code == incident.error.code && it.1 == response
+            };
+            let count = match kinds.iter_mut().find(is_alike) {
+                Some((.., count)) => {
+                    *count += 1;
+                    *count
+                }
+                None => {
+                    kinds.push((incident, response, 1));
+                    1
+                }
+            };
+            if count <= LOGGED_IN_FULL {
+                self.count(incident, response, 1);
+            }
+        }
+        for (incident, response, count) in kinds.into_iter().filter(|it| it.2 > LOGGED_IN_FULL) {
+            self.count(incident, response, count - LOGGED_IN_FULL);
+        }
+    }
+
+    /// Several are alike, and come behind those that are logged.
+    fn count(&self, incident: &Incident, response: &Response, count: u64) {
         let mut state = self.state.lock();
         let Incident { stage, error, .. } = incident;
         let mut kind = (stage.name(), error.code.clone(), response.name());
@@ -238,10 +265,9 @@ impl Stats {
         if verdicts.len() >= MAX_VERDICT_KINDS && !verdicts.contains_key(&kind) {
             kind.1 = "other".into();
         }
-        *verdicts.entry(kind.clone()).or_default() += 1;
+        *verdicts.entry(kind.clone()).or_default() += count;
         state.readings.retries += u64::from(matches!(response, Response::Retry(_)));
-        let skips = matches!(response, Response::Continue | Response::Discard);
-        state.pending_skips += u64::from(skips && incident.message.is_some());
+        state.pending_skips += count * u64::from(response.skips() && incident.message.is_some());
         if *response == Response::Fail {
             return; // Whoever runs the pipeline reports that.
         }
@@ -254,11 +280,11 @@ impl Stats {
         if repeats.unlogged == 0 && repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
             repeats.logged = 0;
         }
-        if repeats.logged < LOGGED_IN_FULL {
+        if repeats.logged < LOGGED_IN_FULL && count == 1 {
             (repeats.logged, repeats.last_line) = (repeats.logged + 1, Instant::now());
             self.log(incident, response);
         } else {
-            repeats.unlogged += 1;
+            repeats.unlogged += count;
             if repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
                 self.summarise(&mut state, SUMMARY_INTERVAL);
             }

@@ -3,6 +3,7 @@
 mod ack_tracker;
 mod checkpointer;
 mod consumer;
+mod drain;
 mod per_topic;
 mod pipeline;
 mod producer;

@@ -44,6 +44,7 @@ impl Replay {
             (chain.set_handlers(plugins.handlers).await).map_err(Halt::Failed)?;
             transforms.open().await?;
             sink.reach(Goal::Written).await?;
+            transforms.resume().await?;
             kept = self.send(&transforms, &names, &mut sink).await?;
             sink.reach(Goal::Committed).await?;
             match chain.stop.is_cancelled() {
@@ -97,6 +98,7 @@ impl Replay {
                 && !may_replay(&mut sink.writer, records, key.as_deref(), keyless).await?
             {
                 chain.take_back(&batch.dropped);
+                transforms.roll_back(batch.input.ordinals.start).await;
                 letters.has_unknown_key();
                 continue;
             }

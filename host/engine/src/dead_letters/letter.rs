@@ -51,6 +51,9 @@ pub fn pending_letters(transaction: &Transaction) -> Result<Vec<PendingLetter>, 
         match &input.kind {
             _ if count == 0 => {}
             InputKind::Sent => {}
+            InputKind::Tick => ours
+                .iter_mut()
+                .for_each(|it| it.new.lineage = Some(Lineage::default())),
             InputKind::Letter(old) => revise(old, input, ours),
             _ => {
                 let sources = input.source_records()?;

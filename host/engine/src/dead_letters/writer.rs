@@ -189,7 +189,7 @@ async fn write_batches<'a>(
         let batch = first_batch(due.iter().map(|it| (it.message(), encoder.encode(it))));
         let (sent, rest) = due.split_at(batch.len());
         stack.extend((!rest.is_empty()).then_some(rest));
-        let rejections = match sink.write(&batch).await {
+        let rejections = match sink.write(&batch, &[]).await {
             // Without transactions, what the sink took before is unharmed.
             Err(error) if error.cause == Cause::BadRecord && !sink.is_transactional() => {
                 if let Some(halves) = bisect(0..sent.len()) {

@@ -1,13 +1,14 @@
 //! The handler chain: offers each failure to the handlers, and turns the verdict into a decision.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
-    Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose, Response, code,
+    Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose, Response,
+    StateStore, code,
 };
 use penstock_store::{Journal, Saved};
 use tokio::sync::watch;
@@ -18,7 +19,7 @@ use super::blame::{Blame, Evidence, READ_BEFORE, Standing};
 use super::case::{Case, Decision, Halt, Wait};
 use super::handlers::Handlers;
 use super::policy::{self, Attempts, backoff};
-use crate::batch::{Dropped, Reason};
+use crate::batch::{Dropped, Reason, name_tick_id};
 use crate::call::{Step, hide_in_place};
 use crate::stats::Stats;
 
@@ -31,10 +32,12 @@ pub struct Chain {
     pub purpose: Purpose,
     pub stats: Stats,
     pub stop: CancellationToken,
-    handlers: tokio::sync::Mutex<Handlers>,
+    /// The transforms' state stores, by name.
+    pub stores: OnceLock<Vec<(String, StateStore)>>,
+    pub(super) handlers: tokio::sync::Mutex<Handlers>,
     names: Mutex<Arc<dyn NameIds>>,
     /// The records that an operator has answered for.
-    skips: Mutex<Vec<(String, MessageId)>>,
+    pub(super) skips: Mutex<Vec<(String, MessageId)>>,
     /// The record that the last run stopped at.
     named: Mutex<Option<(String, MessageId)>>,
     /// By the name of the step.
@@ -43,7 +46,7 @@ pub struct Chain {
     read_before: AtomicU64,
     wake: watch::Sender<()>,
     read: AtomicU64,
-    skipped: AtomicU64,
+    pub(super) skipped: AtomicU64,
 }
 
 impl Chain {
@@ -59,6 +62,7 @@ impl Chain {
             purpose,
             stats,
             stop,
+            stores: OnceLock::new(),
             handlers: Handlers::default().into(),
             names: Mutex::new(names),
             skips: Mutex::default(),
@@ -131,6 +135,19 @@ impl Chain {
         self.wake();
     }
 
+    /// The ids are those of one batch.
+    pub(super) async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
+        let names = self.names.lock().clone();
+        match ids.iter().copied().map(name_tick_id).collect() {
+            Some(all) => all,
+            None => names.name_all(ids).await,
+        }
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = &(String, StateStore)> {
+        self.stores.get().into_iter().flatten()
+    }
+
     pub fn add_skip(&self, topic: String, id: MessageId) {
         self.skips.lock().push((topic, id));
         self.wake();
@@ -176,9 +193,8 @@ impl Chain {
         let (response, mut incident) = self.ask(step, failure, replacements).await;
 
         let message = incident.message.as_mut().expect("it was set above");
-        let names = self.names.lock().clone();
-        incident.position = names.name(&message.id).await;
-        let skips = matches!(response, Response::Continue | Response::Discard);
+        incident.position = self.name_all(&[&message.id]).await.remove(0);
+        let skips = response.skips();
         let unskipped = (!skips).then(|| message.clone());
         hide_in_place(&mut message.topic);
         if let Some(original) = &case.history.original {
@@ -190,7 +206,7 @@ impl Chain {
                 incident.reason = Incident::UNPROVEN.to_owned();
             }
         }
-        self.stats.decided(&incident, &response);
+        self.stats.decided([(&incident, &response)]);
         if let Some(suspect) = suspect.filter(|_| skips)
             && (suspect.evidence).skip(step, &incident.error, suspect.call, ordinal)
             && let Err(halt) = self.decide_all_failed(&suspect.evidence).await
@@ -280,7 +296,7 @@ impl Chain {
     ) -> Result<Wait, Halt> {
         let (woken, failure) = (self.wake.subscribe(), self.failure(step, error, attempts));
         let (response, incident) = self.ask(step, failure, 0).await;
-        self.stats.decided(&incident, &response);
+        self.stats.decided([(&incident, &response)]);
         let delay = match response {
             Response::Continue | Response::Discard => backoff(attempts.count),
             Response::Retry(delay) => delay,
@@ -317,8 +333,7 @@ impl Chain {
         {
             verdict = policy::keep_as_letter("it failed again in a replay");
         }
-        let skips = matches!(verdict.response, Response::Continue | Response::Discard);
-        if skips && failure.message.is_some() {
+        if verdict.response.skips() && failure.message.is_some() {
             self.skipped.fetch_add(1, Relaxed);
         }
         drop(handlers);

@@ -5,6 +5,7 @@ mod case;
 mod chain;
 mod handlers;
 mod policy;
+mod rejections;
 
 pub use blame::{Blame, Call, Evidence};
 pub use case::{Case, Decision, Halt, History, Wait};

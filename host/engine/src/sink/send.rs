@@ -61,7 +61,11 @@ impl Writer {
         self.open.trim(index, most).map_err(Halt::state)?;
         let (write, started) = (self.open.write(index), Instant::now());
         let (probe, len) = (write.probe, write.records().len());
-        let rejections = match self.session.write(&write.records().batch).await {
+        let rejections = match self
+            .session
+            .write(&write.records().batch, &write.records().tags)
+            .await
+        {
             Ok(rejections) => rejections,
             Err(error) => return resend(self.call_failed(&[index], Call::Write, error).await),
         };
@@ -92,6 +96,10 @@ impl Writer {
     }
 
     pub async fn flush(&mut self) -> Result<(), Interrupt> {
+        // Records that were set aside or given up come again, and so does what was stored for them.
+        if !self.open.is_empty() {
+            self.session.roll_back((self.open.ordinals().end, 0));
+        }
         let suspects = self.open.find(|write| write.state == State::Taken);
         if let Err(error) = self.session.flush().await {
             return resend(self.call_failed(&suspects, Call::Flush, error).await);

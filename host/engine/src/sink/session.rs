@@ -1,15 +1,17 @@
 //! A sink's life: open, recover, abort and two-phase commit, each kept in step with the journal.
 
 use penstock_core::schema;
+use penstock_core::store::Place;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
     Batch, Context, Declaration, Error, Link, MessageId, Plugin, Purpose, Rejection, Sink, Stage,
-    code,
+    StateStore, code,
 };
 use penstock_store::{Checkpoint, Journal, Lock, NewLetter, Recovery};
 use tokio::time::Instant;
 
 use super::lock::lock_destination;
+use crate::batch::Tag;
 use crate::call::{Step, caught, context, guarded, in_order};
 
 pub struct Session {
@@ -28,6 +30,8 @@ pub struct Session {
     retrying: bool,
     /// What became of the first pending checkpoint to be resolved since this was last cleared.
     pub took_effect: Option<bool>,
+    /// That of the last record that the sink still holds, to which its other writes to the store belong.
+    last: Place,
 }
 
 pub enum SessionError {
@@ -50,9 +54,11 @@ pub async fn resolve_pending(sink: Plugin<dyn Sink>, journal: &Journal) -> Resul
 
 impl Session {
     pub fn new(plugin: Plugin<dyn Sink>, journal: Journal, step: &str, purpose: Purpose) -> Self {
+        let mut context = context(&journal, step, purpose);
+        context.store = journal.state_store(&store_name(&plugin));
         Self {
             plugin,
-            context: context(&journal, step, purpose),
+            context,
             journal,
             open: false,
             declaration: Declaration::default(),
@@ -60,11 +66,26 @@ impl Session {
             dirty: None,
             retrying: false,
             took_effect: None,
+            last: (0, 0),
         }
     }
 
     pub fn step(&self) -> Step {
         Step::new(Stage::Write, &self.context.step, &self.plugin.identity.name)
+    }
+
+    pub fn store(&self) -> &StateStore {
+        &self.context.store
+    }
+
+    /// Takes back what the sink has stored for the records from this place on.
+    pub fn roll_back(&mut self, from: Place) {
+        self.store().roll_back(from);
+        let before = match from {
+            (ordinal, part @ 1..) => Some((ordinal, part - 1)),
+            (ordinal, 0) => ordinal.checked_sub(1).map(|it| (it, u32::MAX)),
+        };
+        self.last = self.last.min(before.unwrap_or_default());
     }
 
     pub fn link(&self) -> Option<&dyn Link> {
@@ -143,6 +164,11 @@ impl Session {
             if took_effect {
                 saved = Recovery::default();
             }
+            // It was opened on a store that lacked that commit.
+            if took_effect && self.store().is_used() {
+                self.abandon().await;
+                return Box::pin(self.open()).await;
+            }
         }
         if !self.is_transactional() {
             return Ok(());
@@ -175,11 +201,26 @@ impl Session {
         ))
     }
 
-    pub async fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
+    /// `tags` are those of the records, unless the sink's store need not tell them apart.
+    pub async fn write(&mut self, records: &Batch, tags: &[Tag]) -> Result<Vec<Rejection>, Error> {
         self.dirty.get_or_insert_with(Instant::now);
         let records = &*schema::shown(records, self.declaration.schemas);
+        // Whatever is stored from here on is from an earlier attempt.
+        if let Some(first) = tags.first() {
+            self.roll_back(first.place());
+        }
         let result = guarded(self.plugin.code.write(records)).await;
         let result = result.and_then(|rejections| in_order(rejections, records.len()));
+        let last = tags.last().map_or(self.last, |it| it.place());
+        let place = |origin: Option<u32>| {
+            Ok(origin
+                .and_then(|it| tags.get(it as usize))
+                .map_or(last, |it| it.place()))
+        };
+        let result = self.store().end_call(result, place);
+        if result.is_ok() {
+            self.last = last;
+        }
         self.check(result).await
     }
 
@@ -220,12 +261,21 @@ impl Session {
     ) -> Result<(), SessionError> {
         let pending = token.is_some();
         checkpoint.token = token;
+        let changes = self.store().changes_before(u64::MAX);
+        checkpoint.stores.extend(
+            changes
+                .iter()
+                .map(|it| (store_name(&self.plugin), it.entries.clone())),
+        );
         let result = match self.journal.save(checkpoint, letters).await {
             Ok(()) if pending => self.confirm().await,
             saved => saved.map_err(SessionError::State),
         };
         match result {
-            Ok(()) => self.dirty = None,
+            Ok(()) => {
+                self.dirty = None;
+                changes.inspect(|it| self.store().committed(it));
+            }
             Err(_) => self.abandon().await,
         }
         result
@@ -244,7 +294,11 @@ impl Session {
         }
         let aborted = guarded(self.plugin.code.abort()).await;
         match self.check(aborted).await {
-            Ok(()) => self.dirty = None,
+            Ok(()) => {
+                self.dirty = None;
+                self.roll_back((0, 0));
+            }
+
             Err(error) => {
                 self.warn("abort", &error);
                 self.abandon().await;
@@ -270,6 +324,9 @@ impl Session {
 
     /// The sink has to be closed.
     pub fn replace(&mut self, plugin: Plugin<dyn Sink>) -> Plugin<dyn Sink> {
+        if plugin.identity.name != self.plugin.identity.name {
+            self.context.store = self.journal.state_store(&store_name(&plugin));
+        }
         self.retrying = false;
         std::mem::replace(&mut self.plugin, plugin)
     }
@@ -286,7 +343,7 @@ impl Session {
 
     /// Every answer of the sink passes here, so no way of hearing of lost commits is forgotten.
     async fn check<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
-        match result {
+        match self.store().end_call(result, |_| Ok(self.last)) {
             Err(error) if error.code == code::HISTORY_LOST => {
                 self.abandon().await;
                 let why = hide_secrets(&error.message);
@@ -306,9 +363,20 @@ impl Session {
         if std::mem::take(&mut self.open) {
             let _ = caught(self.plugin.code.close()).await;
         }
+        // What it stores as it closes has no commit to go with.
+        let _ = self
+            .store()
+            .end_call::<()>(Err(Error::closed("sink")), |_| Ok(self.last));
+        if self.is_transactional() {
+            self.roll_back((0, 0));
+        }
         self.dirty = None;
         self.locks.clear();
     }
+}
+
+fn store_name(plugin: &Plugin<dyn Sink>) -> String {
+    format!("sink {}", plugin.identity.name)
 }
 
 fn in_doubt(why: &str) -> Error {

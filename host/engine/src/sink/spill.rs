@@ -23,6 +23,9 @@ const ACCOUNT_BYTES: usize = 256;
 impl Writer {
     /// Spills the transaction if it has grown by `step` bytes. False if it has to be committed instead.
     pub fn make_room(&mut self, step: usize) -> bool {
+        if self.unsaved_state() >= MAX_RESIDENT_BYTES {
+            return false;
+        }
         let (open, journal) = (&mut self.open, &self.chain.journal);
         if open.byte_size() < open.spilled_at + step.min(SPILL_BYTES) {
             return true;

@@ -1,6 +1,6 @@
 //! Everything since the last commit, and the plan for getting it into the sink.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use penstock_core::Error;
@@ -271,9 +271,9 @@ impl Transaction {
         let (skips, filtered): (Vec<_>, Vec<_>) =
             self.dropped.iter().partition(|it| it.error().is_some());
         let ordinals =
-            |all: &[&Dropped]| HashSet::<u64>::from_iter(all.iter().map(|it| it.ordinal));
-        let (skipped, mut checkpoint) = (ordinals(&skips), Checkpoint::default());
-        let (mut filtered_letters, mut spilled) = (None, 0);
+            |all: &[&Dropped]| BTreeSet::<u64>::from_iter(all.iter().map(|it| it.ordinal));
+        let (mut skipped, mut checkpoint) = (ordinals(&skips), Checkpoint::default());
+        let (mut filtered_letters, mut spilled, mut ticks) = (None, 0, 0);
         let (positions, state) = (&mut checkpoint.positions, &mut checkpoint.state);
         for input in &self.inputs {
             if let InputKind::Spilled(it) = &input.kind {
@@ -290,6 +290,10 @@ impl Transaction {
                         checkpoint.recovered.extend(outcomes);
                     }
                 }
+                InputKind::Tick => {
+                    ticks += 1;
+                    skipped.remove(&input.ordinals.start);
+                }
                 _ if !resumes => {}
                 InputKind::Forget(topic) => drop(positions.insert(topic.to_string(), None)),
                 _ => positions.extend(input.last_id().map(|(topic, id)| (topic, Some(id)))),
@@ -299,7 +303,7 @@ impl Transaction {
         counts.written = self.outlines().map(|it| it.len as u64).sum();
         // A replayed record was counted when it was first read.
         if checkpoint.replayed.is_empty() {
-            counts.read = self.inputs.iter().map(Input::count).sum();
+            counts.read = self.inputs.iter().map(Input::count).sum::<u64>() - ticks;
             (counts.filtered, counts.skipped) =
                 (filtered.len() as u64 + spilled, skipped.len() as u64);
             checkpoint.further_skips = (skips.len() - skipped.len()) as u64;

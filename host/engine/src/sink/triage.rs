@@ -1,6 +1,8 @@
 //! The writer's part when the sink fails: it finds the records at fault, has them decided, and
 //! changes the transaction to suit.
 
+use std::collections::VecDeque;
+
 use penstock_core::{Cause, Error, Rejection, WriteMode, code};
 
 use super::write::{State, Write};
@@ -36,9 +38,7 @@ impl Writer {
         if let Some((tail, error)) = untried.filter(|_| rejections.is_empty()) {
             return resend(self.call_failed(&[tail], Call::Write, error).await);
         }
-        let weigh = |it: Rejection| (it.index as usize, Blame::of_rejection(&it.error), it.error);
-        let failures = rejections.into_iter().map(weigh).collect();
-        let round = self.offer(index, failures).await;
+        let round = self.offer(index, rejections.into(), None).await;
         let in_order = round.resend_from.is_none() && round.halt.is_none();
         if in_order && is_whole {
             return Ok(());
@@ -144,7 +144,9 @@ impl Writer {
             false => Blame::Nobody,
         };
         // If they are several, the verdict covers them all.
-        let round = self.offer(first, vec![(0, blame, error)]).await;
+        let round = self
+            .offer(first, [Rejection { index: 0, error }].into(), Some(blame))
+            .await;
         self.conclude(round).await
     }
 
@@ -229,7 +231,12 @@ impl Writer {
 
     /// Takes one record as far as `call`. False if the sink rejects it.
     async fn try_sample(&mut self, sample: &Records, call: Call) -> Result<bool, Error> {
-        if !self.session.write(&sample.batch).await?.is_empty() {
+        if !self
+            .session
+            .write(&sample.batch, &sample.tags)
+            .await?
+            .is_empty()
+        {
             return Ok(false);
         }
         if call >= Call::Flush {
@@ -242,7 +249,13 @@ impl Writer {
     }
 
     /// Has records of one write decided, in order, and rebuilds the write from the verdicts.
-    async fn offer(&mut self, index: usize, failures: Vec<(usize, Blame, Error)>) -> Round {
+    /// `blame` is for a record that failed its whole call.
+    async fn offer(
+        &mut self,
+        index: usize,
+        mut failures: VecDeque<Rejection>,
+        mut blame: Option<Blame>,
+    ) -> Round {
         let (write, step) = (self.open.write(index).clone(), self.session.step());
         let (rejected, mut history) = (write.state == State::Taken, write.history.clone());
         // Otherwise the whole call failed, and that has been counted already.
@@ -251,7 +264,43 @@ impl Writer {
         }
         let mut round = Round::default();
         let (mut writes, mut kept, mut next) = (Vec::new(), write.records().slice(0..0), 0);
-        for (record, blame, error) in failures {
+        let (store, tags) = (self.session.store().clone(), &write.records().tags);
+        let is_plain =
+            |record: usize| !store.wrote_for(tags[record].place()..=tags[record].place());
+        // Among `writes`, the first that has to be sent again for the store's sake.
+        let mut stale = None;
+        loop {
+            if round.resend_from.is_none() {
+                let skipped = self
+                    .chain
+                    .skip_rejected(
+                        &step,
+                        (write.records(), &write.history),
+                        &mut failures,
+                        is_plain,
+                    )
+                    .await;
+                let has_skipped = !skipped.is_empty();
+                for (record, dropped) in skipped {
+                    kept.extend(write.records(), next..record);
+                    self.open.skip(dropped);
+                    next = record + 1;
+                }
+                if has_skipped {
+                    continue;
+                }
+            }
+            let Some(Rejection {
+                index: record,
+                error,
+            }) = failures.pop_front()
+            else {
+                break;
+            };
+            let (record, blame) = (
+                record as usize,
+                blame.take().unwrap_or_else(|| Blame::of_rejection(&error)),
+            );
             // It may have been rejected only because an earlier one was, which is now to be sent
             // again. Then it is decided later, at the cost of another abort.
             let resending = rejected && round.resend_from.is_some();
@@ -263,7 +312,15 @@ impl Writer {
             let case = Case::new(write.records(), record, history.clone());
             let ordinal = case.tag.ordinal;
             match self.chain.decide(&step, error, blame, case).await {
-                Ok(Decision::Skip(dropped)) => self.open.skip(dropped),
+                Ok(Decision::Skip(dropped)) => {
+                    self.open.skip(dropped);
+                    if !is_plain(record) {
+                        self.session.roll_back(tags[record].place());
+                        writes.push(write.with(kept.take()));
+                        stale.get_or_insert(writes.len());
+                        round.resend_from = round.resend_from.or(rejected.then_some(ordinal));
+                    }
+                }
                 Ok(Decision::Again(case, wait)) => {
                     round.resend_from.get_or_insert(ordinal);
                     let covers_the_rest = wait.is_some() && !rejected;
@@ -284,9 +341,12 @@ impl Writer {
         kept.extend(write.records(), next..write.records().len());
         writes.push(write.with(kept));
         // Otherwise a record that is sent again would overwrite later ones that the sink has taken.
-        if self.session.declaration.mode == WriteMode::Overwrites {
+        if self.session.declaration.mode == WriteMode::Overwrites || store.is_used() {
             let behind = (writes.iter_mut()).skip_while(|write| write.state != State::Unsent);
             behind.for_each(|write| write.state = State::Unsent);
+        }
+        for write in writes.iter_mut().skip(stale.unwrap_or(usize::MAX)) {
+            write.state = State::Unsent;
         }
         self.open.splice(index, writes);
         round

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::{Error, Plugin, Purpose, Sink};
+use penstock_core::{Error, Plugin, Purpose, Sink, StateStore, code};
 use penstock_store::Spill;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -63,6 +63,8 @@ pub struct Writer {
     pub due: Option<Instant>,
     /// When the transaction first had something to write. An abort does not reset it.
     first_write: Option<Instant>,
+    /// A transform has stored something for records that are now another copy's.
+    has_stale_state: bool,
     pub(super) spill: Option<Spill>,
     pub(super) batches: Sizer,
     pub(super) transactions: Sizer,
@@ -91,6 +93,7 @@ impl Writer {
             interval,
             due: None,
             first_write: None,
+            has_stale_state: false,
             spill: None,
             batches: Sizer::of_batches(),
             transactions: Sizer::of_transactions(interval.unwrap_or_default()),
@@ -102,6 +105,7 @@ impl Writer {
     /// The batch is written on the way to the next goal.
     pub fn add(&mut self, batch: TrackedBatch) {
         if (self.source.as_ref()).is_some_and(|source| batch.input.is_revoked(&source.queue)) {
+            self.has_stale_state |= is_stored(&self.chain, &batch.input);
             self.chain.take_back(&batch.dropped);
             self.chain.stats.revoked(batch.input.count());
         } else {
@@ -249,6 +253,7 @@ impl Writer {
             self.chain.take_back(&transaction.dropped);
         }
         self.session.abort().await;
+        self.session.roll_back((0, 0));
     }
 
     /// Whatever the sink may have lost, or is now told to drop, will be sent again.
@@ -295,6 +300,7 @@ impl Writer {
 
     /// Takes out of the transaction what is now another copy's to read.
     pub async fn drop_revoked(&mut self) -> Result<(), Halt> {
+        self.check_state()?;
         let Some(source) = self.source.as_ref().filter(|_| self.has_revocations()) else {
             return Ok(());
         };
@@ -306,12 +312,34 @@ impl Writer {
             self.chain.take_back(&dropped);
             (self.chain.stats).revoked(inputs.iter().map(Input::count).sum());
             any |= !inputs.is_empty();
+            self.has_stale_state |= inputs.iter().any(|it| is_stored(&self.chain, it));
         }
+        self.check_state()?;
         if any {
             self.flush_leftovers().await;
             self.rewind().await;
         }
         Ok(())
+    }
+
+    /// What became of later records may rest on that state, so none of them can be committed.
+    fn check_state(&mut self) -> Result<(), Halt> {
+        let why = "another copy took over records for which a transform had already stored state, so \
+           all since the last commit has to be read again";
+        match std::mem::take(&mut self.has_stale_state) {
+            true => Err(Halt::state(Error::transient(code::UNAVAILABLE, why))),
+            false => Ok(()),
+        }
+    }
+
+    /// What the state stores hold in memory until it is committed.
+    pub fn unsaved_state(&self) -> usize {
+        let stores = self
+            .chain
+            .stores()
+            .map(|it| &it.1)
+            .chain([self.session.store()]);
+        stores.map(StateStore::unsaved_bytes).sum()
     }
 
     /// A sink without transactions may still hold records that have just been given up. They are
@@ -325,4 +353,9 @@ impl Writer {
             Err(_) => self.rewind().await,
         }
     }
+}
+
+fn is_stored(chain: &Chain, input: &Input) -> bool {
+    (input.places())
+        .is_some_and(|places| chain.stores().any(|(_, it)| it.wrote_for(places.clone())))
 }

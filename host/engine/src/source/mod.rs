@@ -2,10 +2,12 @@
 
 mod acknowledge;
 mod handle;
+mod pace;
 mod session;
 mod stage;
 mod task;
 mod whole;
 
 pub use handle::SourceHandle;
-pub use stage::ReadStage;
+pub use stage::{Next, ReadStage};
+pub use task::due;

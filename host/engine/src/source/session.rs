@@ -7,12 +7,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::queue::{Reader, StateChanges};
 use penstock_core::{
-    Abilities, Context, Error, MessageId, Plugin, Position, Progress, Source, Stage, TopicState,
-    code,
+    Abilities, Context, Error, MessageId, Plugin, Position, Progress, Purpose, Source, Stage,
+    TopicState, code,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::pace::Pace;
 use crate::call::{Step, caught, guarded};
 use crate::stats::Stats;
 
@@ -55,6 +56,7 @@ pub struct Session {
     /// Where a topic begins if no id has entered the queue since. Repeated after each open.
     seeks: Places,
     pub next_poll: Instant,
+    pub pace: Pace,
     /// The bytes that the source has added in polls with no room, since it last had some.
     pub overdraft: usize,
 }
@@ -78,6 +80,7 @@ impl Session {
             abilities: Abilities::default().with_resume(),
             seeks: Places::new(),
             next_poll: Instant::now(),
+            pace: Pace::new(),
             overdraft: 0,
         }
     }
@@ -185,12 +188,13 @@ impl Session {
     }
 
     pub async fn poll(&mut self, room: usize) {
-        let added_before = self.queue.level().added;
+        let (added_before, started) = (self.queue.level().added, Instant::now());
         let result = guarded(self.plugin.code.pump(room as u64)).await;
-        self.overdraft = match room {
-            0 => self.overdraft + (self.queue.level().added - added_before),
-            _ => 0,
-        };
+        let added = self.queue.level().added - added_before;
+        self.overdraft = if room == 0 { self.overdraft + added } else { 0 };
+        let is_idle = room > 0 && matches!(result, Ok(Progress::Idle(_)));
+        let may_wait = self.abilities.can_wait() && self.context.purpose == Purpose::Pipeline;
+        self.pace.polled(started, added, is_idle, may_wait);
         self.next_poll = Instant::now();
         // A seek is spent once its topic has moved on, even if that is forgotten later.
         self.seeks.retain(|topic, _| !self.queue.has_id(topic));

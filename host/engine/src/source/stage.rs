@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::handle::SourceHandle;
 use super::session::Places;
+use super::task::due;
 use super::whole::WholeTransactions;
 use crate::batch::{InputKind, Tag, TrackedBatch};
 use crate::channel::{Event, Sender};
@@ -19,6 +20,14 @@ use crate::errors::{Attempts, Blame, Case, Chain, Decision, Halt, History};
 /// An error after this long without one is a new failure, even if no record came in between. It
 /// is longer than the default limit on a call, so that a run of timeouts counts as one.
 const QUIET_SPELL: Duration = Duration::from_secs(120);
+
+/// What the transforms are to do next.
+pub enum Next {
+    /// With the ordinal of the first.
+    Records(Batch, u64),
+    Deadline,
+    Finished,
+}
 
 pub struct ReadStage {
     pub source: SourceHandle,
@@ -68,11 +77,12 @@ impl ReadStage {
         }
     }
 
-    /// The next records for the transforms, and the ordinal of the first. All else goes straight
-    /// to the sink's side. `None` once the source has finished.
-    pub async fn next(&mut self) -> Result<Option<(Batch, u64)>, Halt> {
+    /// All but records goes straight to the sink's side.
+    pub async fn next(&mut self, deadline: Option<Instant>) -> Result<Next, Halt> {
         loop {
-            let entry = self.next_entry().await?;
+            let Some(entry) = self.next_entry(deadline).await? else {
+                return Ok(Next::Deadline);
+            };
             (self.instance, self.sequence) = (entry.instance, entry.sequence);
             let first = self.chain.number(0);
             let ordinal = |count| first + u64::from(count);
@@ -80,11 +90,13 @@ impl ReadStage {
             match entry.item {
                 Item::Records(batch) => {
                     self.failures = None;
-                    return Ok(Some(self.take(batch)));
+                    let (batch, first) = self.take(batch);
+                    return Ok(Next::Records(batch, first));
                 }
                 Item::Error(error, Some(failed)) => {
                     if let Some(replacement) = self.decide_record(*error, *failed).await? {
-                        return Ok(Some(self.take(replacement)));
+                        let (batch, first) = self.take(replacement);
+                        return Ok(Next::Records(batch, first));
                     }
                 }
                 Item::Error(error, None) => self.decide_source(*error).await?,
@@ -102,7 +114,10 @@ impl ReadStage {
                 Item::Barrier(reply) => self.out.barrier(reply).await,
                 Item::Idle => self.out.sink.send(Event::Idle).await,
                 Item::Finished if self.draining => return Err(Halt::Stopped),
-                Item::Finished => return Ok(None),
+                Item::Finished => {
+                    self.out.release().await;
+                    return Ok(Next::Finished);
+                }
             }
         }
     }
@@ -117,20 +132,37 @@ impl ReadStage {
         self.out.send(batch).await;
     }
 
-    /// After a halt, the start of a transaction is left for the next run.
-    pub async fn end(mut self, end: Result<(), Halt>) {
-        if end.is_ok() {
-            self.out.release().await;
+    pub fn is_within_transaction(&self) -> bool {
+        self.out.is_within()
+    }
+
+    /// Passes on batches that stand for no entry, and that no commit may divide.
+    pub async fn send_together(&mut self, mut batches: Vec<TrackedBatch>) {
+        let Some((_, others)) = batches.split_last_mut() else {
+            return;
+        };
+        others
+            .iter_mut()
+            .for_each(|it| it.input.boundaries = Some(Arc::default()));
+        self.out.sink.send(Event::Batches(batches)).await;
+        if self.source.queue.level().bytes == 0 {
+            self.out.sink.send(Event::Idle).await;
         }
+    }
+
+    /// After a halt, the start of a transaction is left for the next run.
+    pub async fn end(self, end: Result<(), Halt>) {
         self.out.sink.send(Event::End(end)).await;
     }
 
-    async fn next_entry(&mut self) -> Result<Entry, Halt> {
+    /// `None` if there is none by the deadline.
+    async fn next_entry(&mut self, deadline: Option<Instant>) -> Result<Option<Entry>, Halt> {
         if !self.draining {
             tokio::select! {
                 biased;
                 () = self.chain.stop.cancelled() => {}
-                entry = self.source.queue.next() => return Ok(entry),
+                entry = self.source.queue.next() => return Ok(Some(entry)),
+                () = due(deadline) => return Ok(None),
             }
             // What a source without positions has queued may never come again, so it goes through.
             if self.source.abilities().resume {
@@ -139,7 +171,7 @@ impl ReadStage {
             self.draining = true;
             self.source.drain();
         }
-        Ok(self.source.queue.next().await)
+        Ok(Some(self.source.queue.next().await))
     }
 
     /// Counts and numbers the records.

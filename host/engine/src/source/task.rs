@@ -8,7 +8,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::session::Session;
+use crate::batch::BATCH_BYTES;
 use crate::call::Swap;
+use crate::memory;
 
 /// How often a source under backpressure is polled, and how often the backlog is refreshed. It is
 /// short enough for an error to reach `status` within a second.
@@ -16,9 +18,6 @@ const HEARTBEAT: Duration = Duration::from_millis(750);
 
 /// The backlog of more topics is refreshed less often, so that it takes a fixed share of the time.
 const TOPICS_PER_BEAT: usize = 10_000;
-
-/// Less room than this is not worth a poll: it would only make batches small.
-const LEAST_ROOM: usize = 256 << 10;
 
 /// What a source may add in polls with no room, for errors. Past it, it gets no more such polls.
 const OVERDRAFT: usize = 64 << 10;
@@ -43,19 +42,27 @@ struct WaitingSwap {
 
 pub async fn run(mut source: Session, inbox: &mut mpsc::UnboundedReceiver<Request>) {
     let (queue, mut waiting) = (source.queue.clone(), None);
-    let (mut last_poll, mut next_refresh) = (Instant::now(), Instant::now());
+    let [mut last_poll, mut last_refresh, mut next_refresh] = [Instant::now(); 3];
     loop {
         let changed = queue.changed();
         if source.is_cut_off() {
             source.close().await;
         }
+        if queue.take_wake() {
+            source.next_poll = Instant::now();
+        }
         let poll = if !source.open || waiting.is_some() || queue.level().finished {
             None
         } else if room(&source) > 0 {
-            Some(source.next_poll)
+            Some(source.next_poll.max(source.pace.not_before()))
         } else {
             (source.overdraft <= OVERDRAFT).then_some(last_poll + HEARTBEAT)
         };
+        // A source that sleeps has nothing new to say of its backlog.
+        let is_asleep = poll.is_some_and(|it| it > next_refresh)
+            && source.pace.is_idle()
+            && last_refresh > last_poll;
+        let refresh = (source.open && !is_asleep).then_some(next_refresh);
         tokio::select! {
             biased;
             request = inbox.recv() => match request {
@@ -64,7 +71,10 @@ pub async fn run(mut source: Session, inbox: &mut mpsc::UnboundedReceiver<Reques
                 Some(Request::Close) | None => break,
             },
             Swap { plugin, reply } = ready(&mut waiting) => drop(reply.send(source.swap(plugin).await)),
-            () = due(source.open.then_some(next_refresh)) => next_refresh = refresh_backlog(&mut source).await,
+            () = due(refresh) => {
+                next_refresh = refresh_backlog(&mut source).await;
+                last_refresh = Instant::now();
+            }
             () = due(poll) => {
                 source.poll(room(&source)).await;
                 last_poll = Instant::now();
@@ -79,9 +89,15 @@ pub async fn run(mut source: Session, inbox: &mut mpsc::UnboundedReceiver<Reques
     source.stats.set_source(None);
 }
 
+/// Less than half a batch is not worth a poll. Where memory is short, a poll adds one small batch.
 fn room(source: &Session) -> usize {
-    let room = source.queue.level().room;
-    if room >= LEAST_ROOM { room } else { 0 }
+    let batch = memory::batch_bytes();
+    source.queue.set_capacity(memory::queue_bytes());
+    match source.queue.level().room {
+        room if room < batch / 2 => 0,
+        room if batch < BATCH_BYTES => room.min(batch),
+        room => room,
+    }
 }
 
 /// Gives the time to do so again.
@@ -95,7 +111,7 @@ async fn refresh_backlog(source: &mut Session) -> Instant {
 }
 
 /// Ready at once if `time` has passed, where a timer would take up to a millisecond.
-async fn due(time: Option<Instant>) {
+pub async fn due(time: Option<Instant>) {
     match time {
         Some(time) if time <= Instant::now() => {}
         Some(time) => sleep_until(time).await,

@@ -2,8 +2,11 @@
 
 mod outcome;
 mod pass;
+mod replicas;
 mod slot;
 mod stage;
+mod tick;
 
 pub use outcome::Checked;
 pub use stage::Transforms;
+pub use tick::tick;

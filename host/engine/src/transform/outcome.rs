@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use penstock_core::{Batch, Error, Outcome, Output, Rejection, Transform, schema};
+use penstock_core::store::Place;
+use penstock_core::{Batch, Error, Outcome, Output, Rejection, StateStore, Transform, schema};
 
 use crate::call::{guarded, in_order};
 
@@ -17,7 +18,60 @@ pub struct Checked {
 
 impl Checked {
     /// Each new record gets the topic and id of its origin, and its schema if that still holds.
-    pub async fn apply(transform: &mut dyn Transform, input: &Batch) -> Result<Self, Error> {
+    /// What the transform writes to `store` has its record's index for an ordinal.
+    pub async fn apply(
+        transform: &mut dyn Transform,
+        store: &StateStore,
+        input: &Batch,
+    ) -> Result<Self, Error> {
+        let applied = Self::call(transform, input).await;
+        Self::settle(applied, store, |index| {
+            (index < input.len()).then_some((index as u64, 0))
+        })
+    }
+
+    /// Ends the call for the store. `place` is given the index of a record.
+    pub(super) fn settle(
+        applied: Result<Self, Error>,
+        store: &StateStore,
+        place: impl Fn(usize) -> Option<Place>,
+    ) -> Result<Self, Error> {
+        let why = "it wrote to its store in `apply`, but not for one of the batch's records, so no \
+           commit could tell whether to save that";
+        store.end_call(applied, |origin| {
+            origin
+                .and_then(|it| place(it as usize))
+                .ok_or_else(|| Error::misbehaved(why))
+        })
+    }
+
+    /// Of the consecutive parts of `input`, each with the index of its first record.
+    pub(super) fn join(input: &Batch, parts: Vec<(usize, Self)>) -> Self {
+        let is_rewritten = parts.iter().any(|(_, it)| it.records.is_some());
+        let mut all = Self {
+            origins: Vec::new(),
+            records: is_rewritten.then(|| input.slice(0..0)),
+            rejections: Vec::new(),
+        };
+        for (start, part) in parts {
+            let origins = part.origins.iter().map(|&it| start + it as usize);
+            match (&mut all.records, &part.records) {
+                (Some(all), Some(new)) => all.extend(new, 0..new.len()),
+                (Some(all), None) => origins.clone().for_each(|it| all.extend(input, it..it + 1)),
+                (None, _) => {}
+            }
+            all.origins.extend(origins.map(|it| it as u32));
+            let shift = |Rejection { index, error }| Rejection {
+                index: index + start as u32,
+                error,
+            };
+            all.rejections
+                .extend(part.rejections.into_iter().map(shift));
+        }
+        all
+    }
+
+    pub(super) async fn call(transform: &mut dyn Transform, input: &Batch) -> Result<Self, Error> {
         let shown = schema::shown(input, transform.wants_schemas());
         let was_hidden = matches!(shown, Cow::Owned(_));
         let mut checked = Self::new(guarded(transform.apply(&shown)).await?, input.len())?;

@@ -1,5 +1,6 @@
 //! One batch's way through one transform: rejections are decided, and failed calls bisected.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -51,6 +52,15 @@ struct Work {
     history: History,
 }
 
+impl Work {
+    fn part(&self, range: Range<usize>) -> Self {
+        Self {
+            records: self.records.slice(range),
+            history: self.history.clone(),
+        }
+    }
+}
+
 /// The source record at which the batch ends, and the halt, unless it is merely full.
 type Cut = (u64, Option<Halt>);
 
@@ -70,7 +80,10 @@ impl Pass<'_> {
     async fn drain(&mut self, work: Work) -> Result<(), Cut> {
         // The next records are on top.
         let mut stack = vec![work];
-        while let Some(work) = stack.pop().filter(|work| !work.records.is_empty()) {
+        while let Some(work) = stack.pop() {
+            if work.records.is_empty() {
+                continue;
+            }
             let ordinal = work.records.ordinals().start;
             let is_fresh = work.history.attempts.since.is_none();
             if self.overran && is_fresh && ordinal > self.batch.input.ordinals.start {
@@ -80,11 +93,12 @@ impl Pass<'_> {
             match result {
                 // A record's repeated retries stay in this loop, so they cannot deepen the recursion.
                 Ok(mut applied) if work.records.len() == 1 && !applied.rejections.is_empty() => {
+                    self.slot.roll_back(work.records.tags[0].place()).await;
                     let error = applied.rejections.remove(0).error;
                     let blame = Blame::of_rejection(&error);
                     stack.extend(self.offer(&step, &work, 0, error, blame).await?);
                 }
-                Ok(applied) => self.accept(&step, &work, applied).await?,
+                Ok(applied) => self.accept(&step, &work, applied, &mut stack).await?,
                 Err(error) => self.call_failed(&step, work, error, &mut stack).await?,
             }
         }
@@ -114,10 +128,7 @@ impl Pass<'_> {
             } else if error.cause == Cause::Fatal && !error.may_be_one_record() {
                 self.unexplained.get_or_insert((start, step.clone(), error));
             }
-            stack.extend(parts.into_iter().rev().map(|part| Work {
-                records: work.records.slice(part),
-                history: work.history.clone(),
-            }));
+            stack.extend(parts.into_iter().rev().map(|part| work.part(part)));
             return Ok(());
         }
         if error.may_be_one_record() {
@@ -147,6 +158,7 @@ impl Pass<'_> {
             let called = self.call(&sample).await;
             let (_, result) = called.map_err(|(_, halt)| (at, halt))?;
             // It will meet the sample again, and must not take that for a repeat.
+            self.slot.store().roll_back(sample.tags[0].place());
             self.slot.instance.lock().await.open = false;
             if evidence.has_passed(Call::Write) {
                 break;
@@ -173,16 +185,22 @@ impl Pass<'_> {
             let error = Error::fatal(code::PLUGIN_OUT_OF_MEMORY, message);
             return Err(cut(Halt::failed(&step, error)));
         }
-        let result = Checked::apply(&mut *instance.plugin.code, &records.batch).await;
-        instance.open = !result.as_ref().is_err_and(Error::ruins_instance);
+        let result = self.slot.apply(&mut instance, records).await;
         if (result.as_ref()).is_ok_and(|applied| applied.rejections.len() < records.len()) {
             self.slot.evidence.passed(Call::Write);
         }
         Ok((step, result))
     }
 
-    /// Emits a call's output, stopping at each rejected record to settle it in its place.
-    async fn accept(&mut self, step: &Step, work: &Work, mut applied: Checked) -> Result<(), Cut> {
+    /// Emits a call's output, stopping at each rejected record to settle it in its place. Records whose
+    /// outcome may rest on a store that has changed since go back on the stack.
+    async fn accept(
+        &mut self,
+        step: &Step,
+        work: &Work,
+        mut applied: Checked,
+        stack: &mut Vec<Work>,
+    ) -> Result<(), Cut> {
         let (input, output) = (&work.records, &mut self.batch.records);
         if applied.records.is_some() {
             self.changes.rewritten = true;
@@ -194,13 +212,47 @@ impl Pass<'_> {
             // It is shared, not copied.
             _ => {}
         }
-        let mut next = 0;
-        for Rejection { index, error } in std::mem::take(&mut applied.rejections) {
-            let index = index as usize;
+        let (mut next, mut rejections) =
+            (0, VecDeque::from(std::mem::take(&mut applied.rejections)));
+        let (slot, has_store) = (self.slot, self.slot.store().is_used());
+        let place = |index: usize| input.tags[index].place();
+        let is_plain = |index| !has_store || !slot.store().wrote_for(place(index)..=place(index));
+        loop {
+            let skipped = self
+                .chain
+                .skip_rejected(step, (input, &work.history), &mut rejections, is_plain)
+                .await;
+            let has_skipped = !skipped.is_empty();
+            for (index, dropped) in skipped {
+                self.emit(input, &applied, next..index);
+                self.batch.dropped.push(dropped);
+                next = index + 1;
+            }
+            if has_skipped {
+                continue;
+            }
+            let Some(Rejection { index, error }) = rejections.pop_front() else {
+                break;
+            };
+            let (index, blame) = (index as usize, Blame::of_rejection(&error));
             self.emit(input, &applied, next..index);
             next = index + 1;
-            let blame = Blame::of_rejection(&error);
-            if let Some(again) = self.offer(step, work, index, error, blame).await? {
+            let again = self.offer(step, work, index, error, blame).await?;
+            if !is_plain(index) || (has_store && again.is_some()) {
+                slot.roll_back(place(index)).await;
+                // In halves, or many such records would have the rest applied again for each.
+                let parts = bisect(next..input.len())
+                    .unwrap_or_else(|| Vec::from_iter([next..input.len()]));
+                stack.extend(
+                    parts
+                        .into_iter()
+                        .rev()
+                        .map(|part| work.part(part))
+                        .chain(again),
+                );
+                return Ok(());
+            }
+            if let Some(again) = again {
                 Box::pin(self.drain(again)).await?;
             }
         }
@@ -210,6 +262,9 @@ impl Pass<'_> {
 
     /// Appends what was made from the records `range` of `input`, none of which was rejected.
     fn emit(&mut self, input: &Records, applied: &Checked, range: Range<usize>) {
+        if range.is_empty() {
+            return;
+        }
         let bound = |index| applied.origins.partition_point(|&it| (it as usize) < index);
         let outputs = bound(range.start)..bound(range.end);
         let (origins, output) = (&applied.origins[outputs.clone()], &mut self.batch.records);
