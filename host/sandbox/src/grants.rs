@@ -53,6 +53,23 @@ impl Setup {
         }
     }
 
+    /// Without the settings and the included file, which may be large.
+    pub(crate) fn folders_only(&self) -> Self {
+        Self {
+            grants: self.grants.clone(),
+            base: self.base.clone(),
+            private: self.private.clone(),
+            ..Self::grantless(self.limits)
+        }
+    }
+
+    /// Where a folder that a guest names is on this machine, if the guest may list it.
+    pub(crate) fn watchable(&self, folder: &str) -> Option<PathBuf> {
+        let real = self.readable(folder).ok()?;
+        let covers = |granted: &Folder| real.starts_with(&granted.real);
+        self.folders().ok()?.iter().any(covers).then_some(real)
+    }
+
     /// Says what is wrong with the grants, if anything. It changes nothing.
     pub fn check(&self) -> Result<(), String> {
         self.folders().map(drop)
@@ -151,6 +168,9 @@ impl Setup {
             add("include", text);
         }
         add("purpose", context.purpose.name());
+        if context.seeks > 0 {
+            add("seeks", &context.seeks.to_string());
+        }
         if context.check {
             add("check", "true");
         }
@@ -222,12 +242,16 @@ impl Setup {
 }
 
 /// The grants that are lists, by their keys in `allow`.
-pub(crate) fn lists(grants: &Grants) -> [(&'static str, Vec<String>); 4] {
+pub(crate) fn lists(grants: &Grants) -> [(&'static str, Vec<String>); 5] {
     let net = grants.net.iter().map(ToString::to_string).collect();
     [
         ("read", grants.read.clone()),
         ("write", grants.write.clone()),
         ("net", net),
+        (
+            "listen",
+            grants.listen.iter().map(ToString::to_string).collect(),
+        ),
         ("env", grants.env.clone()),
     ]
 }

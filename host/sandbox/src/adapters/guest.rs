@@ -50,6 +50,10 @@ impl<E: Exports> Guest<E> {
         let check = context.is_some_and(|context| context.check);
         let started = Instance::start(&self.code, &self.setup, check, log).await;
         let mut instance = self.or_end(started)?;
+        if let Some(Context { store, .. }) = context {
+            store.set_limit(self.setup.limits.state);
+            instance.state().store.store = store.clone();
+        }
         let exports = self.or_end(E::find(&mut instance).map_err(Error::misbehaved))?;
         self.running = Some(Box::new((instance, exports)));
         Ok(())

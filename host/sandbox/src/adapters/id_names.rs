@@ -2,13 +2,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use penstock_core::{Error, Limits, MessageId, NameIds, code};
+use penstock_core::{Column, Error, Limits, MessageId, NameIds, code};
 use tokio::sync::Mutex;
 
 use super::{Guest, SourceExports};
 use crate::grants::Setup;
 use crate::instance::Code;
 use crate::limits::cut;
+use crate::wire::check;
 
 /// A position is shown within a line of other text.
 const MAX_POSITION_BYTES: usize = 256;
@@ -30,10 +31,14 @@ impl IdNames {
 #[async_trait]
 impl NameIds for IdNames {
     async fn name(&self, id: &MessageId) -> String {
+        self.name_all(&[id]).await.remove(0)
+    }
+
+    async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
         let mut slot = self.0.lock().await;
         if let Some(guest) = &mut *slot {
-            match display(guest, id).await {
-                Ok(name) => return cut(name, MAX_POSITION_BYTES),
+            match display(guest, ids).await {
+                Ok(names) => return names,
                 Err(error) => {
                     guest.warn_once(&error);
                     let limits = [code::PLUGIN_TIMED_OUT, code::PLUGIN_OUT_OF_CPU];
@@ -41,14 +46,32 @@ impl NameIds for IdNames {
                 }
             }
         }
-        id.to_string()
+        ids.iter().map(ToString::to_string).collect()
     }
 }
 
-async fn display(guest: &mut Guest<SourceExports>, id: &MessageId) -> Result<String, Error> {
+async fn display(
+    guest: &mut Guest<SourceExports>,
+    ids: &[&MessageId],
+) -> Result<Vec<String>, Error> {
     if guest.exports().is_err() {
         guest.start(None).await?;
     }
-    let display_id = guest.exports()?.display_id;
-    Ok(guest.call(display_id, (id.as_bytes(),)).await?.0)
+    let &SourceExports {
+        display_id,
+        display_ids,
+        ..
+    } = guest.exports()?;
+    if let Some(display_ids) = display_ids {
+        let mut column = Column::default();
+        (ids.iter().enumerate()).for_each(|(len, id)| column.push(len, Some(id.as_bytes())));
+        let (names,) = guest.call(display_ids, ((&column).into(),)).await?;
+        return check::texts(names, ids.len(), MAX_POSITION_BYTES);
+    }
+    let mut names = Vec::new();
+    for id in ids {
+        let (name,) = guest.call(display_id, (id.as_bytes(),)).await?;
+        names.push(cut(name, MAX_POSITION_BYTES));
+    }
+    Ok(names)
 }

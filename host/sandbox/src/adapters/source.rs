@@ -9,7 +9,7 @@ use wasmtime::component::Lower;
 use super::guest::{Exports, Guest, Reply};
 use crate::instance::{Function, Instance};
 use crate::limits::{MAX_BUFFER_BYTES, cut};
-use crate::wire::{self, check, commands, input, source};
+use crate::wire::{self, ColumnRef, check, commands, input, source};
 
 /// An export that takes something for each of several topics, and answers for each.
 type PerTopic<T> = Function<(Vec<(String, T)>,), (source::Outcomes,)>;
@@ -29,6 +29,7 @@ pub struct SourceExports {
     acknowledge: PerTopic<Vec<u8>>,
     acknowledge_cumulative: PerTopic<Vec<u8>>,
     pub display_id: Function<(&'static [u8],), (String,)>,
+    pub display_ids: Option<Function<(ColumnRef<'static>,), (wire::Column,)>>,
     close: Function<(), ()>,
     declare: Option<Function<(), (input::Declaration,)>>,
     pub commands: Option<Commands>,
@@ -50,6 +51,7 @@ impl Exports for SourceExports {
             acknowledge: instance.function("source.acknowledge")?,
             acknowledge_cumulative: instance.function("source.acknowledge-cumulative")?,
             display_id: instance.function("source.display-id")?,
+            display_ids: instance.optional("id-names", |it| it.function("id-names.display-ids"))?,
             close: instance.function("source.close")?,
             declare: instance.optional("input", |it| it.function("input.declare"))?,
             parse: instance.optional("parsing", |it| it.function("parsing.parse"))?,
@@ -72,6 +74,7 @@ impl Source for Guest<SourceExports> {
         resume: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
         self.start(Some(context)).await?;
+        self.state()?.watcher.wakes(queue.clone());
         self.state()?.queue.queue = queue;
         let resume = resume.iter().map(|(topic, id)| pair(topic, id)).collect();
         let params = (self.context(context), resume);
@@ -81,6 +84,9 @@ impl Source for Guest<SourceExports> {
         if let Some(declare) = self.exports()?.declare {
             let (declared,) = self.call(declare, ()).await?;
             (abilities.unordered, abilities.offsets) = (declared.unordered, declared.offsets);
+            abilities.awaited = declared
+                .details
+                .contains(&("awaited".into(), "true".into()));
         }
         // With no order there is no position, and no record stands for those before it.
         let ordered = !abilities.unordered;

@@ -1,15 +1,26 @@
+use std::sync::OnceLock;
+use std::time::Duration;
+
 use async_trait::async_trait;
-use penstock_core::{Batch, Context, Error, Limits, Outcome, Output, Transform};
+use penstock_core::{Batch, Context, Error, Limits, Outcome, Output, Released, Transform};
 
 use super::guest::{Exports, Guest, Open, Reply};
 use crate::instance::{Function, Instance};
 use crate::limits;
-use crate::wire::{self, BatchRef, check, transform};
+use crate::wire::{self, BatchRef, check, processing, transform};
 use crate::workers::release_woken_task;
 
 pub struct TransformExports {
     open: Open,
     apply: Function<(BatchRef<'static>,), Reply<transform::Outcome>>,
+    processing: Option<Processing>,
+    /// What the instance said once it was open.
+    declared: OnceLock<processing::Declaration>,
+}
+
+struct Processing {
+    declare: Function<(), (processing::Declaration,)>,
+    tick: Function<(bool,), Reply<processing::Released>>,
 }
 
 impl Exports for TransformExports {
@@ -17,6 +28,13 @@ impl Exports for TransformExports {
         Ok(Self {
             open: instance.function("transform.open")?,
             apply: instance.function("transform.apply")?,
+            processing: instance.optional("processing", |instance| {
+                Ok(Processing {
+                    declare: instance.function("processing.declare")?,
+                    tick: instance.function("processing.tick")?,
+                })
+            })?,
+            declared: OnceLock::new(),
         })
     }
 }
@@ -24,7 +42,35 @@ impl Exports for TransformExports {
 #[async_trait]
 impl Transform for Guest<TransformExports> {
     async fn open(&mut self, context: &Context) -> Result<(), Error> {
-        self.open_via(context, |exports| exports.open).await
+        self.open_via(context, |exports| exports.open).await?;
+        if let Some(processing) = &self.exports()?.processing {
+            let (declared,) = self.call(processing.declare, ()).await?;
+            self.exports()?.declared.get_or_init(|| declared);
+        }
+        Ok(())
+    }
+
+    fn tick_interval(&self) -> Option<Duration> {
+        self.exports()
+            .ok()?
+            .declared
+            .get()?
+            .tick_ms
+            .map(check::milliseconds)
+    }
+
+    async fn tick(&mut self, is_end: bool) -> Result<Released, Error> {
+        let Some(processing) = &self.exports()?.processing else {
+            return Ok(Released::default());
+        };
+        let processing::Released { batches, more } = self.ask(processing.tick, (is_end,)).await?;
+        let batches = self.or_end(batches.into_iter().map(check::released).collect())?;
+        Ok(Released { batches, more })
+    }
+
+    fn replica(&self) -> Option<Box<dyn Transform>> {
+        let is_stateless = self.exports().ok()?.declared.get()?.stateless;
+        is_stateless.then(|| Box::new(Self::new(self.code.clone(), self.setup.clone())) as _)
     }
 
     fn wants_schemas(&self) -> bool {

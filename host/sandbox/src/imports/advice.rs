@@ -1,6 +1,7 @@
 //! Tells the user which grant is missing. A guest sees only "permission denied" or "no such
 //! file", so its own error cannot.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,8 +67,14 @@ impl Advice {
         ));
     }
 
-    pub fn refuse_listening(&self) {
-        self.refuse("the sandbox refused to bind a socket; no plugin may listen".to_owned());
+    pub fn refuse_listening(&self, at: SocketAddr) {
+        let mut grants = self.grants.clone();
+        grants.listen.push(at);
+        let advice = match at.port() {
+            0 => "a plugin may listen only on a port that `allow.listen` names".to_owned(),
+            _ => to_allow(&grants),
+        };
+        self.refuse(format!("the sandbox refused to listen on {at}; {advice}"));
     }
 
     pub fn refuse_path(&self, path: &str, owner: &str) {

@@ -34,6 +34,8 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     wire::state::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.queue)?;
     wire::reporting::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.queue)?;
     wire::schemas::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.schemas)?;
+    wire::store::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.store)?;
+    wire::watching::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.watcher)?;
     tls::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.table)?;
 
     on_file(l, "symlink-at", symlink)?;

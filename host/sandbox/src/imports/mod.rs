@@ -10,6 +10,7 @@ mod queue;
 mod schemas;
 mod state;
 mod stdout;
+mod store;
 mod tls;
 
 pub use linker::linker;

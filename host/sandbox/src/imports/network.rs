@@ -1,4 +1,4 @@
-//! Decides which hosts a guest may reach, by socket or by HTTP.
+//! Decides which hosts a guest may reach, by socket or by HTTP, and where it may listen.
 
 use std::collections::{HashMap, VecDeque};
 use std::future::ready;
@@ -38,16 +38,18 @@ pub struct Network {
 
 struct Policy {
     granted: Vec<Endpoint>,
+    listen: Vec<SocketAddr>,
     /// The addresses that the guest was given, and for which names.
     answers: Mutex<VecDeque<(IpAddr, String)>>,
     advice: Arc<Advice>,
 }
 
 impl Network {
-    pub fn new(granted: Vec<Endpoint>, advice: Arc<Advice>) -> Self {
+    pub fn new(granted: Vec<Endpoint>, listen: Vec<SocketAddr>, advice: Arc<Advice>) -> Self {
         Self {
             policy: Arc::new(Policy {
                 granted,
+                listen,
                 answers: Mutex::default(),
                 advice,
             }),
@@ -118,8 +120,8 @@ impl Network {
 }
 
 impl Policy {
-    /// A guest may only connect: to a granted address, or to one that it was given for a granted
-    /// name. Listening would let anyone who can reach this machine talk to it.
+    /// A guest may connect to a granted address, or to one that it was given for a granted name.
+    /// Listening has a grant of its own, as it lets anyone who can reach the address talk to the guest.
     fn allows_socket(&self, address: SocketAddr, purpose: SocketAddrUse) -> bool {
         match purpose {
             SocketAddrUse::TcpConnect => {
@@ -131,10 +133,16 @@ impl Policy {
             }
             // Every connection begins with this.
             SocketAddrUse::TcpBind if address.ip().is_unspecified() && address.port() == 0 => true,
-            _ => {
-                self.advice.refuse_listening();
-                false
+            SocketAddrUse::TcpBind | SocketAddrUse::TcpListen => {
+                let is_granted = self.listen.contains(&address);
+                if !is_granted {
+                    self.advice.refuse_listening(address);
+                }
+                is_granted
             }
+            // Only a socket that was allowed to listen gets this far.
+            SocketAddrUse::TcpAccept => true,
+            _ => false,
         }
     }
 
@@ -233,7 +241,7 @@ mod tests {
         });
         let setup = Setup::grantless(Limits::default());
         let advice = Advice::new(&setup, false, Log::new(None, "test"), None);
-        Network::new(granted.collect(), Arc::new(advice))
+        Network::new(granted.collect(), Vec::new(), Arc::new(advice))
     }
 
     #[test]

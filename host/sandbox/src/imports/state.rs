@@ -9,12 +9,13 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::advice::Advice;
-use super::files::{Files, Private, Writers};
+use super::files::{Files, Private, Watcher, Writers};
 use super::log::{Log, LogStream};
 use super::network::Network;
 use super::queue::GuestQueue;
 use super::schemas::GuestSchemas;
 use super::stdout::{Stdio, Stdout};
+use super::store::GuestStore;
 use crate::grants::Setup;
 use crate::limits::{self, MAX_BUFFER_BYTES, MAX_HANDLES, Memory};
 
@@ -23,6 +24,8 @@ pub struct State {
     pub table: ResourceTable,
     pub queue: GuestQueue,
     pub schemas: GuestSchemas,
+    pub store: GuestStore,
+    pub watcher: Watcher,
     pub advice: Arc<Advice>,
     pub memory: Memory,
     pub stdout: Option<Stdout>,
@@ -42,7 +45,11 @@ impl State {
         let stdout = setup.grants.stdout.then(Stdout::default);
         let stderr = LogStream::new(log.clone());
         let advice = Arc::new(Advice::new(setup, writes, log.clone(), stdout.clone()));
-        let network = Network::new(setup.grants.net.clone(), advice.clone());
+        let network = Network::new(
+            setup.grants.net.clone(),
+            setup.grants.listen.clone(),
+            advice.clone(),
+        );
 
         let mut wasi = WasiCtx::builder();
         let invalid = |why| Error::fatal(code::INVALID_CONFIG, why);
@@ -64,6 +71,8 @@ impl State {
             network,
             queue: GuestQueue::new(limits::transfer_limit(&setup.limits), advice.clone()),
             schemas: GuestSchemas::default(),
+            store: GuestStore::new(setup.limits),
+            watcher: Watcher::new(setup),
             advice,
             memory: Memory::new(setup.limits.memory),
             stderr,

@@ -37,6 +37,8 @@ pub enum Unfit {
     UnknownVersion(String),
     #[error("is a {0}, but imports the {1}, which only a source may")]
     SourceImport(Kind, &'static str),
+    #[error("is a {0}, but imports the store, which only a transform or a sink may")]
+    StoreImport(Kind),
     #[error("needs an import that is missing here, where plugins get WASI 0.2: {0}")]
     MissingImport(String),
     #[error("does not match the plugin interface: {0}")]
@@ -61,10 +63,13 @@ pub fn classify(exports: &[&str], imports: &[&str]) -> Result<Kind, Unfit> {
     if let Some(other) = kinds.next() {
         return Err(Unfit::TwoKinds(kind, other));
     }
-    for import in ["queue", "state", "reporting"] {
+    for import in ["queue", "state", "reporting", "watching"] {
         if kind != Kind::Source && imports.contains(&import) {
             return Err(Unfit::SourceImport(kind, import));
         }
+    }
+    if matches!(kind, Kind::Source | Kind::Handler) && imports.contains(&"store") {
+        return Err(Unfit::StoreImport(kind));
     }
     Ok(kind)
 }

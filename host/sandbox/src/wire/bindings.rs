@@ -20,6 +20,10 @@ wasmtime::component::bindgen!({
             import penstock:plugin/source@0.1.0;
             import penstock:plugin/transform@0.1.0;
             import penstock:plugin/handler@0.1.0;
+            import penstock:plugin/handler-batch@0.1.0;
+            import penstock:plugin/processing@0.1.0;
+            import penstock:plugin/store@0.1.0;
+            import penstock:plugin/watching@0.1.0;
         }
     ",
     world: "penstock:host/host",

@@ -42,11 +42,7 @@ impl<'a> From<&'a model::Batch> for BatchRef<'a> {
             ids: batch.ids().as_ref().into(),
             keys: (&body.keys).into(),
             values: (&body.values).into(),
-            headers: HeadersRef {
-                ends: &body.headers.ends,
-                names: (&body.headers.names).into(),
-                values: (&body.headers.values).into(),
-            },
+            headers: (&body.headers).into(),
             timestamps: &body.timestamps,
         }
     }
@@ -115,11 +111,7 @@ impl From<&model::Position> for source::Position {
 impl<'a> From<&'a model::Failure> for FailureRef<'a> {
     fn from(failure: &'a model::Failure) -> Self {
         Self {
-            stage: match failure.stage {
-                model::Stage::Read => handler::Stage::Read,
-                model::Stage::Transform => handler::Stage::Transform,
-                model::Stage::Write => handler::Stage::Write,
-            },
+            stage: stage(failure.stage),
             step: &failure.step,
             plugin: &failure.plugin,
             error: (&failure.error).into(),
@@ -160,6 +152,107 @@ impl<'a> From<&'a model::Message> for MessageRef<'a> {
             value: record.value.as_deref(),
             headers: &record.headers,
             timestamp: record.timestamp,
+        }
+    }
+}
+
+impl<'a> From<&'a model::Headers> for HeadersRef<'a> {
+    fn from(
+        model::Headers {
+            ends,
+            names,
+            values,
+        }: &'a model::Headers,
+    ) -> Self {
+        Self {
+            ends,
+            names: names.into(),
+            values: values.into(),
+        }
+    }
+}
+
+fn stage(stage: model::Stage) -> handler::Stage {
+    match stage {
+        model::Stage::Read => handler::Stage::Read,
+        model::Stage::Transform => handler::Stage::Transform,
+        model::Stage::Write => handler::Stage::Write,
+    }
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct FailuresRef<'a> {
+    stage: handler::Stage,
+    step: &'a str,
+    plugin: &'a str,
+    records: BatchRef<'a>,
+    codes: ColumnRef<'a>,
+    messages: ColumnRef<'a>,
+    details: HeadersRef<'a>,
+    parts: &'a [u32],
+    #[component(name = "records-read")]
+    records_read: &'a [u64],
+    #[component(name = "records-skipped")]
+    records_skipped: &'a [u64],
+}
+
+/// What a [`FailuresRef`] borrows.
+pub struct FailureColumns<'a> {
+    of: &'a model::Failures<'a>,
+    records: model::Batch,
+    codes: model::Column,
+    messages: model::Column,
+    details: model::Headers,
+    parts: Vec<u32>,
+    records_read: Vec<u64>,
+    records_skipped: Vec<u64>,
+}
+
+impl<'a> FailureColumns<'a> {
+    pub fn new(of: &'a model::Failures<'a>) -> Self {
+        let mut records = of.records.slice(0..0);
+        for run in of.cases.chunk_by(|a, b| a.index + 1 == b.index) {
+            records.extend(of.records, run[0].index..run[0].index + run.len());
+        }
+        let (mut codes, mut messages, mut details) =
+            <(model::Column, model::Column, model::Headers)>::default();
+        for (len, model::Rejected { error, .. }) in of.cases.iter().enumerate() {
+            codes.push(len, Some(error.code.as_bytes()));
+            messages.push(len, Some(error.message.as_bytes()));
+            details.push(
+                len,
+                error
+                    .details
+                    .iter()
+                    .map(|(name, value)| (name.as_str(), Some(value.as_bytes()))),
+            );
+        }
+        let cases = || of.cases.iter();
+        Self {
+            of,
+            records,
+            codes,
+            messages,
+            details,
+            parts: cases().map(|it| it.part).collect(),
+            records_read: cases().map(|it| it.records_read).collect(),
+            records_skipped: cases().map(|it| it.records_skipped).collect(),
+        }
+    }
+
+    pub fn borrow(&self) -> FailuresRef<'_> {
+        FailuresRef {
+            stage: stage(self.of.stage),
+            step: self.of.step,
+            plugin: self.of.plugin,
+            records: (&self.records).into(),
+            codes: (&self.codes).into(),
+            messages: (&self.messages).into(),
+            details: (&self.details).into(),
+            parts: &self.parts,
+            records_read: &self.records_read,
+            records_skipped: &self.records_skipped,
         }
     }
 }

@@ -83,6 +83,40 @@ pub fn batch(topic: Arc<str>, len: usize, batch: wire::Batch) -> Result<Batch, E
         .map_err(|why| Error::misbehaved(format!("the plugin made a malformed batch: {why}")))
 }
 
+/// A batch whose ids are the host's to give, so that its length shows only in its other columns.
+pub fn released(mut records: wire::Batch) -> Result<Batch, Error> {
+    let lens = [
+        records.ids.ends.len(),
+        records.keys.ends.len(),
+        records.values.ends.len(),
+        records.headers.ends.len(),
+        records.timestamps.len(),
+    ];
+    let (data, ends, nulls) = Default::default();
+    records.ids = wire::Column { data, ends, nulls };
+    let name = topic(std::mem::take(&mut records.topic))?;
+    batch(name.into(), lens.into_iter().max().unwrap_or(0), records)
+}
+
+/// A column of `len` texts, each cut to `limit` bytes.
+pub fn texts(
+    wire::Column { data, ends, nulls }: wire::Column,
+    len: usize,
+    limit: usize,
+) -> Result<Vec<String>, Error> {
+    let column = Column { data, ends, nulls };
+    column
+        .validate(len)
+        .map_err(|why| Error::misbehaved(format!("a column of text {why}")))?;
+    let text = |index| {
+        cut(
+            String::from_utf8_lossy(column.bytes(index)).into_owned(),
+            limit,
+        )
+    };
+    Ok((0..len).map(text).collect())
+}
+
 /// For a batch of `len` records.
 pub fn marks(marks: Vec<queue::Mark>, len: usize) -> Result<Vec<Mark>, Error> {
     let places = marks.iter().map(|mark| mark.after as usize);

@@ -5,4 +5,4 @@ mod borrowed;
 pub mod check;
 
 pub use bindings::*;
-pub use borrowed::{BatchRef, FailureRef};
+pub use borrowed::{BatchRef, ColumnRef, FailureColumns, FailureRef, FailuresRef};

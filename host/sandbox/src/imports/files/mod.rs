@@ -12,9 +12,11 @@ mod reader;
 pub mod status;
 pub mod streams;
 mod view;
+mod watch;
 mod write_behind;
 mod writer;
 
 pub use private::Private;
 pub use view::{Files, Handle};
+pub use watch::Watcher;
 pub use writer::Writers;
