@@ -7,9 +7,8 @@ use penstock_engine::{Checked, guarded};
 use serde::{Deserialize, Serialize};
 
 pub(crate) struct DryRun {
-    pipeline: String,
-    /// Each with whether it is open.
-    transforms: Vec<(Plugin<dyn Transform>, bool)>,
+    /// Each with its context, and whether it is open.
+    transforms: Vec<(Plugin<dyn Transform>, Context, bool)>,
 }
 
 /// What became of one record. With neither outputs nor an error, it was filtered out.
@@ -42,9 +41,19 @@ impl Tried {
 
 impl DryRun {
     pub fn new(pipeline: &str, transforms: Vec<Plugin<dyn Transform>>) -> Self {
+        let context = |number| {
+            Context::new(
+                pipeline,
+                &format!("transform-{number}"),
+                "try",
+                Purpose::Trial,
+            )
+        };
+        let each = (1..)
+            .zip(transforms)
+            .map(|(number, it)| (it, context(number), false));
         Self {
-            pipeline: pipeline.to_owned(),
-            transforms: transforms.into_iter().map(|it| (it, false)).collect(),
+            transforms: each.collect(),
         }
     }
 
@@ -52,27 +61,28 @@ impl DryRun {
         (self
             .transforms
             .iter()
-            .map(|(it, _)| it.identity.name.clone()))
+            .map(|(it, ..)| it.identity.name.clone()))
         .collect()
     }
 
     /// From the transform at the index `from`. It fails if one does not open.
     pub async fn apply(&mut self, from: usize, message: &Message) -> Result<Tried, Error> {
         let mut records = Batch::single(message);
-        for (index, (plugin, is_open)) in self.transforms.iter_mut().enumerate().skip(from) {
-            let step = format!("transform-{}", index + 1);
+        for (plugin, context, is_open) in self.transforms.iter_mut().skip(from) {
+            let step = &context.step;
             if !*is_open {
-                let context = Context::new(&self.pipeline, &step, "try", Purpose::Trial);
-                guarded(plugin.code.open(&context)).await?;
+                context
+                    .store
+                    .end_call(guarded(plugin.code.open(context)).await, |_| Ok((0, 0)))?;
             }
-            let applied = Checked::apply(&mut *plugin.code, &records).await;
+            let applied = Checked::apply(&mut *plugin.code, &context.store, &records).await;
             *is_open = !applied.as_ref().is_err_and(Error::ruins_instance);
             let mut checked = match applied {
                 Ok(checked) => checked,
-                Err(error) => return Ok(Tried::rejected(&step, error)),
+                Err(error) => return Ok(Tried::rejected(step, error)),
             };
             if !checked.rejections.is_empty() {
-                return Ok(Tried::rejected(&step, checked.rejections.remove(0).error));
+                return Ok(Tried::rejected(step, checked.rejections.remove(0).error));
             }
             records = checked
                 .records

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use penstock_core::{
-    Error, Grants, Handler, Kind, Limits, Plugin, Purpose, Sink, Source, Transform, code,
+    Error, Grants, Handler, Identity, Kind, Limits, Plugin, Purpose, Sink, Source, Transform, code,
 };
 use penstock_engine::{Consumer, Pipeline, Producer};
 use penstock_sandbox::{Component, Setup};
@@ -240,6 +240,7 @@ impl Host {
     ) -> Result<Loaded, SpecError> {
         let name = native.name;
         let role = (native.role(kind)).ok_or_else(|| wrong_kind(name, "source or a sink", kind))?;
+        spec.pin.check(&Identity::native(name))?;
         let config = spec.settings(&(role.schema)())?;
         let locations = (role.check)(&config)
             .map_err(|why| SpecError::at("config", format!("the settings of `{name}`: {why}")))?;
@@ -270,6 +271,7 @@ impl Host {
         spec: &Spec,
         file: Option<&Path>,
     ) -> Result<Loaded, SpecError> {
+        spec.pin.check(component.identity())?;
         let config = spec.settings(component.schema())?;
         let private = vec![
             ("the state folder", self.state.path.clone()),

@@ -64,7 +64,7 @@ pub use penstock_core::schema::Schema;
 pub use penstock_core::{
     Abilities, Backlog, Batch, Cause, Context, Counts, Declaration, Error, Failure, Fault, Handler,
     Message, MessageId, Outcome, Output, Plugin, Position, Progress, Purpose, Queue, Record,
-    RecordRef, Rejection, Response, Sink, Source, Stage, TopicState, Transform, Verdict, WriteMode,
-    code,
+    RecordRef, Rejection, Released, Response, Sink, Source, Stage, StateStore, TopicState,
+    Transform, Verdict, WriteMode, code,
 };
 pub use penstock_engine::{Consumer, PerTopic, Pipeline, Producer, Receipt, Sent, TopicFuture};

@@ -53,10 +53,12 @@ impl Loaded {
         }
     }
 
-    /// Whether it reaches a server when it opens.
+    /// Whether it reaches a server, or listens, when it opens.
     pub fn uses_network(&self) -> bool {
         match self {
-            Self::Component(_, setup) => !setup.grants.net.is_empty(),
+            Self::Component(_, setup) => {
+                !(setup.grants.net.is_empty() && setup.grants.listen.is_empty())
+            }
             Self::Native(it) => !it.native.is_embedded(),
         }
     }

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use penstock_core::text::{printable, printable_lines};
-use penstock_core::{Error, code};
+use penstock_core::{Error, Size, code};
 
 use self::options::{FirstRun, Options};
 use self::terminal::{Exit, say_lines};
@@ -71,6 +71,9 @@ enum Command {
     Serve {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
+        /// The memory to stay within, as in 512MiB [default: 3/4 of the cgroup's limit, or half of the machine's]
+        #[arg(long, value_name = "SIZE", env = "PENSTOCK_MEMORY", value_parser = options::unit::<Size>)]
+        memory: Option<Size>,
         #[command(flatten)]
         listen: run::Listen,
     },
@@ -93,6 +96,8 @@ enum Command {
     },
     /// Have a paused pipeline go on, or a failed one try again now
     Resume { file: PathBuf },
+    /// Deliver the records that transforms hold back, as the end of the input would
+    Drain { file: PathBuf },
     /// Have a pipeline start over, which writes its records again
     Reset {
         file: PathBuf,
@@ -151,8 +156,10 @@ pub fn main() -> ExitCode {
     if cli.options.json && matches!(cli.command, Command::Run { .. } | Command::Serve { .. }) {
         cli.options.log_format = LogFormat::Json;
     }
-    if matches!(cli.command, Command::Run { .. }) {
-        heap::share_among_threads();
+    match cli.command {
+        Command::Run { .. } => heap::set_up_for_one(),
+        Command::Serve { .. } => heap::set_up_for_many(),
+        _ => {}
     }
     start_log(cli.options.log_format, cli.options.log_level);
     let result = execute(cli.command, &cli.options);
@@ -171,7 +178,14 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         Command::Init { folder } => scaffold::init(&folder),
         Command::New(args) => scaffold::new(args),
         Command::Run { file, listen } => run::run(options, &file, listen).await,
-        Command::Serve { folder, listen } => run::serve(options, &folder, listen).await,
+        Command::Serve {
+            folder,
+            memory,
+            listen,
+        } => {
+            heap::keep_within(memory.map(|it| it.0));
+            run::serve(options, &folder, listen).await
+        }
         Command::Console { folder, listen } => run::console(options, &folder, &listen).await,
         Command::Check(args) => check::check(options, args).await,
         Command::Status(args) => status::status(options, args).await,
@@ -184,6 +198,9 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
         }
         Command::Resume { file } => {
             operate::order(options.operator(&file).await?, Operation::Resume).await
+        }
+        Command::Drain { file } => {
+            operate::order(options.operator(&file).await?, Operation::Drain).await
         }
         Command::Reset { file, yes } => operate::reset(options, &file, yes).await,
         Command::Positions { file, first } => operate::positions(options, &file, &first).await,

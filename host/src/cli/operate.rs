@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use penstock_core::{Position, code};
 
+use penstock_store::OF_A_TRANSFORM;
+
 use super::options::{FirstRun, Options};
 use super::terminal::{Exit, confirm, say, stop_signal};
 use crate::config::ConfigError;
@@ -138,6 +140,16 @@ pub(super) async fn reset(
             "Its {} dead letters stay, and their records are read again too; `penstock dead purge` deletes them.",
             status.dead_letters
         ));
+    }
+    if store
+        .state_stores(name)
+        .await?
+        .iter()
+        .any(|it| it.starts_with(OF_A_TRANSFORM))
+    {
+        say(
+            "What its transforms have stored is deleted, with any records that they hold back; `penstock drain` delivers those.",
+        );
     }
     if !is_confirmed {
         confirm("A reset cannot be undone")?;

@@ -200,3 +200,8 @@ fn parse_instance(text: &str) -> Result<String, String> {
         )),
     }
 }
+
+/// Parses a size or a duration as a pipeline file has it.
+pub(super) fn unit<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
+}

@@ -1,7 +1,7 @@
 //! The grammar of a pipeline file.
 
 use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use penstock_store::MAX_LETTER_BYTES;
 use serde_json::Value;
 
 use super::document::{ConfigError, Document, Node, Notes, Offsets, Result};
+use super::pin::Pin;
 use super::{Spec, SpecError, keys};
 
 /// Room for a large inline schema. Anything larger is the wrong file.
@@ -144,7 +145,7 @@ impl Table {
         file: &Arc<Document>,
         node: &Node,
         name: &str,
-        [plugin, config, allow, limits]: [Option<&Node>; 4],
+        [plugin, version, sha256, config, allow, limits]: [Option<&Node>; 6],
     ) -> Result<Self> {
         let unnamed = format!("{name} names no plugin; add plugin = \"...\"");
         let plugin = plugin.ok_or_else(|| file.error(node, unnamed))?;
@@ -159,6 +160,10 @@ impl Table {
         scalars.retain_mut(|scalar| scalar.path.remove(0) == "config");
         let spec = Spec {
             name: file.value(plugin)?,
+            pin: Pin {
+                version: file.value_or(version, None)?,
+                sha256: file.value_or(sha256, None)?,
+            },
             config: match (config, whole["config"].take()) {
                 (_, Value::Object(config)) => config,
                 (Some(node), _) => {
@@ -187,26 +192,30 @@ impl Table {
 }
 
 fn parse_grants(file: &Document, node: Option<&Node>) -> Result<Grants> {
-    let [read, write, net, env, stdout] = file.keys(node, "`allow`", keys::ALLOW)?;
+    let [read, write, net, listen, env, stdout] = file.keys(node, "`allow`", keys::ALLOW)?;
     let text = |item: &Node| file.value::<String>(item);
     let endpoint = |item: &Node| parse_endpoint(&text(item)?).map_err(|why| file.error(item, why));
     Ok(Grants {
         read: file.list(read, text)?,
         write: file.list(write, text)?,
         net: file.list(net, endpoint)?,
+        listen: file.list(listen, |item| {
+            parse_address(&text(item)?).map_err(|why| file.error(item, why))
+        })?,
         env: file.list(env, text)?,
         stdout: file.value_or(stdout, false)?,
     })
 }
 
 fn parse_limits(file: &Document, node: Option<&Node>) -> Result<Limits> {
-    let [memory, cpu, call] = file.keys(node, "`limits`", keys::LIMITS)?;
+    let [memory, cpu, call, state] = file.keys(node, "`limits`", keys::LIMITS)?;
     let default = Limits::default();
     let time = |node: &Node| time_limit(file.value(node)?).map_err(|why| file.error(node, why));
     Ok(Limits {
         memory: file.value_or(memory, Size(default.memory))?.0,
         cpu: cpu.map_or(Ok(default.cpu), time)?,
         call: call.map_or(Ok(default.call), time)?,
+        state: file.value_or(state, Size(default.state))?.0,
     })
 }
 
@@ -224,6 +233,12 @@ pub(crate) fn time_limit(Period(time): Period) -> Result<Duration, &'static str>
         Duration::ZERO => Err("no call could meet this limit; give a time above zero"),
         time => Ok(time),
     }
+}
+
+/// A name could come to stand for an address that others can reach.
+pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.parse().ok().filter(|it: &SocketAddr| it.port() > 0);
+    address.ok_or("write an IP address and a port, as in \"127.0.0.1:8080\", or \"0.0.0.0:8080\" for every interface")
 }
 
 pub(crate) fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {

@@ -47,6 +47,7 @@ pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
             "read": texts("The folders that the plugin may read."),
             "write": texts("The folders that the plugin may read and write. A missing one is created."),
             "net": net,
+            "listen": texts("The addresses at which the plugin may accept connections, each as IP:port."),
             "env": texts("The environment variables that the plugin may read."),
             "stdout": flag("Whether the plugin may write to standard output."),
         }),
@@ -57,6 +58,7 @@ pub(crate) fn pipeline_schema(plugins: &[Installed]) -> Value {
             "memory": size("Its memory: \"256MiB\" by default."),
             "cpu": time("The processor time of one call: \"5s\" by default."),
             "call": time("The wall time of one call: \"60s\" by default."),
+            "state": size("The size of its state store: \"2GiB\" by default."),
         }),
     );
     let commit = strict(
@@ -135,6 +137,8 @@ fn table(plugins: &[Installed], kind: &str, description: &str) -> Value {
         description,
         json!({
             "plugin": { "description": "The plugin's name.", "anyOf": names },
+            "version": { "description": "Refuses another version of the plugin. \"1.2\" allows any 1.2.x.", "type": "string" },
+            "sha256": { "description": "Refuses a plugin whose file has another SHA-256.", "type": "string" },
             "config": { "description": "The plugin's own settings.", "type": "object", "additionalProperties": true },
             "allow": { "$ref": "#/$defs/allow" },
             "limits": { "$ref": "#/$defs/limits" },

@@ -8,13 +8,22 @@ pub(super) const FILE: [&str; 6] = [
     "dead_letters",
     "commit",
 ];
-pub(super) const PLUGIN: [&str; 4] = ["plugin", "config", "allow", "limits"];
-pub(super) const DEAD_LETTERS: [&str; 6] = {
-    let [plugin, config, allow, limits] = PLUGIN;
-    [plugin, config, allow, limits, "keep_local", "max_bytes"]
+pub(super) const PLUGIN: [&str; 6] = ["plugin", "version", "sha256", "config", "allow", "limits"];
+pub(super) const DEAD_LETTERS: [&str; 8] = {
+    let [plugin, version, sha256, config, allow, limits] = PLUGIN;
+    [
+        plugin,
+        version,
+        sha256,
+        config,
+        allow,
+        limits,
+        "keep_local",
+        "max_bytes",
+    ]
 };
-pub(super) const ALLOW: [&str; 5] = ["read", "write", "net", "env", "stdout"];
-pub(super) const LIMITS: [&str; 3] = ["memory", "cpu", "call"];
+pub(super) const ALLOW: [&str; 6] = ["read", "write", "net", "listen", "env", "stdout"];
+pub(super) const LIMITS: [&str; 4] = ["memory", "cpu", "call", "state"];
 pub(super) const COMMIT: [&str; 3] = ["interval", "bytes", "on_idle"];
 
 /// Whether the value of `key` is the host's to read. That of `config` is a plugin's.

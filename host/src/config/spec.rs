@@ -1,8 +1,10 @@
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use penstock_core::{Endpoint, Grants, Limits};
 use serde_json::Value;
 
+use super::pin::Pin;
 use super::validate::{SpecError, check_settings};
 use super::variables::Scalar;
 
@@ -16,6 +18,7 @@ use super::variables::Scalar;
 #[derive(Clone, PartialEq)]
 pub struct Spec {
     pub(crate) name: String,
+    pub(crate) pin: Pin,
     pub(crate) config: serde_json::Map<String, serde_json::Value>,
     /// The variables in `config` that may stand for numbers and booleans.
     pub(crate) scalars: Vec<Scalar>,
@@ -28,11 +31,24 @@ impl Spec {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
+            pin: Pin::default(),
             config: serde_json::Map::new(),
             scalars: Vec::new(),
             allow: Grants::default(),
             limits: Limits::default(),
         }
+    }
+
+    /// Refuses a plugin of another version. `1.2` allows any `1.2.x`.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.pin.version = Some(version.into());
+        self
+    }
+
+    /// Refuses a plugin whose file has another SHA-256, in hexadecimal.
+    pub fn sha256(mut self, hash: impl Into<String>) -> Self {
+        self.pin.sha256 = Some(hash.into());
+        self
     }
 
     /// Sets one of the plugin's own settings.
@@ -59,6 +75,12 @@ impl Spec {
             host: host.into(),
             port,
         });
+        self
+    }
+
+    /// Lets the plugin accept connections at this address.
+    pub fn allow_listen(mut self, address: SocketAddr) -> Self {
+        self.allow.listen.push(address);
         self
     }
 
@@ -89,6 +111,12 @@ impl Spec {
     /// Limits the wall time of one call. The default is 60 seconds.
     pub fn call_limit(mut self, time: Duration) -> Self {
         self.limits.call = time;
+        self
+    }
+
+    /// Limits the size of the plugin's state store, in bytes. The default is 2 GiB.
+    pub fn state_limit(mut self, bytes: u64) -> Self {
+        self.limits.state = bytes;
         self
     }
 

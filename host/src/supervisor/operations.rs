@@ -27,6 +27,8 @@ pub(crate) enum Operation {
     /// Also has a pipeline that is in trouble try again at once.
     Resume,
     Reset,
+    /// Has the transforms give all that they hold back.
+    Drain,
     Replay(Replay),
     /// What the transforms would make of the letters of a replay.
     Try(Replay),
@@ -48,6 +50,8 @@ pub(crate) enum Answer {
     /// Whether it was paused.
     Resume(bool),
     Reset,
+    /// How many records were written.
+    Drain(u64),
     Replay(Replayed),
     Try(Vec<TriedLetter>),
     Commands(Vec<SourceCommand>),
@@ -71,6 +75,9 @@ impl Answer {
                 format!("{pipeline} was not paused; if it was waiting to try again, it does so now")
             }
             Self::Reset => format!("{pipeline} starts over"),
+            Self::Drain(count) => {
+                format!("{pipeline} has written {count} records that were held back")
+            }
             _ => return None,
         })
     }
@@ -113,7 +120,7 @@ impl Operation {
     pub(super) fn needs_rest(&self) -> bool {
         matches!(
             self,
-            Self::Seek(_) | Self::Replay(_) | Self::Pause | Self::Reset
+            Self::Seek(_) | Self::Replay(_) | Self::Pause | Self::Reset | Self::Drain
         )
     }
 
@@ -147,6 +154,7 @@ impl Operation {
             Self::Pause => Answer::Pause(journal.set_paused(true).await?),
             Self::Resume => Answer::Resume(journal.set_paused(false).await?),
             Self::Reset => reset(journal, &topology.await?).await?,
+            Self::Drain => Answer::Drain(topology.await?.plugins().drain(journal, stop).await?),
             Self::Replay(replay) => {
                 let topology = topology.await?;
                 let replay = letters::with_parsed_edits(replay, journal, &topology).await?;
@@ -201,6 +209,8 @@ async fn seek(
         // Nor must an origin that it refuses in `open`.
         saved.state.remove(&origin_key(topic));
     }
+    // Before the move, as a count that is one too high does no harm.
+    journal.count_seek().await?;
     let source = topology.source();
     let consumer = Consumer::open_at(journal.clone(), source, Purpose::Inspect, saved).await?;
     let results = consumer.seek(targets).await.into_iter();

@@ -1,14 +1,14 @@
 //! The flags of `try`.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
 use penstock_core::{Cause, Endpoint, Kind, Period, Size, Stage};
-use serde::de::DeserializeOwned;
 
-use crate::cli::options::one_of;
-use crate::config::{parse_endpoint, time_limit};
+use crate::cli::options::{one_of, unit};
+use crate::config::{parse_address, parse_endpoint, time_limit};
 
 #[derive(Args)]
 pub(crate) struct Try {
@@ -68,6 +68,9 @@ pub(super) struct TableArgs {
     /// Let it connect here
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_endpoint)]
     pub allow_net: Vec<Endpoint>,
+    /// Let it accept connections here
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_address)]
+    pub allow_listen: Vec<SocketAddr>,
     /// Let it read this environment variable
     #[arg(long, value_name = "NAME")]
     pub allow_env: Vec<String>,
@@ -129,10 +132,6 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
         _ => Err("write a name, `=` and a value"),
     }
-}
-
-fn unit<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
-    serde_json::from_value(text.into())
 }
 
 fn time(text: &str) -> Result<Duration, serde_json::Error> {

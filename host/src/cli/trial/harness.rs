@@ -78,7 +78,7 @@ impl Trial<'_> {
         Ok(Lines::new(file, MAX_LINE_BYTES, flags))
     }
 
-    /// Counts and prints a record. `outcome` is `read`, `passed`, `filtered` or `written`.
+    /// Counts and prints a record. `outcome` is `read`, `passed`, `filtered`, `released` or `written`.
     pub fn show(
         &mut self,
         outcome: &'static str,
@@ -158,7 +158,7 @@ impl Trial<'_> {
 /// The sandbox and the SDK advise a line for a pipeline file, and here there is none.
 fn advise_flags(mut error: Error) -> Error {
     if let Some((_, grants)) = error.message.rsplit_once("allow = {") {
-        let flags = ["read", "write", "net", "env", "stdout"].into_iter();
+        let flags = ["read", "write", "net", "listen", "env", "stdout"].into_iter();
         let flags = flags.filter(|name| grants.contains(&format!(" {name} = ")));
         let flags: Vec<_> = flags.map(|name| format!("--allow-{name}")).collect();
         if !flags.is_empty() {

@@ -104,6 +104,7 @@ fn amend(mut spec: Spec, table: &TableArgs, schema: &Value) -> Result<Spec, Conf
     allow.read.extend_from_slice(&table.allow_read);
     allow.write.extend_from_slice(&table.allow_write);
     allow.net.extend_from_slice(&table.allow_net);
+    allow.listen.extend_from_slice(&table.allow_listen);
     allow.env.extend_from_slice(&table.allow_env);
     allow.stdout |= table.allow_stdout;
     limits.memory = table.memory_limit.map_or(limits.memory, |size| size.0);

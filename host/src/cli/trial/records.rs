@@ -4,8 +4,10 @@ use std::io;
 use std::ops::Range;
 
 use async_trait::async_trait;
-use penstock_core::{Batch, Cause, Error, Failure, Handler, Plugin, Response, Verdict};
-use penstock_engine::{Checked, Producer, Sent, bisect};
+use penstock_core::{
+    Batch, Cause, Context, Error, Failure, Handler, Plugin, Response, Transform, Verdict,
+};
+use penstock_engine::{Checked, Producer, Sent, bisect, tick};
 
 use super::harness::{NotOpened, Trial};
 use super::samples::{Letters, Sample, Samples};
@@ -25,14 +27,16 @@ pub(super) async fn transform(
         None => lines(trial).await?,
     };
     let mut transform = trial.loaded.transform().code;
-    transform.open(&trial.context).await.map_err(NotOpened)?;
+    open(&mut *transform, &trial.context).await?;
     trial.counts = vec![("passed", 0), ("filtered", 0), ("failed", 0)];
     while let Some((samples, more)) = trial.stop.run_until_cancelled(input.next()).await {
         let mut waiting = batches(&samples);
         waiting.reverse();
         while let Some(range) = waiting.pop() {
             let samples = &samples[range.clone()];
-            let error = match Checked::apply(&mut *transform, &batch(samples)).await {
+            let error = match Checked::apply(&mut *transform, &trial.context.store, &batch(samples))
+                .await
+            {
                 Ok(checked) => {
                     show_outcome(trial, samples, checked)?;
                     continue;
@@ -49,15 +53,34 @@ pub(super) async fn transform(
             }
             if is_ruined {
                 trial.exit = Exit::Failed;
-                transform.open(&trial.context).await.map_err(NotOpened)?;
+                open(&mut *transform, &trial.context).await?;
             }
         }
         if !more? {
             break;
         }
     }
+    let mut has_more = transform.tick_interval().is_some();
+    while has_more && !trial.stop.is_cancelled() {
+        let released = match tick(&mut *transform, &trial.context, true, |_| 0).await {
+            Ok(released) => released,
+            Err(error) => return Ok(trial.show_failure(error, None)?),
+        };
+        for record in released.batches.iter().flat_map(Batch::iter) {
+            trial.show("released", &record.to_message(), "at the end")?;
+        }
+        has_more = released.more;
+    }
     trial.say_counts();
     Ok(())
+}
+
+async fn open(transform: &mut dyn Transform, context: &Context) -> Result<(), NotOpened> {
+    let opened = transform.open(context).await;
+    context
+        .store
+        .end_call(opened, |_| Ok((0, 0)))
+        .map_err(NotOpened)
 }
 
 fn show_outcome(trial: &mut Trial, samples: &[Sample], checked: Checked) -> io::Result<()> {
