@@ -35,13 +35,17 @@ mod imports {
             import penstock:plugin/reporting@0.1.0;
             import penstock:plugin/schemas@0.1.0;
             import penstock:plugin/state@0.1.0;
+            import penstock:plugin/store@0.1.0;
             import penstock:plugin/tls@0.1.0;
+            import penstock:plugin/watching@0.1.0;
         }",
         generate_unused_types: true,
     }
 }
 
-pub use imports::penstock::plugin::{queue, reporting, schemas, state, tls, types};
+pub use imports::penstock::plugin::{
+    queue, reporting, schemas, state, store, tls, types, watching,
+};
 
 exported!(
     metadata_world,
@@ -63,12 +67,16 @@ exported!(
         export penstock:plugin/input@0.1.0;
         export penstock:plugin/commands@0.1.0;
         export penstock:plugin/parsing@0.1.0;
+        export penstock:plugin/id-names@0.1.0;
     }"
 );
 exported!(
     transform_world,
     "__export_transform",
-    "package penstock:sdk; world sdk-transform { export penstock:plugin/transform@0.1.0; }"
+    "package penstock:sdk; world sdk-transform {
+        export penstock:plugin/transform@0.1.0;
+        export penstock:plugin/processing@0.1.0;
+    }"
 );
 exported!(
     sink_world,
@@ -87,5 +95,8 @@ exported!(
 exported!(
     handler_world,
     "__export_handler",
-    "package penstock:sdk; world sdk-handler { export penstock:plugin/handler@0.1.0; }"
+    "package penstock:sdk; world sdk-handler {
+        export penstock:plugin/handler@0.1.0;
+        export penstock:plugin/handler-batch@0.1.0;
+    }"
 );

@@ -85,17 +85,12 @@ impl Batch {
 
     #[inline(always)]
     pub(crate) fn record(&self, index: usize) -> Record<'_> {
-        let (start, end) = span(&self.headers.ends, index).unwrap_or_default();
         Record {
             topic: &self.topic,
             id: self.ids.get(index).unwrap_or_default(),
             key: self.keys.get(index),
             value: self.values.get(index),
-            headers: Headers(List::Columns {
-                columns: &self.headers,
-                start,
-                end,
-            }),
+            headers: self.headers.of(index),
             timestamp: self
                 .timestamps
                 .get(index)
@@ -106,6 +101,16 @@ impl Batch {
 }
 
 impl HeaderColumns {
+    #[inline(always)]
+    pub(crate) fn of(&self, index: usize) -> Headers<'_> {
+        let (start, end) = span(&self.ends, index).unwrap_or_default();
+        Headers(List::Columns {
+            columns: self,
+            start,
+            end,
+        })
+    }
+
     fn push(&mut self, index: usize, headers: Headers<'_>) -> usize {
         self.ends.resize(index, 0);
         let mut size = size_of::<u32>();
@@ -120,7 +125,7 @@ impl HeaderColumns {
 }
 
 impl Column {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             data: Vec::new(),
             ends: Vec::new(),
@@ -138,7 +143,7 @@ impl Column {
     }
 
     #[inline(always)]
-    fn push(&mut self, item: &[u8]) {
+    pub(crate) fn push(&mut self, item: &[u8]) {
         append(&mut self.data, item);
         self.ends.push(self.data.len() as u32);
     }

@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::find_detail;
-use crate::{Error, Result, State};
+use crate::{Error, Result, State, Store};
 
 /// Where a plugin runs and what it was granted.
 ///
@@ -27,6 +27,7 @@ pub struct Context {
     /// What else the host says, such as one `allow.read` entry for each such grant.
     pub details: Vec<(String, String)>,
     pub(crate) state: State,
+    pub(crate) store: Store,
 }
 
 /// What a plugin is opened for.
@@ -51,6 +52,11 @@ impl Context {
     /// What a source has saved besides its positions. Only a source may call this.
     pub fn state(&self) -> State {
         self.state.clone()
+    }
+
+    /// What a transform or a sink keeps between records. Only those may use it.
+    pub fn store(&self) -> Store {
+        self.store.clone()
     }
 
     /// The first detail of this name.
@@ -100,6 +106,21 @@ impl Context {
         Err(self.refusal(&format!("connect to {wanted}"), "net", &[&wanted]))
     }
 
+    /// Fails unless a `listen` grant names this address.
+    pub fn require_listen(&self, address: SocketAddr) -> Result<()> {
+        if self
+            .grants("listen")
+            .any(|grant| grant.parse() == Ok(address))
+        {
+            return Ok(());
+        }
+        Err(self.refusal(
+            &format!("listen on {address}"),
+            "listen",
+            &[&address.to_string()],
+        ))
+    }
+
     /// Fails unless `env` grants name all of these variables. Without a grant, one looks unset.
     pub fn require_env(&self, names: &[&str]) -> Result<()> {
         let is_missing = |name: &&str| !self.grants("env").any(|grant| grant == *name);
@@ -143,7 +164,7 @@ impl Context {
     /// The line holds the present grants too, so that it can replace the one in the file.
     fn refusal(&self, action: &str, missing_kind: &str, missing: &[&str]) -> Error {
         let mut entries = Vec::new();
-        for kind in ["read", "write", "net", "env"] {
+        for kind in ["read", "write", "net", "listen", "env"] {
             let quoted: Vec<_> = self
                 .grants(kind)
                 .chain(missing.iter().copied().filter(|_| kind == missing_kind))

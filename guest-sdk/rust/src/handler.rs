@@ -41,6 +41,12 @@ pub trait Handler: Sized + 'static {
 
     /// `None` leaves the decision to the next handler.
     fn handle(&mut self, failure: &Failure) -> Option<Verdict>;
+
+    /// Whether a verdict depends on the failure alone, and `handle` changes nothing. If all of a
+    /// pipeline's handlers say so, it has many records decided in one call, which is much faster.
+    fn is_stateless(&self) -> bool {
+        false
+    }
 }
 
 /// What went wrong, and where.

@@ -85,6 +85,7 @@ mod settings;
 mod sink;
 mod source;
 mod state;
+mod store;
 #[cfg(feature = "template")]
 pub mod template;
 pub mod testing;
@@ -102,7 +103,8 @@ pub use source::{
     Resume, Source, SourceBase, TaskProgress, Topic,
 };
 pub use state::State;
-pub use transform::{Output, Transform};
+pub use store::Store;
+pub use transform::{Output, Records, Released, Transform};
 
 /// What the export macros expand to. Not part of the API.
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::types;
+use crate::store::ORIGIN;
 use crate::{Cause, Context, Declaration, Error, Location, Record, Result};
 
 /// Delivers records, at least once.
@@ -169,7 +170,10 @@ pub(crate) fn write<T: Sink>(
         rejections: BTreeMap::new(),
     };
     for index in 0..records.len() {
-        match sink.write(records.record(index)) {
+        ORIGIN.set(Some(index as u32));
+        let written = sink.write(records.record(index));
+        ORIGIN.set(None);
+        match written {
             Ok(()) => {}
             Err(error) if error.cause == Cause::BadRecord => batch.reject(index, error),
             Err(error) if transactional || index == 0 => return Err(error),

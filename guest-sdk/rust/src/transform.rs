@@ -1,9 +1,15 @@
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::types;
 use crate::columns::Builder;
+use crate::store::ORIGIN;
 use crate::{Cause, Context, Error, Record, Result};
+
+/// What a tick gives past this size is better left to the next call.
+const FULL_BYTES: usize = 1 << 20;
 
 /// Checks, filters or rewrites records.
 ///
@@ -40,8 +46,91 @@ pub trait Transform: Sized + 'static {
     /// Puts what becomes of a record into `output`. With nothing put there, it is filtered out.
     ///
     /// A `BadRecord` error rejects the record and takes back its output. Any other error fails
-    /// the whole batch. A record may be seen more than once, after a retry or a crash.
+    /// the whole batch. A record may be seen more than once, after a retry or a crash, so what has
+    /// to be remembered of it belongs in the [`Store`](crate::Store).
     fn apply(&mut self, record: Record<'_>, output: &mut Output<'_>) -> Result<()>;
+
+    /// Shows a whole batch before `apply` gets each of its records, as for one request on behalf of
+    /// them all. It may read the store, but not write it. An error fails the whole batch.
+    fn begin_batch(&mut self, records: Records<'_>) -> Result<()> {
+        let _ = records;
+        Ok(())
+    }
+
+    /// Whether what it makes of a record depends on no other record. The host may then run several
+    /// instances side by side. Asked once, after `open`.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
+    /// For a transform that holds records back in its store: how often to call [`tick`](Self::tick).
+    /// Asked once, after `open`.
+    fn tick_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Gives the records that are due, and removes them from the store. Both are committed together.
+    fn tick(&mut self, output: &mut Released) -> Result<()> {
+        let _ = output;
+        Ok(())
+    }
+}
+
+/// A whole batch. See [`Transform::begin_batch`].
+#[derive(Clone, Copy)]
+pub struct Records<'a>(&'a types::Batch);
+
+impl<'a> Records<'a> {
+    /// In order. A record's place among them is its [`Output::index`].
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Record<'a>> {
+        (0..self.0.len()).map(|index| self.0.record(index))
+    }
+}
+
+/// Takes the records that a transform gives on a tick.
+pub struct Released {
+    is_end: bool,
+    pub(crate) batches: Vec<Builder>,
+    bytes: usize,
+    pub(crate) more: bool,
+}
+
+impl Released {
+    pub(crate) fn new(is_end: bool) -> Self {
+        Self {
+            is_end,
+            batches: Vec::new(),
+            bytes: 0,
+            more: false,
+        }
+    }
+
+    /// Whether the input has ended, so that all that is held is due. A stop is no such end.
+    pub fn is_end(&self) -> bool {
+        self.is_end
+    }
+
+    /// Passes on a record. The host gives it an id, and the step's name if its topic is empty.
+    pub fn emit(&mut self, record: Record<'_>) {
+        if self
+            .batches
+            .last()
+            .is_none_or(|it| it.batch.topic != record.topic)
+        {
+            self.batches.push(Builder::new());
+        }
+        let builder = self.batches.last_mut().expect("there is one");
+        if builder.len() == 0 {
+            record.topic.clone_into(&mut builder.batch.topic);
+        }
+        self.bytes += builder.push(record);
+    }
+
+    /// Whether to leave the rest. If so, `tick` is called again at once.
+    pub fn is_full(&mut self) -> bool {
+        self.more = self.bytes >= FULL_BYTES;
+        self.more
+    }
 }
 
 /// Takes the records that a transform makes from one record.
@@ -54,6 +143,11 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
+    /// The place of the record at hand in its batch.
+    pub fn index(&self) -> usize {
+        self.index as usize
+    }
+
     /// Passes the record on unchanged. A batch in which nothing is emitted is never copied.
     #[inline(always)]
     pub fn keep(&mut self) {
@@ -104,6 +198,8 @@ pub(crate) struct Applied {
 }
 
 pub(crate) fn apply<T: Transform>(transform: &mut T, input: &types::Batch) -> Result<Applied> {
+    ORIGIN.set(None);
+    transform.begin_batch(Records(input))?;
     let origins = Vec::with_capacity(input.len());
     let mut output = Output {
         input,
@@ -114,6 +210,7 @@ pub(crate) fn apply<T: Transform>(transform: &mut T, input: &types::Batch) -> Re
     let mut rejections = Vec::new();
     for index in 0..input.len() {
         output.index = index as u32;
+        ORIGIN.set(Some(output.index));
         let before = output.origins.len();
         match transform.apply(input.record(index), &mut output) {
             Ok(()) => {}

@@ -15,6 +15,11 @@ impl Handler for Plugin {
         Ok(Self(settings))
     }
 
+    /// Lets many failures be decided at once. Remove it if `handle` comes to remember or do anything.
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     /// `None` leaves the decision to the next handler.
     fn handle(&mut self, failure: &Failure) -> Option<Verdict> {
         (failure.error.code == self.0.code).then(|| Response::Continue.because("a known fault"))

@@ -16,6 +16,11 @@ impl Transform for Plugin {
         Ok(Self(settings))
     }
 
+    /// Lets it run on several cores. Remove it if a record's outcome comes to depend on others.
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     /// With nothing put into `output`, the record is filtered out.
     fn apply(&mut self, record: Record<'_>, output: &mut Output<'_>) -> Result<()> {
         let mut value: Value = serde_json::from_slice(record.value().unwrap_or(b"null"))

@@ -37,6 +37,10 @@ impl Handler for Budget {
         }
     }
 
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     fn handle(&mut self, failure: &Failure) -> Option<Verdict> {
         failure.message.as_ref()?;
         // A record that failed for another cause is likely to be retried, not skipped, so it is

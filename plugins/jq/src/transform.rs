@@ -45,12 +45,19 @@ pub struct Jq {
     document: Rc<Document>,
     outputs: Vec<Val>,
     buffer: Vec<u8>,
+    has_tables: bool,
 }
 
 impl Transform for Jq {
     type Settings = Settings;
 
+    /// Another instance would read the tables again, which may have changed by then.
+    fn is_stateless(&self) -> bool {
+        !self.has_tables
+    }
+
     fn open(mut settings: Settings, context: &Context) -> Result<Self> {
+        let has_tables = !settings.lookup.is_empty();
         let (names, variables) = variables(&mut settings, context)?;
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         let compile = |setting: &str, name: &str, code: &str| {
@@ -96,6 +103,7 @@ impl Transform for Jq {
             output: settings.output,
             tombstones: settings.tombstones,
             variables,
+            has_tables,
             document: Rc::default(),
             outputs: Vec::new(),
             buffer: Vec::new(),

@@ -1,5 +1,5 @@
-use penstock_sdk::Message;
 use penstock_sdk::testing::{self, json};
+use penstock_sdk::{Message, code};
 use serde_json::Value;
 
 use super::*;
@@ -275,7 +275,7 @@ fn the_scanner_agrees_with_serde_json_on_damaged_documents() {
     let alphabet = b"{}[]\",:\\ \t\n01-+.eEuabn\x00\x1f\x7f\x80\xc3\xff";
     let mut fields = Fields::default();
     let field = fields.add("/a/b/1").unwrap();
-    let mut found = vec![None; fields.len()];
+
     let random = &mut fastrand::Rng::with_seed(1);
     let mut accepted = 0;
     for _ in 0..50_000 {
@@ -295,13 +295,13 @@ fn the_scanner_agrees_with_serde_json_on_damaged_documents() {
         let shown = String::from_utf8_lossy(&text);
         let expected = str::from_utf8(&text)
             .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
-        match fields.find(&text, &mut found) {
+        match fields.find(&text) {
             Ok(()) => assert!(expected, "{shown}"),
             Err(error) => assert!(!expected, "{shown}: {}", error),
         }
         if let Ok(tree) = serde_json::from_slice::<Value>(&text) {
             accepted += 1;
-            let span = found[field.node].clone();
+            let span = fields.span(&field);
             let value = span.map(|span| serde_json::from_slice::<Value>(&text[span]).unwrap());
             assert_eq!(value.as_ref(), tree.pointer(&field.name), "{shown}");
         }

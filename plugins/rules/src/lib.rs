@@ -89,6 +89,10 @@ impl Handler for Rules {
         Ok(settings)
     }
 
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     fn handle(&mut self, failure: &Failure) -> Option<Verdict> {
         let (number, rule) = (1..)
             .zip(&self.rules)

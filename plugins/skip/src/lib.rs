@@ -11,6 +11,10 @@ impl Handler for Skip {
         Ok(Self)
     }
 
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     fn handle(&mut self, failure: &Failure) -> Option<Verdict> {
         (failure.error.cause == Cause::BadRecord).then(|| Response::Continue.into())
     }

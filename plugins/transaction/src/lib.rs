@@ -11,6 +11,10 @@ impl Handler for Transaction {
         Ok(Self)
     }
 
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     fn handle(&mut self, failure: &Failure) -> Option<Verdict> {
         Some(if failure.error.code == code::RECORD_TOO_LARGE {
             Response::Continue.because("the transaction goes on without a record that is too large")

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::bindings::{destination, handler, locations, source, types};
 use crate::{
     Abilities, Backlog, Cause, Context, Declaration, Error, Failure, Location, Message, Position,
-    Progress, Response, Result, Stage, State, Topic, Verdict, settings,
+    Progress, Response, Result, Stage, State, Store, Topic, Verdict, settings,
 };
 
 thread_local! {
@@ -24,6 +24,7 @@ pub(super) fn context(wire: types::Context) -> (String, Context) {
         instance: wire.instance,
         details: wire.details,
         state: State::in_host(),
+        store: Store::in_host(),
     };
     (wire.config, context)
 }
@@ -59,7 +60,7 @@ pub(super) fn rejections(list: impl IntoIterator<Item = (usize, Error)>) -> Vec<
 }
 
 /// Rounds up, so that a short wait does not become a busy loop.
-fn milliseconds(duration: Duration) -> u32 {
+pub(super) fn milliseconds(duration: Duration) -> u32 {
     u32::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u32::MAX)
 }
 
@@ -190,14 +191,20 @@ impl From<source::Position> for Position {
     }
 }
 
+impl From<handler::Stage> for Stage {
+    fn from(stage: handler::Stage) -> Self {
+        match stage {
+            handler::Stage::Read => Self::Read,
+            handler::Stage::Transform => Self::Transform,
+            handler::Stage::Write => Self::Write,
+        }
+    }
+}
+
 impl From<handler::Failure> for Failure {
     fn from(failure: handler::Failure) -> Self {
         Self {
-            stage: match failure.stage {
-                handler::Stage::Read => Stage::Read,
-                handler::Stage::Transform => Stage::Transform,
-                handler::Stage::Write => Stage::Write,
-            },
+            stage: failure.stage.into(),
             step: failure.step,
             plugin: failure.plugin,
             error: failure.error.into(),

@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "public only for the export macros")]
 
 mod convert;
+mod failures;
 mod macros;
 
 use std::any::Any;
@@ -11,14 +12,15 @@ use std::marker::PhantomData;
 use schemars::JsonSchema;
 
 use self::convert::{RESEND, open_with, rejections};
-use crate::bindings::types::{Batch, Context, Error, Rejection};
+use crate::bindings::types::{Batch, Column, Context, Error, Rejection};
 use crate::bindings::{
-    commands, destination, handler, input, locations, long_commits, metadata, parsing, sink,
-    source, transaction, transform,
+    commands, destination, handler, handler_batch, id_names, input, locations, long_commits,
+    metadata, parsing, processing, sink, source, transaction, transform,
 };
 use crate::source::driver::{Driver, Style};
 pub use crate::source::{Pull, Push, Tasks};
-use crate::{Handler, Sink, SourceBase, TransactionalSink, Transform, settings};
+use crate::store::ORIGIN;
+use crate::{Handler, Released, Sink, SourceBase, TransactionalSink, Transform, settings};
 
 thread_local! {
     /// A component holds one plugin, from `open` to `close`.
@@ -99,12 +101,25 @@ impl<T: SourceBase, S: Style<T>> source::Guest for SourceExport<T, S> {
 
 impl<T: SourceBase, S> input::Guest for SourceExport<T, S> {
     fn declare() -> input::Declaration {
-        let abilities = with(|driver: &mut Driver<T>| driver.source.abilities());
+        // A source with tasks waits for each to be acknowledged.
+        let (abilities, has_tasks) =
+            with(|driver: &mut Driver<T>| (driver.source.abilities(), driver.queue.acks.is_some()));
+        let awaited = (abilities.awaited || has_tasks).then(|| ("awaited".into(), "true".into()));
         input::Declaration {
             unordered: abilities.unordered,
             offsets: abilities.offsets,
-            details: Vec::new(),
+            details: awaited.into_iter().collect(),
         }
+    }
+}
+
+impl<T: SourceBase, S> id_names::Guest for SourceExport<T, S> {
+    fn display_ids(ids: Column) -> Column {
+        let mut names = Column::new();
+        for index in 0..ids.ends.len() {
+            names.push(T::display_id(ids.get(index).unwrap_or_default()).as_bytes());
+        }
+        names
     }
 }
 
@@ -171,6 +186,27 @@ impl<T: Transform> transform::Guest for TransformExport<T> {
         Ok(transform::Outcome {
             output,
             rejections: rejections(applied.rejections),
+        })
+    }
+}
+
+impl<T: Transform> processing::Guest for TransformExport<T> {
+    fn declare() -> processing::Declaration {
+        with(|plugin: &mut T| processing::Declaration {
+            stateless: plugin.is_stateless(),
+            tick_ms: plugin.tick_interval().map(convert::milliseconds),
+            details: Vec::new(),
+        })
+    }
+
+    fn tick(is_end: bool) -> Result<processing::Released, Error> {
+        let mut output = Released::new(is_end);
+        ORIGIN.set(None);
+        with(|plugin: &mut T| plugin.tick(&mut output))?;
+        let batches = output.batches.into_iter().map(|it| it.batch).collect();
+        Ok(processing::Released {
+            batches,
+            more: output.more,
         })
     }
 }
@@ -280,5 +316,15 @@ impl<T: Handler> handler::Guest for HandlerExport<T> {
 
     fn handle(failure: handler::Failure) -> Option<handler::Verdict> {
         with(|handler: &mut T| handler.handle(&failure.into())).map(Into::into)
+    }
+}
+
+impl<T: Handler> handler_batch::Guest for HandlerExport<T> {
+    fn is_stateless() -> bool {
+        with(|handler: &mut T| handler.is_stateless())
+    }
+
+    fn handle_all(all: handler_batch::Failures) -> Vec<Option<handler::Verdict>> {
+        with(|handler: &mut T| failures::handle_all(handler, all))
     }
 }

@@ -4,11 +4,13 @@
 
 mod compact;
 mod error;
+mod fields;
 mod runs;
 mod scan;
 mod tree;
 
 pub use compact::{check, compact, scan_start};
 pub use error::MAX_DEPTH;
+pub use fields::{Field, Fields};
 pub use scan::{Visitor, content, scan};
 pub use tree::{Kind, Part, Tree, write_string};

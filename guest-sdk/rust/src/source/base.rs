@@ -113,6 +113,7 @@ pub struct Abilities {
     pub(crate) single_acknowledgements: bool,
     pub(crate) unordered: bool,
     pub(crate) offsets: bool,
+    pub(crate) awaited: bool,
 }
 
 impl Abilities {
@@ -122,6 +123,16 @@ impl Abilities {
     pub const fn resume(self) -> Self {
         Self {
             resume: true,
+            ..self
+        }
+    }
+
+    /// Someone waits for each acknowledgement, so the host never puts a commit off to gather more
+    /// records. A source that does not resume is taken to be so.
+    #[must_use]
+    pub const fn awaited(self) -> Self {
+        Self {
+            awaited: true,
             ..self
         }
     }

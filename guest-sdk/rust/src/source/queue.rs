@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::acks::AckTracker;
 use super::operations::TaskProgress;
-use crate::bindings::{queue as host, reporting};
+use crate::bindings::{queue as host, reporting, watching};
 use crate::columns::Builder;
 use crate::{Error, Message, Record, State};
 
@@ -159,6 +159,23 @@ impl Queue {
         let task = |TaskProgress { name, done, total }| reporting::Task { name, done, total };
         if self.recorded.is_none() {
             reporting::report_tasks(&tasks.into_iter().map(task).collect::<Vec<_>>());
+        }
+    }
+
+    /// Has a change to a file directly in this granted folder end the wait of [`Progress::Idle`](crate::Progress::Idle).
+    ///
+    /// False if changes could be missed, as on a network file system. A write under a name in another
+    /// folder is always missed, and so is a change to the path that leads here.
+    pub fn watch(&self, folder: &str) -> bool {
+        self.recorded.is_none() && watching::watch(folder)
+    }
+
+    /// The watched folder and the name of each file that has changed since the last call. `None` if
+    /// any may have, and all has to be watched anew.
+    pub fn changes(&self) -> Option<Vec<(String, String)>> {
+        match self.recorded {
+            Some(_) => Some(Vec::new()),
+            None => watching::changes(),
         }
     }
 

@@ -34,12 +34,12 @@ use crate::bindings::types;
 use crate::columns::Builder;
 pub use crate::source::Event;
 use crate::{
-    Cause, Context, Error, Failure, Handler, Message, Record, Result, Sink, Stage, State,
-    Transform, settings,
+    Cause, Context, Error, Failure, Handler, Message, Record, Released, Result, Sink, Stage, State,
+    Store, Transform, settings,
 };
 
 /// A context with these details, such as `("allow.read", "in")` or `("check", "true")`.
-/// The sources that are opened with it share one [`State`], as if each write were committed.
+/// The plugins that are opened with it share one [`State`] or [`Store`], as if each write were committed.
 pub fn context(details: &[(&str, &str)]) -> Context {
     Context {
         pipeline: "test".to_owned(),
@@ -50,6 +50,7 @@ pub fn context(details: &[(&str, &str)]) -> Context {
             .map(|&(name, value)| (name.to_owned(), value.to_owned()))
             .collect(),
         state: State::in_memory(),
+        store: Store::in_memory(),
     }
 }
 
@@ -125,6 +126,21 @@ pub fn apply<T: Transform>(
         outcomes[index] = Err(error);
     }
     Ok(outcomes)
+}
+
+/// Gives all that a transform releases on a tick, or with `is_end` at the end of the input.
+pub fn tick<T: Transform>(transform: &mut T, is_end: bool) -> Result<Vec<Message>> {
+    let mut all = Vec::new();
+    loop {
+        let mut output = Released::new(is_end);
+        transform.tick(&mut output)?;
+        for Builder { batch, .. } in &output.batches {
+            all.extend((0..batch.len()).map(|index| batch.record(index).to_message()));
+        }
+        if !output.more {
+            return Ok(all);
+        }
+    }
 }
 
 /// Writes one batch to a sink, and gives the rejections with their indexes.

@@ -1,69 +1,96 @@
-//! The fields that the settings name, as a tree that the scanner walks beside a value.
+//! The fields that a plugin's settings name, as a tree that the scanner walks beside a value.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use penstock_sdk::json::{self, Visitor};
-use penstock_sdk::{Error, Result};
+use super::{Visitor, scan};
+use crate::{Error, Result, code};
 
 /// For each node of the [`Fields`], where its value is.
-pub type Found = Vec<Option<Range<usize>>>;
+type Found = Vec<Option<Range<usize>>>;
 
 /// The node of the whole value.
-pub const ROOT: usize = 0;
+const ROOT: usize = 0;
 
+/// Finds a few fields in each value, and checks its syntax on the way.
 pub struct Fields {
     nodes: Vec<Steps>,
+    found: Found,
 }
 
 /// The steps that lead out of a node.
 #[derive(Default)]
-pub struct Steps {
-    pub list: Vec<Step>,
+struct Steps {
+    list: Vec<Step>,
     /// Has the [`bit`] of each name, which turns most other names away without a search.
     names: u64,
 }
 
-pub struct Step {
-    pub name: String,
+struct Step {
+    name: String,
     /// The name as an index into an array, if it can be one.
-    pub index: Option<usize>,
-    pub node: usize,
+    index: Option<usize>,
+    node: usize,
 }
 
+/// One of [`Fields`].
 #[derive(Clone)]
 pub struct Field {
     /// As the user wrote it.
-    pub name: String,
-    pub node: usize,
+    name: String,
+    node: usize,
 }
 
 impl Default for Fields {
     fn default() -> Self {
         Self {
             nodes: vec![Steps::default()],
+            found: vec![None],
         }
     }
 }
 
 impl Fields {
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
     /// Checks the syntax of `text`, and notes where the fields are.
     #[inline(always)]
-    pub fn find(&self, text: &[u8], found: &mut Found) -> Result<()> {
-        found.fill(None);
-        let mut finder = Finder {
+    pub fn find(&mut self, text: &[u8]) -> Result<()> {
+        self.found.fill(None);
+        let (nodes, found) = (&self.nodes[..], &mut self.found);
+        scan(
             text,
-            fields: self,
-            found,
-        };
-        json::scan(text, &mut finder, Some((ROOT, self.steps(ROOT))))
+            &mut Finder { text, nodes, found },
+            Some((ROOT, &nodes[ROOT])),
+        )
     }
 
-    pub fn steps(&self, node: usize) -> &Steps {
-        &self.nodes[node]
+    /// Where a field is in the text that was last given to `find`.
+    #[inline(always)]
+    pub fn span(&self, field: &Field) -> Option<Range<usize>> {
+        self.found[field.node].clone()
+    }
+
+    /// The same for a field that has to be there.
+    #[inline(always)]
+    pub fn require(&self, field: &Field, text: &[u8]) -> Result<Range<usize>> {
+        self.span(field).ok_or_else(|| missing(field, text))
+    }
+
+    /// A field as a key: a string gives its text and `null` none. Anything else is taken as it is written.
+    pub fn key<'a>(&self, field: &Field, text: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
+        Ok(match &text[self.require(field, text)?] {
+            b"null" => None,
+            [b'"', text @ .., b'"'] if !text.contains(&b'\\') => Some(text.into()),
+            json @ [b'"', ..] => {
+                let text: String = serde_json::from_slice(json).map_err(|_| {
+                    invalid(
+                        format!("the key field {:?} holds half a surrogate pair", field.name),
+                        &field.name,
+                    )
+                })?;
+                Some(text.into_bytes().into())
+            }
+            json => Some(json.into()),
+        })
     }
 
     /// Adds a top-level name, or a JSON Pointer if it starts with `/`.
@@ -107,6 +134,7 @@ impl Fields {
         }
         let node = self.nodes.len();
         self.nodes.push(Steps::default());
+        self.found.push(None);
         self.nodes[from].names |= bit(name.as_bytes());
         self.nodes[from].list.push(Step { name, index, node });
         node
@@ -115,14 +143,14 @@ impl Fields {
 
 struct Finder<'a> {
     text: &'a [u8],
-    fields: &'a Fields,
+    nodes: &'a [Steps],
     found: &'a mut Found,
 }
 
 impl<'a> Finder<'a> {
     #[inline(always)]
     fn enter(&mut self, step: &Step) -> (usize, &'a Steps) {
-        let steps = self.fields.steps(step.node);
+        let steps = &self.nodes[step.node];
         if !steps.list.is_empty() {
             self.forget(steps);
         }
@@ -133,7 +161,7 @@ impl<'a> Finder<'a> {
     fn forget(&mut self, steps: &Steps) {
         for step in &steps.list {
             self.found[step.node] = None;
-            self.forget(self.fields.steps(step.node));
+            self.forget(&self.nodes[step.node]);
         }
     }
 }
@@ -166,13 +194,38 @@ impl<'a> Visitor for Finder<'a> {
 }
 
 #[cold]
+fn missing(field: &Field, text: &[u8]) -> Error {
+    let name = &field.name;
+    let hint = if name.starts_with('/') {
+        String::new()
+    } else if !text.trim_ascii_start().starts_with(b"{") {
+        ": the value is not an object".to_owned()
+    } else if name.contains('.') {
+        format!(
+            "; for a nested field, write {:?}",
+            format!("/{}", name.replace('.', "/"))
+        )
+    } else {
+        String::new()
+    };
+    invalid(
+        format!("the required field {name:?} is missing{hint}"),
+        name,
+    )
+}
+
+fn invalid(message: String, field: &str) -> Error {
+    Error::bad_record(code::INVALID_RECORD, message).with_detail("field", field)
+}
+
+#[cold]
 fn find_escaped<'a>(steps: &'a Steps, quoted: &[u8]) -> Option<&'a Step> {
     steps.named(serde_json::from_slice::<String>(quoted).ok()?.as_bytes())
 }
 
 impl Steps {
     #[inline(always)]
-    pub fn named(&self, name: &[u8]) -> Option<&Step> {
+    fn named(&self, name: &[u8]) -> Option<&Step> {
         if self.names & bit(name) == 0 {
             return None;
         }
@@ -182,7 +235,7 @@ impl Steps {
     }
 
     #[inline(always)]
-    pub fn at(&self, index: usize) -> Option<&Step> {
+    fn at(&self, index: usize) -> Option<&Step> {
         self.list.iter().find(|step| step.index == Some(index))
     }
 }
@@ -219,7 +272,7 @@ mod tests {
         for length in 0..20 {
             let (name, mut fields) = ("a".repeat(length), Fields::default());
             fields.add(&name).unwrap();
-            let steps = fields.steps(ROOT);
+            let steps = &fields.nodes[ROOT];
             assert!(steps.named(name.as_bytes()).is_some());
             assert!(steps.named(&vec![b'a'; length + 64]).is_none());
             for index in 0..length {
