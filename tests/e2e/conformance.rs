@@ -70,6 +70,7 @@ fn the_standard_plugins_pass() {
         "topic --as source --set topic=numbers --set follow=false",
         "topic --as sink --set topic=numbers",
         "decode --set format=connect-json --input wrapped",
+        "dedupe --set key=id --set window=1h",
         "encode --set format=connect-json",
         "jq --set program=.",
         "jq --set program=split(\",\")[] --set input=text --set key=.",
@@ -277,6 +278,7 @@ fn each_fault_of_a_transform_or_handler_breaks_its_rule() {
     let project = Project::new();
     project
         .install("rogue-transform", "transform")
+        .install("window", "window")
         .install("rogue-handler", "handler");
     for (arguments, failed, not_checked) in [
         ("transform", &[][..], &[][..]),
@@ -289,6 +291,24 @@ fn each_fault_of_a_transform_or_handler_breaks_its_rule() {
         (
             "transform --set act=panic --set on=caf",
             &["odd-records"],
+            &[],
+        ),
+        ("window", &[], &[]),
+        ("window --set tick=1h", &[], &[]),
+        ("window --set fault=counts-in-memory", &["repeats"], &[]),
+        (
+            "window --set fault=writes-for-no-record",
+            &["sound-outcome", "odd-records"],
+            &["repeats"],
+        ),
+        (
+            "window --set tick=1h --set fault=holds-in-memory",
+            &["holds"],
+            &[],
+        ),
+        (
+            "window --set tick=1h --set fault=keeps-what-it-gave",
+            &["holds"],
             &[],
         ),
         ("handler", &[], &[]),

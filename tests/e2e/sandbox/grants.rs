@@ -110,11 +110,39 @@ fn a_grant_covers_one_port_and_one_name() {
 }
 
 #[test]
-fn no_grant_allows_listening_or_udp() {
+fn listening_takes_a_grant_for_that_address_and_udp_is_never_allowed() {
     let project = project();
     let allow = format!("allow = {{ net = ['127.0.0.1:{}'] }}", listen(greet).0);
     let run = |act| attempt(&project, Role::Transform, act, "127.0.0.1:0", &allow).exits(1);
-    run("listen").says("no plugin may listen");
+    run("listen").says("only on a port that `allow.listen` names");
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    let address = format!("127.0.0.1:{port}");
+    let bind = |grant: &str| {
+        attempt(
+            &project,
+            Role::Transform,
+            "listen",
+            &address,
+            &format!("allow = {{ {grant} }}"),
+        )
+    };
+    for other in [
+        format!("net = ['{address}']"),
+        format!("listen = ['127.0.0.2:{port}']"),
+        "listen = ['127.0.0.1:1']".into(),
+    ] {
+        bind(&other)
+            .exits(1)
+            .says(&format!("refused to listen on {address}; to allow it"));
+    }
+    bind(&format!("listen = ['localhost:{port}']"))
+        .exits(2)
+        .says("write an IP address and a port");
+    bind(&format!("listen = ['{address}']")).exits(0);
     run("udp").says("Permission denied");
 }
 

@@ -41,7 +41,7 @@ impl Database {
                     "UPDATE pipelines SET
                      digest = (SELECT ifnull(sum(sum), 0) FROM positions WHERE pipeline = pipelines.id)
                         + (SELECT ifnull(sum(sum), 0) FROM plugin_state WHERE pipeline = pipelines.id),
-                     (letter_count, letter_bytes) = (SELECT count(*), ifnull(sum(bytes), 0)
+                     (letter_count, letter_bytes) = (SELECT count(*) + ifnull(sum(more), 0), ifnull(sum(bytes), 0)
                         FROM letters WHERE pipeline = pipelines.id)",
                 )?;
             }
