@@ -152,7 +152,7 @@ impl Transform for Step {
             0 => Err(Error::transient(code::UNAVAILABLE, "")),
             _ => Ok(Released {
                 batches,
-                more: held.len() > 6,
+                more: !held.is_empty(),
             }),
         }
     }
