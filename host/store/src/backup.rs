@@ -8,7 +8,7 @@ use std::path::Path;
 use penstock_core::{Error, code};
 use rusqlite::{Connection, ErrorCode};
 
-use crate::sqlite::checksum::{LARGE, SMALL};
+use crate::sqlite::checksum::{LARGE, SINCE_VERSION_3, SMALL};
 use crate::sqlite::connection::{connection, database_path, has_traces, version};
 use crate::sqlite::error::{explain, is_full};
 use crate::sqlite::open;
@@ -78,8 +78,10 @@ fn copy(db: &Connection, to: &Path) -> rusqlite::Result<()> {
 
 fn check(path: &Path) -> rusqlite::Result<()> {
     let db = connection(path)?;
-    match version(&db)? {
-        1 => Ok(()),
-        _ => (SMALL.iter().chain(&LARGE)).try_for_each(|table| table.check_all(&db)),
-    }
+    let later: &[_] = match version(&db)? {
+        1 => return Ok(()),
+        2 => &[],
+        _ => &SINCE_VERSION_3,
+    };
+    (SMALL.iter().chain(&LARGE).chain(later)).try_for_each(|table| table.check_all(&db))
 }

@@ -101,7 +101,11 @@ fn one_changed_byte_is_found_and_named() {
 fn every_column_is_covered_and_a_missing_row_is_missed() {
     let project = with_everything();
     (project.database())
-        .execute_batch("INSERT INTO plugin_state VALUES (1, 'source', 'key', x'00', 0)")
+        .execute_batch(
+            "INSERT INTO plugin_state VALUES (1, 'source', 'key', x'00', 0);
+             INSERT INTO stores VALUES (1, 1, 'sink topic', 1, 50, NULL, 0);
+             INSERT INTO entries VALUES (1, x'61', x'00', NULL, 0);",
+        )
         .unwrap();
     project.run("backup whole").exits(0);
     let whole = fs::read(project.path(DATABASE)).unwrap();
@@ -127,6 +131,7 @@ fn every_column_is_covered_and_a_missing_row_is_missed() {
     for (table, command, words) in [
         ("positions", "run p.toml", "is missing from the pipeline"),
         ("plugin_state", "run p.toml", "is missing from the pipeline"),
+        ("entries", "run p.toml", "is missing from the state store"),
         (
             "letters",
             "dead list p.toml",

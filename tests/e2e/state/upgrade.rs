@@ -50,7 +50,7 @@ fn resumes_exactly(project: &Project) {
         assert_eq!(column(&letters, "letter"), ["1", "2"]);
         assert_eq!(project.status(&file)["read"], 6);
     }
-    assert_eq!(version(project), Some(2));
+    assert_eq!(version(project), Some(3));
 }
 
 #[test]
@@ -114,6 +114,42 @@ fn a_database_of_version_1_opens_whole() {
 #[test]
 fn a_database_of_version_2_opens_whole() {
     opens_whole(VERSION_2);
+}
+
+#[test]
+fn the_stores_and_the_groups_of_letters_of_version_3_open_whole() {
+    let project = Project::new();
+    let pipeline = file_source("")
+        + &file_sink("")
+        + &transform("dedupe", "key = 'id', window = '100years'")
+        + &handler("skip", "");
+    project
+        .write(DATABASE, include_bytes!("../../fixtures/state-v3/state.db"))
+        .write("p.toml", pipeline);
+    let letters = project.dead_letters("p.toml");
+    assert_eq!(letters.len(), 40);
+    for (number, letter) in (1..).zip(&letters) {
+        let expected = json!([
+            number,
+            format!("line {}", number + 1),
+            format!("{{\"n\":{number}}}"),
+            [["field", "id"]]
+        ]);
+        assert_eq!(
+            json!([
+                letter["letter"],
+                letter["position"],
+                letter["value"],
+                letter["details"]
+            ]),
+            expected
+        );
+    }
+    project
+        .write("in/b", "{\"id\":\"seen\"}\n{\"id\":\"new\"}\n")
+        .run("run p.toml")
+        .exits(0);
+    assert_eq!(project.read("out/lines"), "{\"id\":\"new\"}\n");
 }
 
 fn opens_whole(database: &[u8]) {

@@ -61,10 +61,11 @@ impl Database {
     }
 }
 
-/// As format 2 defines it.
+/// As the format defines it.
 fn checksum(row: &Row) -> i32 {
     let mut crc = flate2::Crc::new();
-    for place in 0..row.as_ref().column_count() - 1 {
+    let names = row.as_ref().column_names();
+    for place in (0..names.len()).filter(|&place| names[place] != "sum") {
         let (kind, bytes) = match row.get_ref_unwrap(place) {
             ValueRef::Integer(number) => (1, number.to_le_bytes().to_vec()),
             ValueRef::Text(bytes) => (3, bytes.to_vec()),

@@ -18,8 +18,8 @@ const INDEXED_LETTERS: u64 = 20_000;
 const INDEX: &str =
     "CREATE INDEX IF NOT EXISTS letters_by_code ON letters (pipeline, code, letter, more, last)";
 
-/// The rows that one call searches, in some tens of milliseconds, and the groups among them.
-const SEARCHED: (u64, u64) = (50_000, 200);
+/// The letters that one call searches, in some tens of milliseconds.
+const SEARCHED_LETTERS: u64 = 50_000;
 
 /// The letters with one error code, and where one of the newest failed and why.
 #[derive(Serialize)]
@@ -91,9 +91,8 @@ impl Store {
             let floor = "SELECT max(
                  ifnull((SELECT letter FROM letters WHERE pipeline = ?1 AND letter > 0 AND letter < ?2
                          ORDER BY letter DESC LIMIT 1 OFFSET ?3), 0),
-                 ifnull((SELECT last FROM letters WHERE pipeline = ?1 AND last < ?2
-                         ORDER BY last DESC LIMIT 1 OFFSET ?4), 0))";
-let floor: u64 = match filter.letters.is_empty() { true => value(db, floor, params![id, before, SEARCHED.0, SEARCHED.1])?, false => 0 };
+                 ifnull((SELECT max(last) FROM letters WHERE pipeline = ?1 AND last < ?2 - ?3), 0))";
+let floor: u64 = match filter.letters.is_empty() { true => value(db, floor, params![id, before, SEARCHED_LETTERS])?, false => 0 };
 let mut left = floor + 1..before;
 let letters = read_page(db, Some(id), &filter, &mut left, Order::NewestFirst, limit)?;
 let next = (floor > 0 || !left.is_empty()).then_some(left.end);

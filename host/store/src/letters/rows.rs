@@ -24,6 +24,8 @@ const LETTER_OVERHEAD: usize = 224;
 /// plugin may have registered by the time of a replay.
 const SCHEMA_TEXT: &str = "__schema.text";
 
+const SUM_COLUMN: usize = 25;
+
 /// A letter to be saved.
 pub struct NewLetter {
     /// The letter whose number and place it takes.
@@ -162,7 +164,7 @@ fn insert(db: &Connection, pipeline: i64, letters: &[Numbered]) -> Result<()> {
     let lineage = letter.lineage.as_ref().map(encode_lineage);
     let last = followers.last().map(|it| it.number);
     let encoded = last.map(|_| group::encode(followers));
-    let row = [
+    let mut row = [
         ValueRef::Integer(pipeline),
         ValueRef::Integer(number),
         ValueRef::Integer(incident.failed_at.as_millisecond()),
@@ -187,17 +189,18 @@ fn insert(db: &Connection, pipeline: i64, letters: &[Numbered]) -> Result<()> {
         ValueRef::Integer(letter.superseded.into()),
         ValueRef::Integer(letters.iter().map(|it| it.size as i64).sum()),
         lineage.as_deref().into(),
+        encoded.as_deref().into(),
+        ValueRef::Null,
         last.map_or(
             ValueRef::Null,
             |_| ValueRef::Integer(followers.len() as i64),
         ),
         last.map_or(ValueRef::Null, ValueRef::Integer),
-        encoded.as_deref().into(),
     ];
+    row[SUM_COLUMN] = ValueRef::Integer(checksum::of(row));
     let insert = "INSERT INTO letters VALUES
               (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-    let sum = ValueRef::Integer(checksum::of(row));
-    execute(db, insert, params_from_iter(row.into_iter().chain([sum])))
+    execute(db, insert, params_from_iter(row))
 }
 
 fn encode_record(record: &Record) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! Every row ends with a checksum of its other columns, since SQLite checks only its own structure.
+//! Every row has a checksum of its other columns, since SQLite checks only its own structure.
 
 use flate2::Crc;
 use rusqlite::types::ValueRef;
@@ -98,15 +98,8 @@ pub const WRITERS: Table = Table {
 /// The tables with a row or two for each pipeline or topic.
 pub const SMALL: [Table; 4] = [PIPELINES, TOPICS, SUBSCRIPTIONS, WRITERS];
 
-pub const LARGE: [Table; 7] = [
-    REPORTS,
-    POSITIONS,
-    PLUGIN_STATE,
-    STORES,
-    ENTRIES,
-    LETTERS,
-    BATCHES,
-];
+pub const LARGE: [Table; 5] = [REPORTS, POSITIONS, PLUGIN_STATE, LETTERS, BATCHES];
+pub const SINCE_VERSION_3: [Table; 2] = [STORES, ENTRIES];
 
 /// CRC-32 over the place, type, length and bytes of each value that is not null.
 pub fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {
@@ -136,8 +129,17 @@ pub fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {
 
 /// What a row's `sum` should be, and the index of that column.
 fn due(row: &Row) -> (i64, usize) {
-    let last = row.as_ref().column_count() - 1;
-    (of((0..last).map(|index| row.get_ref_unwrap(index))), last)
+    let columns = 0..row.as_ref().column_count();
+    let is_sum = |&index: &usize| row.as_ref().column_name(index) == Ok("sum");
+    let sum = columns.clone().rfind(is_sum).expect("every table has one");
+    let value = |index| {
+        if index == sum {
+            ValueRef::Null
+        } else {
+            row.get_ref_unwrap(index)
+        }
+    };
+    (of(columns.map(value)), sum)
 }
 
 /// `None` for a pipeline that has never run.
@@ -148,8 +150,8 @@ pub fn pipeline_id(db: &Connection, name: &str) -> Result<Option<i64>> {
 impl Table {
     /// `row` has all of the table's columns.
     pub fn check(&self, db: &Connection, row: &Row) -> Result<()> {
-        let (sum, last) = due(row);
-        if row.get_ref(last)? != ValueRef::Integer(sum) {
+        let (sum, column) = due(row);
+        if row.get_ref(column)? != ValueRef::Integer(sum) {
             let what = self.describe(db, row)?;
             return Err(corrupt(format!("{what} fails its checksum")));
         }

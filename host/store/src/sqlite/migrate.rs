@@ -1,4 +1,4 @@
-//! Brings a database of schema version 1 to version 2, in one transaction.
+//! Brings a database of an earlier schema version to the present one, in one transaction.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use super::connection::{connection, database_path, version};
 use super::error::explain;
 use super::reserve;
 
+pub const SCHEMA_VERSION: i64 = 3;
 /// Long enough for a command that has the database open to end, or to step aside for us.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -23,7 +24,7 @@ pub fn run(folder: &Path) -> Result<(), Error> {
             Ok(None) => return Ok(()),
             Ok(Some(letter_bytes)) => {
                 let _ = reserve::keep(folder, letter_bytes);
-                tracing::info!("upgraded {} to format 2", path.display());
+                tracing::info!("upgraded {} to format {SCHEMA_VERSION}", path.display());
                 return Ok(());
             }
             Err(error) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => {
@@ -35,7 +36,7 @@ pub fn run(folder: &Path) -> Result<(), Error> {
             }
             Err(_) => {
                 let message = format!(
-                    "the state database {} has to be upgraded to format 2, but another process \
+                    "the state database {} has to be upgraded to format {SCHEMA_VERSION}, but another process \
                      has it open, probably an older Penstock. Stop all of those first. The file \
                      was not changed",
                     path.display()
@@ -49,14 +50,14 @@ pub fn run(folder: &Path) -> Result<(), Error> {
 /// Gives the size of all letters, or `None` if another process has come first.
 fn attempt(path: &Path) -> rusqlite::Result<Option<u64>> {
     let mut connection = connection(path)?;
-    if version(&connection)? != 1 {
+    if version(&connection)? >= SCHEMA_VERSION {
         return Ok(None);
     }
     // Each connection to a database in WAL mode holds a shared lock for as long as it is open.
     connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
     connection.busy_timeout(Duration::ZERO)?;
     let db = connection.transaction_with_behavior(TransactionBehavior::Exclusive)?;
-    if version(&db)? != 1 {
+    if version(&db)? >= SCHEMA_VERSION {
         return Ok(None);
     }
     apply(&db)?;
@@ -65,6 +66,13 @@ fn attempt(path: &Path) -> rusqlite::Result<Option<u64>> {
 }
 
 pub fn apply(db: &Connection) -> rusqlite::Result<()> {
+    if version(db)? < 2 {
+        add_checksums(db)?;
+    }
+    db.execute_batch(include_str!("migration-3.sql"))
+}
+
+fn add_checksums(db: &Connection) -> rusqlite::Result<()> {
     db.execute_batch(include_str!("migration-2.sql"))?;
     for table in SMALL.iter().chain(&LARGE) {
         table.seal_where(db, "true", [])?;
@@ -73,8 +81,7 @@ pub fn apply(db: &Connection) -> rusqlite::Result<()> {
         "UPDATE pipelines SET
          digest = (SELECT ifnull(sum(sum), 0) FROM positions WHERE pipeline = pipelines.id),
          (letter_count, letter_bytes) =
-             (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = pipelines.id);
-         PRAGMA user_version = 2;",
+             (SELECT count(*), ifnull(sum(bytes), 0) FROM letters WHERE pipeline = pipelines.id);",
     )?;
     PIPELINES.seal_where(db, "true", [])
 }

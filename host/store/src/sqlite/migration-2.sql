@@ -1,6 +1,6 @@
 -- From schema version 1 to 2. A new database is made as version 1, and migrated.
 --
--- Each table begins with its key and ends with `sum`, a checksum of the row's other columns.
+-- Each table begins with its key and has `sum`, a checksum of the row's other columns.
 -- A null adds nothing to it, so a later version can add a column without rewriting any row.
 
 -- The token of the last run, if that ended cleanly.
@@ -25,11 +25,8 @@ ALTER TABLE letters ADD COLUMN superseded INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE letters ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
 -- How `record` came from a source record, if that is known.
 ALTER TABLE letters ADD COLUMN source_record BLOB;
--- For a group: how many later letters share this row, the number of the last, and their own parts.
-ALTER TABLE letters ADD COLUMN more INTEGER;
-ALTER TABLE letters ADD COLUMN last INTEGER;
+-- Null until version 3.
 ALTER TABLE letters ADD COLUMN followers BLOB;
-CREATE INDEX letter_groups ON letters (pipeline, last, letter, more) WHERE last IS NOT NULL;
 
 ALTER TABLE pipelines ADD COLUMN sum INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE reports ADD COLUMN sum INTEGER NOT NULL DEFAULT 0;
@@ -48,30 +45,6 @@ CREATE TABLE plugin_state (
     sum      INTEGER NOT NULL,
     PRIMARY KEY (pipeline, step, key)
 ) STRICT, WITHOUT ROWID;
-
--- The state store of a transform or a sink, with the number and size of its entries.
-CREATE TABLE stores (
-    id       INTEGER PRIMARY KEY,
-    pipeline INTEGER NOT NULL REFERENCES pipelines,
-    name     TEXT NOT NULL,
-    count    INTEGER NOT NULL,
-    bytes    INTEGER NOT NULL,
-    -- The changes of the pending checkpoint, encoded as a batch.
-    pending  BLOB,
-    sum      INTEGER NOT NULL,
-    UNIQUE (pipeline, name)
-) STRICT;
-
-CREATE TABLE entries (
-    store   INTEGER NOT NULL REFERENCES stores,
-    key     BLOB NOT NULL,
-    value   BLOB NOT NULL,
-    -- In milliseconds since the Unix epoch.
-    expires INTEGER,
-    sum     INTEGER NOT NULL,
-    PRIMARY KEY (store, key)
-) STRICT, WITHOUT ROWID;
-CREATE INDEX entries_by_expiry ON entries (store, expires) WHERE expires IS NOT NULL;
 
 UPDATE letters SET bytes = 160 + length(record) + length(id) + octet_length(topic)
     + octet_length(message) + octet_length(details) + octet_length(reason);

@@ -10,10 +10,9 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::connection::{PAGE_BYTES, connection, database_path, files, has_traces, version};
 use super::error::{corrupt, damaged, explain};
+use super::migrate::SCHEMA_VERSION;
 use super::{checksum, migrate, reserve, wal};
 use crate::disk;
-
-const SCHEMA_VERSION: i64 = 2;
 
 /// "PnSk", in the header field that SQLite keeps for the owner of a file.
 const APPLICATION_ID: i64 = 0x506e_536b;
