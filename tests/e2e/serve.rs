@@ -265,3 +265,22 @@ fn no_pipeline_runs_with_a_grant_to_write_the_file_of_another() {
     project.append("in/a", "2\n");
     project.wait_for_file("out/lines", "1\n2\n");
 }
+
+#[test]
+fn a_tight_memory_budget_makes_commits_smaller_and_changes_no_record() {
+    let lines = numbers(1..=100_000);
+    let commits = ["8GiB", "1MiB"].map(|budget| {
+        let project = Project::new();
+        let pipeline = following() + "[commit]\ninterval = '1h'\n";
+        project.write("in/a", &lines).write("p.toml", pipeline);
+        let serving = project.start(&format!("serve . --memory {budget} --listen 127.0.0.1:0"));
+        project.wait_for_read("p.toml", 100_000);
+        assert!(project.read("out/lines") == lines);
+        serving
+            .metric(r#"commit_seconds_count{pipeline="p"}"#)
+            .unwrap()
+    });
+    assert!(commits[1] > 10.0 && commits[0] < 10.0, "{commits:?}");
+    let refused = Project::new().run("serve . --memory much");
+    refused.exits(2).says("is not a size");
+}

@@ -64,7 +64,7 @@ impl Database {
 /// As the format defines it.
 fn checksum(row: &Row) -> i32 {
     let mut crc = flate2::Crc::new();
-    let names = row.as_ref().column_names();
+    let names = Vec::from_iter(row.as_ref().column_names());
     for place in (0..names.len()).filter(|&place| names[place] != "sum") {
         let (kind, bytes) = match row.get_ref_unwrap(place) {
             ValueRef::Integer(number) => (1, number.to_le_bytes().to_vec()),
