@@ -2,6 +2,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use penstock_core::{Error, Kind, Limits};
+use tokio::task::unconstrained;
 use tokio::time::timeout;
 use wasmtime::Store;
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, TypedFunc};
@@ -91,7 +92,9 @@ impl Instance {
         state.stderr.forget_recent();
         self.store.set_epoch_deadline(1);
         let outcome = {
-            let call = pin!(typed.call_async(&mut self.store, params));
+            // Once a task has used up tokio's budget, its sockets all claim not to be ready, even
+            // just after they have permitted a write. A guest yields at each tick instead.
+            let call = pin!(unconstrained(typed.call_async(&mut self.store, params)));
             self.watch.run(call).await
         };
         conclude(self.store.data(), name, outcome)
