@@ -16,7 +16,7 @@ use wasmtime_wasi_http::p2::bindings::http::types as http;
 use super::answer::Answer;
 use super::files::streams::Output;
 use super::files::{Files, Handle, in_use, paths, status, streams};
-use super::{State, tls};
+use super::{State, https, tls};
 use crate::limits::MAX_WORD_BYTES;
 use crate::wire;
 
@@ -37,6 +37,7 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
     wire::store::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.store)?;
     wire::watching::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.watcher)?;
     tls::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.table)?;
+    https::add_to_linker::<_, HasSelf<_>>(l, |state| &mut state.network().0.https)?;
 
     on_file(l, "symlink-at", symlink)?;
     on_file(l, "read-via-stream", streams::read)?;

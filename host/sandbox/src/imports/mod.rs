@@ -3,6 +3,7 @@
 mod advice;
 mod answer;
 mod files;
+mod https;
 mod linker;
 mod log;
 mod network;

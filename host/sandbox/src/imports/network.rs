@@ -20,6 +20,7 @@ use wasmtime_wasi_http::{self as wasi_http, RequestOptions, WasiBody, WasiHttpHo
 
 use super::advice::Advice;
 use super::answer::{Answer, answer};
+use super::https::{Done, Https};
 use crate::limits::{MAX_BUFFER_BYTES, cut};
 
 /// The longest name that DNS can carry.
@@ -30,6 +31,7 @@ const MAX_ANSWERS: usize = 256;
 
 /// One instance's view of the network.
 pub struct Network {
+    pub https: Https,
     policy: Arc<Policy>,
     /// The name behind each lookup, by its handle. A handle that is used again replaces its entry.
     lookups: HashMap<u32, String>,
@@ -47,6 +49,7 @@ struct Policy {
 impl Network {
     pub fn new(granted: Vec<Endpoint>, listen: Vec<SocketAddr>, advice: Arc<Advice>) -> Self {
         Self {
+            https: Https::default(),
             policy: Arc::new(Policy {
                 granted,
                 listen,
@@ -98,10 +101,6 @@ impl Network {
             self.policy.remember(address, name);
         }
         answer(next)
-    }
-
-    fn request_failed(&self, why: String) {
-        self.policy.advice.set_request_failure(Some(why));
     }
 
     /// What to resolve in place of `name`. A query alone can carry data out, so a name that is not
@@ -188,20 +187,22 @@ fn same_host(a: &str, b: &str) -> bool {
     }
 }
 
-type Done = Box<dyn Future<Output = wasi_http::Result<()>> + Send>;
-
 impl WasiHttpHooks for Network {
     fn send_request(
         &mut self,
-        request: http::Request<WasiBody>,
+        mut request: http::Request<WasiBody>,
         options: Option<RequestOptions>,
-        done: Done,
+        _: Done,
     ) -> Box<dyn Future<Output = wasi_http::Result<(http::Response<WasiBody>, Done)>> + Send> {
         self.policy.advice.set_request_failure(None);
+        let exchange = self
+            .https
+            .exchange(&mut request, self.policy.advice.clone());
         if self.policy.allows_request(request.uri()) {
-            wasi_http::default_hooks().send_request(request, options, done)
+            Box::new(exchange.send(request, options.unwrap_or_default()))
         } else {
-            Box::new(ready(Err(wasi_http::Error::HttpRequestDenied)))
+            let denied = exchange.failed(wasi_http::Error::HttpRequestDenied);
+            Box::new(ready(Err(denied)))
         }
     }
 
@@ -209,20 +210,17 @@ impl WasiHttpHooks for Network {
         MAX_BUFFER_BYTES
     }
 
-    // WASI's codes drop the reason, and by default it would be logged with no limit.
+    // By default these log the reason, with no limit.
 
-    fn p2_error_from_connect(&mut self, error: &std::io::Error) -> HttpErrorCode {
-        self.request_failed(format!("cannot connect: {error}"));
+    fn p2_error_from_connect(&mut self, _: &std::io::Error) -> HttpErrorCode {
         HttpErrorCode::ConnectionRefused
     }
 
-    fn p2_error_from_tls(&mut self, error: &std::io::Error) -> HttpErrorCode {
-        self.request_failed(format!("TLS failed: {error}"));
+    fn p2_error_from_tls(&mut self, _: &std::io::Error) -> HttpErrorCode {
         HttpErrorCode::TlsProtocolError
     }
 
-    fn p2_error_from_hyper(&mut self, error: &hyper::Error) -> HttpErrorCode {
-        self.request_failed(format!("HTTP failed: {error}"));
+    fn p2_error_from_hyper(&mut self, _: &hyper::Error) -> HttpErrorCode {
         HttpErrorCode::HttpProtocolError
     }
 }

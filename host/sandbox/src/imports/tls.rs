@@ -3,19 +3,23 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Read as _, Write as _};
+use std::sync::Arc;
 
 use penstock_core::tls::{self as trust, BadClient};
 use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError, ClientConnection, Error};
+use tokio_rustls::rustls::{
+    AlertDescription as Alert, CertificateError, ClientConfig, ClientConnection, Error,
+};
 use wasmtime::component::{Resource, ResourceTable};
 
-pub use self::penstock::plugin::tls::add_to_linker;
-use self::penstock::plugin::tls::{self, Fault, Phase, Received};
+pub use self::penstock::plugin::https;
+use self::penstock::plugin::tls::{self, Phase, Received};
+pub use self::penstock::plugin::tls::{Fault, add_to_linker};
 use crate::limits::{MAX_BUFFER_BYTES, MAX_TEXT_BYTES, cut};
 
 wasmtime::component::bindgen!({
     path: "../../wit",
-    world: "tls-client",
+    world: "https-client",
     imports: { default: trappable },
     with: { "penstock:plugin/tls.session": Session },
 });
@@ -131,17 +135,21 @@ fn connect(
 ) -> Result<ClientConnection, Fault> {
     let why = "it is neither a host name nor an IP address";
     let name = ServerName::try_from(server_name).map_err(|_| fault("invalid-name", why))?;
-    let mut config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
-    if let Some([cert, key]) = client {
-        config = trust::with_client_cert(&config, cert, key).map_err(|bad| match bad {
-            BadClient::Cert(why) => fault("invalid-client-cert", why),
-            BadClient::Key(why) => fault("invalid-client-key", why),
-        })?;
-    }
-    let mut connection = ClientConnection::new(config, name).map_err(broken)?;
+    let mut connection = ClientConnection::new(config(ca, client)?, name).map_err(broken)?;
     // Each call takes out all that it put in.
     connection.set_buffer_limit(None);
     Ok(connection)
+}
+
+pub fn config(ca: Option<&str>, client: Client) -> Result<Arc<ClientConfig>, Fault> {
+    let config = trust::client_config(ca).map_err(|why| fault("invalid-ca", why))?;
+    let Some([cert, key]) = client else {
+        return Ok(config);
+    };
+    trust::with_client_cert(&config, cert, key).map_err(|bad| match bad {
+        BadClient::Cert(why) => fault("invalid-client-cert", why),
+        BadClient::Key(why) => fault("invalid-client-key", why),
+    })
 }
 
 fn receive(
@@ -156,7 +164,8 @@ fn receive(
             connection.read_tls(&mut ciphertext).map_err(broken)?;
         }
         let processed = connection.process_new_packets();
-        processed.map_err(|error| explain(error, connection, has_cert))?;
+        let is_opening = connection.protocol_version().is_none();
+        processed.map_err(|error| explain(error, is_opening, has_cert))?;
         match connection.reader().read_to_end(&mut plaintext) {
             Ok(_) if connection.is_handshaking() => {
                 return Err(broken("the server gave up the handshake"));
@@ -191,7 +200,7 @@ fn outgoing(connection: &mut ClientConnection) -> Vec<u8> {
     bytes
 }
 
-fn fault(code: &str, message: impl Display) -> Fault {
+pub fn fault(code: &str, message: impl Display) -> Fault {
     Fault {
         code: code.to_owned(),
         // It may quote the names in a certificate, which the server chooses.
@@ -204,10 +213,10 @@ fn broken(why: impl Display) -> Fault {
 }
 
 /// Puts rustls's errors into the contract's codes, and into plain words.
-fn explain(error: Error, connection: &ClientConnection, has_cert: bool) -> Fault {
+pub fn explain(error: Error, is_opening: bool, has_cert: bool) -> Fault {
     match error {
         Error::InvalidCertificate(error) => certificate(error),
-        Error::InvalidMessage(_) if connection.protocol_version().is_none() => {
+        Error::InvalidMessage(_) if is_opening => {
             fault("not-tls", "the server's answer is not TLS")
         }
         Error::AlertReceived(
