@@ -7,6 +7,7 @@
 //! | [`Source`] | [`export_source!`] | input that is asked for a record at a time |
 //! | [`PushSource`] | [`export_push_source!`] | input that arrives by itself |
 //! | [`BatchPushSource`] | [`export_batch_push_source!`] | input that comes as tasks, such as tables |
+//! | [`PagedSource`] | [`export_push_source!`] of [`Paged`] | input that comes in pages, behind any cursor |
 //! | [`Transform`] | [`export_transform!`] | checking, filtering and rewriting records |
 //! | [`Sink`] | [`export_sink!`] | delivery at least once |
 //! | [`TransactionalSink`] | [`export_transactional_sink!`] | delivery exactly once |
@@ -45,7 +46,7 @@
 //! schema of its settings is derived from their type, doc comments included, and unknown keys are
 //! refused. What it prints to stderr goes to the host's log, as a warning if the line starts with
 //! `warning:`. The [`testing`] module runs it natively, without a host. The [`net`] module has
-//! TCP connections with timeouts and TLS.
+//! TCP connections with timeouts and TLS, and a listener.
 //!
 //! # Layers
 //!
@@ -55,7 +56,7 @@
 //! | Layer | Has |
 //! |---|---|
 //! | `connection` | The settings `url`, `tls`, `ca` and `timeout`, and the errors of a connection |
-//! | `http` | An HTTP/1.1 client on `connection`, which turns statuses into errors |
+//! | `http` | An HTTP/1.1 client on `connection`, with OAuth, which turns statuses into errors; and a server |
 //! | `codecs` | Compression, framing and formats |
 //! | `cdc` | Change data capture: the events that a source makes of a database's changes |
 //! | `json` | A scanner that checks a value and finds its parts in one pass |
@@ -99,8 +100,8 @@ pub use record::{Headers, Message, Record};
 pub use settings::{NoSettings, Period, Size};
 pub use sink::{Batch, Sink, TransactionalSink};
 pub use source::{
-    Abilities, Backlog, BatchPushSource, Command, Next, Position, Progress, PushSource, Queue,
-    Resume, Source, SourceBase, TaskProgress, Topic,
+    Abilities, Backlog, BatchPushSource, Command, Next, Page, Paged, PagedSource, Position,
+    Progress, PushSource, Queue, Resume, Source, SourceBase, TaskProgress, Topic,
 };
 pub use state::State;
 pub use store::Store;

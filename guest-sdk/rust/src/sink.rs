@@ -142,7 +142,11 @@ impl<'a> Batch<'a> {
         let records = self.records;
         (0..records.len())
             .filter(|index| !self.rejections.contains_key(index))
-            .map(move |index| (index, records.record(index)))
+            .map(
+                // The parts of a record that the caller leaves unused are then never looked up.
+                #[inline(always)]
+                move |index| (index, records.record(index)),
+            )
     }
 
     /// Refuses one record while the others go through.

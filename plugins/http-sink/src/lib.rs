@@ -37,6 +37,7 @@ impl Sink for HttpSink {
     fn open(settings: Settings, context: &Context) -> Result<Self> {
         let (routes, url) = Routes::new(&settings)?;
         let client = Client::new(&url, &settings.connection, context)?
+            .with_oauth(settings.oauth.as_ref(), &settings.connection, context)?
             .with_bad_record_statuses(&settings.bad_record_statuses)?
             .with_max_retry_after(settings.max_retry_after.0);
         let example = routes.request(&client, &routes.example())?;

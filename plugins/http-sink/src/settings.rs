@@ -21,6 +21,8 @@ pub struct Settings {
     /// Sent with every request. A value may hold placeholders.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+    /// Gets an access token for the requests, by OAuth 2.0 client credentials.
+    pub oauth: Option<http::OAuth>,
     /// The longest body of a request. A record that does not fit alone is rejected.
     #[serde(default = "default_request_bytes")]
     pub max_request_bytes: Size,

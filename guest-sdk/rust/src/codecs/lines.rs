@@ -35,15 +35,29 @@ impl Encoder {
     /// Appends the record and a newline, or rejects it and appends nothing.
     #[inline(always)]
     pub fn encode(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<()> {
+        if self.needs_only_values() {
+            return self.encode_value(record.value(), out);
+        }
         self.check_size(record)?;
-        match (self.format, record.value()) {
-            (Format::Lines, None) => return Err(not_a_line("is null")),
-            (Format::Lines, Some(value)) => {
-                if !append_one_line(value, out) {
-                    return Err(not_a_line("has more than one line"));
-                }
-            }
-            (Format::Envelope, _) => envelope(record, out),
+        envelope(record, out);
+        out.push(b'\n');
+        Ok(())
+    }
+
+    /// Whether [`encode_value`](Self::encode_value) does the same as `encode`.
+    pub fn needs_only_values(&self) -> bool {
+        matches!(self.format, Format::Lines)
+    }
+
+    /// Appends a value as a line. A loop over this spares itself the rest of each record.
+    #[inline(always)]
+    pub fn encode_value(&self, value: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
+        let value = value.ok_or_else(|| not_a_line("is null"))?;
+        if value.len() > self.max_record_bytes {
+            return Err(too_large(value.len(), self.max_record_bytes));
+        }
+        if !append_one_line(value, out) {
+            return Err(not_a_line("has more than one line"));
         }
         out.push(b'\n');
         Ok(())

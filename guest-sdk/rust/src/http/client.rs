@@ -2,6 +2,7 @@ use std::io::{self, ErrorKind, Write as _};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::oauth::{OAuth, Tokens};
 use super::parse::{BodyEnd, Head, NotHttp};
 use super::status::ErrorPolicy;
 use super::{Request, Response};
@@ -40,6 +41,7 @@ pub struct Client {
     policy: Arc<ErrorPolicy>,
     idle: Option<Stream>,
     resends: bool,
+    tokens: Option<Box<Tokens>>,
 }
 
 impl Client {
@@ -63,7 +65,25 @@ impl Client {
             policy: Arc::new(policy),
             idle: None,
             resends: true,
+            tokens: None,
         })
+    }
+
+    /// Takes the setting `oauth`. Each request then has an access token, which is kept until it is
+    /// about to expire. After a 401 it is renewed, and the request is sent once more.
+    pub fn with_oauth(
+        mut self,
+        oauth: Option<&OAuth>,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self> {
+        let Some(oauth) = oauth else { return Ok(self) };
+        if self.url.user.is_some() || self.url.password.is_some() {
+            let why = "it clashes with the user in `url`; keep one of them";
+            return Err(Error::invalid_setting("oauth", why));
+        }
+        self.tokens = Some(Box::new(Tokens::new(oauth, &self.url, settings, context)?));
+        Ok(self)
     }
 
     /// Takes a sink's setting `bad_record_statuses`. Without it, no status blames a record.
@@ -93,27 +113,42 @@ impl Client {
     /// Begins a request for a path on this server, with its query if any. `%` escapes are left as
     /// they are, and what cannot stand in a request line is escaped.
     pub fn request(&self, method: &'static str, target: &str) -> Request<'static> {
-        Request::new(method, &self.url, target)
+        let mut request = Request::new(method, &self.url, target);
+        request.has_oauth = self.tokens.is_some();
+        request
     }
 
     /// Gives the response, whatever its status. If a kept connection closes with no answer, the
     /// request is sent once more on a new one, so the server may see it twice.
-    pub fn send(&mut self, request: Request<'_>) -> Result<Response> {
+    pub fn send(&mut self, mut request: Request<'_>) -> Result<Response> {
+        if let Some(tokens) = &mut self.tokens {
+            request.set_token(tokens.current()?);
+        }
+        let response = self.deliver(&request)?;
+        let (401, Some(tokens)) = (response.status(), &mut self.tokens) else {
+            return Ok(response);
+        };
+        request.set_token(tokens.renewed()?);
+        self.deliver(&request)
+    }
+
+    fn deliver(&mut self, request: &Request<'_>) -> Result<Response> {
         self.close_if_stale();
         if let Some(stream) = self.idle.take() {
-            match self.exchange(stream, &request) {
+            match self.exchange(stream, request) {
                 // The server may have closed it as idle while the request was on its way.
                 Err(error) if self.resends && is_hang_up(&error) => {}
                 outcome => return outcome.map_err(|error| self.error(error)),
             }
         }
-        let outcome = self.exchange(self.connect()?, &request);
+        let outcome = self.exchange(self.connect()?, request);
         outcome.map_err(|error| self.error(error))
     }
 
     /// For a check: reaches the server and verifies its certificate, and sends no request.
     pub fn probe(&self) -> Result<()> {
-        self.connect().map(drop)
+        self.connect()?;
+        self.tokens.as_deref().map_or(Ok(()), Tokens::probe)
     }
 
     fn connect(&self) -> Result<Stream> {

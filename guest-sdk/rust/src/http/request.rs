@@ -43,8 +43,9 @@ pub struct Request<'a> {
     target: String,
     headers: Vec<(String, String)>,
     host: String,
-    /// `Authorization`, from the user in the URL.
+    /// `Authorization`, from the user in the URL or from OAuth.
     login: Option<String>,
+    pub(super) has_oauth: bool,
     /// Behind its content type.
     body: Option<(&'static str, &'a [u8])>,
     pub(super) wants_body: fn(&Response) -> bool,
@@ -70,6 +71,7 @@ impl<'a> Request<'a> {
             headers: Vec::new(),
             host: host_header(url),
             login,
+            has_oauth: false,
             body: None,
             wants_body: Response::is_success,
             secrets,
@@ -105,6 +107,8 @@ impl<'a> Request<'a> {
             format!("the value of {name} holds a line break or another control character")
         } else if self.has_header(name) {
             format!("{name} is there twice")
+        } else if self.has_oauth && name.eq_ignore_ascii_case("authorization") {
+            "Authorization clashes with `oauth`; keep one of them".to_owned()
         } else if self.login.is_some() && name.eq_ignore_ascii_case("authorization") {
             "Authorization clashes with the user in `url`; keep one of them".to_owned()
         } else {
@@ -136,6 +140,11 @@ impl<'a> Request<'a> {
     /// 2xx does. Such a body may take `timeout` in all, and any other a few seconds.
     pub fn wanting_body_if(self, wants_body: fn(&Response) -> bool) -> Self {
         Self { wants_body, ..self }
+    }
+
+    pub(super) fn set_token(&mut self, token: &str) {
+        self.secrets.add(token);
+        self.login = Some(format!("Bearer {token}"));
     }
 
     /// All of it, to be sent in one piece.

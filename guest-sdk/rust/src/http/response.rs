@@ -1,8 +1,10 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::parse::{BodyEnd, Head};
 use super::secrets::Secrets;
 use super::status::{ErrorPolicy, UNREADABLE_ANSWER};
+use super::{link, rate_limit};
 use crate::{Cause, Error, Result, code};
 
 /// Enough for an API's own error, and little enough to keep with each dead letter.
@@ -41,6 +43,18 @@ impl Response {
     /// Each value of a header that may repeat, such as `Link`.
     pub fn headers(&self, name: &str) -> impl Iterator<Item = &str> {
         self.head.values(name)
+    }
+
+    /// Where the `Link` header leads for a relation such as `next`, as it is written.
+    pub fn link(&self, relation: &str) -> Option<&str> {
+        (self.headers("link")).find_map(|links| link::find(links, relation))
+    }
+
+    /// How long the server wants no more requests, by `Retry-After` or because its `RateLimit`
+    /// headers say that none remain. A 2xx may say so too.
+    pub fn rate_limit(&self) -> Option<Duration> {
+        let asked = (self.head.retry_after()).or_else(|| rate_limit::until_reset(&self.head));
+        asked.map(|wait| wait.min(self.policy.max_retry_after))
     }
 
     /// Whether the headers say where the body ends. If not, it ends with the connection.

@@ -145,6 +145,15 @@ impl<'a> Part<'a> {
         (self.children()).find(|member| member.name().is_some_and(|it| it == name))
     }
 
+    /// The part at a JSON Pointer such as `/data/0/id`, in which `-` is an array's last element.
+    pub fn at(self, pointer: &str) -> Option<Self> {
+        (pointer.split('/').skip(1)).try_fold(self, |part, step| match (part.kind(), step) {
+            (Kind::Array, "-") => part.children().last(),
+            (Kind::Array, _) => part.children().nth(step.parse().ok()?),
+            _ => part.get(&step.replace("~1", "/").replace("~0", "~")),
+        })
+    }
+
     /// The content of the member of this name, if that is a string.
     pub fn string_at(self, name: &str) -> Option<Cow<'a, str>> {
         self.get(name)?.string()

@@ -1,4 +1,4 @@
-//! TCP connections with timeouts, and TLS done by the host.
+//! TCP connections with timeouts, TLS done by the host, and a [`Listener`] for sources that are called.
 //!
 //! ```no_run
 //! use std::io::{Read, Write};
@@ -18,15 +18,18 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! A plugin reaches only what `allow.net` grants. Natively, as in unit tests, plain connections
-//! work and TLS gives [`Unsupported`](std::io::ErrorKind::Unsupported).
+//! A plugin reaches only what `allow.net` grants, and listens only where `allow.listen` does.
+//! Natively, as in unit tests, plain connections work and
+//! TLS gives [`Unsupported`](std::io::ErrorKind::Unsupported).
 
 mod deadline;
+mod listener;
 mod stream;
 #[cfg_attr(target_os = "wasi", path = "wasi.rs")]
 #[cfg_attr(not(target_os = "wasi"), path = "native.rs")]
 mod system;
 mod tls;
 
+pub use listener::{Listener, Ready};
 pub use stream::Stream;
 pub use tls::{Tls, TlsError, TlsErrorKind};

@@ -1,7 +1,7 @@
 //! Sockets for a plugin's unit tests.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::deadline::Deadline;
@@ -39,9 +39,43 @@ impl Socket {
         or_nothing(self.0.write(bytes))
     }
 
+    pub fn end_writes(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
     pub fn wait(&mut self, _read: bool, _write: bool, deadline: Deadline) {
         std::thread::sleep(deadline.left().min(PAUSE));
     }
+}
+
+pub(super) struct Acceptor(TcpListener);
+
+impl Acceptor {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let listener = TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self(listener))
+    }
+
+    pub fn accept(&self) -> Option<Socket> {
+        let (stream, _) = self.0.accept().ok()?;
+        stream.set_nonblocking(true).ok()?;
+        Some(Socket(stream))
+    }
+}
+
+/// An acceptor cannot be asked without taking the caller, so it always counts as ready.
+pub(super) fn ready(
+    sockets: &[&Socket],
+    acceptor: Option<&Acceptor>,
+    deadline: Deadline,
+) -> Vec<usize> {
+    std::thread::sleep(deadline.left().min(PAUSE));
+    let is_silent = |it: &Socket| {
+        (it.0.peek(&mut [0])).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    };
+    let heard = (0..sockets.len()).filter(|&index| !is_silent(sockets[index]));
+    heard.chain(acceptor.map(|_| sockets.len())).collect()
 }
 
 fn or_nothing(outcome: io::Result<usize>) -> io::Result<usize> {

@@ -14,7 +14,7 @@ const READ_BYTES: usize = 64 << 10;
 /// Leaves room for what TLS adds, so that the socket takes the result in one piece.
 const SEND_BYTES: usize = 63 << 10;
 
-/// A connection to a server, plain until [`start_tls`](Self::start_tls).
+/// A connection to a server or from a caller, plain until [`start_tls`](Self::start_tls).
 ///
 /// - Reads are buffered. One that waits too long gives [`ErrorKind::TimedOut`] and loses nothing,
 ///   so it can be repeated. `read_exact` does lose what it had read by then.
@@ -72,8 +72,12 @@ impl Stream {
                 break;
             }
         }
-        Ok(Self {
-            socket: outcome?,
+        Ok(Self::new(outcome?, timeout))
+    }
+
+    pub(super) fn new(socket: Socket, timeout: Duration) -> Self {
+        Self {
+            socket,
             security: Security::Plain,
             inbox: Vec::new(),
             consumed: 0,
@@ -82,7 +86,17 @@ impl Stream {
             read_timeout: timeout,
             read_deadline: None,
             write_timeout: timeout,
-        })
+        }
+    }
+
+    /// The socket, unless a read has its outcome without it.
+    pub(super) fn awaited_socket(&self) -> Option<&Socket> {
+        (self.unread().is_empty() && self.end.is_none()).then_some(&self.socket)
+    }
+
+    /// Tells the other side that nothing more will be written. Reads go on.
+    pub fn end_writes(&mut self) {
+        self.socket.end_writes();
     }
 
     /// Makes the TLS handshake and verifies the server, within the read timeout. A refusal holds a

@@ -1,7 +1,7 @@
 //! Sockets straight from WASI. `std::net` cannot bound a lookup, wait for either direction at
 //! once, or close a connection whose server has stopped reading.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -21,6 +21,9 @@ use super::deadline::Deadline;
 
 /// Shorter than the time after which the usual NAT or load balancer forgets a connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
+
+/// Callers that the system holds until they are accepted. It may allow fewer.
+const BACKLOG: u64 = 4096;
 
 /// Keeps lingering sockets well within the host's limit on handles.
 const MAX_LINGERING: usize = 64;
@@ -46,8 +49,10 @@ pub(super) fn resolve(host: &str, deadline: Deadline) -> io::Result<Vec<IpAddr>>
 /// Holds its handles until it is dropped. Only `connect` and `wait` block.
 pub(super) struct Socket(Option<Handles>);
 
-/// The streams must be dropped before their socket.
+/// Each must be dropped before those that follow it.
 struct Handles {
+    /// Kept, since a server waits for the same sockets again and again.
+    readable: OnceCell<Pollable>,
     input: InputStream,
     output: OutputStream,
     socket: TcpSocket,
@@ -55,20 +60,25 @@ struct Handles {
 
 impl Socket {
     pub fn connect(address: SocketAddr, deadline: Deadline) -> io::Result<Self> {
-        LINGERING.with_borrow_mut(|sockets| sockets.retain(Handles::is_writing));
         let (family, address) = wasi_address(address);
         let socket = create_tcp_socket(family).map_err(socket_error)?;
         let started = socket.start_connect(&instance_network(), address);
         started.map_err(socket_error)?;
         let (input, output) = finish(|| socket.finish_connect(), socket.subscribe(), deadline)?;
+        Ok(Self::new(socket, input, output))
+    }
+
+    fn new(socket: TcpSocket, input: InputStream, output: OutputStream) -> Self {
+        LINGERING.with_borrow_mut(|sockets| sockets.retain(Handles::is_writing));
         // The connection works without these.
         let _ = socket.set_keep_alive_idle_time(KEEP_ALIVE.as_nanos() as u64);
         let _ = socket.set_keep_alive_enabled(true);
-        Ok(Self(Some(Handles {
+        Self(Some(Handles {
+            readable: OnceCell::new(),
             input,
             output,
             socket,
-        })))
+        }))
     }
 
     /// What has arrived, which may be nothing, or `None` at the end.
@@ -94,10 +104,18 @@ impl Socket {
     }
 
     pub fn wait(&mut self, read: bool, write: bool, deadline: Deadline) {
-        let Handles { input, output, .. } = self.handles();
-        let read = read.then(|| input.subscribe());
-        let write = write.then(|| output.subscribe());
-        wait(read.iter().chain(&write), deadline);
+        let read = read.then(|| self.readable());
+        let write = write.then(|| self.handles().output.subscribe());
+        wait(read.into_iter().chain(&write), deadline);
+    }
+
+    pub fn end_writes(&mut self) {
+        let _ = self.handles().socket.shutdown(ShutdownType::Send);
+    }
+
+    fn readable(&self) -> &Pollable {
+        let handles = self.handles();
+        handles.readable.get_or_init(|| handles.input.subscribe())
     }
 
     fn room(&self) -> io::Result<usize> {
@@ -112,7 +130,10 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let Some(handles) = self.0.take() else { return };
+        let Some(mut handles) = self.0.take() else {
+            return;
+        };
+        handles.readable.take();
         let _ = handles.socket.shutdown(ShutdownType::Both);
         if handles.is_writing() {
             LINGERING.with_borrow_mut(|sockets| {
@@ -132,6 +153,46 @@ impl Handles {
     }
 }
 
+pub(super) struct Acceptor {
+    /// It must be dropped before the socket.
+    has_caller: Pollable,
+    socket: TcpSocket,
+}
+
+impl Acceptor {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let (family, address) = wasi_address(address);
+        let socket = create_tcp_socket(family).map_err(socket_error)?;
+        let never = Deadline::after(Duration::MAX);
+        let started = socket.start_bind(&instance_network(), address);
+        started.map_err(socket_error)?;
+        finish(|| socket.finish_bind(), socket.subscribe(), never)?;
+        let _ = socket.set_listen_backlog_size(BACKLOG);
+        socket.start_listen().map_err(socket_error)?;
+        finish(|| socket.finish_listen(), socket.subscribe(), never)?;
+        Ok(Self {
+            has_caller: socket.subscribe(),
+            socket,
+        })
+    }
+
+    /// An error is of one caller, who has left, or of a shortage that will pass.
+    pub fn accept(&self) -> Option<Socket> {
+        let (socket, input, output) = self.socket.accept().ok()?;
+        Some(Socket::new(socket, input, output))
+    }
+}
+
+/// Waits, and gives the indices of those that are ready. The acceptor's follows the sockets'.
+pub(super) fn ready(
+    sockets: &[&Socket],
+    acceptor: Option<&Acceptor>,
+    deadline: Deadline,
+) -> Vec<usize> {
+    let events = sockets.iter().map(|socket| socket.readable());
+    wait(events.chain(acceptor.map(|it| &it.has_caller)), deadline)
+}
+
 /// Repeats the second half of one of WASI's operations until it is done.
 fn finish<T>(
     attempt: impl Fn() -> Result<T, ErrorCode>,
@@ -143,17 +204,18 @@ fn finish<T>(
             Err(ErrorCode::WouldBlock) if deadline.has_passed() => {
                 return Err(socket_error(ErrorCode::Timeout));
             }
-            Err(ErrorCode::WouldBlock) => wait([&ready], deadline),
+            Err(ErrorCode::WouldBlock) => drop(wait([&ready], deadline)),
             outcome => return outcome.map_err(socket_error),
         }
     }
 }
 
-fn wait<'a>(events: impl IntoIterator<Item = &'a Pollable>, deadline: Deadline) {
+fn wait<'a>(events: impl IntoIterator<Item = &'a Pollable>, deadline: Deadline) -> Vec<usize> {
     let timer = subscribe_duration(deadline.left().as_nanos() as u64);
     let mut events: Vec<&Pollable> = events.into_iter().collect();
     events.push(&timer);
-    poll(&events);
+    let ready = poll(&events).into_iter().map(|index| index as usize);
+    ready.filter(|index| index + 1 < events.len()).collect()
 }
 
 fn wasi_address(address: SocketAddr) -> (IpAddressFamily, IpSocketAddress) {
@@ -179,6 +241,8 @@ fn wasi_address(address: SocketAddr) -> (IpAddressFamily, IpSocketAddress) {
 fn socket_error(code: ErrorCode) -> io::Error {
     match code {
         ErrorCode::AccessDenied => ErrorKind::PermissionDenied.into(),
+        ErrorCode::AddressInUse => ErrorKind::AddrInUse.into(),
+        ErrorCode::AddressNotBindable => ErrorKind::AddrNotAvailable.into(),
         ErrorCode::Timeout => ErrorKind::TimedOut.into(),
         ErrorCode::ConnectionRefused => ErrorKind::ConnectionRefused.into(),
         ErrorCode::ConnectionReset => ErrorKind::ConnectionReset.into(),

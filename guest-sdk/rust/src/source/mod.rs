@@ -1,10 +1,11 @@
-//! The three ways to write a source, and what they share.
+//! The ways to write a source, and what they share.
 
 mod acks;
 mod base;
 mod batch;
 pub(crate) mod driver;
 mod operations;
+mod paged;
 mod pull;
 mod push;
 mod queue;
@@ -13,6 +14,7 @@ mod topic;
 pub use self::base::{Abilities, Progress, SourceBase};
 pub use self::batch::{BatchPushSource, Tasks};
 pub use self::operations::{Command, TaskProgress};
+pub use self::paged::{Page, Paged, PagedSource};
 pub use self::pull::{Next, Pull, Source};
 pub use self::push::{Push, PushSource};
 pub use self::queue::{Event, Queue};

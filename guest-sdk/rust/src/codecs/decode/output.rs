@@ -11,6 +11,11 @@ pub trait Output {
         true
     }
 
+    /// About how many more bytes it takes now. The reader reads no further ahead than that.
+    fn room(&self) -> usize {
+        usize::MAX
+    }
+
     /// A good row.
     fn record(&mut self, id: &Id, value: &[u8]);
 
@@ -66,6 +71,10 @@ impl Output for QueueOutput<'_> {
     #[inline(always)]
     fn has_room(&self) -> bool {
         self.queue.has_room()
+    }
+
+    fn room(&self) -> usize {
+        self.queue.room()
     }
 
     #[inline(always)]

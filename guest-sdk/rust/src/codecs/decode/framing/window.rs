@@ -5,6 +5,9 @@ use crate::codecs::decode::encoding::grow;
 use crate::codecs::decode::id::Id;
 use crate::codecs::decode::input::{Input, ReadResult};
 
+/// A smaller read costs more than it saves.
+const LEAST_READ: u64 = 16 << 10;
+
 #[derive(Default)]
 pub struct Window {
     buffer: Vec<u8>,
@@ -50,8 +53,8 @@ impl Window {
         self.base <= self.guard_start(offset) && offset <= self.end
     }
 
-    /// Reads on, dropping what lies well before `keep`.
-    pub fn slide<I: Input>(&mut self, input: &mut I, keep: u64) -> ReadResult<()> {
+    /// Reads on by about `room` bytes or a chunk, dropping what lies well before `keep`.
+    pub fn slide<I: Input>(&mut self, input: &mut I, keep: u64, room: usize) -> ReadResult<()> {
         // A line end may lie between the last position and `keep`.
         let base = self.guard_start(keep.saturating_sub(WORD)).max(self.base);
         let guard = self.guard(self.end);
@@ -62,7 +65,8 @@ impl Window {
             self.buffer.copy_within(kept, 0);
             self.base = base;
         }
-        let end = input.size().min(self.end + I::CHUNK);
+        let step = (room as u64).max(LEAST_READ).min(I::CHUNK);
+        let end = input.size().min(self.end + step);
         let added = self.index(self.end)..self.index(end);
         if added.end > self.buffer.len() {
             let doubled = self.capacity.min(2 * self.buffer.len());

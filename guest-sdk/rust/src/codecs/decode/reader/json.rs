@@ -37,7 +37,7 @@ impl<I: Input> Reader<I> {
                 Progress::NeedMore => {
                     self.guard = window.guard(self.position.end).or(self.guard);
                     elements.keep_beginning(window, bad_row::beginning_length(self.layout.limit));
-                    window.slide(&mut self.input, elements.held())?;
+                    window.slide(&mut self.input, elements.held(), output.room())?;
                     if Instant::now() >= deadline {
                         break;
                     }

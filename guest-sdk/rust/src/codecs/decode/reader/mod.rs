@@ -175,7 +175,7 @@ impl<I: Input> Reader<I> {
                     }
                 }
                 Scan::NeedMore if !is_at_end => {
-                    self.slide()?;
+                    self.slide(output.room())?;
                     if Instant::now() >= deadline && !self.is_at_end() {
                         break;
                     }
@@ -245,9 +245,9 @@ impl<I: Input> Reader<I> {
         Ok(Some(Frame::new(start, position.end, dialect)))
     }
 
-    fn slide(&mut self) -> ReadResult<()> {
+    fn slide(&mut self, room: usize) -> ReadResult<()> {
         let Some(frame) = &mut self.frame else {
-            return self.window.slide(&mut self.input, self.position.end);
+            return self.window.slide(&mut self.input, self.position.end, room);
         };
         let is_too_long =
             frame.beginning.is_none() && frame.scanned - frame.start > longest_row(&self.layout);
@@ -263,7 +263,7 @@ impl<I: Input> Reader<I> {
             Some(_) => frame.scanned,
             None => frame.start,
         };
-        self.window.slide(&mut self.input, keep)
+        self.window.slide(&mut self.input, keep, room)
     }
 
     #[inline]
