@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write as _;
+use std::os::unix::fs::MetadataExt as _;
 
 use crate::files::gzip;
 use crate::support::*;
@@ -42,6 +43,47 @@ fn saved_topics(project: &Project) -> Vec<String> {
     let mut lines = project.run("positions p.toml --json").exits(0).json_lines();
     lines.retain(|line| !line["id"].is_null());
     column(&lines, "topic")
+}
+
+/// Waits until the kernel tells the process of changes in a folder.
+fn wait_for_watch(project: &Project, process: &Running, folder: &str) {
+    let inode = format!(
+        " ino:{:x} ",
+        fs::metadata(project.path(folder)).unwrap().ino()
+    );
+    wait_until(&format!("a watch on {folder}"), || {
+        let files = fs::read_dir(format!("/proc/{}/fdinfo", process.pid())).unwrap();
+        let mut infos = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());
+        infos.any(|info| info.contains(&inode))
+    });
+}
+
+#[test]
+fn folders_that_appear_or_are_replaced_are_watched() {
+    let project = Project::new();
+    let source = file_source("follow = true").replace("in/*", "in/logs/**/*.log");
+    project
+        .write("in/other", "")
+        .write("p.toml", source + &file_sink(""));
+    let (process, mut expected) = (project.start("run p.toml"), String::new());
+    wait_for_watch(&project, &process, "in");
+    let changes: [&dyn Fn(); 4] = [
+        &|| {},
+        &|| fs::remove_dir_all(project.path("in/logs/today")).unwrap(),
+        &|| fs::rename(project.path("in/logs"), project.path("in/old")).unwrap(),
+        &|| fs::remove_dir_all(project.path("in/logs")).unwrap(),
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let log = format!("in/logs/today/{number}.log");
+        change();
+        project.write(&log, "");
+        wait_for_watch(&project, &process, "in/logs/today");
+        for line in [format!("{number}a\n"), format!("{number}b\n")] {
+            project.append(&log, &line);
+            expected += &line;
+            project.wait_for_file("out/lines", &expected);
+        }
+    }
 }
 
 #[test]

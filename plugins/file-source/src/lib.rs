@@ -3,7 +3,8 @@
 //! A position belongs to a file's content, not to its name, and the [`registry`] keeps them all in
 //! the source's state. Work alternates between two steps. A [`scan`] finds where each content is
 //! now, and which files are new. Then the SDK's `codecs::decode` reads one file at a time, up to
-//! the size that the scan saw.
+//! the size that the scan saw. Where a [`watch`] says which files have grown, a glance at those
+//! stands in for the scan.
 
 mod deadline;
 mod disk;
@@ -19,5 +20,6 @@ mod shared;
 mod source;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 penstock_sdk::export_push_source!(source::FileSource);

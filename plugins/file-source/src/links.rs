@@ -99,6 +99,10 @@ impl Links {
         Some(self.granted(&self.absolute(saved))?.0)
     }
 
+    pub fn is_grant(&self, path: &str) -> bool {
+        matches!(self.granted(&self.absolute(path)), Some((_, true)))
+    }
+
     /// How the sandbox knows an absolute path, and whether that is a granted folder itself.
     fn granted(&self, real: &str) -> Option<(String, bool)> {
         self.grants.iter().find_map(|(folder, typed)| {

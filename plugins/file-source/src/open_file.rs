@@ -122,10 +122,16 @@ impl OpenFile {
     /// The same as [`Input::checksum`], for a range of any length.
     pub async fn sum(&self, mut start: u64, end: u64, deadline: &Deadline) -> ReadResult<u64> {
         let mut total = 0_u64;
+        // The guest's memory never shrinks, and a plain file is read as fast in small steps.
+        let step = if self.is_archive() {
+            Self::CHUNK
+        } else {
+            Self::CHUNK / 4
+        };
         self.reach(start, deadline).await?;
         while start < end {
             // On a boundary, so that an archive does not have to go back for a word's first bytes.
-            let stop = end.min((start + 1).next_multiple_of(Self::CHUNK));
+            let stop = end.min((start + 1).next_multiple_of(step));
             total = total.wrapping_add(self.checksum(start, stop)?);
             start = stop;
             if start < end {

@@ -3,14 +3,14 @@
 //! The walk starts at the pattern's literal prefix, since nothing above a grant can be listed.
 //! The `glob` crate only matches names: its own walk starts too high, and finds nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
 use penstock_sdk::{Error, Result};
 
 use crate::deadline::Deadline;
-use crate::disk::{self, Entry, Stat, cannot_read};
+use crate::disk::{self, Entry, Stat, cannot_read, folder_path};
 use crate::links::Links;
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -23,6 +23,10 @@ pub struct Listing {
     pub files: BTreeMap<Rc<str>, Found>,
     /// The files and folders that could not be looked at. They hide no others.
     pub faults: BTreeMap<String, Error>,
+    /// Where the walk looked for names.
+    pub folders: BTreeSet<String>,
+    /// Some name is a link, so what it leads to can change with no sign in those folders.
+    pub has_links: bool,
 }
 
 #[derive(Clone)]
@@ -123,6 +127,12 @@ impl Pattern {
         rest.is_some_and(|rest| matches(&self.parts, &Vec::from_iter(rest.split('/'))))
     }
 
+    /// Whether a folder at this path could hold matches.
+    pub fn may_lead_through(&self, path: &str) -> bool {
+        let is_below = self.parts.len() > 1 && path.starts_with(&self.root);
+        is_below || (self.root.strip_prefix(path)).is_some_and(|rest| rest.starts_with('/'))
+    }
+
     /// Finds the files, stopping once there are `most`.
     pub async fn list(&self, most: usize, links: &Links, deadline: &Deadline) -> Listing {
         let mut listing = Listing::default();
@@ -138,6 +148,7 @@ impl Pattern {
                 }
                 continue;
             };
+            listing.folders.insert(path.clone());
             let below =
                 |name: &str| format!("{path}{name}{}", if rest.is_empty() { "" } else { "/" });
             if let Part::Name(name) = part {
@@ -167,6 +178,7 @@ impl Pattern {
         let name = Rc::from(name);
         match Found::at(&name, links)? {
             Ok(found) => {
+                listing.has_links |= found.path != name || found.stat.has_other_names;
                 listing.files.insert(name, found);
                 Ok(())
             }
@@ -174,7 +186,10 @@ impl Pattern {
             Err(Entry::Special) if self.is_literal() => Err(Error::invalid_config(format!(
                 "{name:?} is a pipe, a socket or a device; only regular files can be read"
             ))),
-            _ => Ok(()),
+            Err(_) => {
+                listing.has_links |= matches!(disk::look(&name), Ok(Entry::Link) | Err(_));
+                Ok(())
+            }
         }
     }
 }
@@ -259,14 +274,6 @@ pub async fn entries(
         }
     }
     Ok(found)
-}
-
-fn folder_path(prefix: &str) -> &str {
-    match prefix {
-        "" => ".",
-        "/" => "/",
-        _ => prefix.trim_end_matches('/'),
-    }
 }
 
 fn is_a_folder(path: &str) -> Error {

@@ -5,6 +5,7 @@ use std::cell::{RefCell, RefMut};
 use crate::deadline::Deadline;
 use crate::links::Links;
 use crate::registry::Registry;
+use crate::scan::KnownFolders;
 use crate::settings::Config;
 
 pub struct Shared {
@@ -12,6 +13,7 @@ pub struct Shared {
     pub links: Links,
     pub deadline: Deadline,
     pub registry: RefCell<Registry>,
+    pub folders: RefCell<KnownFolders>,
 }
 
 impl Shared {

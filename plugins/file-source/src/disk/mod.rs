@@ -12,7 +12,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use penstock_sdk::codecs::decode::ReadError;
 use penstock_sdk::{Error, code};
 
-pub use self::stat::{Clock, Entry, Stat, age, now};
+pub use self::stat::{Clock, Entry, FRESH, Stat, age, now};
 pub use self::system::{has_writer, list, stat};
 
 /// Does not follow a symbolic link at the end of the path.
@@ -20,6 +20,15 @@ pub fn look(path: &str) -> io::Result<Entry> {
     match system::look(path) {
         Err(error) if is_missing(&error) => Ok(Entry::Missing),
         result => result,
+    }
+}
+
+/// The path of a folder that is given as what its files' paths start with.
+pub fn folder_path(prefix: &str) -> &str {
+    match prefix {
+        "" => ".",
+        "/" => "/",
+        _ => prefix.trim_end_matches('/'),
     }
 }
 

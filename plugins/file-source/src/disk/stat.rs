@@ -4,6 +4,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+/// File times are coarse, so a file this fresh can change again without its time showing it.
+pub const FRESH: Duration = Duration::from_secs(1);
+
 /// A look at a file. Times are nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stat {
@@ -14,6 +17,9 @@ pub struct Stat {
     pub modified: u64,
     /// 0 if unknown.
     pub created: u64,
+    /// It has hard links, through which it can change with no notification.
+    #[serde(skip)]
+    pub has_other_names: bool,
 }
 
 impl PartialEq for Stat {
@@ -33,7 +39,7 @@ pub enum Entry {
 
 impl Stat {
     /// Inode numbers are reused at once, so the time of creation is part of the identity.
-    pub fn new(inode: u64, size: u64, modified: u64, created: u64) -> Stat {
+    pub fn new(inode: u64, size: u64, modified: u64, created: u64, names: u64) -> Stat {
         // Being stored, this hash must never change.
         let hash = inode.wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let hash = (hash ^ hash >> 32).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -42,6 +48,7 @@ impl Stat {
             size,
             modified,
             created,
+            has_other_names: names > 1,
         }
     }
 

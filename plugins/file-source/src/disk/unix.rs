@@ -38,5 +38,11 @@ fn convert(metadata: &Metadata) -> Stat {
         let since = time.unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH);
         since.unwrap_or_default().as_nanos() as u64
     });
-    Stat::new(metadata.ino(), metadata.len(), modified, created)
+    Stat::new(
+        metadata.ino(),
+        metadata.len(),
+        modified,
+        created,
+        metadata.nlink(),
+    )
 }

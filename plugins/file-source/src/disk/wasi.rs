@@ -69,5 +69,11 @@ fn convert(stat: &rustix::fs::Stat) -> Stat {
             .wrapping_mul(1_000_000_000)
             .wrapping_add(time.tv_nsec as u64)
     });
-    Stat::new(stat.st_ino, stat.st_size as u64, modified, created)
+    Stat::new(
+        stat.st_ino,
+        stat.st_size as u64,
+        modified,
+        created,
+        stat.st_nlink,
+    )
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sample::Sample;
 use crate::deadline::Deadline;
-use crate::disk::{self, Clock, Stat};
+use crate::disk::{self, Clock, FRESH, Stat};
 use crate::open_file::OpenFile;
 use crate::pattern::Found;
 use crate::rotation::Rotation;
@@ -16,9 +16,6 @@ use crate::settings::Config;
 
 /// Up to this offset, comparing all of a file costs little more than comparing its guard.
 const SMALL: u64 = if cfg!(test) { 1 << 10 } else { 256 << 10 };
-
-/// File times are coarse, so a file this fresh can change again without its time showing it.
-const FRESH: Duration = Duration::from_secs(1);
 
 /// CRLF in UTF-16.
 const LONGEST_LINE_END: u64 = 4;
@@ -252,6 +249,22 @@ impl Content {
             Work::Later(time) => self.is_ready && time <= Instant::now(),
             Work::Done => false,
         }
+    }
+
+    /// How soon it needs a look even if its file stays as it is.
+    pub fn next_look(&self) -> Option<Duration> {
+        let work = match self.work {
+            Work::Due => Some(Duration::ZERO),
+            Work::Later(time) => Some(time.saturating_duration_since(Instant::now())),
+            Work::Done => None,
+        };
+        let check = match (self.checked, self.seen) {
+            (Checked::WhileFresh, Some(seen)) => {
+                Some(FRESH.saturating_sub(disk::age(seen.modified)))
+            }
+            _ => None,
+        };
+        work.into_iter().chain(check).min()
     }
 
     /// The bytes behind the position when the file was last seen, but for a last line end.

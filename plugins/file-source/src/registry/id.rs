@@ -15,6 +15,7 @@ pub fn parse_id(bytes: &[u8]) -> Option<(Id, Option<Stat>)> {
             modified: u64::from_be_bytes(modified),
             identity: u64::from_be_bytes(identity),
             created: 0,
+            has_other_names: false,
         }),
         _ => return None,
     };

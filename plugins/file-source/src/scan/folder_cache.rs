@@ -3,13 +3,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use penstock_sdk::codecs::decode::{ReadError, ReadResult, is_archive_name, plain_name};
 
-use crate::disk::{self, Entry, Stat};
+use crate::disk::{self, Entry, FRESH, Stat};
 use crate::pattern::{self, Found, Listing};
 use crate::rotation::{JOINTS, folder, stem};
 use crate::shared::Shared;
+
+type Paths = Rc<BTreeSet<Rc<str>>>;
+
+/// What some folders held, and their times of change then.
+pub type KnownFolders = HashMap<String, (SystemTime, Paths)>;
 
 /// Folders are listed, and files looked at, only when needed and only once.
 pub struct FolderCache {
@@ -17,7 +23,8 @@ pub struct FolderCache {
     listing: Rc<Listing>,
     /// A listed name for each identity.
     names: Option<HashMap<u64, Rc<str>>>,
-    folders: HashMap<String, Rc<BTreeSet<Rc<str>>>>,
+    folders: HashMap<String, Paths>,
+    trusts_times: bool,
     /// For some folders, the files that are not listed, by their identities.
     strangers: HashMap<String, HashMap<u64, Found>>,
     stats: HashMap<Rc<str>, Option<Stat>>,
@@ -30,9 +37,15 @@ impl FolderCache {
             listing: listing.clone(),
             names: None,
             folders: HashMap::new(),
+            trusts_times: false,
             strangers: HashMap::new(),
             stats: HashMap::new(),
         }
+    }
+
+    /// For a local disk, where a folder with the same time of change has the same names.
+    pub fn trust_times(&mut self) {
+        self.trusts_times = true;
     }
 
     /// The name under which a file is listed. Of several, one that is no symbolic link.
@@ -108,14 +121,31 @@ impl FolderCache {
         is_archive_name(path) && self.stat(&plain_name(path).into()).is_some()
     }
 
-    async fn folder(&mut self, folder: &str) -> ReadResult<Rc<BTreeSet<Rc<str>>>> {
+    async fn folder(&mut self, folder: &str) -> ReadResult<Paths> {
         if !self.folders.contains_key(folder) {
-            let (links, deadline) = (&self.shared.links, &self.shared.deadline);
-            let entries = pattern::entries(folder, links, deadline).await?;
-            let path = |(name, _)| format!("{folder}{name}").into();
-            let paths = entries.into_iter().map(path).collect();
-            self.folders.insert(folder.to_owned(), Rc::new(paths));
+            let paths = self.list(folder).await?;
+            self.folders.insert(folder.to_owned(), paths);
         }
         Ok(self.folders[folder].clone())
+    }
+
+    async fn list(&self, folder: &str) -> ReadResult<Paths> {
+        let Shared {
+            links,
+            deadline,
+            folders,
+            ..
+        } = &*self.shared;
+        let look = || std::fs::metadata(disk::folder_path(folder))?.modified();
+        let time = self.trusts_times.then(look).and_then(Result::ok);
+        let time = time.filter(|time| time.elapsed().is_ok_and(|age| age > FRESH));
+        if let Some((_, paths)) = folders.borrow().get(folder).filter(|it| Some(it.0) == time) {
+            return Ok(paths.clone());
+        }
+        let entries = pattern::entries(folder, links, deadline).await?;
+        let path = |(name, _)| format!("{folder}{name}").into();
+        let paths = Paths::new(entries.into_iter().map(path).collect());
+        (folders.borrow_mut()).extend(time.map(|time| (folder.to_owned(), (time, paths.clone()))));
+        Ok(paths)
     }
 }

@@ -130,7 +130,7 @@ impl Scan<'_> {
 
     /// A file that was rotated and begun the same way again passes for one that grew, but for its
     /// new copy, which goes on differently.
-    async fn diverged_copy(&mut self, content: &Content, found: &Found) -> Located {
+    pub async fn diverged_copy(&mut self, content: &Content, found: &Found) -> Located {
         let (Some(seen), stat) = (content.seen, found.stat) else {
             return Ok(None);
         };

@@ -4,18 +4,19 @@
 //! step leaves the registry valid, and a name that it cannot make sense of waits for the next one.
 
 mod folder_cache;
+mod glance;
 mod locate;
 mod missing;
 mod new_files;
 mod state;
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use penstock_sdk::codecs::decode::ReadResult;
 
-pub use self::folder_cache::FolderCache;
+pub use self::folder_cache::{FolderCache, KnownFolders};
+pub use self::glance::glance;
 pub use self::state::Findings;
 use self::state::{GRACE, Scan};
 use crate::registry::{Checked, Place, Serial, Work};
@@ -32,17 +33,11 @@ pub async fn scan(shared: Rc<Shared>, before: Findings) -> Findings {
     let started = Instant::now();
     let (pattern, links) = (&shared.config.pattern, &shared.links);
     let listing = Rc::new(pattern.list(usize::MAX, links, &shared.deadline).await);
-    let mut scan = Scan {
-        shared: &shared,
-        listing: &listing,
-        folders: FolderCache::new(&shared, &listing),
-        before,
-        found: Findings::default(),
-        owners: HashMap::new(),
-        blocked: HashSet::new(),
-        archived: HashSet::new(),
-    };
+    shared.folders.take();
+    let mut scan = Scan::new(&shared, &listing, before);
     scan.run().await;
+    let is_plain = listing.faults.is_empty() && !listing.has_links && scan.blocked.is_empty();
+    scan.found.folders = is_plain.then(|| listing.folders.clone());
     scan.found.cost = started.elapsed();
     scan.found
 }

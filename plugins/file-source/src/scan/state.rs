@@ -1,7 +1,7 @@
 //! What a scan has found so far, and what it passes on to the next.
 
 use std::cell::RefMut;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -37,6 +37,8 @@ pub struct Findings {
     pub is_waiting: bool,
     /// How long the scan took.
     pub cost: Duration,
+    /// The folders that it went through, unless it met links, or names that it has to try again.
+    pub folders: Option<BTreeSet<String>>,
     pub(super) sightings: HashMap<Rc<str>, Sighting>,
     /// Names whose failure has been reported, and which are left alone until their files change.
     pub(super) stuck: HashMap<Rc<str>, Stat>,
@@ -79,6 +81,19 @@ impl Findings {
 }
 
 impl<'a> Scan<'a> {
+    pub fn new(shared: &'a Rc<Shared>, listing: &'a Rc<Listing>, before: Findings) -> Self {
+        Scan {
+            shared,
+            listing,
+            folders: FolderCache::new(shared, listing),
+            before,
+            found: Findings::default(),
+            owners: HashMap::new(),
+            blocked: HashSet::new(),
+            archived: HashSet::new(),
+        }
+    }
+
     /// Notes where a content is, and gives it to the topic of that name if there is one.
     pub fn settle(&mut self, serial: Serial, home: Home) -> ReadResult<()> {
         let (config, identity) = (&self.shared.config, home.found.stat.identity);

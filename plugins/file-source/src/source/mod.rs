@@ -62,9 +62,10 @@ impl SourceBase for FileSource {
             links,
             deadline,
             registry: RefCell::new(registry),
+            folders: RefCell::default(),
         });
         if !context.is_check() {
-            source.scan();
+            source.scan(None);
         }
         Ok(source)
     }
@@ -99,6 +100,7 @@ impl SourceBase for FileSource {
             self.shared.deadline.renew(LONG_CALL);
         }
         (self.scan, self.scanned, self.reading) = (None, None, None);
+        (self.glance, self.watch.is_trusted) = (None, false);
         (self.findings, self.undecided) = (Findings::default(), None);
         self.errors.clear();
         let sought = self.sought(label, position);

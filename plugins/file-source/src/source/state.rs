@@ -1,6 +1,6 @@
 //! What the source keeps from one call to the next.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use crate::open_file::OpenFile;
 use crate::registry::Serial;
 use crate::scan::Findings;
 use crate::shared::Shared;
+use crate::watch::Watch;
 
 /// `open`, and a run of seeks, work for this long at most and leave the rest to later turns. It
 /// is well within the host's limit on a call.
@@ -21,6 +22,14 @@ pub const LONG_CALL: Duration = Duration::from_millis(1500);
 pub struct FileSource {
     pub(super) shared: Rc<Shared>,
     pub(super) scan: Option<Task<Findings>>,
+    pub(super) glance: Option<Task<Option<Vec<Serial>>>>,
+    pub(super) watch: Watch,
+    /// The names that were notified before the present scan, if no others should have changed.
+    pub(super) heard: Option<BTreeSet<Rc<str>>>,
+    /// The contents that had work or a timer at the last scan or glance, in the order of names.
+    pub(super) active: Vec<Serial>,
+    /// When the last scan or glance ended.
+    pub(super) looked: Instant,
     /// When the last scan ended and how long it will do, or `None` if one is needed now.
     pub(super) scanned: Option<(Instant, Duration)>,
     /// When a scan last found a new file.
@@ -65,6 +74,11 @@ impl FileSource {
         FileSource {
             shared: Rc::new(shared),
             scan: None,
+            glance: None,
+            watch: Watch::default(),
+            heard: None,
+            active: Vec::new(),
+            looked: Instant::now(),
             scanned: None,
             last_arrival: None,
             findings: Findings::default(),

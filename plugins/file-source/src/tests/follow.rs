@@ -425,7 +425,7 @@ fn start_at_latest_applies_to_the_first_run_only() {
     pipeline.write("a.log", "old\n".repeat(1000) + "ha");
     pipeline.expect(&[]);
     pipeline.append("a.log", "lf\n");
-    let items = pipeline.drain();
+    let items = pipeline.until(|_, items| !items.is_empty());
     assert_eq!(
         (texts(&items), items[0].line()),
         (vec!["half".into()], "line 1001".into())
