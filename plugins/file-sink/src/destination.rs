@@ -107,6 +107,21 @@ impl Destination {
     }
 }
 
+/// Takes a file that was kept open, unless its path has come to lead elsewhere. Opening it anew
+/// would cost a trickle more than writing its lines.
+pub fn reuse(kept: &mut Option<File>, path: &Path) -> Option<File> {
+    let key = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino, stat.st_size);
+    kept.take().filter(|file| {
+        let held = rustix::fs::fstat(file).map(key);
+        held.is_ok() && held == rustix::fs::stat(path).map(key)
+    })
+}
+
+/// In the sandbox, `metadata` takes twice the calls.
+pub fn length_of(mut file: &File) -> io::Result<u64> {
+    file.seek(SeekFrom::End(0))
+}
+
 pub fn append(file: &mut File, lines: &[u8]) -> io::Result<()> {
     slices(lines).try_for_each(|slice| file.write_all(slice))
 }
@@ -173,7 +188,7 @@ impl Mark {
 
     /// Also says whether a new line can start there.
     pub fn at_end(file: &mut File) -> io::Result<(Self, bool)> {
-        let length = file.metadata()?.len();
+        let length = length_of(file)?;
         let bytes = bytes_before(file, length)?;
         let ends_a_line = bytes.last().is_none_or(|&last| last == b'\n');
         Ok((

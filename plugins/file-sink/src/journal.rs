@@ -5,12 +5,12 @@
 //! damaged makes recovery set more aside, and never destroy more.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::destination::{Destination, Mark, sync_folder_of};
+use crate::destination::{Destination, Mark, reuse, sync_folder_of};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"pnsundo1");
 const HEADER_BYTES: usize = 6 * size_of::<u64>();
@@ -75,12 +75,21 @@ pub type Contents = Option<(Header, Vec<Piece>)>;
 pub struct Journal {
     path: PathBuf,
     file: Option<File>,
+    /// No piece in the file ends beyond this.
+    reach: u64,
+    /// Goes into the file with the first pieces.
+    header: Option<Header>,
 }
 
 impl Journal {
     pub fn new(destination: &Destination, pipeline: &str) -> Self {
         let path = destination.hidden_file(pipeline, "undo");
-        Self { path, file: None }
+        Self {
+            path,
+            file: None,
+            reach: u64::MAX,
+            header: None,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -89,6 +98,10 @@ impl Journal {
 
     /// Makes sure that there is a journal, and leaves what it says.
     pub fn create(&mut self) -> io::Result<&mut File> {
+        if let Some(file) = reuse(&mut self.file, &self.path) {
+            return Ok(self.file.insert(file));
+        }
+        self.reach = u64::MAX;
         let mut options = File::options();
         let file = match options.write(true).open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -101,30 +114,43 @@ impl Journal {
         Ok(self.file.insert(file))
     }
 
-    pub fn begin(&mut self, header: &Header) -> io::Result<()> {
-        let file = self.create()?;
-        file.set_len(HEADER_BYTES as u64)?;
-        file.rewind()?;
-        file.write_all(&header.to_bytes())
+    pub fn begin(&mut self, header: Header) -> io::Result<()> {
+        self.create()?;
+        // Old pieces can stay if they lie before the start, where nothing is ever cut.
+        if self.reach > header.start.length {
+            self.file()?.set_len(HEADER_BYTES as u64)?;
+            self.reach = 0;
+        }
+        self.header = Some(header);
+        Ok(())
     }
 
-    /// Durably replaces the header, and keeps the pieces.
+    /// Durably replaces the header, and keeps the pieces. No more follow before the next `begin`.
     pub fn amend(&mut self, header: &Header) -> io::Result<()> {
         let file = self.create()?;
+        file.rewind()?;
         file.write_all(&header.to_bytes())?;
-        file.sync_data()?;
-        file.seek(SeekFrom::End(0)).map(drop)
+        file.sync_data()
     }
 
     pub fn note(&mut self, pieces: &[Piece]) -> io::Result<()> {
-        let words = pieces
-            .iter()
-            .flat_map(|piece| [piece.offset, piece.length, piece.hash]);
-        let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
-        self.file
-            .as_mut()
-            .ok_or(ErrorKind::NotFound)?
-            .write_all(&bytes)
+        let mut bytes = Vec::new();
+        if let Some(header) = &self.header {
+            bytes = header.to_bytes();
+            self.file()?.rewind()?;
+        }
+        for piece in pieces {
+            self.reach = self.reach.max(piece.offset + piece.length);
+            let words = [piece.offset, piece.length, piece.hash];
+            bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
+        }
+        self.file()?.write_all(&bytes)?;
+        self.header = None;
+        Ok(())
+    }
+
+    fn file(&mut self) -> io::Result<&mut File> {
+        Ok(self.file.as_mut().ok_or(ErrorKind::NotFound)?)
     }
 
     /// `None` if there is no journal.

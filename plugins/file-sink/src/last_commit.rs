@@ -5,12 +5,12 @@
 //! damaged only knows of fewer commits.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use penstock_sdk::{Error, code};
 
-use crate::destination::{Destination, Mark};
+use crate::destination::{Destination, Mark, reuse};
 
 /// It is written in place, as the host holds a lock on it, so each version fills this many bytes.
 const WIDTH: usize = 256;
@@ -29,12 +29,14 @@ pub struct LastCommit {
 
 pub struct LastCommitFile {
     path: PathBuf,
+    kept: Option<File>,
 }
 
 impl LastCommitFile {
     pub fn new(destination: &Destination) -> Self {
         Self {
             path: destination.hidden_file("", "commits"),
+            kept: None,
         }
     }
 
@@ -44,7 +46,7 @@ impl LastCommitFile {
 
     pub fn create(&self) -> io::Result<File> {
         let mut options = File::options();
-        options.write(true).create(true).truncate(false);
+        options.read(true).write(true).create(true).truncate(false);
         options.open(&self.path)
     }
 
@@ -58,9 +60,30 @@ impl LastCommitFile {
 
     /// Gives the file, for a caller that has to sync it.
     pub fn write(&self, last: &LastCommit) -> io::Result<File> {
-        let (json, mut file) = (serde_json::to_string(last)?, self.create()?);
-        file.write_all(format!("{json:WIDTH$}\n").as_bytes())?;
+        let mut file = self.create()?;
+        file.write_all(&last.to_bytes()?)?;
         Ok(file)
+    }
+
+    /// Reads and writes in one go, and keeps the file open for the next time.
+    pub fn update(
+        &mut self,
+        next: impl FnOnce(Option<LastCommit>) -> LastCommit,
+    ) -> io::Result<()> {
+        let mut file = reuse(&mut self.kept, &self.path).map_or_else(|| self.create(), Ok)?;
+        let mut bytes = Vec::with_capacity(WIDTH);
+        file.rewind()?;
+        (&file).take(WIDTH as u64).read_to_end(&mut bytes)?;
+        file.rewind()?;
+        file.write_all(&next(serde_json::from_slice(&bytes).ok()).to_bytes()?)?;
+        self.kept = Some(file);
+        Ok(())
+    }
+}
+
+impl LastCommit {
+    fn to_bytes(self) -> io::Result<Vec<u8>> {
+        Ok(format!("{:WIDTH$}\n", serde_json::to_string(&self)?).into())
     }
 }
 

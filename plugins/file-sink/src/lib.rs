@@ -21,7 +21,9 @@ mod writer;
 use penstock_sdk::codecs::encode::{self, Roller, RollingSink};
 use penstock_sdk::codecs::lines::Encoder;
 use penstock_sdk::template::Template;
-use penstock_sdk::{Context, Declaration, Location, Record, Result, Sink, TransactionalSink};
+use penstock_sdk::{
+    Batch, Cause, Context, Declaration, Location, Record, Result, Sink, TransactionalSink,
+};
 
 use crate::rolled::Folder;
 use crate::routed::RoutedFiles;
@@ -81,12 +83,25 @@ impl Sink for FileSink {
         })
     }
 
-    #[inline]
-    fn write(&mut self, record: Record<'_>) -> Result<()> {
+    fn write(&mut self, _: Record<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Each kind has a loop of its own, so that plain lines pay nothing for the others.
+    fn end_batch(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         match self {
-            Self::Single(file, encoder) => file.write(record, encoder),
-            Self::Routed(files, encoder) => files.write(record, encoder),
-            Self::Rolled(files) => files.write(record),
+            Self::Single(file, encoder) if encoder.needs_only_values() => {
+                write_each(batch, |it| {
+                    file.write(|out| encoder.encode_value(it.value(), out))
+                })?;
+                file.end_batch()
+            }
+            Self::Single(file, encoder) => {
+                write_each(batch, |it| file.write(|out| encoder.encode(it, out)))?;
+                file.end_batch()
+            }
+            Self::Routed(files, encoder) => write_each(batch, |it| files.write(it, encoder)),
+            Self::Rolled(files) => write_each(batch, |it| files.write(it)),
         }
     }
 
@@ -159,6 +174,23 @@ impl TransactionalSink for FileSink {
             Self::Rolled(files) => files.verify(token),
         }
     }
+}
+
+#[inline(never)]
+fn write_each(
+    batch: &mut Batch<'_>,
+    mut write: impl FnMut(Record<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut rejections = Vec::new();
+    (batch.records()).try_for_each(|(index, record)| match write(record) {
+        Err(error) if error.cause == Cause::BadRecord => {
+            rejections.push((index, error));
+            Ok(())
+        }
+        written => written,
+    })?;
+    (rejections.into_iter()).for_each(|(index, error)| batch.reject(index, error));
+    Ok(())
 }
 
 penstock_sdk::export_transactional_sink!(FileSink);

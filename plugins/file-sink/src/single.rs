@@ -7,8 +7,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
-use penstock_sdk::codecs::lines::Encoder;
-use penstock_sdk::{Context, Record, Result};
+use penstock_sdk::{Context, Result};
 
 use crate::journal::TokenIds;
 use crate::token::{Token, unprepared};
@@ -35,10 +34,14 @@ impl SingleFile {
         vec![self.file.destination.path(), self.file.last_commit.path()]
     }
 
-    #[inline]
-    pub fn write(&mut self, record: Record<'_>, encoder: &Encoder) -> Result<()> {
-        encoder.encode(record, &mut self.file.lines)?;
+    #[inline(always)]
+    pub fn write(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        encode(&mut self.file.lines)?;
         self.file.write_if_full(&self.ids)
+    }
+
+    pub fn end_batch(&mut self) -> Result<()> {
+        self.file.end_batch(&self.ids)
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use penstock_sdk::{Context, Error, Result, code};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::destination::{Destination, Mark, SLICE_BYTES, append, slices};
+use crate::destination::{Destination, Mark, SLICE_BYTES, append, length_of, reuse, slices};
 use crate::journal::{Header, Journal, Piece, TokenIds};
 use crate::last_commit::{LastCommit, LastCommitFile};
 use crate::token::Checkpoint;
@@ -16,6 +16,10 @@ use crate::undo;
 /// Lines are gathered up to this size, which spreads the cost of a note in the journal thin, and
 /// leaves room in a slice for the line that crosses it.
 pub const WRITE_BYTES: usize = SLICE_BYTES - (64 << 10);
+
+/// Where memory is short the host sends small batches, and then so many are gathered at most.
+const GATHERED_BATCHES: usize = 2;
+const LEAST_WRITE_BYTES: usize = 64 << 10;
 
 pub const OTHERS_BEHIND: &str = "another pipeline has committed lines behind them";
 
@@ -30,6 +34,11 @@ pub struct FileWriter {
     pub lines: Vec<u8>,
     /// Set from a transaction's first write to the file until its end.
     pub uncommitted: Option<Uncommitted>,
+    /// The output between transactions, for as long as they keep coming.
+    kept: Option<File>,
+    /// The length of `lines` after the last batch, and the most that a batch has added.
+    gathered: usize,
+    largest_batch: usize,
 }
 
 /// What the open transaction has written.
@@ -60,6 +69,9 @@ impl FileWriter {
             commits: 0,
             lines: Vec::new(),
             uncommitted: None,
+            kept: None,
+            gathered: 0,
+            largest_batch: 0,
         })
     }
 
@@ -71,7 +83,20 @@ impl FileWriter {
         (self.append(ids)).map_err(|error| self.destination.error("write", &error))
     }
 
+    pub fn end_batch(&mut self, ids: &TokenIds) -> Result<()> {
+        let added = self.lines.len().saturating_sub(self.gathered);
+        (self.gathered, self.largest_batch) = (self.lines.len(), self.largest_batch.max(added));
+        if self.gathered < LEAST_WRITE_BYTES.max(GATHERED_BATCHES * self.largest_batch) {
+            return Ok(());
+        }
+        (self.append(ids)).map_err(|error| self.destination.error("write", &error))
+    }
+
     pub fn flush(&mut self, ids: &TokenIds) -> Result<()> {
+        if self.lines.is_empty() {
+            // An idle sink would keep the space of a deleted file in use.
+            self.kept = None;
+        }
         (self.sync(ids)).map_err(|error| self.destination.error("write", &error))
     }
 
@@ -95,7 +120,8 @@ impl FileWriter {
         if let Some(uncommitted) = &self.uncommitted {
             self.count_commit(checkpoint, uncommitted.start.length)?;
         }
-        (self.commits, self.uncommitted) = (checkpoint.commits, None);
+        self.commits = checkpoint.commits;
+        self.kept = self.uncommitted.take().map(|it| it.file);
         Ok(())
     }
 
@@ -122,7 +148,7 @@ impl FileWriter {
             (uncommitted.undo(&self.destination, &self.lines)).map_err(failed)?;
         }
         self.lines.clear();
-        self.uncommitted = None;
+        (self.uncommitted, self.gathered) = (None, 0);
         Ok(())
     }
 
@@ -141,23 +167,24 @@ impl FileWriter {
     }
 
     /// Notes a commit with lines, the first of them at `start`.
-    pub fn count_commit(&self, checkpoint: Checkpoint, start: u64) -> Result<()> {
-        let own = (self.read_last_commit()?).filter(|last| last.writer == self.writer);
-        let last = LastCommit {
-            writer: self.writer,
+    pub fn count_commit(&mut self, checkpoint: Checkpoint, start: u64) -> Result<()> {
+        let writer = self.writer;
+        let next = |last: Option<LastCommit>| LastCommit {
+            writer,
             count: checkpoint.commits,
             end: checkpoint.end,
-            since: own.map_or(start, |own| own.since.min(start)),
+            since: (last.filter(|it| it.writer == writer))
+                .map_or(start, |own| own.since.min(start)),
         };
-        (self.last_commit.write(&last).map(drop))
-            .map_err(|error| self.destination.error("write", &error))
+        (self.last_commit.update(next)).map_err(|error| self.destination.error("write", &error))
     }
 
-    /// Opens the path anew, so that a file that was rotated away is left alone.
+    /// Goes by the path anew, so that a file that was rotated away is left alone.
     fn begin(&mut self, ids: &TokenIds) -> io::Result<Uncommitted> {
-        let mut file = self.destination.open()?;
+        let kept = reuse(&mut self.kept, self.destination.path());
+        let mut file = kept.map_or_else(|| self.destination.open(), Ok)?;
         let (start, ends_a_line) = Mark::at_end(&mut file)?;
-        self.journal.begin(&Header { ids: *ids, start })?;
+        self.journal.begin(Header { ids: *ids, start })?;
         if !ends_a_line {
             self.lines.insert(0, b'\n');
         }
@@ -190,6 +217,7 @@ impl FileWriter {
         uncommitted.end = offset + self.lines.len() as u64;
         uncommitted.pieces.extend(pieces);
         self.lines.clear();
+        self.gathered = 0;
         Ok(())
     }
 
@@ -239,7 +267,7 @@ impl Uncommitted {
 
     /// The file's length, unless the transaction is past saving and has to be sent again.
     fn checked_length(&self) -> io::Result<u64> {
-        let length = self.file.metadata()?.len();
+        let length = length_of(&self.file)?;
         let why = match self.torn_at {
             Some(_) => "an earlier write of this transaction failed",
             None if length < self.end => "something else cut it short during a transaction",

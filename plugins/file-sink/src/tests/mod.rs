@@ -442,6 +442,54 @@ fn a_kill_between_two_writes_or_pages_leaves_nothing_to_set_aside() {
 }
 
 #[test]
+fn files_that_are_moved_between_two_commits_are_left_alone() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    commit(&mut sink, &["a"]);
+    let names = folder.names();
+    for name in &names {
+        let path = folder.0.path().join(name);
+        fs::rename(&path, path.with_added_extension("old")).unwrap();
+    }
+    let token = commit(&mut sink, &["b"]);
+    write(&mut sink, &["uncommitted"]);
+    assert_eq!(folder.names().len(), 2 * names.len());
+    assert_eq!(folder.recover(&token), Ok(true));
+    assert_eq!(
+        [
+            folder.read("out.old"),
+            folder.read("out"),
+            folder.set_aside()
+        ],
+        ["a\n", "b\n", ""]
+    );
+}
+
+#[test]
+fn the_pieces_of_an_aborted_transaction_vouch_for_nothing() {
+    let folder = Folder::new();
+    let (mut sink, token) = folder.start();
+    write(&mut sink, &["a"]);
+    write(&mut sink, &["b"]);
+    sink.abort().unwrap();
+    write(&mut sink, &["c"]);
+    folder.append("b\n");
+    assert_eq!(folder.recover(&token), Ok(true));
+    assert_eq!([folder.read("out"), folder.set_aside()], ["", "b\n"]);
+}
+
+#[test]
+fn small_batches_take_a_small_buffer() {
+    let folder = Folder::new();
+    let (mut sink, _) = folder.start();
+    let batch = testing::messages(["x".repeat(16 << 10).as_str()]);
+    for _ in 0..100 {
+        testing::write(&mut sink, &batch).unwrap();
+    }
+    assert!(file(&mut sink).lines.capacity() < WRITE_BYTES / 4);
+}
+
+#[test]
 fn a_token_covers_lines_that_another_writer_pushed_further_on() {
     let folder = Folder::new();
     let (mut sink, _) = folder.start();
