@@ -102,13 +102,13 @@ impl Destination {
                     **encoder = Encoder::new(table, &session.mapping)?;
                     session.loader.add(&mut session.client, encoder)?;
                 }
-                write_rows(session, batch, |_, index, it| {
+                write_rows(session, batch, true, |_, index, it| {
                     encoder.row(0, index, it).map(Some)
                 })?
             }
             Self::Routed(routed) => {
                 routed.routes.begin_batch();
-                write_rows(session, batch, |session, index, record| {
+                write_rows(session, batch, false, |session, index, record| {
                     routed.row(session, index, record)
                 })?
             }
@@ -180,9 +180,11 @@ impl Routed {
     }
 }
 
+/// `works_ahead` is for a `row` that never uses the client.
 fn write_rows<'a>(
     session: &mut Session,
     batch: &Batch<'a>,
+    works_ahead: bool,
     mut row: impl FnMut(&mut Session, usize, Record<'a>) -> Result<Option<Row<'a>>>,
 ) -> Result<Vec<Rejection>> {
     let mut pending = Pending::default();
@@ -195,6 +197,9 @@ fn write_rows<'a>(
                 }
                 pending.reject(index, error)?;
             }
+        }
+        if works_ahead {
+            (session.loader).work_ahead(&mut session.client, &pending.rows)?;
         }
         pending.send_if_full(session)?;
     }

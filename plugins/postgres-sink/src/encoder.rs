@@ -1,7 +1,8 @@
 //! From records to rows. Messages are logged, so they hold no value of a record.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use penstock_sdk::schema::null_advice;
 use penstock_sdk::{Error, Record, Result};
 use serde_json::value::RawValue;

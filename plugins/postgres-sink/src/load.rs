@@ -31,6 +31,9 @@ const CAUTIOUS_BYTES: usize = 4 << 10;
 /// How fast requests grow while they succeed, and stretches of single rows while they fail.
 const GROWTH: usize = 8;
 
+/// The server copies so many rows while the next are encoded. Fewer would not be worth a statement.
+const PIECE_ROWS: usize = 384;
+
 const SAVEPOINT: &str = "SAVEPOINT kept";
 const ROLLBACK: &str = "ROLLBACK TO kept";
 const IMMEDIATE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
@@ -50,6 +53,8 @@ pub struct Loader {
     /// So far, each row that was said to be new has been.
     expects_new_rows: bool,
     has_savepoint: bool,
+    /// How many rows of the next `load` the server has been sent, in a group that is still open.
+    sent_ahead: usize,
 }
 
 impl Loader {
@@ -61,6 +66,7 @@ impl Loader {
             folds: settings.takes_changes(),
             expects_new_rows: true,
             has_savepoint: false,
+            sent_ahead: 0,
         }
     }
 
@@ -94,9 +100,29 @@ impl Loader {
         }
     }
 
+    /// Has the server begin on the rows of the next `load`, as each is added to them. Until that
+    /// `load`, the client can run nothing else.
+    pub fn work_ahead(&mut self, client: &mut Client, rows: &[Row<'_>]) -> Result<()> {
+        match rows.len() == self.sent_ahead + PIECE_ROWS {
+            true => self.send_ahead(client, rows),
+            false => Ok(()),
+        }
+    }
+
+    fn send_ahead(&mut self, client: &mut Client, rows: &[Row<'_>]) -> Result<()> {
+        if let Some(request) = self.statements.copy(&rows[self.sent_ahead..]) {
+            client.send(&request)?;
+            self.sent_ahead = rows.len();
+        }
+        Ok(())
+    }
+
     /// After an `Err`, the transaction has to be aborted.
     pub fn load(&mut self, client: &mut Client, mut rows: Vec<Row<'_>>) -> Result<Vec<Rejection>> {
-        let in_bulk = self.write_in_bulk(client, &rows)?;
+        let in_bulk = match self.keep_sent(client, &mut rows)? {
+            Some(kept) => Some(kept),
+            None => self.write_in_bulk(client, &rows)?,
+        };
         if in_bulk == Some(true) {
             return Ok(Vec::new());
         }
@@ -123,6 +149,21 @@ impl Loader {
             false => request.run(IMMEDIATE, &[]).run(SAVEPOINT, &[]),
         })?;
         Ok(())
+    }
+
+    /// Ends what `work_ahead` began, and says whether all rows were kept or none. Otherwise those
+    /// that are left in `rows` are yet to be tried.
+    fn keep_sent(&mut self, client: &mut Client, rows: &mut Vec<Row<'_>>) -> Result<Option<bool>> {
+        if self.sent_ahead == 0 {
+            return Ok(None);
+        }
+        self.send_ahead(client, rows)?;
+        let sent = std::mem::take(&mut self.sent_ahead);
+        if !try_to_keep(client, Request::default())? {
+            return Ok(Some(false));
+        }
+        rows.drain(..sent);
+        Ok(rows.is_empty().then_some(true))
     }
 
     /// Says whether the rows were kept, unless they need a statement each.

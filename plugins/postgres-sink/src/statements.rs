@@ -286,6 +286,11 @@ fn list(
 }
 
 fn escape(text: &str, data: &mut Vec<u8>) {
+    // With no early exit, this looks at many bytes at once.
+    let is_odd = |found, byte| found | (byte == b'\\') | (byte <= b'\r');
+    if !text.bytes().fold(false, is_odd) {
+        return data.extend(text.as_bytes());
+    }
     for byte in text.bytes() {
         match byte {
             b'\\' => data.extend(br"\\"),

@@ -53,6 +53,25 @@ fn values_arrive_exactly() {
 }
 
 #[test]
+fn a_long_batch_has_the_same_outcome_wherever_an_odd_row_stands() {
+    for (odd, sum, sqlstate) in [
+        (r#"{"id":1,"n":1}"#, "999|999", Some("23505")),
+        (r#"{"id":"x","n":1}"#, "999|999", Some("22P02")),
+        (r#"{"id":0}"#, "1000|1006", None),
+    ] {
+        for place in [2, 1000] {
+            let mut lines = Vec::from_iter((1..=1000).map(|id| format!(r#"{{"id":{id},"n":1}}"#)));
+            lines[place - 1] = odd.to_owned();
+            let lines = Vec::from_iter(lines.iter().map(String::as_str));
+            let columns = "id int PRIMARY KEY, n int DEFAULT 7";
+            let outcome = load(columns, &lines, "SELECT count(*), sum(n) FROM t");
+            let refused = Vec::from_iter(sqlstate.map(|it| format!("line {place} {it}")));
+            assert_eq!(outcome, (sum.to_owned(), refused));
+        }
+    }
+}
+
+#[test]
 fn missing_null_and_empty_are_told_apart() {
     let (rows, refused) = load(
         "id int GENERATED ALWAYS AS IDENTITY, n int DEFAULT 7, s text DEFAULT 'd', m mood, \

@@ -1,7 +1,22 @@
 //! Dates and times as change events have them, which the server reads nearly as they are. They
 //! reach further into the past and the future than the calendar that other values are read with.
 
+use chrono::NaiveDate;
+
 use super::time::Clock;
+
+/// Whether it is a day as `YYYY-MM-DD`, which is how most come, and how they would be rewritten.
+pub fn is_plain_date(text: &str) -> bool {
+    let number = |digits: &[u8]| {
+        let add = |sum, digit: &u8| Some(sum * 10 + char::from(*digit).to_digit(10)?);
+        digits.iter().try_fold(0, add)
+    };
+    let bytes @ [b'1'..=b'9', _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else {
+        return false;
+    };
+    let parts = [&bytes[..4], &bytes[5..7], &bytes[8..]].map(number);
+    matches!(parts, [Some(y), Some(m), Some(d)] if NaiveDate::from_ymd_opt(y as i32, m, d).is_some())
+}
 
 /// Whether it is in ISO 8601, with just the parts that its column keeps.
 pub fn suits(text: &str, clock: Clock, places: u32) -> bool {

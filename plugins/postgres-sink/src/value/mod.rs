@@ -200,11 +200,11 @@ impl Type {
 impl Kind {
     /// `None` if the server can only read the text as it was meant, or refuse it.
     fn rewrite(self, text: &str, rules: &Rules) -> Outcome<Option<String>> {
-        let fits = |text, scale| Decimal::parse(text).is_none_or(|number| number.fits(scale));
         let is_exact = match self {
             Self::Time(clock, places) if rules.is_change && iso::suits(text, clock, places) => {
                 return Ok(iso::with_era(text));
             }
+            Self::Time(Clock::Date, _) if iso::is_plain_date(text) => return Ok(None),
             Self::Time(clock, places) => return clock.rewrite(text.trim(), places, rules),
             Self::Bytes => return bytes(text, rules.binary),
             Self::Money(_) if !number::has_plain_groups(text) => return Err(DECIMAL_COMMA),
@@ -229,8 +229,8 @@ impl Kind {
                 true
             }
             Self::Cut(most) => text.len() <= most,
-            Self::Decimal(Some(scale)) => fits(text, scale),
-            Self::Money(scale) => fits(&text.replace(['$', ',', '(', ')'], ""), scale),
+            Self::Decimal(Some(scale)) => number::fits(text, scale),
+            Self::Money(scale) => number::fits(&text.replace(['$', ',', '(', ')'], ""), scale),
             Self::Real => number::survives::<f32>(text, f32::DIGITS),
             Self::Double => number::survives::<f64>(text, f64::DIGITS),
             _ => true,
@@ -279,7 +279,11 @@ fn bytes(text: &str, binary: Option<Binary>) -> Outcome<Option<String>> {
     Ok(Some(format!(r"\x{}", hex::encode(bytes))))
 }
 
+/// `json` has been parsed once, as a string.
 fn string(json: &str) -> Outcome<Cow<'_, str>> {
+    if !json.contains('\\') {
+        return Ok(json[1..json.len() - 1].into());
+    }
     let Text(text) = serde_json::from_str(json).map_err(|_| BROKEN_STRING)?;
     Ok(text)
 }

@@ -83,6 +83,14 @@ impl fmt::Display for Decimal {
     }
 }
 
+/// False only for a number with more than `scale` decimal places.
+pub fn fits(text: &str, scale: i64) -> bool {
+    let fraction = text.bytes().skip_while(|byte| *byte != b'.').skip(1);
+    let has_exponent = text.bytes().any(|byte| matches!(byte, b'e' | b'E'));
+    (fraction.count() as i64 <= scale && !has_exponent)
+        || Decimal::parse(text).is_none_or(|number| number.fits(scale))
+}
+
 /// Whether the nearest float gives back all the digits of `text`. Any `safe_digits` come back.
 pub fn survives<Float: FromStr + LowerExp>(text: &str, safe_digits: u32) -> bool {
     if text.len() <= safe_digits as usize {

@@ -408,3 +408,16 @@ fn equal_values_have_one_canonical_form() {
         );
     }
 }
+
+#[test]
+fn a_plain_date_passes_only_if_there_is_such_a_day() {
+    for (text, is_plain) in [
+        ("2024-02-29", true),
+        ("2023-02-29", false),
+        ("2024-1a-01", false),
+        ("0000-01-01", false),
+    ] {
+        let outcome = read(&DATE, &Rules::default(), &json!(text).to_string());
+        assert_eq!(outcome == text, is_plain, "{text}: {outcome}");
+    }
+}
