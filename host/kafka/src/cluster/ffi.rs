@@ -1,18 +1,24 @@
-//! The calls of librdkafka that its Rust binding does not wrap: topic ids and leader epochs.
+//! The calls of librdkafka that its Rust binding does not wrap: topic ids, leader epochs, and
+//! producing in bulk.
 
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
+use std::ptr;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use penstock_core::RecordRef;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, TopicPartitionList, bindings as c};
 
 use crate::format::id::Partition;
+
+/// Leaves the choice to the partitioner.
+const ANY_PARTITION: i32 = -1;
 
 /// The epoch of the leader that took a fetched record, or -1.
 pub fn record_epoch(message: &BorrowedMessage) -> i32 {
@@ -34,6 +40,61 @@ pub fn listed_epoch(list: &TopicPartitionList, partition: &Partition) -> i32 {
             false => c::rd_kafka_topic_partition_get_leader_epoch(found),
         }
     }
+}
+
+/// Hands over the keys and values of `records`, numbered from `first` for their delivery reports.
+/// Gives how many were taken, or `None` if one was taken after another was refused.
+pub fn produce<'a, C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+    first: usize,
+    records: impl Iterator<Item = RecordRef<'a>>,
+) -> Option<usize> {
+    let Ok(topic) = CString::new(topic) else {
+        return Some(0);
+    };
+    let parts = |bytes: Option<&[u8]>| {
+        bytes.map_or((ptr::null_mut(), 0), |it| {
+            (it.as_ptr().cast_mut().cast(), it.len())
+        })
+    };
+    let message = |(number, record): (usize, RecordRef)| {
+        let ((key, key_len), (payload, len)) = (parts(record.key()), parts(record.value()));
+        c::rd_kafka_message_t {
+            err: c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR,
+            rkt: ptr::null_mut(),
+            partition: ANY_PARTITION,
+            payload,
+            len,
+            key,
+            key_len,
+            offset: 0,
+            _private: ptr::without_provenance_mut(number),
+        }
+    };
+    let mut messages: Vec<_> = (first..).zip(records).map(message).collect();
+    let count = messages.len().try_into().unwrap_or(i32::MAX);
+    // SAFETY: the client is borrowed, and the topic's handle is checked and released here. The
+    // records outlive the call, which only copies them. Each opaque is a number, as `send` passes it.
+    let taken = unsafe {
+        let handle = c::rd_kafka_topic_new(client.native_ptr(), topic.as_ptr(), ptr::null_mut());
+        if handle.is_null() {
+            return Some(0);
+        }
+        let (copy, list) = (c::RD_KAFKA_MSG_F_COPY, messages.as_mut_ptr());
+        let taken = c::rd_kafka_produce_batch(handle, ANY_PARTITION, copy, list, count);
+        c::rd_kafka_topic_destroy(handle);
+        taken as usize
+    };
+    let is_taken = |it: &c::rd_kafka_message_t| Code::from(it.err) == Code::NoError;
+    messages[..taken].iter().all(is_taken).then_some(taken)
+}
+
+/// Waits for about `time`, during which a producer sends its batches without lingering. The
+/// binding's own `flush` would spin.
+pub fn hurry<C: ClientContext>(client: &Client<C>, time: Duration) {
+    // SAFETY: the client is borrowed, so its pointer is live.
+    unsafe { c::rd_kafka_flush(client.native_ptr(), time.as_millis() as i32) };
 }
 
 /// As `kafka-topics.sh --describe` shows it. `None` from brokers before 2.8, which have none.

@@ -17,6 +17,7 @@ use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
 pub use self::fetch::{Presence, before, fingerprint};
+pub use self::ffi::{hurry, produce};
 pub use self::list::{annotated, list};
 use crate::callbacks::{Callbacks, new_client};
 use crate::errors::{explain, from_code, is_of_missing_topic, unknown_topic};

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use penstock_core::Error;
+use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::delivery::Reports;
 use crate::callbacks::{Callbacks, new_client};
-use crate::cluster::{Cluster, TopicConfig};
+use crate::cluster::{Cluster, TopicConfig, hurry};
 use crate::errors::{explain, fatal_error, from_code};
 use crate::settings::SinkSettings;
 
@@ -29,6 +30,15 @@ const TRANSACTION_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The least that a wait lasts. The client's own `poll` would spin through it.
 const PAUSE: Duration = Duration::from_millis(1);
+
+/// The client's thread spins for as long as a batch has lingered enough but must wait for the one
+/// before it. So batches linger for long, and in one of every few pauses the sink hurries them.
+const LINGER_MS: u64 = 100;
+const PAUSES_PER_HURRY: u32 = 4;
+
+/// How long records with no key keep to one partition. The client would make it twice the linger.
+const STICKY: &str = "sticky.partitioning.linger.ms";
+const STICKY_MS: &str = "10";
 
 /// The first answer comes from an address in `brokers`, and now and then the second does too.
 const CONNECT_TRIES: usize = 4;
@@ -67,6 +77,7 @@ impl Producer {
             ("topic.metadata.propagation.max.ms", "3000"),
             ("transaction.timeout.ms", &timeout),
         ]);
+        linger(&mut config);
         if settings.transactional {
             config.set("transactional.id", transactional_id);
         }
@@ -121,7 +132,7 @@ impl Producer {
     /// Takes reports until `is_done`, which is told how many records and reports are still held.
     pub fn wait(&mut self, mut is_done: impl FnMut(&Reports, i32) -> bool) -> Result<(), Error> {
         self.broken.clone().map_or(Ok(()), Err)?;
-        let (mut held, mut since) = (i32::MAX, Instant::now());
+        let (mut held, mut since, mut pauses) = (i32::MAX, Instant::now(), 0);
         loop {
             let now = self.take_reports();
             if is_done(self.reports(), now) {
@@ -133,7 +144,11 @@ impl Producer {
                 since = Instant::now();
             }
             held = now;
-            std::thread::sleep(PAUSE);
+            match pauses {
+                0 => hurry(self.client.client(), PAUSE),
+                _ => std::thread::sleep(PAUSE),
+            }
+            pauses = (pauses + 1) % PAUSES_PER_HURRY;
         }
     }
 
@@ -149,7 +164,7 @@ impl Producer {
         fatal_error(doing, self.client.client()).map_or(Ok(()), |error| Err(self.give_up(error)))
     }
 
-    fn give_up(&mut self, error: Error) -> Error {
+    pub fn give_up(&mut self, error: Error) -> Error {
         self.broken.insert(error).clone()
     }
 
@@ -178,5 +193,18 @@ impl Producer {
                 Err(error) => return Err(self.explain(doing, &error)),
             }
         }
+    }
+}
+
+/// Unless the user has chosen a linger, or a timeout that is too short for this one.
+fn linger(config: &mut ClientConfig) {
+    let either = |one, other| config.get(one).or(config.get(other));
+    let timeout =
+        either("message.timeout.ms", "delivery.timeout.ms").and_then(|it| it.parse().ok());
+    if either("linger.ms", "queue.buffering.max.ms").is_none()
+        && !matches!(timeout, Some(1..=LINGER_MS))
+    {
+        let sticky = config.get(STICKY).unwrap_or(STICKY_MS).to_owned();
+        (config.set("linger.ms", LINGER_MS.to_string())).set(STICKY, sticky);
     }
 }

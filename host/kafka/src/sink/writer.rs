@@ -20,7 +20,7 @@ use super::producer::{Producer, STALL};
 use super::routing::{Destinations, Neighbours};
 use super::topics::{BATCH_HEADER_BYTES, Offer, Topics, too_large};
 use super::transactions::Transactions;
-use crate::cluster::{Cluster, PATIENCE};
+use crate::cluster::{Cluster, PATIENCE, produce};
 use crate::errors::{is_of_missing_topic, resend, timed_out, unknown_topic};
 use crate::format::id::Partition;
 use crate::settings::SinkSettings;
@@ -34,6 +34,9 @@ const IDLE_TOPIC_MS: i64 = 60 * 60 * 1000;
 
 /// The most that a record, and each of its headers, adds to a batch besides its content.
 const FRAMING_BYTES: usize = 36;
+
+/// The client locks the topic while it takes a run of records, and stamps them with one time.
+const RUN_RECORDS: usize = 1024;
 
 /// Where records went, by the ids that they were written with.
 pub type Places = HashMap<Vec<u8>, (Partition, i64)>;
@@ -167,14 +170,25 @@ impl Writer {
             let topics = routes.iter().flatten().map(|topic| &**topic);
             self.topics.introduce(&self.producer.cluster, topics)?;
         }
-        for ((index, record), route) in (0..).zip(records.iter()).zip(routes) {
+        let mut run_end = 0;
+        for (index, route) in routes.into_iter().enumerate() {
+            if index >= run_end {
+                run_end = match self.send_run(records, index, now) {
+                    Err(_) if self.producer.broken.is_some() => break,
+                    taken => index + taken?,
+                };
+            }
+            if index < run_end {
+                continue;
+            }
             let refusal = match route {
-                Ok(topic) => match self.send(record, &topic, now) {
+                Ok(topic) => match self.send(records.get(index), &topic, now) {
                     Err(_) if self.producer.broken.is_some() => break,
                     sent => sent?,
                 },
                 Err(error) => Some(error),
             };
+            let index = index as u32;
             rejections.extend(refusal.map(|error| Rejection { index, error }));
         }
         // This fails only by giving the client up, which `flush` reports.
@@ -182,6 +196,49 @@ impl Writer {
             self.throttle.has_room(reports.answered.load(Relaxed)) || held == 0
         });
         Ok(rejections)
+    }
+
+    /// Hands over the records from `first` on that have only a key and a value, and that the sink's
+    /// own topic surely takes. Says how many. Whatever ended the run is for `send` to deal with.
+    fn send_run(&mut self, records: &Batch, first: usize, now: i64) -> Result<usize, Error> {
+        let is_bare = |it: &RecordRef| it.timestamp().is_none() && it.headers().next().is_none();
+        if !is_bare(&records.get(first)) {
+            return Ok(0);
+        }
+        let destinations = self.destinations.clone();
+        let is_pinned = |topic| (self.transactions.iter()).any(|it| it.pinned(topic, 0).is_some());
+        let Some(topic) = destinations.plain().filter(|topic| !is_pinned(topic)) else {
+            return Ok(0);
+        };
+        let offer = Offer {
+            size: 0,
+            timestamp: None,
+            now,
+        };
+        if self
+            .topics
+            .admit(&self.producer.cluster, topic, offer)?
+            .is_err()
+        {
+            return Ok(0);
+        }
+        let limit =
+            (self.topics.limit(topic).unwrap_or(usize::MAX)).min(self.producer.max_message_bytes);
+        let fits = |it: &RecordRef| {
+            BATCH_HEADER_BYTES + FRAMING_BYTES + weight(it.key(), it.value()) <= limit
+        };
+        let run = (first..records.len().min(first + RUN_RECORDS)).map(|index| records.get(index));
+        let mut run = run.take_while(|it| is_bare(it) && fits(it)).peekable();
+        if run.peek().is_none() {
+            return Ok(0);
+        }
+        self.begin()?;
+        let Some(taken) = produce(self.producer.client.client(), topic, self.sent, run) else {
+            let error = resend("the client took records out of order");
+            return Err(self.producer.give_up(error));
+        };
+        (first..first + taken).for_each(|index| self.count(records.get(index), topic));
+        Ok(taken)
     }
 
     /// Gives the reason if this record alone is refused.
@@ -257,12 +314,17 @@ impl Writer {
                 }
             }
         }
+        self.count(record, topic);
+        Ok(None)
+    }
+
+    /// Notes a record that the client has taken.
+    fn count(&mut self, record: RecordRef, topic: &str) {
         self.sent += 1;
         self.throttle.send(weight(record.key(), record.value()));
         if let Some(ids) = &mut self.ids {
             ids.push((record.id().to_vec(), topic.to_owned()));
         }
-        Ok(None)
     }
 
     /// The client has one `batch.size`, and the broker holds a whole batch against its topic's limit.
