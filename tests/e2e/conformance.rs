@@ -37,12 +37,17 @@ const NEED_SIGHT: [&str; 5] = [
 /// These are checked among the tests that have their server.
 const NEED_A_SERVER: &[&str] = &[
     "http-sink",
+    "http-source",
     "mongodb-source",
+    "mqtt-source",
     "mysql-source",
+    "opensearch-sink",
     "postgres-cdc",
     "postgres-sink",
     "postgres-source",
+    "redis-sink",
     "s3-sink",
+    "webhook-source",
 ];
 const SEEKS: [&str; 4] = ["seek-latest", "seek-at", "seek-after", "seek-earliest"];
 

@@ -90,3 +90,10 @@ stop_process() {
     while is_running "$pid"; do sleep 0.1; done
     rm "$1/pid"
 }
+
+# self_signed DIR: makes DIR/server.pem for 127.0.0.1, and its key DIR/server.key.
+self_signed() {
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+        -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+        -keyout "$1/server.key" -out "$1/server.pem" 2>>"$1/log"
+}

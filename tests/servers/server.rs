@@ -5,10 +5,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 
-use crate::support::Running;
+use crate::support::{Project, Running, column, wait_until};
 
 /// The folder in which a running server has left its addresses.
 pub fn folder_of(server: &str) -> PathBuf {
@@ -97,4 +99,44 @@ pub fn python() -> Command {
     let mut python = Command::new(folder_of("python").join("venv/bin/python"));
     python.arg("-B");
     python
+}
+
+/// How many random kills: `PENSTOCK_KILLS`, or else a few.
+pub fn kills() -> u32 {
+    let asked = std::env::var("PENSTOCK_KILLS");
+    asked.map_or(crate::sized(4, 50), |kills| kills.parse().unwrap())
+}
+
+/// Runs `p.toml` and kills it, [`kills`] times. `feed` gives each round more to read, and the kill comes
+/// at a random moment soon after `progress` has moved.
+pub fn kill_in_rounds(project: &Project, mut feed: impl FnMut(u32), progress: impl Fn() -> u64) {
+    for round in 0..kills() {
+        let before = progress();
+        feed(round);
+        let mut running = project.start("run p.toml");
+        wait_until("progress", || running.has_ended() || progress() > before);
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..30)));
+        let killed = running.kill();
+        assert_eq!(killed.code, None, "{}", killed.stderr);
+    }
+}
+
+/// Has `try --conformance` check a plugin, and gives the rules that it passed. None may fail.
+#[track_caller]
+pub fn passed_rules(arguments: &str, more: &[&str]) -> Vec<String> {
+    let project = Project::new();
+    let mut command = project.command(&format!("try {arguments} --conformance --json"));
+    command.args(more);
+    let tried = Running::spawn(command).finish();
+    assert_eq!(tried.code, Some(0), "{tried:?}");
+    let mut rules = tried.json_lines();
+    rules.retain(|rule| rule["result"] == "passed");
+    column(&rules, "rule")
+}
+
+/// Adds records, each a key and a value, to the embedded topic `in`.
+pub fn produce(project: &Project, records: &[(Option<&str>, Option<&str>)]) {
+    let line = |(key, value): &(_, _)| format!("{}\n", json!({ "key": key, "value": value }));
+    let lines = String::from_iter(records.iter().map(line));
+    project.run_with_input("produce in --json", lines).exits(0);
 }

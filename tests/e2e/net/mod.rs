@@ -1,8 +1,12 @@
-//! Guests that connect to servers, which run here on loopback.
+//! Guests that connect to servers or are called, all on loopback.
 
+mod api;
 mod certificates;
 mod http_sink;
+mod http_source;
+mod oauth;
 mod stream;
+mod webhook_source;
 
 use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::json;
 
 use super::*;
-use crate::minio::{Bucket, kills, run_and_kill};
+use crate::minio::{Bucket, run_and_kill};
 use crate::python::written::tables;
 
 const ORDERS_PER_KILL: u32 = 60;

@@ -152,12 +152,6 @@ fn rows(ids: std::ops::Range<u32>) -> String {
     ids.map(row).collect()
 }
 
-/// How many random kills: `PENSTOCK_KILLS`, or else a few.
-pub fn kills() -> u32 {
-    let asked = std::env::var("PENSTOCK_KILLS");
-    asked.map_or(crate::sized(4, 50), |kills| kills.parse().unwrap())
-}
-
 /// Starts `p.toml`, and kills it at a random moment after it has begun an upload under `prefix`.
 /// `feed` gives it more to read.
 pub fn run_and_kill(
