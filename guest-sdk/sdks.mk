@@ -8,7 +8,7 @@ PYTHON_TESTS := tests/servers
 PYTHON_CODE := guest-sdk/python $(wildcard guest-sdk/templates/python/*/) tests/plugins/probes
 JS_CODE := guest-sdk/js guest-sdk/templates/js tests/plugins/probes tests/console host/src/console/web
 JS_TOOLS := guest-sdk/js/node_modules
-WORLDS := declared-source transform declared-transactional-sink handler
+WORLDS := declared-source declared-transform declared-transactional-sink declared-handler
 
 test-plugins: toolchain
 	cd guest-sdk/python && python3 -B -m unittest discover tests
@@ -28,7 +28,8 @@ lint-python: python-tools
 	"$(TOOLS)/bin/ruff" format --no-cache --config guest-sdk/python/ruff.toml --check $(PYTHON_CODE) $(PYTHON_TESTS)
 	"$(TOOLS)/bin/ruff" check --no-cache --config guest-sdk/python/ruff.toml $(PYTHON_CODE) $(PYTHON_TESTS)
 	rm -rf "$(TOOLS)/bindings"
-	"$(TOOLS)/bin/componentize-py" -d wit $(WORLDS:%=-w %-plugin) bindings "$(TOOLS)/bindings"
+	"$(TOOLS)/bin/componentize-py" -d wit $(WORLDS:%=-w %-plugin) -w tls-client \
+	    bindings "$(TOOLS)/bindings"
 	for code in $(PYTHON_CODE); do \
 	    MYPYPATH="guest-sdk/python:$(TOOLS)/bindings" "$(TOOLS)/bin/mypy" --strict \
 	        --follow-imports=silent --cache-dir "$(TOOLS)/mypy" $$code || exit 1; \

@@ -57,6 +57,33 @@ pub fn lend_tools(project: &Project, from: &str, to: &str) {
     }
 }
 
+/// Makes and builds the project whose code a page gives, in a block that begins with its path.
+pub fn build_example(project: &Project, page: &str, kind: &str, path: &str) {
+    let (name, file) = path.split_once('/').unwrap();
+    let language = if file.ends_with(".py") {
+        "python"
+    } else {
+        "js"
+    };
+    let mut blocks = page
+        .split("\n```")
+        .filter_map(|block| block.split_once('\n'));
+    let (_, code) = blocks
+        .find(|(_, code)| {
+            code.lines()
+                .next()
+                .is_some_and(|it| it.ends_with(&format!(" {path}")))
+        })
+        .unwrap();
+    shell(
+        project,
+        &format!("penstock new {kind} {name} --lang {language}"),
+    )
+    .exits(0);
+    project.write(path, code);
+    shell(project, &format!("{name}/build")).exits(0);
+}
+
 /// Records that differ in every way in which columns tell them apart.
 pub fn records(value: &str) -> Vec<Value> {
     let twice = json!([{ "name": "a", "value": "1" }, { "name": "a", "value": null }]);

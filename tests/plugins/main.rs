@@ -5,8 +5,15 @@
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+#[allow(dead_code)]
+#[path = "../e2e/net/certificates.rs"]
+mod certificates;
+
+mod api;
 mod author;
 mod guide;
+mod paged;
 mod probes;
 mod swap;
 mod templates;
+mod window;

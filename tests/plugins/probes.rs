@@ -1,8 +1,13 @@
 //! What a Python or JavaScript plugin says and declares reaches the host.
 
+use std::io::{Read as _, Write as _};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
 use serde_json::json;
 
+use crate::api::Api;
 use crate::author::{feed, lend_tools, records, shell, start};
+use crate::certificates::{Authority, local};
 use crate::support::*;
 
 const SINK: &str = "[sink]\nplugin = 'probe'\nallow = { stdout = true }\n";
@@ -16,9 +21,23 @@ fn python() {
     ];
     let crash = [
         "ValueError: no such luck",
-        "plugin.py\", line 11, in explode",
+        "plugin.py\", line 16, in explode",
     ];
-    check("python", "plugin.py", code, crash);
+    let project = &check("python", "plugin.py", code, crash);
+    let commands = [
+        "zone America/New_York",
+        "zone Asia/Kathmandu",
+        "idna bücher.example",
+    ];
+    let expected = [
+        "2024-07-01T08:00:00-04:00",
+        "2024-07-01T17:45:00+05:45",
+        "xn--bcher-kva.example http://xn--bcher-kva.example/",
+    ];
+    assert_eq!(answers(ask(project, &commands, SINK)), expected);
+    ask(project, &["zone Nowhere/Land"], SINK)
+        .exits(1)
+        .says("No time zone found");
 }
 
 #[test]
@@ -28,11 +47,15 @@ fn javascript() {
         include_str!("probes/source.js"),
     ];
     let crash = ["RangeError: no such luck", "explode@.bundle.js:"];
-    check("js", "plugin.js", code, crash);
+    let project = &check("js", "plugin.js", code, crash);
+    ask(project, &["zone Asia/Tokyo"], SINK)
+        .exits(2)
+        .says("the engine has no time zones");
 }
 
-fn check(language: &str, file: &str, [sink, source]: [&str; 2], crash: [&str; 2]) {
-    let project = &Project::new();
+fn check(language: &str, file: &str, [sink, source]: [&str; 2], crash: [&str; 2]) -> Project {
+    let owned = Project::new();
+    let project = &owned;
     for (kind, name, code) in [("sink", "probe", sink), ("source", "orders", source)] {
         let new = format!("penstock new {kind} {name} --lang {language}");
         shell(project, &new).exits(0);
@@ -43,11 +66,136 @@ fn check(language: &str, file: &str, [sink, source]: [&str; 2], crash: [&str; 2]
     check_sink(project, crash);
     check_sink_declarations(project);
     check_source_declarations(project);
+    check_store(project);
+    check_http(project, language);
+    check_listening(project);
 
     // A build that fails leaves the last plugin in place, and nothing beside it.
     project.write(&format!("probe/{file}"), "this is not code (");
     shell(project, "probe/build").exits(1).says("SyntaxError");
     assert_eq!(shell(project, "ls -A probe/plugins").stdout, "probe.wasm\n");
+    owned
+}
+
+/// Gives the sink commands, and lets the first error stop it.
+fn ask(project: &Project, commands: &[&str], sink: &str) -> Finished {
+    let records: Vec<_> = commands.iter().map(|it| json!({ "value": it })).collect();
+    feed(
+        project,
+        "probe",
+        &records,
+        &(sink.to_owned() + &handler("transaction", "")),
+    )
+}
+
+fn answers(asked: Finished) -> Vec<String> {
+    let lines = asked.exits(0).json_lines();
+    lines
+        .iter()
+        .map(|line| line[1].as_str().unwrap().to_owned())
+        .collect()
+}
+
+/// The deadlock has the first record sent again, and so takes back what was written for it.
+fn check_store(project: &Project) {
+    let found = answers(ask(project, &["count", "deadlock", "count"], SINK));
+    assert_eq!(found, ["[('count', 1)]", "deadlock", "[('count', 2)]"]);
+}
+
+fn check_http(project: &Project, language: &str) {
+    let api = Api::start();
+    let server = api.address();
+    let sink = |ca: &str, cert: &str, grant: &str| {
+        let [ca, cert] = [("ca", ca), ("cert", cert)].map(|(name, pem)| {
+            let file = format!("certs/{name}.pem");
+            project.write(&format!("probe/{file}"), pem);
+            json!(if language == "js" || pem.is_empty() {
+                pem
+            } else {
+                &file
+            })
+        });
+        format!(
+            "[sink]\nplugin = 'probe'\nconfig = {{ url = 'https://{server}/', ca = {ca}, cert = {cert} }}\n\
+             allow = {{ stdout = true, read = ['certs'], net = [{grant}] }}\n"
+        )
+    };
+    let grant = format!("'{server}'");
+    let good = sink(&api.ca, &api.client, &grant);
+    let found = answers(ask(
+        project,
+        &["post status/200", "plain status/200"],
+        &good,
+    ));
+    assert_eq!(found, ["200000 bytes with open-sesame", "0 bytes with "]);
+    for (command, expected) in [
+        ("post status/422", "bad-record, invalid-record"),
+        ("post status/400", "answered 400: 200000 bytes with ***"),
+        ("post status/429", "http.retry_after = 7"),
+        ("post status/503", "transient, unavailable"),
+        ("post status/403", "fatal, unauthorized"),
+        ("post status/302", "fatal, redirected"),
+        ("post cut", "transient, unavailable"),
+        ("plain cut", "transient, unavailable"),
+        ("post https://localhost:1/", "credentials stay there"),
+    ] {
+        ask(project, &["post status/200", command], &good)
+            .exits(1)
+            .says(expected);
+    }
+
+    let other = Authority::new("other");
+    let stranger = other.client(local()).concat();
+    for (ca, cert, grant, expected) in [
+        ("", &*api.client, &*grant, "not from a trusted authority"),
+        (&other.pem(), &api.client, &grant, "fatal, tls-failed"),
+        (&api.ca, "", &grant, "wants a client certificate"),
+        (&api.ca, &stranger, &grant, "refused the client certificate"),
+    ] {
+        ask(project, &["plain status/200"], &sink(ca, cert, grant))
+            .exits(1)
+            .says(expected);
+    }
+    let ungranted = ask(
+        project,
+        &["plain status/200"],
+        &sink(&api.ca, &api.client, ""),
+    );
+    ungranted.exits(2).says(&format!("net = [\"{server}\"]"));
+    ask(project, &["purpose"], &sink("nonsense", "", &grant)).says("cannot use the certificates");
+}
+
+/// A caller is answered once its record is committed, and the port is free again after a kill.
+fn check_listening(project: &Project) {
+    let free = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let pipeline = |allow: &str| {
+        let source = format!("[source]\nplugin = 'orders'\nconfig = {{ address = '{free}' }}\n");
+        project.write("orders/listen.toml", source + allow + &file_sink(""));
+    };
+    pipeline("");
+    let refused = shell(project, "penstock check orders/listen.toml").exits(2);
+    refused.says(&format!("listen = [\"{free}\"]"));
+
+    pipeline(&format!("allow = {{ listen = ['{free}'] }}\n"));
+    shell(project, "rm -r orders/out").exits(0);
+    for value in ["00000001 one", "00000002 two"] {
+        let running = start(project, "run orders/listen.toml");
+        let mut caller = wait_for("the source to listen", || TcpStream::connect(free).ok());
+        caller.set_read_timeout(Some(PATIENCE)).unwrap();
+        caller.write_all(value.as_bytes()).unwrap();
+        caller.shutdown(Shutdown::Write).unwrap();
+        let mut answer = String::new();
+        caller.read_to_string(&mut answer).unwrap();
+        assert_eq!(answer, "ok", "{}", running.log());
+        running.kill();
+    }
+    assert_eq!(
+        project.read("orders/out/lines"),
+        "00000001 one\n00000002 two\n"
+    );
 }
 
 /// A transactional sink gets whole records, and its errors and exceptions arrive whole.

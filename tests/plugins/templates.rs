@@ -113,6 +113,7 @@ fn check_templates(language: &str, unit_tests: &str, passed: &str) -> Project {
     }
     check_source(&project);
     check_transform(&project);
+    check_handler(&project);
 
     let ungranted = project
         .read("my-sink/pipeline.toml")
@@ -188,4 +189,17 @@ fn check_transform(project: &Project) {
         (&found[0]["timestamp"], &found[2]["timestamp"]),
         (&json!(7), &json!(0))
     );
+}
+
+/// Failures that are decided in one call fare as they would one by one.
+fn check_handler(project: &Project) {
+    let values = ["{", r#"{"id":1}"#, "[", "]", "{}", "("];
+    let rest = transform("json", "required = ['id']")
+        + "[sink]\nplugin = 'stdout-sink'\nallow = { stdout = true }\n"
+        + &handler("my-handler", "code = 'malformed-record'");
+    let records = values.map(|value| json!({ "value": value }));
+    let stopped = feed(project, "my-handler", &records, &rest).exits(1);
+    assert_eq!(stopped.says("invalid-record").stdout, "{\"id\":1}\n");
+    let letters = shell(project, "penstock dead list my-handler/fed.toml --json").exits(0);
+    assert_eq!(column(&letters.json_lines(), "value"), ["{", "[", "]"]);
 }

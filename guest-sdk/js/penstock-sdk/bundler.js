@@ -15,7 +15,7 @@ const keepBundle = {
 };
 
 export default {
-  external: /^penstock:/,
+  external: /^(penstock|wasi):/,
   plugins: [keepBundle],
   // The engine runs modern code as it is, which keeps the bundle close to its source.
   transform: { target: "esnext" },

@@ -7,17 +7,29 @@ import { pathToFileURL } from "node:url";
 
 import { Handler, Sink, Source, TransactionalSink, Transform } from "./index.js";
 
+const SINK = ["sink", "destination", "locations"];
 const TARGETS = [
-  { base: Source, world: "declared-source-plugin", interfaces: ["source", "input", "locations"] },
-  { base: Transform, world: "transform-plugin", interfaces: ["transform"] },
-  {
-    base: TransactionalSink,
-    world: "declared-transactional-sink-plugin",
-    interfaces: ["sink", "destination", "locations", "transaction"],
-  },
-  { base: Sink, world: "declared-sink-plugin", interfaces: ["sink", "destination", "locations"] },
-  { base: Handler, world: "handler-plugin", interfaces: ["handler"] },
+  { base: Source, world: "js-source", interfaces: ["source", "input", "locations"] },
+  { base: Transform, world: "js-transform", interfaces: ["transform", "processing"] },
+  { base: TransactionalSink, world: "js-transactional-sink", interfaces: [...SINK, "transaction"] },
+  { base: Sink, world: "js-sink", interfaces: SINK },
+  { base: Handler, world: "js-handler", interfaces: ["handler", "handlerBatch"] },
 ];
+
+/**
+ * What each kind's adapter is given, besides the plugin.
+ * @type {Record<string, Record<string, string>>}
+ */
+const IMPORTS = {
+  source: {
+    queue: "penstock:plugin/queue@0.1.0",
+    state: "penstock:plugin/state@0.1.0",
+    sockets: "./penstock-sdk/exports/listener.js",
+  },
+  transform: { store: "penstock:plugin/store@0.1.0" },
+  sink: { store: "penstock:plugin/store@0.1.0" },
+  handler: {},
+};
 
 const { default: plugin } = await import(pathToFileURL("plugin.js").href);
 const target = TARGETS.find(({ base }) => plugin?.prototype instanceof base);
@@ -29,16 +41,12 @@ if (!target) {
 
 const [kind] = target.interfaces;
 const lines = [
+  `import "./penstock-sdk/exports/globals.js";`,
   `import Plugin from "./plugin.js";`,
   `import { describe } from "./penstock-sdk/exports/common.js";`,
   `import { adapt } from "./penstock-sdk/exports/${kind}.js";`,
-  ...(kind === "source"
-    ? [
-        `import * as queue from "penstock:plugin/queue@0.1.0";`,
-        `import * as state from "penstock:plugin/state@0.1.0";`,
-        `const made = adapt(Plugin, queue, state);`,
-      ]
-    : [`const made = adapt(Plugin);`]),
+  ...Object.entries(IMPORTS[kind]).map(([name, from]) => `import * as ${name} from "${from}";`),
+  `const made = adapt(${["Plugin", ...Object.keys(IMPORTS[kind])].join(", ")});`,
   `export const metadata = { describe: () => describe(Plugin) };`,
   ...target.interfaces.map((name) => `export const ${name} = made.${name};`),
 ];

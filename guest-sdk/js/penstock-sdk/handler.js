@@ -32,6 +32,12 @@ import { Plugin, missing } from "./plugin.js";
 /** Decides what becomes of each failing record. */
 export class Handler extends Plugin {
   /**
+   * Whether a verdict depends on the failure alone, and `handle` changes nothing. If all of a
+   * pipeline's handlers say so, many records are decided in one call, which is faster.
+   */
+  static stateless = false;
+
+  /**
    * @param {Failure} _failure
    * @returns {Awaitable<Verdict | null | undefined>} Nothing leaves it to the next handler.
    */

@@ -2,6 +2,7 @@
 
 import { InvalidConfig } from "./errors.js";
 import { State } from "./state.js";
+import { Store } from "./store.js";
 
 /**
  * @template T
@@ -14,14 +15,34 @@ import { State } from "./state.js";
  * @typedef {{ setting: string, uri: string }} Location
  */
 
+/**
+ * @typedef {object} Listener
+ * @property {() => Connection | null} accept A new caller, or null if none is waiting.
+ */
+
+/**
+ * @typedef {object} Connection
+ * @property {() => Uint8Array | null} read What has arrived, which may be nothing. Null at the end.
+ * @property {(data: Uint8Array | string) => boolean} write False if the caller has gone.
+ * @property {() => void} close Must be called, also after the end.
+ */
+
 const PURPOSES = /** @type {const} */ (["program", "replay", "inspect", "trial"]);
 
 /** Where a plugin runs, and what it was granted. */
 export class Context {
+  #listen;
+
   /**
    * @param {{ pipeline?: string, step?: string, instance?: string, details?: [string, string][] }} [place]
+   * @param {(address: string) => Listener} [listen]
    */
-  constructor({ pipeline = "", step = "", instance = "", details = [] } = {}, state = new State()) {
+  constructor(
+    { pipeline = "", step = "", instance = "", details = [] } = {},
+    state = new State(),
+    store = new Store(),
+    listen = undefined,
+  ) {
     this.pipeline = pipeline;
     /** Its place in the pipeline: `source`, `sink`, `transform-1`, `handler-2`. */
     this.step = step;
@@ -31,6 +52,9 @@ export class Context {
     this.details = details;
     /** For a source, what it has saved besides its positions. */
     this.state = state;
+    /** For a transform or a sink, what it remembers. */
+    this.store = store;
+    this.#listen = listen;
   }
 
   /** Whether the plugin is opened only to check it. It must then change nothing. */
@@ -49,6 +73,19 @@ export class Context {
     if (!this.#says("allow.stdout")) {
       throw new InvalidConfig("this plugin may not write to stdout; add stdout = true to `allow`");
     }
+  }
+
+  /**
+   * For a source, listens on `IP:PORT` from the first `accept` on. Fails unless that was granted.
+   * @param {string} address
+   */
+  listen(address) {
+    if (!this.#says("allow.listen", address)) {
+      const advice = `add listen = ["${address}"] to \`allow\``;
+      throw new InvalidConfig(`this plugin may not listen on ${address}; ${advice}`);
+    }
+    if (!this.#listen) throw new InvalidConfig("only a source in a component can listen");
+    return this.#listen(address);
   }
 
   /** @param {string} wanted */

@@ -22,6 +22,11 @@ import { BadRecord } from "./errors.js";
  * @property {number | null} [timestamp]
  */
 
+/**
+ * A record that has no topic or id yet, for a page or a tick.
+ * @typedef {Omit<NewMessage, "topic" | "id">} Content
+ */
+
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 

@@ -41,6 +41,8 @@ const ENTRY_BYTES = 1024;
  *   | { kind: "error", error: PluginError, record: Message | null }
  *   | { kind: "advance", topic: string, id: Uint8Array }
  *   | { kind: "forget", topic: string }
+ *   | { kind: "begin" }
+ *   | { kind: "end" }
  * )} Entry
  */
 
@@ -100,6 +102,18 @@ export class Queue {
   forget(topic) {
     this.entries.push({ kind: "forget", topic });
     this.flush();
+  }
+
+  /**
+   * The records and state from here to `endTransaction` are committed all or not at all, unless they
+   * are larger than the commit size. Transactions do not nest.
+   */
+  beginTransaction() {
+    this.entries.push({ kind: "begin" });
+  }
+
+  endTransaction() {
+    this.entries.push({ kind: "end" });
   }
 
   /**
@@ -164,6 +178,12 @@ export class Source extends Plugin {
    * big-endian. Dead letters then name a record as other tools do.
    */
   static offsets = false;
+
+  /**
+   * Whether someone waits for each acknowledgement, so that no commit is put off. A source that does
+   * not resume is taken to be so.
+   */
+  static awaited = false;
 
   /**
    * An id as a person would say it, such as `line 17`. It may be given any bytes.

@@ -1,22 +1,87 @@
 // Transforms and sinks.
 
 /** @import { Awaitable, Location } from "./plugin.js" */
-/** @import { Message, NewMessage } from "./record.js" */
+/** @import { Content, Message, NewMessage } from "./record.js" */
 import { Plugin, missing } from "./plugin.js";
+import { message } from "./record.js";
+
+/**
+ * What a tick gives past this is better left to the next call. Each record counts for more than its
+ * value, so that a tick of tiny ones still ends far short of the limit on processor time.
+ */
+const FULL_BYTES = 1 << 20;
+const RECORD_BYTES = 1024;
+
+/** Takes the records that a transform gives on a tick. */
+export class Released {
+  /** @type {Message[]} */
+  records = [];
+  hasMore = false;
+  #bytes = 0;
+
+  constructor(isEnd = false) {
+    /** Whether the input has ended, so that all that is held is due. A stop is no such end. */
+    this.isEnd = isEnd;
+  }
+
+  /**
+   * Passes on a record. The host gives it an id, and the step's name if it has no topic.
+   * @param {Content & { topic?: string }} given
+   */
+  emit(given) {
+    const record = message({ topic: "", ...given, id: new Uint8Array() });
+    this.records.push(record);
+    this.#bytes += RECORD_BYTES + (record.value?.length ?? 0);
+  }
+
+  /** Whether to leave the rest. If so, `tick` is called again at once. */
+  get isFull() {
+    this.hasMore = this.#bytes >= FULL_BYTES;
+    return this.hasMore;
+  }
+}
 
 /** Checks, filters or rewrites records. */
 export class Transform extends Plugin {
   /**
+   * Whether what it makes of a record depends on no other record, and it has no store or ticks. The
+   * host may then run several instances side by side.
+   */
+  static stateless = false;
+
+  /**
+   * The time between calls to `tick`, if it defines that. `open` may set `this.tickMs` instead.
+   * @type {number | null}
+   */
+  static tickMs = 1000;
+
+  /**
    * Gives what becomes of a record. An empty array filters it out.
    *
    * `BadRecord` rejects the record. Any other `PluginError` fails the whole batch. A record may be
-   * seen more than once, after a retry or a crash.
+   * seen more than once, after a retry or a crash, so what has to be remembered of it belongs in
+   * `Context.store`.
    * @param {Message} _record
    * @returns {Awaitable<NewMessage[]>}
    */
   apply(_record) {
     return missing("apply");
   }
+
+  /**
+   * Shows a whole batch before `apply` gets each record, as for one request on behalf of all. It may
+   * read the store, but not write it. A `PluginError` fails the whole batch.
+   * @param {readonly Message[]} _records
+   * @returns {Awaitable<void>}
+   */
+  beginBatch(_records) {}
+
+  /**
+   * Emits the records that are due, and deletes them from the store, in one commit.
+   * @param {Released} _output
+   * @returns {Awaitable<void>}
+   */
+  tick(_output) {}
 }
 
 /**

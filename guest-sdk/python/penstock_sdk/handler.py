@@ -71,6 +71,12 @@ Verdict = Continue | Fail | Retry | Replace | Discard
 class Handler(Step):
     """Decides what becomes of each failing record."""
 
+    stateless: bool = False
+    """Whether a verdict depends on the failure alone, and `handle` changes nothing.
+
+    If all of a pipeline's handlers say so, many records are decided in one call, which is faster.
+    """
+
     @abstractmethod
     def handle(self, failure: Failure) -> Verdict | None:
         """`None` leaves the decision to the next handler."""

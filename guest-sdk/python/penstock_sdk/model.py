@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, get_args
 
 from .errors import InvalidConfig
 from .state import State
+from .store import Store
 
 Purpose = Literal["pipeline", "program", "replay", "inspect", "trial", "check"]
 
@@ -24,8 +25,25 @@ class Record:
     timestamp: int | None = None
     """Milliseconds since the Unix epoch."""
 
+    @staticmethod
+    def of(
+        value: bytes | str | None,
+        *,
+        key: bytes | str | None = None,
+        headers: tuple[tuple[str, bytes | None], ...] = (),
+        timestamp: int | None = None,
+    ) -> "Record":
+        """A record with no topic or id yet, for a page or a tick. Text stands for its UTF-8."""
+        return Record("", b"", _encoded(value), _encoded(key), headers, timestamp)
+
     def with_value(self, value: bytes | None) -> "Record":
         return Record(self.topic, self.id, value, self.key, self.headers, self.timestamp)
+
+
+def _encoded(data: bytes | str | None) -> bytes | None:
+    if not isinstance(data, bytes | str | None):
+        raise TypeError(f"a value or key must be bytes, str or None, not {type(data).__name__}")
+    return data.encode() if isinstance(data, str) else data
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,8 @@ class Context:
     """What else the host says, such as one `allow.read` entry for each such grant."""
     state: State = field(default_factory=State, compare=False)
     """For a source, what it has saved besides its positions."""
+    store: Store = field(default_factory=Store, compare=False)
+    """For a transform or a sink, what it remembers."""
 
     @property
     def is_check(self) -> bool:
@@ -71,6 +91,14 @@ class Context:
         """Fails unless stdout was granted. Without the grant, what is printed goes to the log."""
         if ("allow.stdout", "true") not in self.details:
             raise InvalidConfig("this plugin may not write to stdout; add stdout = true to `allow`")
+
+    def require_listen(self, address: str) -> tuple[str, int]:
+        """Fails unless listening on `IP:PORT` was granted. Gives it as `bind` takes it."""
+        if ("allow.listen", address) not in self.details:
+            advice = f'add listen = ["{address}"] to `allow`'
+            raise InvalidConfig(f"this plugin may not listen on {address}; {advice}")
+        host, _, port = address.rpartition(":")
+        return host.strip("[]"), int(port)
 
 
 class Base(ABC):  # noqa: B024

@@ -7,11 +7,11 @@ from typing import Any
 from . import Handler, Sink, Source, TransactionalSink, Transform, settings
 
 _TARGETS = [
-    (Source, "declared-source-plugin", "source"),
-    (Transform, "transform-plugin", "transform"),
-    (TransactionalSink, "declared-transactional-sink-plugin", "sink"),
-    (Sink, "declared-sink-plugin", "sink"),
-    (Handler, "handler-plugin", "handler"),
+    (Source, "python-source", "source"),
+    (Transform, "python-transform", "transform"),
+    (TransactionalSink, "python-transactional-sink", "sink"),
+    (Sink, "python-sink", "sink"),
+    (Handler, "python-handler", "handler"),
 ]
 
 

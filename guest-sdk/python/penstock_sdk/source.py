@@ -72,6 +72,11 @@ class Forget:
     topic: str
 
 
+@dataclass(frozen=True)
+class Boundary:
+    begins: bool
+
+
 class Queue:
     """What a source adds in one turn. It reaches the host, in order, as the turn ends."""
 
@@ -84,7 +89,7 @@ class Queue:
         self._room = room
         self._deliver = deliver
         self.state = state or State()
-        self.entries: list[Record | Failed | Advance | Forget] = []
+        self.entries: list[Record | Failed | Advance | Forget | Boundary] = []
 
     @property
     def has_room(self) -> bool:
@@ -116,6 +121,16 @@ class Queue:
         """Drops the saved position and origin of a topic that is gone for good."""
         self.entries.append(Forget(topic))
         self.flush()
+
+    def begin_transaction(self) -> None:
+        """The records and state from here to `end_transaction` are committed all or not at all.
+
+        That is, unless they are larger than the commit size. Transactions do not nest.
+        """
+        self.entries.append(Boundary(begins=True))
+
+    def end_transaction(self) -> None:
+        self.entries.append(Boundary(begins=False))
 
     def set_state(self, key: str, value: bytes | None) -> None:
         """Saves a value once the records added so far are settled. `None` removes the key."""
@@ -152,6 +167,12 @@ class Source(Base):
     """Whether its topics are named `STREAM-PARTITION`, and its ids are offsets in eight bytes.
 
     They are big-endian. Dead letters then name a record as other tools do.
+    """
+
+    awaited: ClassVar[bool] = False
+    """Whether someone waits for each acknowledgement, so that no commit is put off.
+
+    A source that does not resume is taken to be so.
     """
 
     def reads(self) -> Iterable[Location]:

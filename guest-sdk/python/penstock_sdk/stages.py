@@ -1,23 +1,69 @@
 """Transforms and sinks."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from .model import Location, Record, Step
 
+# What a tick gives past this is better left to the next call. Each record counts for more than its
+# value, so that a tick of tiny ones still ends far short of the limit on processor time.
+_FULL_BYTES = 1 << 20
+_RECORD_BYTES = 512
+
+
+class Released:
+    """Takes the records that a transform gives on a tick."""
+
+    def __init__(self, is_end: bool = False) -> None:
+        self.is_end = is_end
+        """Whether the input has ended, so that all that is held is due. A stop is no such end."""
+        self.records: list[Record] = []
+        self.has_more = False
+        self._bytes = 0
+
+    def emit(self, record: Record) -> None:
+        """Passes on a record. The host gives it an id, and the step's name if it has no topic."""
+        self.records.append(record)
+        self._bytes += _RECORD_BYTES + len(record.value or b"")
+
+    @property
+    def is_full(self) -> bool:
+        """Whether to leave the rest. If so, `tick` is called again at once."""
+        self.has_more = self._bytes >= _FULL_BYTES
+        return self.has_more
+
 
 class Transform(Step):
     """Checks, filters or rewrites records."""
+
+    stateless: bool = False
+    """Whether what it makes of a record depends on no other record, and it has no store or ticks.
+
+    The host may then run several instances side by side.
+    """
+
+    tick_interval: float | None = 1.0
+    """Seconds between calls to `tick`, if it defines that. Read once, after `open`."""
 
     @abstractmethod
     def apply(self, record: Record) -> Iterable[Record]:
         """Yields what becomes of a record. With nothing yielded, it is filtered out.
 
         `BadRecord` rejects the record and takes back its output. Any other `Error` fails the
-        whole batch. A record may be seen more than once, after a retry or a crash.
+        whole batch. A record may be seen more than once, after a retry or a crash, so what has to
+        be remembered of it belongs in `Context.store`.
         """
+
+    def begin_batch(self, records: Sequence[Record]) -> None:
+        """Shows a whole batch before `apply` gets each record, as for one request on behalf of all.
+
+        It may read the store, but not write it. An `Error` fails the whole batch.
+        """
+
+    def tick(self, output: Released) -> None:
+        """Emits the records that are due, and deletes them from the store, in one commit."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,11 @@
 import json
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import requests
 
 from penstock_sdk import Context, Declaration, Location, Record, TransactionalSink, Transient
+from penstock_sdk.http import Session
 
 
 def text(data: bytes | None) -> str | None:
@@ -14,8 +19,8 @@ def explode() -> None:
 class Plugin(TransactionalSink):
     """Prints all of each record as it commits. Some values make it fail."""
 
-    def __init__(self, path: str = "nowhere") -> None:
-        self.path = path
+    def __init__(self, path: str = "nowhere", url: str = "", ca: str = "", cert: str = "") -> None:
+        self.path, self.url, self.ca, self.cert = path, url, ca, cert
         self.pending: list[str] = []
         self.deadlocks = 1
 
@@ -24,6 +29,12 @@ class Plugin(TransactionalSink):
 
     def open(self, context: Context) -> None:
         self.purpose = context.purpose
+        self.store = context.store
+        if self.url:
+            self.api = Session(
+                self.url, ca_file=self.ca, client_cert_file=self.cert, bad_record_statuses=[422]
+            )
+            self.api.headers["X-Key"] = "open-sesame"
 
     def declare(self) -> Declaration:
         return Declaration(commit_within=0.05)
@@ -36,11 +47,33 @@ class Plugin(TransactionalSink):
         if record.value == b"deadlock" and self.deadlocks:
             self.deadlocks -= 1
             raise Transient("deadlock", "it lost", resend=True)
-        if record.value == b"purpose":
-            record = record.with_value(self.purpose.encode())
+        if answer := self.answer(*(text(record.value) or "").partition(" ")[::2]):
+            record = record.with_value(answer.encode())
         headers = [(name, text(value)) for name, value in record.headers]
         parts = [text(record.key), text(record.value), headers, record.timestamp]
         self.pending.append(json.dumps(parts))
+
+    def answer(self, command: str, argument: str) -> str | None:
+        match command:
+            case "purpose":
+                return self.purpose
+            case "count":
+                self.store.set("count", (self.store.get("count") or b"") + b"|")
+                self.store.set("brief", b"", ttl=0)
+                return str([(key, len(value)) for key, value in self.store.scan()])
+            case "post":
+                return self.api.post(argument, data="x" * 200_000).text
+            case "plain":
+                response = requests.get(self.url + argument, verify=self.ca or True, cert=self.cert)
+                response.raise_for_status()
+                return response.text
+            case "zone":
+                noon = datetime.strptime("1 July 2024 12:00 +0000", "%d %B %Y %H:%M %z")
+                return noon.astimezone(ZoneInfo(argument)).isoformat()
+            case "idna":
+                url = requests.Request("GET", f"http://{argument}/").prepare().url
+                return f"{argument.encode('idna').decode('cp1252')} {url}"
+        return None
 
     def flush(self) -> None:
         pass

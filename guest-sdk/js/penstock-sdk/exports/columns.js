@@ -14,23 +14,34 @@ const encoder = new TextEncoder();
  * @returns {Message[]}
  */
 export function unpack({ topic, ids, keys, values, headers, timestamps }) {
-  const [key, value, name, data] = [keys, values, headers.names, headers.values].map(items);
+  const [key, value, headersOf] = [items(keys), items(values), pairs(headers)];
   return items(ids).map((id, index) => {
-    /** @type {Message["headers"]} */
-    const own = [];
-    for (let at = headers.ends[index - 1] ?? 0; at < (headers.ends[index] ?? 0); at++) {
-      own.push([text(name[at]), data[at] ?? null]);
-    }
     const time = timestamps[index] ?? NO_TIMESTAMP;
     return {
       topic,
       id: id ?? new Uint8Array(),
       key: key[index] ?? null,
       value: value[index] ?? null,
-      headers: own,
+      headers: headersOf(index),
       timestamp: time === NO_TIMESTAMP ? null : Number(time),
     };
   });
+}
+
+/**
+ * Gives a function from a record's index to its headers.
+ * @param {wire.Batch["headers"]} headers
+ */
+export function pairs({ ends, names, values }) {
+  const [name, data] = [items(names), items(values)];
+  return (/** @type {number} */ index) => {
+    /** @type {Message["headers"]} */
+    const own = [];
+    for (let at = ends[index - 1] ?? 0; at < (ends[index] ?? 0); at++) {
+      own.push([text(name[at]), data[at] ?? null]);
+    }
+    return own;
+  };
 }
 
 /**
@@ -39,7 +50,7 @@ export function unpack({ topic, ids, keys, values, headers, timestamps }) {
  * @returns {wire.Batch}
  */
 export function pack(topic, records) {
-  const pairs = records.flatMap(({ headers }) => headers);
+  const every = records.flatMap(({ headers }) => headers);
   const timed = records.some(({ timestamp }) => timestamp !== null) ? records : [];
   return {
     topic,
@@ -47,9 +58,9 @@ export function pack(topic, records) {
     keys: column(records.map(({ key }) => key)),
     values: column(records.map(({ value }) => value)),
     headers: {
-      ends: ends(pairs.length > 0 ? records.map(({ headers }) => headers) : []),
-      names: column(pairs.map(([name]) => encoder.encode(name))),
-      values: column(pairs.map(([, data]) => data)),
+      ends: ends(every.length > 0 ? records.map(({ headers }) => headers) : []),
+      names: column(every.map(([name]) => encoder.encode(name))),
+      values: column(every.map(([, data]) => data)),
     },
     timestamps: BigInt64Array.from(timed, ({ timestamp }) =>
       timestamp === null ? NO_TIMESTAMP : BigInt(timestamp),
@@ -61,7 +72,7 @@ export function pack(topic, records) {
  * Empty for a column that is null throughout.
  * @param {wire.Column} column
  */
-function items({ data, ends, nulls }) {
+export function items({ data, ends, nulls }) {
   /** @type {(Uint8Array | null)[]} */
   const all = [];
   const bytes = local(data);

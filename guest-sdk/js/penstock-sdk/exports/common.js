@@ -1,11 +1,12 @@
 // Metadata, opening, and the conversion of errors and single records.
 
 /** @import * as wire from "./wire.js" */
-/** @import { Awaitable, Location, Plugin } from "../plugin.js" */
+/** @import { Awaitable, Listener, Location, Plugin } from "../plugin.js" */
 /** @import { Message } from "../record.js" */
 /** @import { State } from "../state.js" */
-import { BadRecord, Fatal, PluginError, Transient } from "../errors.js";
+import { BadRecord, Fatal, InvalidConfig, PluginError, Transient } from "../errors.js";
 import { Context } from "../plugin.js";
+import { Store } from "../store.js";
 
 const CAUSES = { "bad-record": BadRecord, transient: Transient, fatal: Fatal };
 
@@ -23,13 +24,37 @@ export function describe({ version, summary, settings }) {
  * @template {Plugin} T
  * @param {new (settings: Record<string, unknown>) => T} Class
  * @param {wire.Context} context
- * @param {Map<string, Uint8Array>} [resume]
- * @param {State} [state]
+ * @param {{
+ *   resume?: Map<string, Uint8Array>,
+ *   state?: State,
+ *   store?: Store,
+ *   listen?: (address: string) => Listener,
+ * }} [more]
  */
-export async function open(Class, context, resume, state) {
+export async function open(Class, context, { resume, state, store = noStore(), listen } = {}) {
   const plugin = new Class(JSON.parse(context.config));
-  await plugin.open(new Context(context, state), resume);
+  await plugin.open(new Context(context, state, store, listen), resume);
   return plugin;
+}
+
+/**
+ * @param {wire.Store} host
+ * @param {() => number | undefined} origin The index of the record at hand, to which writes belong.
+ */
+export function hostStore(host, origin) {
+  return new Store({
+    get: (key) => host.get(key),
+    scan: (prefix, after) => host.scan(prefix, after),
+    set: (key, value, ttlMs) => host.set(origin(), key, value, ttlMs),
+  });
+}
+
+/** Refuses any use, where one in memory would forget without a word. */
+export function noStore(why = "only a transform or a sink has a store") {
+  const refuse = () => {
+    throw new InvalidConfig(why);
+  };
+  return new Store({ get: refuse, scan: refuse, set: refuse });
 }
 
 /**

@@ -4,16 +4,22 @@ import { Sink, TransactionalSink } from "../stages.js";
 import { unpack } from "./columns.js";
 import * as common from "./common.js";
 
-/** @param {typeof Sink} Class */
-export function adapt(Class) {
+/**
+ * @param {typeof Sink} Class
+ * @param {wire.Store} [host]
+ */
+export function adapt(Class, host) {
+  /** @type {{ index?: number }} */
+  const atHand = {};
+  const store = host && common.hostStore(host, () => atHand.index);
   /** @type {Sink} */
   let plugin;
   const transactional = () => /** @type {TransactionalSink} */ (plugin);
   const sink = {
     open: common.fallible(async (/** @type {wire.Context} */ context) => {
-      plugin = await common.open(Class, context);
+      plugin = await common.open(Class, context, { store });
     }),
-    write: common.fallible((/** @type {wire.Batch} */ batch) => write(plugin, batch)),
+    write: common.fallible((/** @type {wire.Batch} */ batch) => write(plugin, batch, atHand)),
     flush: common.fallible(() => plugin.flush()),
     close: common.infallible(() => plugin.close()),
   };
@@ -54,12 +60,14 @@ export function adapt(Class) {
 /**
  * @param {Sink} plugin
  * @param {wire.Batch} batch
+ * @param {{ index?: number }} atHand
  */
-async function write(plugin, batch) {
+async function write(plugin, batch, atHand) {
   const records = unpack(batch);
   const rejections = [];
   for (const [index, record] of records.entries()) {
     try {
+      atHand.index = index;
       await plugin.write(record);
     } catch (thrown) {
       if (!(thrown instanceof PluginError)) throw thrown;
@@ -72,6 +80,8 @@ async function write(plugin, batch) {
       // Failing the call would tell the host that no record was taken, and some were.
       for (let rest = index; rest < records.length; rest++) rejections.push({ index: rest, error });
       break;
+    } finally {
+      atHand.index = undefined;
     }
   }
   return rejections;

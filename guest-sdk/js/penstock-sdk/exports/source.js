@@ -1,4 +1,5 @@
 /** @import * as wire from "./wire.js" */
+/** @import { Listener } from "../plugin.js" */
 /** @import { Message } from "../record.js" */
 /** @import { Position } from "../source.js" */
 import { Fatal, PluginError } from "../errors.js";
@@ -11,8 +12,9 @@ import * as common from "./common.js";
  * @param {typeof Source} Class
  * @param {wire.Queue} host
  * @param {wire.State} saved
+ * @param {{ listen: (address: string) => Listener }} [sockets]
  */
-export function adapt(Class, host, saved) {
+export function adapt(Class, host, saved, sockets) {
   const state = hostState(saved);
   /** @type {Source} */
   let plugin;
@@ -55,7 +57,11 @@ export function adapt(Class, host, saved) {
     open: common.fallible(
       async (/** @type {wire.Context} */ context, /** @type {[string, Uint8Array][]} */ resume) => {
         const after = new Map(resume.map(([topic, id]) => [topic, common.local(id)]));
-        plugin = await common.open(Class, context, after, state);
+        plugin = await common.open(Class, context, {
+          resume: after,
+          state,
+          listen: sockets?.listen,
+        });
         return {
           resume: Class.resumes,
           seek: plugin.seek !== Source.prototype.seek,
@@ -91,7 +97,11 @@ export function adapt(Class, host, saved) {
     close: common.infallible(() => plugin.close()),
   };
   const input = {
-    declare: () => ({ unordered: Class.unordered, offsets: Class.offsets, details: [] }),
+    declare: () => ({
+      unordered: Class.unordered,
+      offsets: Class.offsets,
+      details: Class.awaited ? [["awaited", "true"]] : [],
+    }),
   };
   return { source, input, locations: common.locations(Class, Source, "reads") };
 }
@@ -169,6 +179,10 @@ function deliver({ entries }, host) {
       host.notifyError(common.errorToWire(entry.error), failed);
     } else if (entry.kind === "advance") {
       host.advance(entry.topic, entry.id);
+    } else if (entry.kind === "begin") {
+      host.beginTransaction();
+    } else if (entry.kind === "end") {
+      host.endTransaction();
     } else {
       host.forget(entry.topic);
     }

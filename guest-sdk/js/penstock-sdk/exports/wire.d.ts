@@ -54,6 +54,25 @@ export interface Failure {
   details: [string, string][];
 }
 
+export interface Failures {
+  stage: Failure["stage"];
+  step: string;
+  plugin: string;
+  records: Batch;
+  codes: Column;
+  messages: Column;
+  details: Batch["headers"];
+  parts: Uint32Array;
+  recordsRead: BigUint64Array;
+  recordsSkipped: BigUint64Array;
+}
+
+export interface Store {
+  get(key: string): Uint8Array | undefined;
+  scan(prefix: string, after: string | undefined): [string, Uint8Array][];
+  set(origin: number | undefined, key: string, value?: Uint8Array, ttlMs?: bigint): void;
+}
+
 export type Position =
   | { tag: "earliest" | "latest" }
   | { tag: "at" | "after"; val: Uint8Array }
@@ -64,6 +83,8 @@ export interface Queue {
   notifyError(error: Error, failed: Message | undefined): void;
   advance(topic: string, id: Uint8Array): void;
   forget(topic: string): void;
+  beginTransaction(): void;
+  endTransaction(): void;
 }
 
 export interface State {

@@ -12,16 +12,12 @@ _NO_TIMESTAMP = -(2**63)
 
 def unpack(batch: Batch) -> list[Record]:
     count = len(batch.ids.ends)
-    total = batch.headers.ends[-1] if batch.headers.ends else 0
-    names = [(name or b"").decode() for name in _items(batch.headers.names, total)]
-    pairs = tuple(zip(names, _items(batch.headers.values, total), strict=True))
-    headers = [pairs[start:end] for start, end in pairwise([0, *batch.headers.ends])]
     times = [None if time == _NO_TIMESTAMP else time for time in batch.timestamps]
     rows = zip(
         _items(batch.ids, count),
         _items(batch.values, count),
         _items(batch.keys, count),
-        headers or [()] * count,
+        pairs(batch.headers, count),
         times or [None] * count,
         strict=True,
     )
@@ -31,12 +27,24 @@ def unpack(batch: Batch) -> list[Record]:
     ]
 
 
+def pairs(headers: HeaderColumns, count: int) -> list[tuple[tuple[str, bytes | None], ...]]:
+    if not headers.ends:
+        return [()] * count
+    total = headers.ends[-1]
+    every = tuple(zip(texts(headers.names, total), _items(headers.values, total), strict=True))
+    return [every[start:end] for start, end in pairwise([0, *headers.ends])]
+
+
+def texts(column: Column, count: int) -> list[str]:
+    return [(item or b"").decode() for item in _items(column, count)]
+
+
 def pack(topic: str, records: Sequence[Record]) -> Batch:
-    pairs = [pair for record in records for pair in record.headers]
+    every = [pair for record in records for pair in record.headers]
     headers = HeaderColumns(
-        list(accumulate(len(record.headers) for record in records)) if pairs else [],
-        _column([name.encode() for name, _ in pairs]),
-        _column([value for _, value in pairs]),
+        list(accumulate(len(record.headers) for record in records)) if every else [],
+        _column([name.encode() for name, _ in every]),
+        _column([value for _, value in every]),
     )
     times = [_NO_TIMESTAMP if record.timestamp is None else record.timestamp for record in records]
     return Batch(

@@ -2,8 +2,9 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from componentize_py_types import Err
 from wit_world import exports
@@ -11,16 +12,22 @@ from wit_world.exports.metadata import Description
 from wit_world.imports import types
 
 from .. import settings
-from ..errors import BadRecord, Error, Fatal, Transient
+from ..errors import BadRecord, Error, Fatal, InvalidConfig, Transient
 from ..model import Context, Record
 from ..project import plugin_class
 from ..state import State
+from ..store import Store
+from . import frozen
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # Imported now, since a component can import nothing once it is built.
+frozen.before_plugin()
 PLUGIN = plugin_class()
+frozen.after_plugin()
+if "requests" in sys.modules:
+    from .. import http
 
 _DESCRIPTION = Description(
     PLUGIN.version,
@@ -42,12 +49,34 @@ class Metadata(exports.Metadata):
         return _DESCRIPTION
 
 
-def open_plugin(context: types.Context, *more: object, state: State | None = None) -> Any:  # noqa: ANN401
+class NoStore(Store):
+    """Refuses any use, where one in memory would forget without a word."""
+
+    def __init__(self, why: str = "only a transform or a sink has a store") -> None:
+        self._why = why
+
+    def _refuse(self, *arguments: object, **named: object) -> NoReturn:
+        raise InvalidConfig(self._why)
+
+    get = _write = _page = _refuse
+
+
+def open_plugin(
+    context: types.Context, *more: object, state: State | None = None, store: Store | None = None
+) -> Any:  # noqa: ANN401
     plugin = PLUGIN(**json.loads(context.config))
-    details = tuple(context.details)
-    place = Context(context.pipeline, context.step, context.instance, details, state or State())
-    plugin.open(place, *more)
+    place = context.pipeline, context.step, context.instance, tuple(context.details)
+    plugin.open(Context(*place, state or State(), store or NoStore()), *more)
     return plugin
+
+
+def as_error(raised: Exception) -> Error:
+    """Raises again what is neither an `Error` nor a failed request, which is then a crash."""
+    if isinstance(raised, Error):
+        return raised
+    if "requests" in sys.modules and isinstance(raised, sys.modules["requests"].RequestException):
+        return http.explain(raised)
+    raise raised
 
 
 def fallible(function: Callable[P, T]) -> Callable[P, T]:
@@ -57,7 +86,8 @@ def fallible(function: Callable[P, T]) -> Callable[P, T]:
         global wants_resend
         try:
             return function(*arguments, **named)
-        except Error as error:
+        except Exception as raised:
+            error = as_error(raised)
             wants_resend = bool(error.resend)
             raise Err(error_to_wire(error)) from None
 

@@ -2,26 +2,28 @@ from typing import Literal
 
 from wit_world import exports
 from wit_world.exports import handler as wire
+from wit_world.exports.handler_batch import Failures
 from wit_world.imports import types
 
 from .. import handler as sdk
-from . import common
+from ..errors import BadRecord
+from . import columns, common
 from .common import Metadata
 
-__all__ = ["Handler", "Metadata"]
+__all__ = ["Handler", "HandlerBatch", "Metadata"]
 
 _STAGES: tuple[Literal["read", "transform", "write"], ...] = ("read", "transform", "write")
 
 
 class Handler(exports.Handler):
-    _plugin: sdk.Handler
+    plugin: sdk.Handler
 
     @common.fallible
     def open(self, context: types.Context) -> None:
-        Handler._plugin = common.open_plugin(context)
+        Handler.plugin = common.open_plugin(context)
 
     def handle(self, failure: wire.Failure) -> wire.Verdict | None:
-        verdict = self._plugin.handle(
+        verdict = self.plugin.handle(
             sdk.Failure(
                 error=common.error_from_wire(failure.error),
                 record=common.record_from_wire(failure.message) if failure.message else None,
@@ -36,9 +38,43 @@ class Handler(exports.Handler):
                 details=dict(failure.details),
             )
         )
-        if verdict is None:
-            return None
-        return wire.Verdict(_response(verdict), common.text(verdict.reason))
+        return _verdict(verdict)
+
+
+class HandlerBatch(exports.HandlerBatch):
+    def is_stateless(self) -> bool:
+        return Handler.plugin.stateless is True
+
+    def handle_all(self, failures: Failures) -> list[wire.Verdict | None]:
+        records = columns.unpack(failures.records)
+        codes, messages = (
+            columns.texts(it, len(records)) for it in (failures.codes, failures.messages)
+        )
+        details = columns.pairs(failures.details, len(records))
+        verdicts = []
+        for index, record in enumerate(records):
+            own = {name: (value or b"").decode() for name, value in details[index]}
+            failure = sdk.Failure(
+                error=BadRecord(codes[index], messages[index], details=own),
+                record=record,
+                stage=_STAGES[failures.stage.value],
+                step=failures.step,
+                plugin=failures.plugin,
+                part=failures.parts[index],
+                records_read=failures.records_read[index],
+                records_skipped=failures.records_skipped[index],
+            )
+            verdict = Handler.plugin.handle(failure)
+            verdicts.append(_verdict(verdict))
+            if not isinstance(verdict, sdk.Continue | sdk.Discard | None):
+                break
+        return verdicts
+
+
+def _verdict(verdict: sdk.Verdict | None) -> wire.Verdict | None:
+    if verdict is None:
+        return None
+    return wire.Verdict(_response(verdict), common.text(verdict.reason))
 
 
 def _response(verdict: sdk.Verdict) -> wire.Response:

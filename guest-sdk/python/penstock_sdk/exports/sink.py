@@ -3,12 +3,15 @@ from wit_world.exports import destination
 from wit_world.imports import types
 
 from .. import stages
-from ..errors import BadRecord, Error
+from ..errors import BadRecord
 from . import columns, common
 from .common import Metadata
 from .locations import Locations
+from .store import HostStore
 
 __all__ = ["Destination", "Locations", "Metadata", "Sink", "Transaction"]
+
+_STORE = HostStore()
 
 
 class Sink(exports.Sink):
@@ -16,7 +19,7 @@ class Sink(exports.Sink):
 
     @common.fallible
     def open(self, context: types.Context) -> None:
-        Sink.plugin = common.open_plugin(context)
+        Sink.plugin = common.open_plugin(context, store=_STORE)
 
     @common.fallible
     def write(self, records: types.Batch) -> list[types.Rejection]:
@@ -24,15 +27,18 @@ class Sink(exports.Sink):
         unpacked = columns.unpack(records)
         for index, record in enumerate(unpacked):
             try:
+                _STORE.origin = index
                 self.plugin.write(record)
             except BadRecord as error:
                 rejections.append(types.Rejection(index, common.error_to_wire(error)))
-            except Error as error:
+            except Exception as raised:
                 if index == 0 or isinstance(self.plugin, stages.TransactionalSink):
                     raise
                 # Failing the call would tell the host that no record was taken, and some were.
-                why = common.error_to_wire(error)
+                why = common.error_to_wire(common.as_error(raised))
                 return rejections + [types.Rejection(at, why) for at in range(index, len(unpacked))]
+            finally:
+                _STORE.origin = None
         return rejections
 
     @common.fallible

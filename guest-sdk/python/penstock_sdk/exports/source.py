@@ -11,7 +11,7 @@ from wit_world.imports import state as saved
 from wit_world.imports import types
 
 from .. import source as sdk
-from ..errors import Error, Fatal
+from ..errors import Fatal
 from ..model import Record
 from ..state import State
 from . import columns, common
@@ -131,14 +131,16 @@ class Source(exports.Source):
 class Input(exports.Input):
     def declare(self) -> Declaration:
         # From the class, since an instance may well keep its own `offsets`.
-        return Declaration(common.PLUGIN.unordered is True, common.PLUGIN.offsets is True, [])
+        plugin = common.PLUGIN
+        details = [("awaited", "true")] if plugin.awaited is True else []
+        return Declaration(plugin.unordered is True, plugin.offsets is True, details)
 
 
 def _outcome(call: Callable[P, None], *arguments: P.args, **named: P.kwargs) -> Outcome:
     try:
         call(*arguments, **named)
-    except Error as error:
-        return Err(common.error_to_wire(error))
+    except Exception as raised:
+        return Err(common.error_to_wire(common.as_error(raised)))
     return Ok(None)
 
 
@@ -172,6 +174,10 @@ def _deliver(queue: sdk.Queue) -> None:
                     host.advance(entry.topic, entry.id)
                 case sdk.Forget():
                     host.forget(entry.topic)
+                case sdk.Boundary(begins=True):
+                    host.begin_transaction()
+                case sdk.Boundary():
+                    host.end_transaction()
                 case _:
                     raise TypeError(f"consume was given {entry!r}, which is no Record")
         if topic is not None:

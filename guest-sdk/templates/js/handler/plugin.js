@@ -6,6 +6,9 @@ export default class Plugin extends Handler {
     code: { type: "string", description: "Records that fail with this code become dead letters." },
   };
 
+  /** Lets many failures be decided at once. Remove it if `handle` comes to keep or do anything. */
+  static stateless = true;
+
   /** @type {Handler["handle"]} */
   handle({ error }) {
     if (error.code === this.settings.code) return { response: "continue", reason: "a known fault" };

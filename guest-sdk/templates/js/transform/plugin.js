@@ -6,6 +6,9 @@ export default class Plugin extends Transform {
     field: { type: "string", description: "The field whose value is hidden." },
   };
 
+  /** Lets it run on several cores. Remove it if a record's outcome comes to depend on others. */
+  static stateless = true;
+
   /**
    * An empty array filters the record out.
    * @type {Transform["apply"]}

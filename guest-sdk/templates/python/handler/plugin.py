@@ -10,6 +10,9 @@ class Plugin(Handler):
 
     code: Annotated[str, "Records that fail with this code become dead letters."]
 
+    # Lets many failures be decided at once. Remove it if `handle` comes to remember or do anything.
+    stateless = True
+
     def handle(self, failure: Failure) -> Verdict | None:
         if failure.error.code == self.code:
             return Continue("a known fault")

@@ -12,6 +12,9 @@ class Plugin(Transform):
 
     field: Annotated[str, "The field whose value is hidden."]
 
+    # Lets it run on several cores. Remove it if a record's outcome comes to depend on others.
+    stateless = True
+
     def apply(self, record: Record) -> Iterator[Record]:
         """With nothing yielded, the record is filtered out."""
         try:
