@@ -1,4 +1,4 @@
-//! `init` and `new`, short of building: tests/plugins does that.
+//! `init`, `new` and `update`, short of building: tests/plugins does that.
 
 use crate::support::*;
 
@@ -83,4 +83,80 @@ fn a_missing_tool_gives_the_command_that_installs_it() {
         build.env("PATH", project.path("bin"));
         Running::spawn(build).finish().exits(1).says(expected);
     }
+}
+
+#[test]
+fn update_renews_the_copies_and_leaves_the_rest() {
+    for (language, code, module) in [
+        ("rust", "src/lib.rs", "sdk/rust/src/store.rs"),
+        ("python", "plugin.py", "penstock_sdk/store.py"),
+        ("js", "plugin.js", "penstock-sdk/store.js"),
+    ] {
+        let project = Project::new();
+        project
+            .run(&format!("new sink mine --lang {language}"))
+            .exits(0);
+        project.run("update mine").exits(0).says("is up to date");
+        let [code, copy] = [code, module].map(|path| format!("mine/{path}"));
+        let fresh = project.read(&copy);
+        let own = [&*code, "mine/build", "mine/wit/own.wit"];
+        for path in own {
+            project.write(path, "my own");
+        }
+        project.write(&copy, "patched");
+        std::fs::remove_file(project.path("mine/wit/store.wit")).unwrap();
+
+        let updated = project.run("update mine").exits(0);
+        updated
+            .says(&format!("changed {module}\n"))
+            .says("added   wit/store.wit\n");
+        assert_eq!(project.read(&copy), fresh);
+        assert_eq!(
+            project.read(&format!("mine/.before-update/1/{module}")),
+            "patched"
+        );
+        assert_eq!(own.map(|path| project.read(path)), ["my own"; 3]);
+        project.run("update mine").exits(0).says("is up to date");
+    }
+}
+
+#[test]
+fn update_mends_what_would_stop_a_build() {
+    let project = Project::new();
+    for language in ["rust", "python", "js"] {
+        project
+            .run(&format!("new sink {language} --lang {language}"))
+            .exits(0);
+    }
+    project.write("rust/sdk/rust/src/export.rs", "");
+    project
+        .run("update rust")
+        .exits(0)
+        .says("removed sdk/rust/src/export.rs");
+
+    let tool = project.read("python/requirements.txt");
+    let tool = tool
+        .lines()
+        .find(|line| line.starts_with("componentize-py"))
+        .unwrap();
+    project.write(
+        "python/requirements.txt",
+        "Requests==2.32.5\ncomponentize_py==0.1\nsix",
+    );
+    project.run("update python").exits(0);
+    let expected = format!("Requests==2.32.5\n{tool}\nsix\ntzdata\n");
+    assert_eq!(project.read("python/requirements.txt"), expected);
+
+    let fresh = project.read("js/package.json").replace("private", "mine");
+    project.write("js/package.json", fresh.replace("jco\": \"", "jco\": \"0"));
+    project
+        .run("update js")
+        .exits(0)
+        .says("npm install --prefix js");
+    assert_eq!(project.read("js/package.json"), fresh);
+
+    project
+        .run("update")
+        .exits(2)
+        .says("`.` is no plugin project");
 }

@@ -61,6 +61,11 @@ enum Command {
     },
     /// Start a plugin project, in Rust, Python or JavaScript
     New(scaffold::New),
+    /// Bring a plugin project's copy of the SDK up to date
+    Update {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
     /// Run a pipeline until its source ends, it fails, or it is told to stop
     Run {
         file: PathBuf,
@@ -177,6 +182,7 @@ async fn dispatch(command: Command, options: &Options) -> anyhow::Result<Exit> {
     match command {
         Command::Init { folder } => scaffold::init(&folder),
         Command::New(args) => scaffold::new(args),
+        Command::Update { folder } => scaffold::update(&folder),
         Command::Run { file, listen } => run::run(options, &file, listen).await,
         Command::Serve {
             folder,

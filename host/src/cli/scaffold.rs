@@ -1,4 +1,4 @@
-//! `new` and `init`.
+//! `new`, `update` and `init`.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::explain::shell_word;
 use super::options::one_of;
 use super::terminal::{Exit, say_lines};
 use crate::config::ConfigError;
-use crate::scaffold::{Language, Project, Tree};
+use crate::scaffold::{Change, Language, Project, Tree, Update};
 
 #[derive(clap::Args)]
 pub(super) struct New {
@@ -36,6 +36,44 @@ pub(super) fn new(New { kind, folder, lang }: New) -> anyhow::Result<Exit> {
         "Created the {kind} {name}, whose code is in {code}. To build and run it:\n\n  \
          {build}\n  penstock run {pipeline}\n"
     ));
+    Ok(Exit::Done)
+}
+
+pub(super) fn update(folder: &Path) -> anyhow::Result<Exit> {
+    let shown = shell_word(folder);
+    let failure = || format!("cannot update {shown}");
+    let update = Update::plan(folder).with_context(failure)?.ok_or_else(|| {
+        ConfigError::new(format!(
+            "`{shown}` is no plugin project; name a folder that `penstock new` made, which has \
+             `build` and a copy of the SDK"
+        ))
+    })?;
+    if update.changes.is_empty() {
+        say_lines(format!("`{shown}` is up to date."));
+        return Ok(Exit::Done);
+    }
+    let backup = update.apply().with_context(failure)?;
+    let mut report = String::new();
+    for (change, path) in &update.changes {
+        let change = match change {
+            Change::Added => "added",
+            Change::Changed => "changed",
+            Change::Removed => "removed",
+        };
+        report += &format!("{change:7} {}\n", path.display());
+    }
+    if let Some(backup) = backup {
+        report += &format!("The old files are in {}.\n", shell_word(&backup));
+    }
+    report += "To build the plugin again:\n\n";
+    if update
+        .changes
+        .iter()
+        .any(|it| it.1.ends_with("package.json"))
+    {
+        report += &format!("  npm install --prefix {shown}\n");
+    }
+    say_lines(format!("{report}  {}\n", shell_word(&folder.join("build"))));
     Ok(Exit::Done)
 }
 

@@ -41,6 +41,51 @@ macro_rules! template {
     };
 }
 
+impl Language {
+    pub(super) const ALL: [Self; 3] = [Self::Rust, Self::Python, Self::Js];
+
+    /// The folder of a project that holds its copy of the SDK.
+    pub(super) fn sdk(self) -> &'static str {
+        match self {
+            // At this depth, the SDK finds `wit` by the same path as in the repository.
+            Self::Rust => "sdk/rust",
+            Self::Python => "penstock_sdk",
+            Self::Js => "penstock-sdk",
+        }
+    }
+
+    /// The files of a project that are Penstock's, and not the author's: the SDK and the contract.
+    pub(super) fn copies(self) -> Tree {
+        let mut tree = Tree::default();
+        tree.add_all("wit", WIT);
+        match self {
+            Self::Rust => {
+                for (path, text) in RUST_SDK {
+                    // The files of its tests stay behind, and `cargo fmt` would miss them.
+                    let text = text.replace("mod tests;", "mod tests {}");
+                    tree.add(format!("{}/src/{path}", self.sdk()), text);
+                }
+                let manifest = embed!("guest-sdk/rust/Cargo.toml")
+                    .split_inclusive('\n')
+                    .filter(|line| !line.starts_with('#') && !line.starts_with("workspace ="));
+                tree.add(
+                    format!("{}/Cargo.toml", self.sdk()),
+                    manifest.collect::<String>(),
+                );
+            }
+            Self::Python => {
+                tree.add_all(self.sdk(), PYTHON_SDK);
+                tree.add("wit/python.wit", template!("python/worlds.wit"));
+            }
+            Self::Js => {
+                tree.add_all(self.sdk(), JS_SDK);
+                tree.add("wit/js.wit", template!("js/worlds.wit"));
+            }
+        }
+        tree
+    }
+}
+
 impl<'a> Project<'a> {
     /// The name goes into a shell script, TOML and a crate's name as it is, so it must be plain.
     pub fn new(name: &'a str, kind: Kind, language: Language) -> Result<Self, String> {
@@ -73,7 +118,7 @@ impl<'a> Project<'a> {
     }
 
     pub fn tree(&self) -> Tree {
-        let mut tree = Tree::default();
+        let mut tree = self.language.copies();
         match self.language {
             Language::Rust => self.add_rust(&mut tree),
             Language::Python => self.add_python(&mut tree),
@@ -86,7 +131,6 @@ impl<'a> Project<'a> {
         if self.kind != Kind::Source {
             tree.add("in/people.jsonl", template!("people.jsonl"));
         }
-        tree.add_all("wit", WIT);
         tree
     }
 
@@ -96,16 +140,6 @@ impl<'a> Project<'a> {
         tree.add("Cargo.toml", self.fill(template!("rust/manifest.toml")));
         // Pins the versions that the SDK is tested with. The first build drops the other entries.
         tree.add("Cargo.lock", embed!("plugins/Cargo.lock"));
-        // At this depth, the SDK finds `wit` by the same path as in the repository.
-        for (path, text) in RUST_SDK {
-            // The files of its tests stay behind, and `cargo fmt` would miss them.
-            let text = text.replace("mod tests;", "mod tests {}");
-            tree.add(format!("sdk/rust/src/{path}"), text);
-        }
-        let manifest = embed!("guest-sdk/rust/Cargo.toml")
-            .split_inclusive('\n')
-            .filter(|line| !line.starts_with('#') && !line.starts_with("workspace ="));
-        tree.add("sdk/rust/Cargo.toml", manifest.collect::<String>());
     }
 
     fn add_python(&self, tree: &mut Tree) {
@@ -114,7 +148,6 @@ impl<'a> Project<'a> {
         tree.add("test_plugin.py", test);
         tree.add(".gitignore", template!("python/gitignore"));
         tree.add("requirements.txt", template!("python/requirements.txt"));
-        tree.add_all("penstock_sdk", PYTHON_SDK);
     }
 
     fn add_js(&self, tree: &mut Tree) {
@@ -124,24 +157,19 @@ impl<'a> Project<'a> {
         tree.add(".gitignore", template!("js/gitignore"));
         tree.add("package.json", template!("js/package.json"));
         tree.add("package-lock.json", template!("js/package-lock.json"));
-        tree.add_all("penstock-sdk", JS_SDK);
     }
 
     fn fill(&self, template: &str) -> String {
-        let (sdk, test, steps) = match self.language {
-            Language::Rust => ("sdk", "cargo test", template!("rust/steps.sh")),
-            Language::Python => (
-                "penstock_sdk",
-                "python3 -m unittest",
-                template!("python/steps.sh"),
-            ),
-            Language::Js => ("penstock-sdk", "node --test", template!("js/steps.sh")),
+        let (test, steps) = match self.language {
+            Language::Rust => ("cargo test", template!("rust/steps.sh")),
+            Language::Python => (".venv/bin/python -m unittest", template!("python/steps.sh")),
+            Language::Js => ("node --test", template!("js/steps.sh")),
         };
         // The suffix keeps a name such as `match` or `core` from being the crate's.
         let library = format!("{}_plugin", self.name.replace('-', "_"));
         template
             .replace("{{steps}}", steps)
-            .replace("{{sdk}}", sdk)
+            .replace("{{sdk}}", self.language.sdk())
             .replace("{{test}}", test)
             .replace("{{name}}", self.name)
             .replace("{{library}}", &library)
