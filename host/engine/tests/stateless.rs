@@ -139,17 +139,19 @@ impl Handler for Part {
             Some(most) => {
                 return Ok((failure.records_skipped >= most).then(|| Response::Fail.into()));
             }
-            None if number % 301 == 0 => Response::Replace(Record::new((number + 1).to_string())),
-            None if number % 7 == 0 => Response::Discard,
+            None if number.is_multiple_of(301) => {
+                Response::Replace(Record::new((number + 1).to_string()))
+            }
+            None if number.is_multiple_of(7) => Response::Discard,
             None => Response::Continue,
         };
         // Stages count their skips side by side, so those of the sink are exact only if it is alone.
-        let skipped = if self.is_at_sink || number % 100 > 0 {
+        let skipped = if self.is_at_sink || !number.is_multiple_of(100) {
             0
         } else {
             failure.records_skipped
         };
-        let reason = if number % 50 > 0 {
+        let reason = if !number.is_multiple_of(50) {
             String::new()
         } else {
             format!("{} {skipped}", failure.records_read)

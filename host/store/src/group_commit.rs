@@ -117,7 +117,7 @@ mod tests {
                 execute(db, "INSERT INTO t VALUES (?)", [n])?;
                 execute(
                     db,
-                    if n % 3 == 0 {
+                    if n.is_multiple_of(3) {
                         "nonsense"
                     } else {
                         "DELETE FROM t WHERE false"

@@ -181,7 +181,7 @@ impl Batch {
     /// Gives each record the topic and id of the record of `input` that it was made from.
     pub fn made_from(self, input: &Self, origins: &[u32]) -> Self {
         let is_one_each = origins.len() == input.len && origins.is_sorted_by(|a, b| a < b);
-        if is_one_each {
+        if is_one_each && !input.ids.ends.is_empty() {
             return Self {
                 topic: input.topic.clone(),
                 ids: input.ids.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How long a record of a trickle may wait to be read. With its commit, that stays under 50 ms.
-const GATHER: Duration = Duration::from_millis(35);
+const GATHER: Duration = Duration::from_millis(42);
 /// Records that come further apart than this are lone ones, which wait for nothing.
 const STEADY: Duration = Duration::from_millis(70);
 /// More at once is no trickle, and leaving it unread could stall its sender.

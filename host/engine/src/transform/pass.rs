@@ -241,15 +241,10 @@ impl Pass<'_> {
             if !is_plain(index) || (has_store && again.is_some()) {
                 slot.roll_back(place(index)).await;
                 // In halves, or many such records would have the rest applied again for each.
-                let parts = bisect(next..input.len())
-                    .unwrap_or_else(|| Vec::from_iter([next..input.len()]));
-                stack.extend(
-                    parts
-                        .into_iter()
-                        .rev()
-                        .map(|part| work.part(part))
-                        .chain(again),
-                );
+                let rest = next..input.len();
+                let parts = bisect(rest.clone()).unwrap_or_else(|| vec![rest]);
+                let parts = parts.into_iter().rev().map(|part| work.part(part));
+                stack.extend(parts.chain(again));
                 return Ok(());
             }
             if let Some(again) = again {
