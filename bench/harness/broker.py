@@ -20,8 +20,13 @@ JVM = [
     "-XX:+ExplicitGCInvokesConcurrent",
     "-XX:MaxInlineLevel=15",
 ]
-# With the broker's own timestamps, a topic shows when its records arrived.
-SETTINGS = ["auto.create.topics.enable=true", "log.message.timestamp.type=LogAppendTime"]
+SETTINGS = [
+    "auto.create.topics.enable=true",
+    # With the broker's own timestamps, a topic shows when its records arrived.
+    "log.message.timestamp.type=LogAppendTime",
+    # Otherwise a new group waits 3 s for more members.
+    "group.initial.rebalance.delay.ms=0",
+]
 
 
 @cache
@@ -67,11 +72,14 @@ class Topic:
         """When the broker stored a record, in seconds."""
         return int(output_of(self.reader("-o", str(offset), "-c", "1", "-f", "%T"))) / 1000
 
-    def check(self, data: Data, folder: Path) -> None:
+    def drain(self) -> Command:
+        """Prints every record."""
         # librdkafka otherwise rests for a second each time that it has 100,000 records queued.
         quick = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=1000000"]
-        everything = self.reader("-o", "beginning", "-e", "-X", "fetch.wait.max.ms=10", *quick)
-        data.good.expect(data.digest_output(everything, folder), "the topic")
+        return self.reader("-o", "beginning", "-e", "-X", "fetch.wait.max.ms=10", *quick)
+
+    def check(self, data: Data, folder: Path) -> None:
+        data.good.expect(data.digest_output(self.drain(), folder), "the topic")
         # This frees its share of the page cache for the next run, as deleting a file would.
         for segment in self.files.glob("*.log"):
             with segment.open("rb") as file:

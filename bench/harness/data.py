@@ -50,7 +50,7 @@ class Digest:
 class Data:
     """A file that is generated when it is first used.
 
-    `kind` is `text`, `json`, `csv`, or the name of a jq program in peers/.
+    `kind` is `text`, `json`, `csv`, `repeats`, or the name of a jq program in peers/.
     """
 
     # The program native/src/bin/records.

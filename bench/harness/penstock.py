@@ -14,14 +14,15 @@ from .row import Contender, Run
 
 EXACTLY_ONCE = "Exactly once, synced"
 FILE = "bench.toml"
-CHECK = """
-[[transform]]
-plugin = "json"
-config = { required = ["id", "user"] }
-
+SKIP = """
 [[handler]]
 plugin = "skip"
 """
+CHECK = f"""
+[[transform]]
+plugin = "json"
+config = {{ required = ["id", "user"] }}
+{SKIP}"""
 
 
 def source(path: Path, follow: bool = False) -> str:

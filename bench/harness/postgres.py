@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from .bench import Bench
 from .model import Failure
-from .process import PATIENCE, output_of
+from .process import PATIENCE, Command, output_of
 
 USER, PASSWORD = "admin", "sluice-gate"
 STOCK = "fsync = on\nshared_buffers = 128MB\n"
@@ -43,10 +43,13 @@ class Database:
         return f"postgres://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{self.name}?sslmode=disable"
 
     def run(self, *statements: str | Path) -> str:
+        return output_of(self.psql(*statements)).strip()
+
+    def psql(self, *statements: str | Path) -> Command:
         """Each is a transaction of its own. A path is a file of them."""
         given = [f"--{'file' if isinstance(it, Path) else 'command'}={it}" for it in statements]
         options = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"]
-        return output_of(["psql", *options, *given, self.url]).strip()
+        return ["psql", *options, *given, self.url]
 
     def wait_for(self, condition: str) -> None:
         """Polls in the server, since a client for each look would take a core. One long

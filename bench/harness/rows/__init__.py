@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..row import Row
-from . import cdc, files, formats, jq, kafka, live, swap
+from . import cdc, files, formats, jq, kafka, live, load, scripts, swap, webhook
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "copy": files.copy,
@@ -13,6 +13,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "csv": files.csv,
     "pick": jq.pick,
     "rewrite": jq.rewrite,
+    "python": scripts.python,
+    "js": scripts.js,
     "gzip": formats.gzip,
     "array": formats.array,
     "parquet": formats.parquet,
@@ -20,14 +22,22 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "growth": files.growth,
     "swap": swap.swap,
     "delay": live.delay,
+    "trickle": live.trickle,
+    "idle": live.idle,
+    "followed": live.followed,
     "many": live.many,
     "status": live.overview,
+    "webhook": webhook.webhook,
+    "dedupe": webhook.dedupe,
     # Last, since a server stays up once it has started.
     "s3": formats.s3,
     "snapshot": cdc.snapshot,
     "stream": cdc.stream,
     "apply": cdc.apply,
     "transaction": cdc.transaction,
+    "load": load.from_csv,
     "kafka": kafka.to_kafka,
+    "mirror": kafka.mirror,
+    "ingest": load.from_kafka,
     "start": kafka.start,
 }

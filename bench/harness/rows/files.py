@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .. import peers
 from ..bench import Bench
-from ..model import MEMORY, PER_RECORD, TIME
+from ..model import CPU, MEMORY, PER_RECORD, TIME
 from ..penstock import file_to_file
 from ..row import Row
 from ..targets import Ratio, highest, median_of
@@ -39,6 +39,12 @@ def copy(bench: Bench) -> Row:
         ],
         [
             beside("dd", at_most=1.5),
+            Ratio(
+                "Penstock's processor time to that of dd",
+                median_of(CPU, "Penstock"),
+                median_of(CPU, "dd"),
+                at_most=4.5,
+            ),
             fastest_peer("rsyslog", "Benthos"),
             Ratio("Penstock's highest peak memory, MiB", highest(MEMORY, "Penstock"), at_most=96),
         ],
@@ -56,7 +62,7 @@ def json(bench: Bench) -> Row:
             peers.jq(bench, less),
             peers.benthos(bench, less),
         ],
-        [beside("Native Rust", at_most=1.5), fastest_peer("jq", "Benthos")],
+        [beside("Native Rust", at_most=1), fastest_peer("jq", "Benthos")],
     )
 
 
@@ -72,12 +78,12 @@ def bad(bench: Bench) -> Row:
             file_to_file(bench, bench.data("json", RECORDS // 20, 100), every),
         ],
         [
-            Ratio("Time with 1% bad to none", median_of(PER_RECORD, some), clean, at_most=1.2),
+            Ratio("Time with 1% bad to none", median_of(PER_RECORD, some), clean, at_most=1.1),
             Ratio(
                 "Time per record with all bad to none",
                 median_of(PER_RECORD, every),
                 clean,
-                at_most=15,
+                at_most=6,
             ),
         ],
     )

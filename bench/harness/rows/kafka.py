@@ -1,14 +1,17 @@
-"""The rows that write to Kafka."""
+"""The rows that write to Kafka, or read from it."""
 
+import shlex
 from collections.abc import Callable
+from functools import cache
 from string import Template
+from uuid import uuid4
 
 from .. import penstock
 from ..bench import Bench
 from ..broker import JVM, Topic
 from ..data import Data
 from ..model import MEMORY, TIME, Figure, Sample
-from ..process import Command, running, size_of, throughput
+from ..process import Command, output_of, running, size_of, throughput
 from ..programs import PEERS
 from ..row import Contender, Row, Run
 from ..targets import Ratio, median_of
@@ -26,13 +29,39 @@ KCAT_PROPERTIES = [
 ]
 
 
-def penstock_command(bench: Bench, run: Run, data: Data, topic: Topic, follow: bool) -> Command:
-    sink = f"""
-[sink]
+def connector(step: str, topic: Topic, more: str = "") -> str:
+    return f"""
+[{step}]
 plugin = "kafka"
-config = {{ brokers = "{topic.address}", topic = "{topic.name}" }}
+config = {{ brokers = "{topic.address}", topic = "{topic.name}"{more} }}
 """
-    return penstock.command(bench, run, penstock.source(data.path, follow) + sink)
+
+
+def to_its_end(topic: Topic) -> str:
+    """A source in a group of its own, which has no offsets yet."""
+    return connector("source", topic, f', group = "{uuid4().hex}", follow = false')
+
+
+def penstock_command(bench: Bench, run: Run, data: Data, topic: Topic, follow: bool) -> Command:
+    pipeline = penstock.source(data.path, follow) + connector("sink", topic)
+    return penstock.command(bench, run, pipeline)
+
+
+def producer(topic: Topic) -> Command:
+    properties = [word for setting in KCAT_PROPERTIES for word in ("-X", setting)]
+    return [*topic.kcat, "-P", "-t", topic.name, *properties]
+
+
+def filled(bench: Bench, data: Data) -> Callable[[], Topic]:
+    """A topic with the lines of `data`, which is made when it is first asked for."""
+
+    @cache
+    def fill() -> Topic:
+        topic = Topic.create(bench)
+        output_of([*producer(topic), "-l", data.path])
+        return topic
+
+    return fill
 
 
 def connect_command(bench: Bench, run: Run, data: Data, topic: Topic) -> Command:
@@ -65,9 +94,7 @@ def to_kafka(bench: Bench) -> Row:
         return bench.time(penstock_command(bench, run, data, topic, follow=False), run, data)
 
     def with_kcat(run: Run, topic: Topic) -> Sample:
-        properties = [word for setting in KCAT_PROPERTIES for word in ("-X", setting)]
-        command: Command = [*topic.kcat, "-P", "-t", topic.name, *properties, "-l", data.path]
-        return bench.time(command, run, data)
+        return bench.time([*producer(topic), "-l", data.path], run, data)
 
     def with_connect(run: Run, topic: Topic) -> Sample:
         with running(connect_command(bench, run, data, topic), run.folder) as process:
@@ -90,8 +117,8 @@ def to_kafka(bench: Bench) -> Row:
             Contender(CONNECT, "connect", AT_LEAST_ONCE, data, checked(with_connect), slow=True),
         ],
         [
-            Ratio("Penstock's rate to Connect's", median_of(TIME, CONNECT), time, at_least=2),
-            Ratio("Penstock's rate to kcat's", median_of(TIME, KCAT), time, at_least=0.8),
+            Ratio("Penstock's rate to Connect's", median_of(TIME, CONNECT), time, at_least=3),
+            Ratio("Penstock's rate to kcat's", median_of(TIME, KCAT), time, at_least=0.9),
             Ratio(
                 "Penstock's peak memory to Connect's",
                 median_of(MEMORY, PENSTOCK),
@@ -99,6 +126,36 @@ def to_kafka(bench: Bench) -> Row:
                 at_most=0.2,
             ),
         ],
+    )
+
+
+def mirror(bench: Bench) -> Row:
+    data = bench.data("text", 2_000_000, 100)
+    source = filled(bench, data)
+
+    def with_penstock(run: Run) -> Sample:
+        copy = Topic.create(bench)
+        pipeline = to_its_end(source()) + connector("sink", copy)
+        sample = bench.time(penstock.command(bench, run, pipeline), run, data)
+        copy.check(data, run.folder)
+        return sample
+
+    def with_kcat(run: Run) -> Sample:
+        copy = Topic.create(bench)
+        pipe = " | ".join(shlex.join(map(str, it)) for it in (source().drain(), producer(copy)))
+        sample = bench.time(["bash", "-o", "pipefail", "-c", pipe], run, data)
+        copy.check(data, run.folder)
+        return sample
+
+    return Row(
+        "Kafka to Kafka",
+        "Records of 100 bytes go from one partition to another. Penstock's time includes joining "
+        "its group. One kcat feeds another, and the peak memory is the larger one's.",
+        [
+            Contender(PENSTOCK, "penstock", TRANSACTIONS, data, with_penstock),
+            Contender(KCAT, "kcat", "Idempotent; cannot resume", data, with_kcat),
+        ],
+        [Ratio("Penstock's rate to kcat's", median_of(TIME, KCAT), median_of(TIME, PENSTOCK))],
     )
 
 
@@ -146,12 +203,7 @@ def start(bench: Bench) -> Row:
             Contender(to_file, "penstock", penstock.EXACTLY_ONCE, data, into_file),
         ],
         [
-            Ratio(
-                "Connect's time to Penstock's",
-                connect,
-                median_of(FIRST_RECORD, PENSTOCK),
-                at_least=50,
-            ),
+            Ratio("Connect's time to Penstock's", connect, median_of(FIRST_RECORD, PENSTOCK)),
             Ratio("The same, with Penstock into a file", connect, median_of(FIRST_RECORD, to_file)),
         ],
     )

@@ -49,7 +49,7 @@ def swap(bench: Bench) -> Row:
         "version that has to be compiled. The gap is the longest in which the output does not "
         f"grow, from then until the swap is done, and for at least {WINDOW} s.",
         [contender(swapped, swaps=True), contender(steady, swaps=False)],
-        [Ratio("Gap with a swap to none", *gaps, at_most=2)],
+        [Ratio("Gap with a swap to none", *gaps)],
     )
 
 

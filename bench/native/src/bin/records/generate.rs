@@ -67,6 +67,27 @@ pub fn json(file: &mut impl Write, count: u64, percent_bad: u8) -> io::Result<Ex
     Ok(expected)
 }
 
+/// Objects with distinct ids in no order. After every tenth, an earlier id comes again.
+pub fn repeats(file: &mut impl Write, count: u64) -> io::Result<Expected> {
+    let (mut rng, mut expected, mut line) = (Rng::with_seed(SEED), Expected::default(), Vec::new());
+    // An odd factor gives each number an id of its own.
+    let id = |number: u64| number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    for number in 0..count {
+        line.clear();
+        writeln!(line, r#"{{"id":"{:016x}","try":1}}"#, id(number))?;
+        expected.good.add(&line);
+        file.write_all(&line)?;
+        if number % 10 == 9 {
+            writeln!(
+                file,
+                r#"{{"id":"{:016x}","try":2}}"#,
+                id(rng.u64(..=number))
+            )?;
+        }
+    }
+    Ok(expected)
+}
+
 /// Rows of about 100 bytes. A tenth of the notes are quoted, and a tenth of those hold quotes.
 pub fn csv(file: &mut impl Write, count: u64) -> io::Result<Expected> {
     let (mut rng, mut expected) = (Rng::with_seed(SEED), Expected::default());

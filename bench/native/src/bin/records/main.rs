@@ -11,7 +11,7 @@ use std::io::{self, BufRead, BufReader, BufWriter};
 use crate::digest::Digest;
 
 const USAGE: &str = "usage: records text FILE COUNT BYTES | json FILE COUNT PERCENT_BAD \
-                     | csv|pick|rewrite FILE COUNT | digest <LINES | letters <DEAD_LIST";
+                     | csv|repeats|pick|rewrite FILE COUNT | digest <LINES | letters <DEAD_LIST";
 const BUFFER: usize = 1 << 18;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -30,6 +30,7 @@ fn main() -> Result<()> {
                 ("text", [bytes]) => generate::text(&mut file, count, bytes.parse()?)?,
                 ("json", [percent]) => generate::json(&mut file, count, percent.parse()?)?,
                 ("csv", []) => generate::csv(&mut file, count)?,
+                ("repeats", []) => generate::repeats(&mut file, count)?,
                 ("pick", []) => quakes::features(&mut file, count, quakes::pick)?,
                 ("rewrite", []) => quakes::features(&mut file, count, quakes::rewrite)?,
                 _ => return Err(USAGE.into()),
