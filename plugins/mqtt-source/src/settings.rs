@@ -64,21 +64,12 @@ impl Settings {
     /// Gives the URL with its password, and has its scheme decide on TLS.
     pub fn check(&mut self) -> Result<Url> {
         let refuse = |setting, why: &str| Err(Error::invalid_setting(setting, why));
-        let mut url = Url::parse(&self.url, &[("mqtt", 1883), ("mqtts", 8883)])?;
-        let is_secure = url.scheme == "mqtts";
-        if !*self.connection.tls.get_or_insert(is_secure) && is_secure {
-            return refuse("tls", "it contradicts mqtts://");
-        }
+        let url = Url::parse(&self.url, &[("mqtt", 1883), ("mqtts", 8883)])?;
+        self.connection.follow_scheme(&url, "mqtts")?;
         if url.query.is_some() || url.path.len() > 1 {
             return refuse("url", "nothing may follow the port; topics go in `topics`");
         }
-        if self.password.is_some() && (url.user.is_none() || url.password.is_some()) {
-            return refuse(
-                "password",
-                "it needs a user in `url`, and no password there",
-            );
-        }
-        url.password = url.password.or(self.password.take());
+        let url = url.with_users_password(self.password.as_deref())?;
         let texts = [
             ("url", &url.user),
             ("password", &url.password),

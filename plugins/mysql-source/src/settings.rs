@@ -93,6 +93,7 @@ impl Settings {
             let why = "it takes no parameters; TLS has the settings `tls`, `ca` and `ca_file`";
             return Err(Error::invalid_setting("url", why));
         }
+        let url = url.with_password(self.password.as_deref())?;
         let database = url.database()?;
         let filter = self.filter(database.as_deref())?;
         let patterns = self.patterns(database.as_deref().unwrap_or("*"));
@@ -100,10 +101,6 @@ impl Settings {
             let why = "it needs a user, as in `mysql://user@host`";
             return Err(Error::invalid_setting("url", why));
         };
-        if self.password.is_some() && url.password.is_some() {
-            let why = "`url` has one too; keep only one";
-            return Err(Error::invalid_setting("password", why));
-        }
         if !EVENT_LIMITS.contains(&self.max_event_bytes) {
             let (least, most) = EVENT_LIMITS.into_inner();
             let why = format!("it must be from {least} to {most}");
@@ -126,7 +123,7 @@ impl Settings {
             account: Account {
                 server: self.connection.server(&url.host, url.port, context)?,
                 user,
-                password: self.password.or(url.password).unwrap_or_default(),
+                password: url.password.unwrap_or_default(),
                 server_key,
             },
             filter,

@@ -1,6 +1,7 @@
 //! What a record asks of the bulk API.
 
 use penstock_sdk::json::{Kind, Part, Tree, write_string};
+use penstock_sdk::template::escape::verbatim;
 use penstock_sdk::template::{Router, Template};
 use penstock_sdk::{Error, Record, Result, code};
 
@@ -263,11 +264,6 @@ fn index_name(value: &str, out: &mut String) -> Result<(), &'static str> {
         return Err("starts with a dot, as the server's own indexes do");
     }
     verbatim(value, out)
-}
-
-fn verbatim(value: &str, out: &mut String) -> Result<(), &'static str> {
-    out.push_str(value);
-    Ok(())
 }
 
 fn invalid(why: &str) -> Error {

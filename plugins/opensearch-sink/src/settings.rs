@@ -54,17 +54,12 @@ fn default_destinations() -> usize {
 
 impl Settings {
     pub fn url(&self) -> Result<Url> {
-        let mut url = http::parse_url(&self.url)?;
+        let url = http::parse_url(&self.url)?;
         if url.query.is_some() || url.path.contains("/_") || url.path.contains("{{") {
             let why = "it is the cluster's address alone; set `index` and `pipeline` for the rest";
             return Err(Error::invalid_setting("url", why));
         }
-        if self.password.is_some() && (url.user.is_none() || url.password.is_some()) {
-            let why = "it needs a user in `url`, and no password there";
-            return Err(Error::invalid_setting("password", why));
-        }
-        url.password = url.password.or(self.password.clone());
-        Ok(url)
+        url.with_users_password(self.password.as_deref())
     }
 
     /// `path` goes behind that of `url`, which a proxy may need.

@@ -1,6 +1,7 @@
 //! The name and the commands of each record.
 
 use penstock_sdk::template::Router;
+use penstock_sdk::template::escape::verbatim;
 use penstock_sdk::{Error, Record, Result, code};
 
 use crate::client::Arguments;
@@ -104,11 +105,6 @@ impl Commands {
 }
 
 /// A name is one argument, and may hold anything.
-fn verbatim(value: &str, out: &mut String) -> Result<(), &'static str> {
-    out.push_str(value);
-    Ok(())
-}
-
 fn invalid(why: &str) -> Error {
     Error::bad_record(code::INVALID_RECORD, why)
 }

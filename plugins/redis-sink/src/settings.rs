@@ -47,20 +47,13 @@ fn default_commit_prefix() -> String {
 impl Settings {
     /// Also has the scheme decide on TLS.
     pub fn url(&mut self) -> Result<Url> {
-        let mut url = Url::parse(&self.url, &[("redis", 6379), ("rediss", 6379)])?;
-        let is_secure = url.scheme == "rediss";
-        if !*self.connection.tls.get_or_insert(is_secure) && is_secure {
-            return Err(Error::invalid_setting("tls", "it contradicts rediss://"));
-        }
+        let url = Url::parse(&self.url, &[("redis", 6379), ("rediss", 6379)])?;
+        self.connection.follow_scheme(&url, "rediss")?;
         if url.query.is_some() || url.database()?.is_some_and(|it| it.parse::<u32>().is_err()) {
             let why = "only a database's number may follow the port, as in redis://cache:6379/2";
             return Err(Error::invalid_setting("url", why));
         }
-        if self.password.is_some() && url.password.is_some() {
-            return Err(Error::invalid_setting("password", "`url` has one too"));
-        }
-        url.password = url.password.or(self.password.take());
-        Ok(url)
+        url.with_password(self.password.as_deref())
     }
 
     /// Also checks the settings that go with it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Server;
+use super::{Server, Url};
 use crate::net::{Tls, TlsErrorKind};
 use crate::{Context, Error, Period, Result};
 
@@ -61,6 +61,16 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Has the scheme decide on TLS, unless `tls` turns it on. `secure` is the one that asks for it.
+    pub fn follow_scheme(&mut self, url: &Url, secure: &str) -> Result<()> {
+        let is_secure = url.scheme == secure;
+        if !*self.tls.get_or_insert(is_secure) && is_secure {
+            let why = format!("it contradicts {secure}:// in `url`; remove it");
+            return Err(Error::invalid_setting("tls", why));
+        }
+        Ok(())
+    }
+
     /// Checks the settings, the certificates and the grants, and connects to nothing.
     pub fn server(&self, host: &str, port: u16, context: &Context) -> Result<Server> {
         if self.timeout.0.is_zero() {

@@ -124,3 +124,26 @@ fn a_bad_url_is_refused_without_being_quoted() {
         assert!(!error.message.contains("secret"), "{error}");
     }
 }
+
+#[test]
+fn a_password_is_given_once_and_a_secure_scheme_is_never_overruled() {
+    let password =
+        |text, setting| Some(url(text).ok()?.with_users_password(setting).ok()?.password);
+    assert_eq!(password("db://u@h", Some("b")), Some(Some("b".into())));
+    assert_eq!(password("db://u:a@h", None), Some(Some("a".into())));
+    assert_eq!(password("db://u:a@h", Some("b")), None);
+    assert_eq!(password("db://h", Some("b")), None);
+    for (text, tls, due) in [
+        ("db://h", None, Some(false)),
+        ("db://h", Some(true), Some(true)),
+        ("dbs://h", None, Some(true)),
+        ("dbs://h", Some(false), None),
+    ] {
+        let mut settings = Settings {
+            tls,
+            ..Settings::default()
+        };
+        let followed = settings.follow_scheme(&url(text).unwrap(), "dbs");
+        assert_eq!(followed.ok().and(settings.tls), due, "{text} {tls:?}");
+    }
+}

@@ -60,6 +60,27 @@ impl Url {
         })
     }
 
+    /// Takes the setting `password`, unless the URL has one too.
+    pub fn with_password(mut self, password: Option<&str>) -> Result<Self> {
+        if password.is_some() && self.password.is_some() {
+            let why = "`url` has one too; keep only one";
+            return Err(Error::invalid_setting("password", why));
+        }
+        self.password = self.password.or(password.map(str::to_owned));
+        Ok(self)
+    }
+
+    /// The same where a password is of no use without a user.
+    pub fn with_users_password(self, password: Option<&str>) -> Result<Self> {
+        match (password, &self.user) {
+            (Some(_), None) => Err(Error::invalid_setting(
+                "password",
+                "it needs a user in `url`",
+            )),
+            _ => self.with_password(password),
+        }
+    }
+
     /// The path and the query as written, which HTTP calls the target of a request.
     pub fn target(&self) -> String {
         match &self.query {

@@ -48,6 +48,12 @@ pub fn line(value: &str, out: &mut String) -> Result<(), &'static str> {
     Ok(())
 }
 
+/// For a name that may hold anything, such as a key in Redis.
+pub fn verbatim(value: &str, out: &mut String) -> Result<(), &'static str> {
+    out.push_str(value);
+    Ok(())
+}
+
 fn percent_encode(value: &str, out: &mut String, needs_it: impl Fn(usize, char) -> bool) {
     for (at, character) in value.char_indices() {
         if needs_it(at, character) {
