@@ -62,18 +62,26 @@ pub(super) fn malformed(text: &[u8], error: SyntaxError) -> Error {
             .with_detail("column", 1)
             .with_detail("schema_id", id);
     }
-    let mut lines = text[..error.offset].split(|&byte| byte == b'\n');
+    let what = match error.offset == text.len() {
+        true => "the JSON is cut off",
+        false => "the value is not valid JSON",
+    };
+    let ((line, column), fault) = (place_after(&text[..error.offset]), error.fault);
+    let message = match line {
+        1 => format!("{what} at column {column}: {fault}"),
+        _ => format!("{what} at line {line} of the value, column {column}: {fault}"),
+    };
+    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("column", column)
+}
+
+/// A line and a column, each from 1.
+fn place_after(text: &[u8]) -> (usize, usize) {
+    if text.is_ascii() && !text.contains(&b'\n') {
+        return (1, 1 + text.len());
+    }
+    let mut lines = text.split(|&byte| byte == b'\n');
     let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
     let last = lines.next_back().unwrap_or_default();
     let column = 1 + last.len() - last.iter().filter(is_continuation).count();
-    let place = match lines.count() {
-        0 => format!("column {column}"),
-        before => format!("line {} of the value, column {column}", before + 1),
-    };
-    let message = if error.offset == text.len() {
-        format!("the JSON is cut off at {place}: {}", error.fault)
-    } else {
-        format!("the value is not valid JSON at {place}: {}", error.fault)
-    };
-    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("column", column)
+    (1 + lines.count(), column)
 }

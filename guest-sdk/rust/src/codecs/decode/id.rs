@@ -22,7 +22,7 @@ const JSON: u64 = 3;
 const MAX_FIELD: u64 = 1 << 58;
 
 /// Holds the longest id, with room to store a whole word at any field.
-pub type IdBuffer = [u8; 96];
+pub type IdBuffer = [u8; 72];
 
 /// A place in one generation of an input. As bytes, ids order by generation and then by offset.
 /// They depend on nothing but the generation and the content.
@@ -93,13 +93,13 @@ impl Id {
         let kind = self.depth.map_or(self.kind as u64, |_| JSON);
         at = put_ordered(buffer, at, self.end << 2 | kind);
         if let Some(depth) = self.depth {
-            buffer[at] = (self.kind as u8) << 6 | depth;
+            put_word(buffer, at, [(self.kind as u8) << 6 | depth]);
             at += 1;
         }
         at = put_leb128(buffer, at, self.length);
         at = put_leb128(buffer, at, self.line);
         at = put_leb128(buffer, at, self.breaks << 1 | u64::from(self.is_open));
-        buffer[at..at + 8].copy_from_slice(&self.checksum.to_le_bytes());
+        put_word(buffer, at, self.checksum.to_le_bytes());
         &buffer[..at + 8]
     }
 
@@ -169,24 +169,45 @@ impl fmt::Display for Id {
 #[inline(always)]
 fn put_ordered(buffer: &mut IdBuffer, at: usize, value: u64) -> usize {
     if value < 32 {
-        buffer[at] = value as u8;
+        put_word(buffer, at, [value as u8]);
         return at + 1;
     }
     let extra = (u64::BITS - value.leading_zeros() + 2) / 8;
     let word = u64::from(extra) << 61 | value << (56 - 8 * extra);
-    buffer[at..at + 8].copy_from_slice(&word.to_be_bytes());
+    put_word(buffer, at, word.to_be_bytes());
     at + 1 + extra as usize
 }
 
+/// Four bytes at a time, since the host checks its clock at the top of every loop.
 #[inline(always)]
 fn put_leb128(buffer: &mut IdBuffer, mut at: usize, mut value: u64) -> usize {
-    while value >= 0x80 {
-        buffer[at] = value as u8 | 0x80;
-        value >>= 7;
-        at += 1;
+    if value < 0x80 {
+        put_word(buffer, at, [value as u8]);
+        return at + 1;
     }
-    buffer[at] = value as u8;
-    at + 1
+    let spread = |value: u32| {
+        let halves = value & 0x3fff | (value & 0xfff_c000) << 2;
+        halves & 0x7f_007f | (halves & 0x3f80_3f80) << 1
+    };
+    while value >= 1 << 28 {
+        put_word(
+            buffer,
+            at,
+            (spread(value as u32) | 0x8080_8080).to_le_bytes(),
+        );
+        (at, value) = (at + 4, value >> 28);
+    }
+    let word = spread(value as u32);
+    let extra = (word | 1).ilog2() / 8;
+    let marks = 0x8080_8080 & ((1 << (8 * extra)) - 1);
+    put_word(buffer, at, (word | marks).to_le_bytes());
+    at + 1 + extra as usize
+}
+
+/// No field starts as late as 64, and saying so spares a check of the bounds.
+#[inline(always)]
+fn put_word<const N: usize>(buffer: &mut IdBuffer, at: usize, word: [u8; N]) {
+    buffer[at % 64..][..N].copy_from_slice(&word);
 }
 
 fn take_ordered(rest: &mut &[u8]) -> Option<u64> {
@@ -230,6 +251,16 @@ mod tests {
         for pair in ids.windows(2) {
             assert!(pair[0].to_bytes() < pair[1].to_bytes(), "{pair:?}");
             assert_eq!(Id::parse(&pair[1].to_bytes()), Some(pair[1]));
+        }
+    }
+
+    #[test]
+    fn numbers_of_every_size_take_their_shortest_form() {
+        for value in (0..58).flat_map(|bits| [(1 << bits) - 1, 1 << bits, 0x155 << bits >> 8]) {
+            let mut buffer = [0; _];
+            let length = put_leb128(&mut buffer, 0, value);
+            assert_eq!(length as u32, (value | 1).ilog2() / 7 + 1, "{value}");
+            assert_eq!(take_leb128(&mut &buffer[..length]), Some(value));
         }
     }
 
