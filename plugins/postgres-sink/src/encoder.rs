@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use penstock_sdk::schema::null_advice;
 use penstock_sdk::{Error, Record, Result};
-use serde_json::value::RawValue;
 
 use crate::object::Object;
 use crate::row::{Action, Cell, Row, invalid, malformed};
@@ -200,7 +199,7 @@ impl Encoder {
                 Some(&column) => cells.push(self.cell(column, field, value)?),
                 None if self.ignore.contains(field) => is_ignored = true,
                 // Its column is added once a value shows the type.
-                None if self.creates && value.get() == "null" => {}
+                None if self.creates && value == "null" => {}
                 None => unknown.push(field),
             }
         }
@@ -282,7 +281,7 @@ impl Encoder {
         }
     }
 
-    fn cell<'a>(&self, index: usize, field: &str, value: &'a RawValue) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, index: usize, field: &str, value: &'a str) -> Result<Cell<'a>> {
         let column = &self.table.columns[index];
         // An upsert can insert an identity, but not update one.
         let is_fixed = column.is_always_identity
@@ -299,7 +298,7 @@ impl Encoder {
         match column.of.read(value, &self.rules[index]) {
             Ok(text) => Ok((index, text)),
             Err(flaw) => {
-                let text: String = serde_json::from_str(value.get()).unwrap_or_default();
+                let text: String = serde_json::from_str(value).unwrap_or_default();
                 Err(self.flawed(index, field, &text, &flaw))
             }
         }

@@ -32,7 +32,8 @@ const CAUTIOUS_BYTES: usize = 4 << 10;
 const GROWTH: usize = 8;
 
 /// The server copies so many rows while the next are encoded. Fewer would not be worth a statement.
-const PIECE_ROWS: usize = 384;
+/// One COPY in parts would be slower: the server then sends nothing, so TCP holds the last part back.
+const PIECE_ROWS: usize = 256;
 
 const SAVEPOINT: &str = "SAVEPOINT kept";
 const ROLLBACK: &str = "ROLLBACK TO kept";

@@ -1,8 +1,9 @@
 //! A JSON object whose values are still as they were written.
 
 use std::fmt;
+use std::ops::Range;
 
-use penstock_sdk::Result;
+use penstock_sdk::{Result, json};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -14,30 +15,42 @@ const FEW_MEMBERS: usize = 24;
 
 /// In the order of the text. As in the `json` transform, the last of a repeated name counts.
 #[derive(Default)]
-pub struct Object<'a>(Vec<(Text<'a>, &'a RawValue)>);
+pub struct Object<'a>(Vec<(Text<'a>, &'a str)>);
 
 impl<'a> Object<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        parse(bytes, "a JSON object")
+        Self::scan(bytes).map_or_else(|| parse(bytes, "a JSON object"), Ok)
+    }
+
+    /// Several times as fast as serde. It gives up on deep nesting, and on escapes in a name.
+    fn scan(bytes: &'a [u8]) -> Option<Self> {
+        let mut scanner = Scanner {
+            text: simdutf8::basic::from_utf8(bytes)
+                .ok()
+                .filter(|it| it.starts_with('{'))?,
+            object: Self(Vec::with_capacity(FEW_MEMBERS / 2)),
+            has_escapes: false,
+        };
+        json::scan(bytes, &mut scanner, Depth::Root).ok()?;
+        scanner.object.drop_repeats();
+        (!scanner.has_escapes).then_some(scanner.object)
     }
 
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &'a str)> {
         self.0.iter().map(|(name, value)| (&*name.0, *value))
     }
 
-    pub fn get(&self, name: &str) -> Option<&'a RawValue> {
+    pub fn get(&self, name: &str) -> Option<&'a str> {
         self.iter().find(|it| it.0 == name).map(|it| it.1)
     }
 
     /// Removes members by their name and value, and gives the names.
     pub fn take(&mut self, is_it: impl Fn(&Text<'a>, &str) -> bool) -> Vec<Text<'a>> {
-        let taken = self
-            .0
-            .extract_if(.., |(name, value)| is_it(name, value.get()));
+        let taken = self.0.extract_if(.., |(name, value)| is_it(name, value));
         taken.map(|(name, _)| name).collect()
     }
 
@@ -55,6 +68,46 @@ impl<'a> Object<'a> {
         }
         let mut is_last = is_last.into_iter();
         members.retain(|_| is_last.next() == Some(true));
+    }
+}
+
+struct Scanner<'a> {
+    text: &'a str,
+    object: Object<'a>,
+    has_escapes: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Depth {
+    Root,
+    Member,
+    Deeper,
+}
+
+impl json::Visitor for Scanner<'_> {
+    type Scope = Depth;
+
+    #[inline(always)]
+    fn member(&mut self, object: Depth, name: Range<usize>, escaped: bool) -> Depth {
+        let Depth::Root = object else {
+            return Depth::Deeper;
+        };
+        self.has_escapes |= escaped;
+        let name = &self.text[name.start + 1..name.end - 1];
+        self.object.0.push((Text(name.into()), ""));
+        Depth::Member
+    }
+
+    #[inline(always)]
+    fn element(&mut self, _: Depth, _: usize) -> Depth {
+        Depth::Deeper
+    }
+
+    #[inline(always)]
+    fn value(&mut self, depth: Depth, span: Range<usize>, _: bool) {
+        if let (Depth::Member, Some((_, value))) = (depth, self.object.0.last_mut()) {
+            *value = &self.text[span];
+        }
     }
 }
 
@@ -88,10 +141,41 @@ impl<'de: 'a, 'a> Visitor<'de> for Object<'a> {
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut members: M) -> Result<Self, M::Error> {
         self.0.reserve(FEW_MEMBERS / 2);
-        while let Some(member) = members.next_entry()? {
-            self.0.push(member);
+        while let Some((name, value)) = members.next_entry::<_, &RawValue>()? {
+            self.0.push((name, value.get()));
         }
         self.drop_repeats();
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scanner_finds_what_serde_does_or_gives_up() {
+        let deep = format!(r#"{{"a":{}1{}}}"#, "[".repeat(200), "]".repeat(200));
+        for (text, is_scanned) in [
+            ("{}", true),
+            (
+                r#"{ "a" : 1 , "é":{"a":[{"b":2}]},"":"\"\u00e9", "a":null } "#,
+                true,
+            ),
+            (r#"{"\u0061":1,"a":2}"#, false),
+            ("\u{feff}{\"a\":1}", false),
+            (&deep, false),
+        ] {
+            let due: Object = parse(text.as_bytes(), "").unwrap();
+            assert_eq!(
+                Object::scan(text.as_bytes()).is_some(),
+                is_scanned,
+                "{text}"
+            );
+            assert!(Object::parse(text.as_bytes()).unwrap().0 == due.0, "{text}");
+        }
+        for bad in [&b"[1]"[..], b"{\"a\":1}x", b"{\"a\":\"\xff\"}", b"{\"a\""] {
+            assert!(Object::parse(bad).is_err());
+        }
     }
 }

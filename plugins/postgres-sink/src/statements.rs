@@ -7,7 +7,7 @@ use postgres_client::{Client, Request, quote};
 
 use crate::row::{Action, Row, Shape};
 use crate::table::{Column, Table};
-use crate::value::{Kind, Type};
+use crate::value::{Kind, Type, is_bare};
 
 /// Sparse objects can have any number of shapes. Those beyond this are parsed for each row.
 const MAX_PREPARED: usize = 128;
@@ -286,9 +286,7 @@ fn list(
 }
 
 fn escape(text: &str, data: &mut Vec<u8>) {
-    // With no early exit, this looks at many bytes at once.
-    let is_odd = |found, byte| found | (byte == b'\\') | (byte <= b'\r');
-    if !text.bytes().fold(false, is_odd) {
+    if is_bare(text) {
         return data.extend(text.as_bytes());
     }
     for byte in text.bytes() {

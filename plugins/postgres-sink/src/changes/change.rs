@@ -80,10 +80,10 @@ impl<'a> Change<'a> {
             ];
             let mut members = rows.into_iter().flatten().flat_map(Object::iter);
             let (_, value) = members.find(|(field, value)| {
-                settings.column_of(field) == Some(column) && value.get() != "null"
+                settings.column_of(field) == Some(column) && *value != "null"
             })?;
             identity.push(0);
-            identity.extend(value.get().trim_matches('"').bytes());
+            identity.extend(value.trim_matches('"').bytes());
         }
         Some(identity)
     }

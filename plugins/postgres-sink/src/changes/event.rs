@@ -170,7 +170,7 @@ pub fn is_event(value: &[u8]) -> bool {
     };
     let has = |name| object.get(name).is_some();
     match object.get("payload") {
-        Some(payload) if has("schema") => is_event(payload.get().as_bytes()),
+        Some(payload) if has("schema") => is_event(payload.as_bytes()),
         _ => has("source") && (has("before") || has("after")) && Event::parse(value, false).is_ok(),
     }
 }

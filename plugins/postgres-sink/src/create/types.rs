@@ -96,8 +96,7 @@ impl Types {
 /// The columns that an object needs and its table lacks, or has too narrow. A null shows no type.
 pub fn inferred(settings: &Settings, table: Option<&Encoder>, object: &Object<'_>) -> Vec<Wanted> {
     let mut columns = Vec::<Wanted>::new();
-    for (field, value) in object.iter() {
-        let json = value.get();
+    for (field, json) in object.iter() {
         let column = table.and_then(|it| Some(&it.table.columns[it.target(field)?]));
         let is_number = json.starts_with(|it: char| it == '-' || it.is_ascii_digit());
         let is_enough = column.is_some_and(|it| !is_number || !it.is_outgrown_by(json));

@@ -3,6 +3,7 @@
 //! Where the server would guess or round, the value is put in a form that has one reading, or is
 //! rejected with the setting that settles it.
 
+mod bare;
 mod flaw;
 mod iso;
 mod literal;
@@ -21,6 +22,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::bare::is_bare;
 pub use self::flaw::{BROKEN_STRING, Flaw};
 use self::flaw::{
     DECIMAL_COMMA, JSON_IN_STRING, MERE_TEXT, NO_ENCODING, NOT_BASE64, Outcome, ROUNDED,
@@ -85,9 +87,8 @@ impl Default for Type {
 }
 
 impl Type {
-    /// `None` is NULL.
-    pub fn read<'a>(&self, value: &'a RawValue, rules: &Rules) -> Outcome<Option<Cow<'a, str>>> {
-        let json = value.get();
+    /// For one valid JSON value, with no space around it. `None` is NULL.
+    pub fn read<'a>(&self, json: &'a str, rules: &Rules) -> Outcome<Option<Cow<'a, str>>> {
         let text = match (self, json.as_bytes()) {
             (_, b"null") => return Ok(None),
             (Self::Single(Kind::Json), _) => return document(json, rules),
@@ -187,7 +188,7 @@ impl Type {
             }
             if nests && element.get().starts_with('[') {
                 array += &self.array(element.get(), delimiter, depth + 1, rules)?;
-            } else if let Some(text) = self.read(element, rules)? {
+            } else if let Some(text) = self.read(element.get(), rules)? {
                 literal::quote(&text, &mut array);
             } else {
                 array += "NULL";
@@ -281,7 +282,7 @@ fn bytes(text: &str, binary: Option<Binary>) -> Outcome<Option<String>> {
 
 /// `json` has been parsed once, as a string.
 fn string(json: &str) -> Outcome<Cow<'_, str>> {
-    if !json.contains('\\') {
+    if is_bare(json) {
         return Ok(json[1..json.len() - 1].into());
     }
     let Text(text) = serde_json::from_str(json).map_err(|_| BROKEN_STRING)?;

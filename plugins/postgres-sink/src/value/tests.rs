@@ -15,7 +15,7 @@ fn array(of: Type) -> Type {
 
 /// The text for the server, or `!` and the reason for the rejection.
 fn read(of: &Type, rules: &Rules, json: &str) -> String {
-    match of.read(serde_json::from_str(json).unwrap(), rules) {
+    match of.read(json, rules) {
         Ok(text) => text.unwrap_or("NULL".into()).into(),
         Err(flaw) => format!("!{}", flaw.why),
     }
