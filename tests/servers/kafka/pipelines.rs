@@ -236,3 +236,29 @@ fn commands_leave_a_running_copy_alone_and_move_a_stopped_group() {
         [numbers(0..4), numbers(0..4), numbers(2..4)].concat()
     );
 }
+
+#[test]
+fn a_load_with_no_keys_is_spread_over_the_partitions_unless_a_partitioner_is_chosen() {
+    let kafka = Kafka::shared();
+    let chosen = "properties = { partitioner = 'consistent' }";
+    for (settings, used) in [("", 3), (chosen, 1)] {
+        let (topic, project) = (kafka.topic(3, &[]), Project::new());
+        project.write("in/a", &lines(0..20_000));
+        project.write("p.toml", &(file_source("") + &kafka.sink(&topic, settings)));
+        project.run("run p.toml").exits(0);
+        let mut partitions = std::collections::BTreeMap::<_, Vec<u32>>::new();
+        for line in kafka.committed_text(&topic, &["-f", "%p %s\n"]).lines() {
+            let (partition, value) = line.split_once(' ').unwrap();
+            (partitions.entry(partition.to_owned()).or_default()).push(value.parse().unwrap());
+        }
+        assert_eq!(partitions.len(), used);
+        assert!(
+            partitions
+                .values()
+                .all(|it| it.len() > 1000 && it.is_sorted())
+        );
+        let mut all = Vec::from_iter(partitions.into_values().flatten());
+        all.sort();
+        assert!(all.into_iter().eq(0..20_000));
+    }
+}

@@ -43,10 +43,11 @@ pub fn listed_epoch(list: &TopicPartitionList, partition: &Partition) -> i32 {
 }
 
 /// Hands over the keys and values of `records`, numbered from `first` for their delivery reports.
+/// With no `partition`, the client chooses for each.
 /// Gives how many were taken, or `None` if one was taken after another was refused.
 pub fn produce<'a, C: ClientContext>(
     client: &Client<C>,
-    topic: &str,
+    (topic, partition): (&str, Option<i32>),
     first: usize,
     records: impl Iterator<Item = RecordRef<'a>>,
 ) -> Option<usize> {
@@ -73,6 +74,7 @@ pub fn produce<'a, C: ClientContext>(
         }
     };
     let mut messages: Vec<_> = (first..).zip(records).map(message).collect();
+    let partition = partition.unwrap_or(ANY_PARTITION);
     let count = messages.len().try_into().unwrap_or(i32::MAX);
     // SAFETY: the client is borrowed, and the topic's handle is checked and released here. The
     // records outlive the call, which only copies them. Each opaque is a number, as `send` passes it.
@@ -82,7 +84,7 @@ pub fn produce<'a, C: ClientContext>(
             return Some(0);
         }
         let (copy, list) = (c::RD_KAFKA_MSG_F_COPY, messages.as_mut_ptr());
-        let taken = c::rd_kafka_produce_batch(handle, ANY_PARTITION, copy, list, count);
+        let taken = c::rd_kafka_produce_batch(handle, partition, copy, list, count);
         c::rd_kafka_topic_destroy(handle);
         taken as usize
     };

@@ -1,8 +1,5 @@
 //! Delivery reports: what the producer's client says of the records that it was given.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use parking_lot::Mutex;
 use penstock_core::{Cause, Error, code};
 use rdkafka::Message;
@@ -21,14 +18,14 @@ pub struct Reports {
     pub arrivals: Mutex<Arrivals>,
     /// The most telling of the failures since the last flush.
     pub failure: Mutex<Option<Error>>,
-    /// The weight of all records that have arrived or failed.
-    pub answered: AtomicUsize,
 }
 
 #[derive(Default)]
 pub struct Arrivals {
+    /// The weight of all records that have arrived or failed.
+    pub answered: usize,
     /// The partition and offset of each record, by its number.
-    pub places: Vec<(i32, i64)>,
+    places: Vec<(i32, i64)>,
     /// Records that arrived one after another in one partition: its first offset, and the last.
     runs: Vec<(Partition, i64, Fingerprint)>,
 }
@@ -53,6 +50,12 @@ impl Arrivals {
                 .runs
                 .push((Partition::new(topic, index), offset, record)),
         }
+    }
+
+    /// Forgets where records went, and gives that.
+    pub fn begin_anew(&mut self) -> Vec<(i32, i64)> {
+        self.runs.clear();
+        std::mem::take(&mut self.places)
     }
 
     pub fn written(&self) -> Result<Written, Error> {
@@ -98,9 +101,10 @@ impl ProducerContext for Callbacks<Reports> {
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         let (Ok(message) | Err((_, message))) = result;
-        (self.events.answered).fetch_add(weight(message.key(), message.payload()), Relaxed);
+        let mut arrivals = self.events.arrivals.lock();
+        arrivals.answered += weight(message.key(), message.payload());
         match result {
-            Ok(message) => self.events.arrivals.lock().add(number, message),
+            Ok(message) => arrivals.add(number, message),
             Err((error, message)) => {
                 let error = explain(&format!("write to the topic {:?}", message.topic()), error);
                 // It may be back by now. If not, `write` will refuse its records alone.

@@ -11,6 +11,7 @@ mod link;
 mod outcome;
 mod producer;
 mod routing;
+mod spread;
 mod topics;
 mod transactions;
 mod writer;

@@ -51,6 +51,8 @@ pub struct Producer {
     pub max_message_bytes: usize,
     pub batch_bytes: usize,
     pub transaction_timeout: Duration,
+    /// The user has chosen where records with no key go.
+    pub has_own_partitioner: bool,
     /// The client has been given up on, and may still hold records.
     pub broken: Option<Error>,
     /// What to ask for, to learn whether the cluster is there.
@@ -90,6 +92,8 @@ impl Producer {
             max_message_bytes: max_message_bytes.unwrap_or(MAX_MESSAGE_BYTES),
             batch_bytes: number("batch.size").map_or(BATCH_BYTES, |bytes| bytes as usize),
             transaction_timeout: Duration::from_millis(timeout),
+            has_own_partitioner: (["partitioner", STICKY].iter())
+                .any(|name| settings.connection().get(name).is_some()),
             broken: None,
             topic: settings.probe(),
         })

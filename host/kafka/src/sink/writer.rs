@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -18,6 +17,7 @@ use super::backpressure::{Throttle, weight};
 use super::flushes::Flushes;
 use super::producer::{Producer, STALL};
 use super::routing::{Destinations, Neighbours};
+use super::spread::{self, Spread};
 use super::topics::{BATCH_HEADER_BYTES, Offer, Topics, too_large};
 use super::transactions::Transactions;
 use crate::cluster::{Cluster, PATIENCE, produce};
@@ -51,6 +51,7 @@ pub struct Writer {
     /// The bytes that may share a batch, for topics that take less than the client's batches hold.
     batched: usize,
     throttle: Throttle,
+    spread: Spread,
     /// `None` without transactions.
     transactions: Option<Transactions>,
     /// Takes their place then.
@@ -105,6 +106,7 @@ impl Writer {
             used: HashMap::new(),
             batched: 0,
             throttle: Throttle::new(),
+            spread: Spread::default(),
             transactions,
             flushes,
             begun: None,
@@ -164,36 +166,39 @@ impl Writer {
         if self.producer.broken.is_some() || self.producer.reports().failure.lock().is_some() {
             return Ok(rejections);
         }
-        let routes = records.iter().map(|record| destinations.of(record));
+        // With no header and no template there is nothing to work out.
+        let own = (destinations.plain()).filter(|_| records.body().headers.ends.is_empty());
+        let routed = records.iter().take(own.map_or(records.len(), |_| 0));
+        let routes = routed.map(|record| destinations.of(record));
         let routes = routes.collect::<Result<Vec<_>, _>>()?;
         if destinations.plain().is_none() {
             let topics = routes.iter().flatten().map(|topic| &**topic);
             self.topics.introduce(&self.producer.cluster, topics)?;
         }
-        let mut run_end = 0;
-        for (index, route) in routes.into_iter().enumerate() {
-            if index >= run_end {
-                run_end = match self.send_run(records, index, now) {
-                    Err(_) if self.producer.broken.is_some() => break,
-                    taken => index + taken?,
-                };
+        let mut next = 0;
+        while next < records.len() {
+            match self.send_run(records, next, now) {
+                Err(_) if self.producer.broken.is_some() => break,
+                Ok(0) => {}
+                taken => {
+                    next += taken?;
+                    continue;
+                }
             }
-            if index < run_end {
-                continue;
-            }
-            let refusal = match route {
-                Ok(topic) => match self.send(records.get(index), &topic, now) {
+            let refusal = match own.map_or_else(|| routes[next].as_deref(), Ok) {
+                Ok(topic) => match self.send(records.get(next), topic, now) {
                     Err(_) if self.producer.broken.is_some() => break,
                     sent => sent?,
                 },
-                Err(error) => Some(error),
+                Err(error) => Some(error.clone()),
             };
-            let index = index as u32;
+            let index = next as u32;
             rejections.extend(refusal.map(|error| Rejection { index, error }));
+            next += 1;
         }
         // This fails only by giving the client up, which `flush` reports.
         let _ = self.producer.wait(|reports, held| {
-            self.throttle.has_room(reports.answered.load(Relaxed)) || held == 0
+            self.throttle.has_room(reports.arrivals.lock().answered) || held == 0
         });
         Ok(rejections)
     }
@@ -228,16 +233,19 @@ impl Writer {
             BATCH_HEADER_BYTES + FRAMING_BYTES + weight(it.key(), it.value()) <= limit
         };
         let run = (first..records.len().min(first + RUN_RECORDS)).map(|index| records.get(index));
-        let mut run = run.take_while(|it| is_bare(it) && fits(it)).peekable();
-        if run.peek().is_none() {
+        let run = Vec::from_iter(run.take_while(|it| is_bare(it) && fits(it)));
+        if run.is_empty() {
             return Ok(0);
         }
         self.begin()?;
-        let Some(taken) = produce(self.producer.client.client(), topic, self.sent, run) else {
+        let is_free = run.len() >= spread::LEAST_RECORDS && run.iter().all(|it| it.key().is_none());
+        let partition = is_free.then(|| self.spread.next(&self.producer, topic));
+        let (client, to) = (self.producer.client.client(), (topic, partition.flatten()));
+        let Some(taken) = produce(client, to, self.sent, run.iter().copied()) else {
             let error = resend("the client took records out of order");
             return Err(self.producer.give_up(error));
         };
-        (first..first + taken).for_each(|index| self.count(records.get(index), topic));
+        run[..taken].iter().for_each(|it| self.count(*it, topic));
         Ok(taken)
     }
 
@@ -362,6 +370,7 @@ impl Writer {
             let is_transient = failure.cause == Cause::Transient;
             let deleted = is_transient.then(|| self.topics.deleted(&producer.cluster));
             self.topics.forget();
+            self.spread = Spread::default();
             self.take_places();
             let failure = self.destinations.blame(failure);
             return Err(deleted.flatten().map_or(failure, Error::asking_for_resend));
@@ -398,7 +407,7 @@ impl Writer {
 
     fn take_places(&mut self) -> Places {
         self.sent = 0;
-        let places = std::mem::take(&mut *self.producer.reports().arrivals.lock()).places;
+        let places = self.producer.reports().arrivals.lock().begin_anew();
         let ids = self.ids.iter_mut().flat_map(|ids| ids.drain(..));
         ids.zip(places)
             .filter(|(_, (_, offset))| *offset >= 0)
