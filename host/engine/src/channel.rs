@@ -12,6 +12,9 @@ use crate::memory;
 
 /// Full batches on the way: enough that neither end waits for the other's wake-up.
 const BATCHES_IN_FLIGHT: usize = 4;
+/// With so many times as much, transforms go on while the sink commits.
+const DEEPER: usize = 4;
+const ROOM: usize = DEEPER * BATCHES_IN_FLIGHT * BATCH_BYTES;
 
 /// What the sink's side is sent, in order.
 pub enum Event {
@@ -26,6 +29,7 @@ pub enum Event {
 pub struct Sender {
     outbox: mpsc::UnboundedSender<(Event, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
+    has_transforms: bool,
 }
 
 pub struct Receiver {
@@ -34,10 +38,18 @@ pub struct Receiver {
     held: Option<Event>,
 }
 
-pub fn channel() -> (Sender, Receiver) {
-    let room = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT * BATCH_BYTES));
+/// Without transforms, the read queue is enough for the source to go on during a commit.
+pub fn channel(has_transforms: bool) -> (Sender, Receiver) {
+    let room = Arc::new(Semaphore::new(ROOM));
     let ((outbox, inbox), held) = (mpsc::unbounded_channel(), None);
-    (Sender { outbox, room }, Receiver { inbox, held })
+    (
+        Sender {
+            outbox,
+            room,
+            has_transforms,
+        },
+        Receiver { inbox, held },
+    )
 }
 
 impl Sender {
@@ -50,10 +62,12 @@ impl Sender {
                 let sizes = batches
                     .iter()
                     .map(|it| it.byte_size().min(full) * BATCH_BYTES / full);
-                sizes.sum::<usize>().min(BATCHES_IN_FLIGHT * BATCH_BYTES)
+                sizes.sum()
             }
             _ => ENTRY_OVERHEAD,
         };
+        let is_deep = self.has_transforms && memory::has_room_for(DEEPER, ROOM);
+        let size = ROOM.min(if is_deep { size } else { DEEPER * size });
         if let Ok(room) = self.room.clone().acquire_many_owned(size as u32).await {
             let _ = self.outbox.send((event, room));
         }

@@ -54,9 +54,9 @@ pub(crate) fn commit_bytes() -> usize {
     (share(&BUSY) / TRANSACTIONS_PER_SHARE).max(LEAST_COMMIT_BYTES)
 }
 
-/// Whether a pipeline can afford so many instances that take `bytes` each.
-pub(crate) fn has_room_for(instances: usize, bytes: usize) -> bool {
-    share(&RUNNING) / 2 / instances >= bytes
+/// Whether a pipeline can afford so many things that take `bytes` each.
+pub(crate) fn has_room_for(count: usize, bytes: usize) -> bool {
+    share(&RUNNING) / 2 / count >= bytes
 }
 
 /// Counts a pipeline as running until it is dropped.

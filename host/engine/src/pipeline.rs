@@ -171,7 +171,7 @@ impl Controls {
             chain.recall(it, &saved);
         }
 
-        let ((sender, events), parts) = (channel(), self.clone());
+        let ((sender, events), parts) = (channel(!self.transforms.slots.is_empty()), self.clone());
         let reading = AbortOnDropHandle::new(tokio::spawn(async move {
             let reader = ReadStage::start(
                 parts.source,
