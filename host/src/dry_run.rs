@@ -92,7 +92,7 @@ impl DryRun {
             }
         }
         let records = schema::shown(&records, false);
-        let outputs = records.iter().map(|it| it.to_message().record.into());
+        let outputs = records.iter().map(|it| it.to_record().into());
         Ok(Tried {
             outputs: outputs.collect(),
             error: None,

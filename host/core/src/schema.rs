@@ -53,6 +53,11 @@ impl Schema {
         Self::lookup(id.as_deref()?)
     }
 
+    #[doc(hidden)]
+    pub fn of_ref(record: RecordRef) -> Option<Self> {
+        Self::lookup(record.headers().find(|it| it.0 == Self::HEADER)?.1?)
+    }
+
     /// What stands for it in a header.
     pub fn id(&self) -> &str {
         &self.id

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use penstock_core::queue::{ENTRY_OVERHEAD, Reader, StateWrite};
 use penstock_core::store::Place;
-use penstock_core::{Batch, Column, Error, Incident, Lineage, MessageId};
+use penstock_core::{Batch, Column, Error, Lineage, MessageId, SharedIncident, trim};
 use penstock_store::Extent;
 
 /// The size of a full batch. Smaller ones are joined up to it, since each costs a call to the sink.
@@ -78,7 +78,7 @@ impl TrackedBatch {
     pub fn made_from(&mut self, read: Batch, base: u64, was_split: bool) {
         let parts = was_split.then(|| {
             let mut parts = vec![0u32; read.len()];
-            let skipped = self.dropped.iter().filter(|it| it.error().is_some());
+            let skipped = self.dropped.iter().filter(|it| it.is_skip());
             let written = self.records.tags.iter().map(|tag| tag.ordinal);
             for ordinal in written.chain(skipped.map(|it| it.ordinal)) {
                 parts[(ordinal - base) as usize] += 1;
@@ -86,13 +86,12 @@ impl TrackedBatch {
             let mut is_counted = Vec::from_iter(parts.iter().map(|&count| count > 0));
             self.dropped.retain(|it| {
                 let index = (it.ordinal - base) as usize;
-                it.error().is_some() || !std::mem::replace(&mut is_counted[index], true)
+                it.is_skip() || !std::mem::replace(&mut is_counted[index], true)
             });
             parts.into()
         });
         // With no record left to fail and no letter, nothing will ask for them.
-        let is_needed =
-            !self.records.is_empty() || self.dropped.iter().any(|it| it.error().is_some());
+        let is_needed = !self.records.is_empty() || self.dropped.iter().any(|it| it.is_skip());
         self.input.sources = is_needed.then_some(Sources {
             base,
             records: Some(read),
@@ -122,8 +121,8 @@ pub fn tick_id(count: u64) -> Vec<u8> {
 }
 
 /// `None` for any other id.
-pub fn name_tick_id(id: &MessageId) -> Option<String> {
-    let count = id.as_bytes().strip_prefix(TICK_ID)?.try_into().ok()?;
+pub fn name_tick_id(id: &[u8]) -> Option<String> {
+    let count = id.strip_prefix(TICK_ID)?.try_into().ok()?;
     Some(format!("released record {}", u64::from_be_bytes(count)))
 }
 
@@ -364,8 +363,8 @@ impl Records {
 
     /// After a transform: numbers the parts of each source record, and frees spare room.
     pub fn finish(&mut self) {
-        self.batch.shrink_to_fit();
-        self.tags.shrink_to_fit();
+        self.batch.trim();
+        trim(&mut self.tags);
         for parts in self.tags.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
             (0..).zip(parts).for_each(|(part, tag)| tag.part = part);
         }
@@ -401,29 +400,26 @@ pub struct Dropped {
 
 pub enum Reason {
     Filtered,
-    Discarded(Box<Error>),
-    DeadLetter(Arc<Incident>),
+    Discarded(SharedIncident),
+    DeadLetter(SharedIncident),
 }
 
 impl Dropped {
     /// Why a handler skipped it. `None` if it was filtered out.
-    pub fn error(&self) -> Option<&Error> {
+    pub fn incident(&self) -> Option<&SharedIncident> {
         match &self.reason {
             Reason::Filtered => None,
-            Reason::Discarded(error) => Some(error),
-            Reason::DeadLetter(letter) => Some(&letter.error),
+            Reason::Discarded(incident) | Reason::DeadLetter(incident) => Some(incident),
         }
     }
 
+    pub fn is_skip(&self) -> bool {
+        self.incident().is_some()
+    }
+
     pub fn byte_size(&self) -> usize {
-        let held = match &self.reason {
-            Reason::Filtered => 0,
-            Reason::Discarded(error) => ENTRY_OVERHEAD + error.message.len(),
-            Reason::DeadLetter(letter) => {
-                let record = (letter.message.as_ref()).map_or(0, |it| it.record.byte_size());
-                2 * ENTRY_OVERHEAD + letter.error.message.len() + record
-            }
-        };
-        size_of::<Self>() + held
+        // The overhead is for what its commit makes of it.
+        let held = |it: &SharedIncident| it.byte_size() + ENTRY_OVERHEAD;
+        size_of::<Self>() + self.incident().map_or(0, held)
     }
 }

@@ -26,16 +26,16 @@ impl Step {
         }
     }
 
-    pub fn incident(&self, error: Error) -> Incident {
-        self.incident_at(error, jiff::Timestamp::now())
+    pub fn incident(&self, mut error: Error) -> Incident {
+        hide_in_error(&mut error);
+        Incident::new(self.stage, &self.name, &self.plugin, error)
     }
+}
 
-    pub(crate) fn incident_at(&self, mut error: Error, time: jiff::Timestamp) -> Incident {
-        hide_in_place(&mut error.message);
-        for (_, value) in &mut error.details {
-            hide_in_place(value);
-        }
-        Incident::at(time, self.stage, &self.name, &self.plugin, error)
+pub(crate) fn hide_in_error(error: &mut Error) {
+    hide_in_place(&mut error.message);
+    for (_, value) in &mut error.details {
+        hide_in_place(value);
     }
 }
 

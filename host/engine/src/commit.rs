@@ -126,12 +126,7 @@ impl Committer {
         let letters: Vec<_> = letters.into_iter().map(|letter| letter.new).collect();
         self.keys.add(&chain.journal, &letters).await?;
         let (counts, recovered) = (checkpoint.counts, checkpoint.recovered.len());
-        let skips = writer
-            .open
-            .dropped
-            .iter()
-            .filter_map(Dropped::error)
-            .count() as u64;
+        let skips = writer.open.dropped.iter().filter(|it| it.is_skip()).count() as u64;
         let failed_again = checkpoint.replayed.len() - recovered;
         let changes = Vec::from_iter(
             chain

@@ -77,6 +77,30 @@ impl State {
         });
         &mut self.meters[index].1
     }
+
+    fn kind_of(&self, incident: &Incident, response: &Response) -> VerdictKind {
+        let Incident { stage, error, .. } = incident;
+        let mut kind = (stage.name(), error.code.clone(), response.name());
+        let verdicts = &self.readings.verdicts;
+        if verdicts.len() >= MAX_VERDICT_KINDS && !verdicts.contains_key(&kind) {
+            kind.1 = "other".into();
+        }
+        kind
+    }
+
+    fn count(&mut self, incident: &Incident, response: &Response, count: u64) -> VerdictKind {
+        let kind = self.kind_of(incident, response);
+        *self.readings.verdicts.entry(kind.clone()).or_default() += count;
+        kind
+    }
+
+    fn repeats(&mut self, kind: VerdictKind) -> &mut Repeats {
+        self.repeats.entry(kind).or_insert_with(|| Repeats {
+            logged: 0,
+            unlogged: 0,
+            last_line: Instant::now(),
+        })
+    }
 }
 
 /// Records that the source no longer counts as its backlog, but that are not committed.
@@ -104,6 +128,16 @@ struct Repeats {
     logged: u64,
     unlogged: u64,
     last_line: Instant,
+}
+
+impl Repeats {
+    /// After a quiet spell, a kind is logged in full again.
+    fn has_room(&mut self) -> bool {
+        if self.unlogged == 0 && self.last_line.elapsed() >= SUMMARY_INTERVAL {
+            self.logged = 0;
+        }
+        self.logged < LOGGED_IN_FULL
+    }
 }
 
 /// Shows an incident in the readings until it is dropped.
@@ -230,65 +264,38 @@ impl Stats {
         Trouble(self.clone(), key)
     }
 
-    pub(crate) fn decided<'a>(&self, all: impl IntoIterator<Item = (&'a Incident, &'a Response)>) {
-        // Beyond the first few of a kind, which are logged, they are counted together.
-        let mut kinds = Vec::<(&Incident, &Response, u64)>::new();
-        for (incident, response) in all {
-            let is_alike = |it: &&mut (&Incident, &Response, u64)| {
-                it.0.error.code == incident.error.code && it.1 == response
-            };
-            let count = match kinds.iter_mut().find(is_alike) {
-                Some((.., count)) => {
-                    *count += 1;
-                    *count
-                }
-                None => {
-                    kinds.push((incident, response, 1));
-                    1
-                }
-            };
-            if count <= LOGGED_IN_FULL {
-                self.count(incident, response, 1);
-            }
-        }
-        for (incident, response, count) in kinds.into_iter().filter(|it| it.2 > LOGGED_IN_FULL) {
-            self.count(incident, response, count - LOGGED_IN_FULL);
-        }
-    }
-
-    /// Several are alike, and come behind those that are logged.
-    fn count(&self, incident: &Incident, response: &Response, count: u64) {
+    pub(crate) fn decided(&self, incident: &Incident, response: &Response) {
         let mut state = self.state.lock();
-        let Incident { stage, error, .. } = incident;
-        let mut kind = (stage.name(), error.code.clone(), response.name());
-        let verdicts = &mut state.readings.verdicts;
-        if verdicts.len() >= MAX_VERDICT_KINDS && !verdicts.contains_key(&kind) {
-            kind.1 = "other".into();
-        }
-        *verdicts.entry(kind.clone()).or_default() += count;
+        let kind = state.count(incident, response, 1);
         state.readings.retries += u64::from(matches!(response, Response::Retry(_)));
-        state.pending_skips += count * u64::from(response.skips() && incident.message.is_some());
+        state.pending_skips += u64::from(response.skips() && incident.message.is_some());
         if *response == Response::Fail {
             return; // Whoever runs the pipeline reports that.
         }
-
-        let repeats = state.repeats.entry(kind).or_insert_with(|| Repeats {
-            logged: 0,
-            unlogged: 0,
-            last_line: Instant::now(),
-        });
-        if repeats.unlogged == 0 && repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
-            repeats.logged = 0;
-        }
-        if repeats.logged < LOGGED_IN_FULL && count == 1 {
+        let repeats = state.repeats(kind);
+        if repeats.has_room() {
             (repeats.logged, repeats.last_line) = (repeats.logged + 1, Instant::now());
             self.log(incident, response);
         } else {
-            repeats.unlogged += count;
-            if repeats.last_line.elapsed() >= SUMMARY_INTERVAL {
-                self.summarise(&mut state, SUMMARY_INTERVAL);
-            }
+            repeats.unlogged += 1;
+            self.summarise(&mut state, SUMMARY_INTERVAL);
         }
+    }
+
+    /// Whether `decided` would give this a line of its own.
+    pub(crate) fn would_log(&self, incident: &Incident, response: &Response) -> bool {
+        let mut state = self.state.lock();
+        let kind = state.kind_of(incident, response);
+        state.repeats(kind).has_room()
+    }
+
+    /// In place of `decided`, for so many records that were skipped alike.
+    pub(crate) fn skipped_unlogged(&self, incident: &Incident, response: &Response, count: u64) {
+        let mut state = self.state.lock();
+        let kind = state.count(incident, response, count);
+        state.pending_skips += count;
+        state.repeats(kind).unlogged += count;
+        self.summarise(&mut state, SUMMARY_INTERVAL);
     }
 
     /// A call ran out of time, and fewer records are tried. No handler hears of that.

@@ -46,9 +46,9 @@ fn rejections(batch: &Batch, is_bad: impl Fn(u16) -> bool) -> Vec<Rejection> {
     let error = |number| {
         Error::bad_record(
             ["odd", "even"][usize::from(number % 2 == 0)],
-            format!("no. {number}"),
+            format!("no. {number} of swordfish"),
         )
-        .with_detail("n", format!("{number}"))
+        .with_detail("n", format!("swordfish {number}"))
     };
     numbers
         .filter(|it| is_bad(it.1))
@@ -175,6 +175,7 @@ impl Handler for Part {
 
 #[tokio::test(start_paused = true)]
 async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
+    text::add_secret("WORD", "swordfish");
     let folder = tempfile::tempdir().unwrap();
     let state = StateFolder::new(folder.path().join("state"));
     let store = state.store().await.unwrap();
@@ -242,6 +243,7 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
             ));
         }
         assert!(outcomes[0].3.len() > 600);
+        assert!(!format!("{:?}", outcomes[1].3).contains("swordfish"));
         assert!(outcomes[0] == outcomes[1], "{is_at_sink} {max_skipped}");
     }
 }

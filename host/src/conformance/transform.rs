@@ -206,7 +206,7 @@ impl Instance {
                 .records
                 .as_ref()
                 .map_or_else(|| batch.get(origin), |it| it.get(index));
-            made[origin].push(record.to_message().record);
+            made[origin].push(record.to_record());
         }
         let mut fates = Fates::from_iter(made.into_iter().map(Ok));
         for rejection in checked.rejections {
@@ -232,7 +232,7 @@ impl Instance {
                     .batches
                     .iter()
                     .flat_map(Batch::iter)
-                    .map(|it| it.to_message().record),
+                    .map(|it| it.to_record()),
             );
             if !released.more {
                 return Ok(all);

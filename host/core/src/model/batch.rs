@@ -88,6 +88,12 @@ impl Batch {
         RecordRef { batch: self, index }
     }
 
+    /// Adds a record of another batch, under this id.
+    #[inline]
+    pub fn push_ref(&mut self, id: &[u8], it: RecordRef) {
+        self.push_parts(id, it.key(), it.value(), it.headers(), it.timestamp());
+    }
+
     pub fn push_parts<'a>(
         &mut self,
         id: &[u8],
@@ -245,12 +251,12 @@ impl Batch {
     }
 
     /// Gives back the room that is left of that, which [`byte_size`](Self::byte_size) does not count.
-    pub fn shrink_to_fit(&mut self) {
+    pub fn trim(&mut self) {
         if let (Some(ids), Some(body)) = (Arc::get_mut(&mut self.ids), Arc::get_mut(&mut self.body))
         {
             for column in [ids, &mut body.keys, &mut body.values] {
-                column.data.shrink_to_fit();
-                column.ends.shrink_to_fit();
+                trim(&mut column.data);
+                trim(&mut column.ends);
             }
         }
     }
@@ -259,6 +265,13 @@ impl Batch {
         let mut slice = Self::new(self.topic.clone());
         slice.extend(self, range);
         slice
+    }
+}
+
+/// Frees spare room, unless it is so little that it would only leave a splinter in the heap.
+pub fn trim<T>(items: &mut Vec<T>) {
+    if items.capacity() - items.len() > items.len() / 8 {
+        items.shrink_to_fit();
     }
 }
 
@@ -311,24 +324,36 @@ impl<'a> RecordRef<'a> {
     #[inline]
     pub fn byte_size(self) -> usize {
         let size = |item: Option<&[u8]>| item.map_or(0, <[u8]>::len);
-        let headers = self.headers().map(|(name, value)| name.len() + size(value));
-        size(self.key()) + size(self.value()) + headers.sum::<usize>()
+        size(self.key()) + size(self.value()) + self.batch.body.headers.size_of(self.index)
     }
 
     /// An owned copy, with its topic and id.
     pub fn to_message(self) -> Message {
-        let owned = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
-        let header = |(name, value): (&str, _)| (name.to_owned(), owned(value));
         Message {
             topic: self.batch.topic.to_string(),
             id: MessageId::from_bytes(self.id()),
-            record: Record {
-                key: owned(self.key()),
-                value: owned(self.value()),
-                headers: self.headers().map(header).collect(),
-                timestamp: self.timestamp(),
-            },
+            record: self.to_record(),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn to_record(self) -> Record {
+        let owned = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
+        let header = |(name, value): (&str, _)| (name.to_owned(), owned(value));
+        Record {
+            key: owned(self.key()),
+            value: owned(self.value()),
+            headers: self.headers().map(header).collect(),
+            timestamp: self.timestamp(),
+        }
+    }
+
+    /// Whether the two hold the same, whatever their topics and ids.
+    #[doc(hidden)]
+    pub fn holds_the_same(self, other: RecordRef) -> bool {
+        (self.key(), self.value(), self.timestamp())
+            == (other.key(), other.value(), other.timestamp())
+            && self.headers().eq(other.headers())
     }
 }
 
@@ -376,8 +401,10 @@ mod tests {
             }
             let (ids, body) = (Column::clone(joined.ids()), joined.body().clone());
             let checked = Batch::from_columns("t", joined.len(), ids, body).unwrap();
-            let records: Vec<_> = checked.iter().map(|r| r.to_message().record).collect();
+            let records: Vec<_> = checked.iter().map(|r| r.to_record()).collect();
             assert_eq!(records, expected);
+            let sizes = checked.iter().map(RecordRef::byte_size);
+            assert!(sizes.eq(records.iter().map(Record::byte_size)));
         }
     }
 }

@@ -11,7 +11,23 @@ pub struct Column {
     pub nulls: Vec<u32>,
 }
 
+/// One with no nulls.
+impl<T: AsRef<[u8]>> FromIterator<T> for Column {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut column = Self::default();
+        for (len, item) in items.into_iter().enumerate() {
+            column.push(len, Some(item.as_ref()));
+        }
+        column
+    }
+}
+
 impl Column {
+    /// For columns that have no nulls.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.ends.len()).map(|index| self.bytes(index))
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<&[u8]> {
         let end = *self.ends.get(index)? as usize;
@@ -85,8 +101,10 @@ impl Column {
 
     #[inline]
     fn pad_with_nulls(&mut self, len: usize) {
-        self.nulls.extend(self.ends.len() as u32..len as u32);
-        self.ends.resize(len, offset(self.data.len()));
+        if self.ends.len() < len {
+            self.nulls.extend(self.ends.len() as u32..len as u32);
+            self.ends.resize(len, offset(self.data.len()));
+        }
     }
 }
 
@@ -107,6 +125,18 @@ impl Headers {
             let name = str::from_utf8(self.names.bytes(header)).expect("names were validated");
             (name, self.values.get(header))
         })
+    }
+
+    /// The bytes of one record's names and values.
+    #[inline]
+    pub fn size_of(&self, index: usize) -> usize {
+        let size = |column: &Column, end: u32| match column.ends.is_empty() {
+            true => 0,
+            false => {
+                start(&column.ends, end as usize) - start(&column.ends, start(&self.ends, index))
+            }
+        };
+        (self.ends.get(index)).map_or(0, |&end| size(&self.names, end) + size(&self.values, end))
     }
 
     pub fn push<'a>(

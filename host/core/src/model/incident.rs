@@ -36,18 +36,8 @@ impl Incident {
         plugin: impl Into<String>,
         error: Error,
     ) -> Self {
-        Self::at(jiff::Timestamp::now(), stage, step, plugin, error)
-    }
-
-    pub fn at(
-        failed_at: jiff::Timestamp,
-        stage: Stage,
-        step: impl Into<String>,
-        plugin: impl Into<String>,
-        error: Error,
-    ) -> Self {
         Self {
-            failed_at,
+            failed_at: jiff::Timestamp::now(),
             stage,
             step: step.into(),
             plugin: plugin.into(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Handler, Sink, Source, Transform};
-use crate::model::{Error, Identity, MessageId};
+use crate::model::{Column, Error, Identity, MessageId};
 
 /// A source, transform, sink or handler with its settings, not yet opened.
 ///
@@ -78,10 +78,11 @@ pub trait NameIds: Send + Sync {
     async fn name(&self, id: &MessageId) -> String;
 
     /// One for each.
-    async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
-        let mut names = Vec::with_capacity(ids.len());
-        for id in ids {
-            names.push(self.name(id).await);
+    async fn name_all(&self, ids: &Column) -> Column {
+        let mut names = Column::default();
+        for index in 0..ids.ends.len() {
+            let name = self.name(&MessageId::from_bytes(ids.bytes(index))).await;
+            names.push(index, Some(name.as_bytes()));
         }
         names
     }

@@ -118,11 +118,14 @@ impl Producer {
         }
         (self.handed, self.in_call) = (false, false);
         let dropped = std::mem::take(&mut self.sink.dropped);
-        let skips: HashMap<_, _> = dropped.iter().map(|it| (it.ordinal, it.error())).collect();
+        let skips: HashMap<_, _> = dropped
+            .iter()
+            .map(|it| (it.ordinal, it.incident()))
+            .collect();
         // If the transaction failed, its receipts have been answered already.
         for (ordinal, receipt) in self.receipts.drain(..).filter(|(_, it)| !it.is_closed()) {
             let _ = receipt.send(Ok(match skips.get(&ordinal) {
-                Some(&Some(error)) => Sent::Skipped(error.clone()),
+                Some(Some(skipped)) => Sent::Skipped(skipped.to_incident().error),
                 _ => Sent::Written(self.sink.writer.session.locate(&ordinal.to_be_bytes())),
             }));
         }

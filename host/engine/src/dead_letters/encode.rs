@@ -28,7 +28,12 @@ impl Encoder {
                 pipeline = self.pipeline.pipeline,
                 code = error.code,
                 "the dead letter for {} is sent without its record, which stays in the state folder: {}",
-                letter.new.incident.place().unwrap_or_default(),
+                letter
+                    .new
+                    .incident
+                    .to_incident()
+                    .place()
+                    .unwrap_or_default(),
                 error.message
             );
         }
@@ -40,8 +45,8 @@ impl Encoder {
     }
 
     pub fn encode(&self, letter: &PendingLetter) -> Record {
-        let (message, is_stub) = (letter.message(), self.is_stub(letter));
-        let letter = &*letter.new.incident;
+        let (is_stub, mut letter) = (self.is_stub(letter), letter.new.incident.to_incident());
+        let message = &letter.message.take().expect("a letter has a record");
         let mut record = match is_stub {
             true => Record {
                 key: (message.record.key.clone()).filter(|key| key.len() <= SHORT_BYTES),

@@ -1,11 +1,9 @@
 //! The dead letters of the open transaction, and the limit that keeps them from filling the disk.
 
-use std::borrow::Borrow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
-use penstock_core::{Batch, DEAD_LETTERS, Error, Incident, Lineage, Message, Record, Stage};
+use penstock_core::{Batch, DEAD_LETTERS, Error, Lineage, Record, RecordRef, Stage};
 use penstock_store::{Journal, NewLetter};
 
 use crate::batch::{BATCH_BYTES, Input, InputKind, Reason, ReplayedLetter};
@@ -25,18 +23,23 @@ pub struct PendingLetter {
 
 impl PendingLetter {
     pub fn id(&self) -> LetterId {
-        let Incident { step, part, .. } = &*self.new.incident;
-        (self.ordinal, step.clone(), *part)
+        let incident = &self.new.incident;
+        (
+            self.ordinal,
+            incident.common().step.clone(),
+            incident.part(),
+        )
     }
 
-    pub fn message(&self) -> &Message {
-        (self.new.incident.message.as_ref()).expect("a letter has a record")
+    pub fn record(&self) -> RecordRef<'_> {
+        self.new.incident.record()
     }
 }
 
 /// Stages decide at their own pace, but letters are numbered in the order of reading.
 pub fn pending_letters(transaction: &Transaction) -> Result<Vec<PendingLetter>, Error> {
-    let mut letters = Vec::new();
+    let skips = transaction.dropped.iter().filter(|it| it.is_skip());
+    let mut letters = Vec::with_capacity(skips.count());
     for dropped in &transaction.dropped {
         if let Reason::DeadLetter(incident) = &dropped.reason {
             let (ordinal, new) = (dropped.ordinal, NewLetter::new(incident.clone()));
@@ -59,8 +62,8 @@ pub fn pending_letters(transaction: &Transaction) -> Result<Vec<PendingLetter>, 
                 let sources = input.source_records()?;
                 for family in ours.chunk_by_mut(|a, b| a.ordinal == b.ordinal) {
                     let ordinal = family[0].ordinal;
-                    let source = (sources.as_ref())
-                        .map(|(all, base)| all.get((ordinal - base) as usize).to_message().record);
+                    let source =
+                        (sources.as_ref()).map(|(all, base)| all.get((ordinal - base) as usize));
                     set_lineage(family, input.parts_of(ordinal), source);
                 }
             }
@@ -70,15 +73,15 @@ pub fn pending_letters(transaction: &Transaction) -> Result<Vec<PendingLetter>, 
 }
 
 /// For the letters of one source record. The first keeps that for them all.
-fn set_lineage(family: &mut [PendingLetter], parts: u32, mut source: Option<Record>) {
-    source.take_if(|source| parts == 1 && *source == family[0].message().record);
+fn set_lineage(family: &mut [PendingLetter], parts: u32, mut source: Option<RecordRef>) {
+    source.take_if(|source| parts == 1 && source.holds_the_same(family[0].record()));
     let count = family.len() as u32;
     for (before, letter) in (0..).zip(family) {
         letter.new.lineage = Some(Lineage {
             parts,
             before,
             after: count - 1 - before,
-            source: source.take(),
+            source: source.take().map(RecordRef::to_record),
         });
     }
 }
@@ -92,7 +95,7 @@ fn revise(old: &ReplayedLetter, input: &Input, parts: &mut [PendingLetter]) {
     // A further part gets a new number, and with the key it would pass for newer than it is.
     (first.new.revises, first.new.key) = (Some(old.number), old.key.clone());
     if let Some(it) = &mut lineage {
-        (it.source).take_if(|source| it.parts == 1 && *source == first.message().record);
+        (it.source).take_if(|source| it.parts == 1 && *source == first.record().to_record());
     }
     first.new.lineage = match (input.parts_of(input.ordinals.start), lineage) {
         (1, lineage) => lineage,
@@ -103,9 +106,10 @@ fn revise(old: &ReplayedLetter, input: &Input, parts: &mut [PendingLetter]) {
     };
     for PendingLetter { new, .. } in parts {
         new.superseded = old.superseded;
-        let incident = Arc::make_mut(&mut new.incident);
+        let mut incident = new.incident.to_incident();
         incident.attempts += old.attempts;
         incident.position.clone_from(&old.position);
+        new.incident = incident.into();
     }
 }
 
@@ -119,13 +123,13 @@ pub fn replayed_letters(transaction: &Transaction) -> HashMap<u64, &ReplayedLett
 }
 
 /// The first of these records, each under its letter's id, for as long as they make one batch.
-pub fn first_batch<'a>(records: impl Iterator<Item = (&'a Message, impl Borrow<Record>)>) -> Batch {
+pub fn first_batch<'a>(records: impl Iterator<Item = (RecordRef<'a>, Record)>) -> Batch {
     let mut records = records.peekable();
-    let mut batch = Batch::new(records.peek().map_or("", |(first, _)| first.topic.as_str()));
+    let mut batch = Batch::new(records.peek().map_or("", |(first, _)| first.topic()));
     while batch.byte_size() < BATCH_BYTES
-        && let Some((message, record)) = records.next_if(|(next, _)| next.topic == batch.topic())
+        && let Some((of, record)) = records.next_if(|(next, _)| next.topic() == batch.topic())
     {
-        batch.push(&message.id, record.borrow());
+        batch.push(of.id(), &record);
     }
     batch
 }
@@ -144,13 +148,14 @@ pub async fn first_beyond_limit(
         bytes > journal.max_letter_bytes
     });
     Ok(first.map(|PendingLetter { ordinal, new }| {
+        let incident = new.incident.to_incident();
         let message = format!(
             "the dead letters have reached their limit of {}, so there is no room for {} ({}). \
              Make room with `penstock dead replay` or `penstock dead purge`, or raise \
              `max_bytes` in [dead_letters]. The next run begins at that record",
             ByteSize(journal.max_letter_bytes),
-            new.incident.place().unwrap_or_default(),
-            new.incident.error.code,
+            incident.place().unwrap_or_default(),
+            incident.error.code,
         );
         let step = Step::new(Stage::Write, DEAD_LETTERS, "penstock");
         let halt = Halt::failed(&step, Error::fatal(DEAD_LETTERS_FULL, message));

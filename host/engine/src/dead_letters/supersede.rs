@@ -108,7 +108,7 @@ impl KeyIndex {
             for letter in new.remove(&hash).unwrap_or_default() {
                 // Before the sink, parts have other numbers.
                 let incident = &letter.new.incident;
-                let own_part = (incident.stage == Stage::Write).then_some(incident.part);
+                let own_part = (incident.common().stage == Stage::Write).then_some(incident.part());
                 letter.new.superseded = (ordinal, Some(part)) > (letter.ordinal, own_part);
             }
         }
@@ -144,8 +144,8 @@ impl KeyIndex {
 /// For a letter from before the sink this is a guess, which its replay checks.
 async fn find_keys(sink: &mut Session, mut letters: &mut [PendingLetter]) -> Result<(), Error> {
     while !letters.is_empty() {
-        let messages = letters.iter().map(PendingLetter::message);
-        let batch = first_batch(messages.map(|it| (it, &it.record)));
+        let records = letters.iter().map(PendingLetter::record);
+        let batch = first_batch(records.map(|it| (it, it.to_record())));
         for (letter, key) in letters.iter_mut().zip(sink.keys(&batch).await?) {
             letter.new.key = key;
         }

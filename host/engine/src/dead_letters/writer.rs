@@ -27,6 +27,8 @@ pub struct LetterWriter {
     keep_local: bool,
     /// Committed at the letters' own sink, so a resend of the transaction leaves them out.
     delivered: HashSet<LetterId>,
+    /// Of a commit that failed. Opening the sink tells whether it took effect all the same.
+    in_doubt: HashSet<LetterId>,
 }
 
 impl LetterWriter {
@@ -49,6 +51,7 @@ impl LetterWriter {
             },
             keep_local: to.keep_local,
             delivered: HashSet::new(),
+            in_doubt: HashSet::new(),
         })
     }
 
@@ -75,7 +78,11 @@ impl LetterWriter {
 
     /// The commit ended before the ordinal `end`. Later letters may have gone with an earlier attempt.
     pub fn committed(&mut self, end: u64) {
-        for letters in [&mut self.delivered, &mut self.encoder.stubs] {
+        for letters in [
+            &mut self.delivered,
+            &mut self.in_doubt,
+            &mut self.encoder.stubs,
+        ] {
             letters.retain(|(ordinal, ..)| *ordinal >= end);
         }
     }
@@ -113,9 +120,14 @@ impl LetterWriter {
         }
     }
 
-    /// Commits letters at their own sink. False if they have to be sent again.
+    /// Commits letters at their own sink. False if the transaction has to be sent again first.
     async fn deliver(&mut self, letters: &[&PendingLetter]) -> Result<bool, SessionError> {
         self.session.open().await?;
+        let in_doubt = std::mem::take(&mut self.in_doubt);
+        if !in_doubt.is_empty() && self.session.took_effect == Some(true) {
+            self.delivered.extend(in_doubt);
+            return Ok(false);
+        }
         let prepared = match write(&mut self.session, &mut self.encoder, letters).await {
             Ok(true) => self.session.prepare().await.map(Some),
             other => other.map(|_| None),
@@ -125,8 +137,10 @@ impl LetterWriter {
             return prepared.map(|_| false).map_err(SessionError::Sink);
         };
         let nothing = Checkpoint::default();
+        (self.in_doubt, self.session.took_effect) =
+            (letters.iter().map(|it| it.id()).collect(), None);
         self.session.commit(token, nothing, Vec::new()).await?;
-        self.delivered.extend(letters.iter().map(|it| it.id()));
+        self.delivered.extend(self.in_doubt.drain());
         Ok(true)
     }
 
@@ -171,7 +185,7 @@ async fn write(
     };
     // The sink has not said which record is at fault. Size is by far the commonest reason.
     let suspects = (letters.iter()).filter(|it| error.may_be_one_record() && !encoder.is_stub(it));
-    match suspects.max_by_key(|letter| letter.message().record.byte_size()) {
+    match suspects.max_by_key(|letter| letter.record().byte_size()) {
         Some(largest) => Ok(!encoder.make_stub(largest, &error)),
         None => Err(error),
     }
@@ -186,7 +200,7 @@ async fn write_batches<'a>(
     // The next letters are on top.
     let (mut stack, mut rejected) = (vec![letters], Vec::new());
     while let Some(due) = stack.pop() {
-        let batch = first_batch(due.iter().map(|it| (it.message(), encoder.encode(it))));
+        let batch = first_batch(due.iter().map(|it| (it.record(), encoder.encode(it))));
         let (sent, rest) = due.split_at(batch.len());
         stack.extend((!rest.is_empty()).then_some(rest));
         let rejections = match sink.write(&batch, &[]).await {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
-    Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose, Response,
-    StateStore, code,
+    Column, Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose,
+    Response, StateStore, code,
 };
 use penstock_store::{Journal, Saved};
 use tokio::sync::watch;
@@ -118,7 +118,7 @@ impl Chain {
 
     /// Takes back skips that will never be committed.
     pub fn take_back(&self, dropped: &[Dropped]) {
-        let skips = dropped.iter().filter_map(Dropped::error).count();
+        let skips = dropped.iter().filter(|it| it.is_skip()).count();
         self.skipped.fetch_sub(skips as u64, Relaxed);
     }
 
@@ -136,12 +136,18 @@ impl Chain {
     }
 
     /// The ids are those of one batch.
-    pub(super) async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
+    pub(super) async fn name_all(&self, ids: &Column) -> Column {
         let names = self.names.lock().clone();
-        match ids.iter().copied().map(name_tick_id).collect() {
+        let released: Option<Column> = ids.iter().map(name_tick_id).collect();
+        match released {
             Some(all) => all,
             None => names.name_all(ids).await,
         }
+    }
+
+    pub(super) async fn name(&self, id: &[u8]) -> String {
+        let names = self.name_all(&Column::from_iter([id])).await;
+        String::from_utf8_lossy(names.bytes(0)).into_owned()
     }
 
     pub fn stores(&self) -> impl Iterator<Item = &(String, StateStore)> {
@@ -193,7 +199,7 @@ impl Chain {
         let (response, mut incident) = self.ask(step, failure, replacements).await;
 
         let message = incident.message.as_mut().expect("it was set above");
-        incident.position = self.name_all(&[&message.id]).await.remove(0);
+        incident.position = self.name(message.id.as_bytes()).await;
         let skips = response.skips();
         let unskipped = (!skips).then(|| message.clone());
         hide_in_place(&mut message.topic);
@@ -206,7 +212,7 @@ impl Chain {
                 incident.reason = Incident::UNPROVEN.to_owned();
             }
         }
-        self.stats.decided([(&incident, &response)]);
+        self.stats.decided(&incident, &response);
         if let Some(suspect) = suspect.filter(|_| skips)
             && (suspect.evidence).skip(step, &incident.error, suspect.call, ordinal)
             && let Err(halt) = self.decide_all_failed(&suspect.evidence).await
@@ -217,8 +223,8 @@ impl Chain {
 
         let skip = |reason| Ok(Decision::Skip(Dropped { ordinal, reason }));
         match (response, unskipped) {
-            (Response::Continue, _) => skip(Reason::DeadLetter(Arc::new(incident))),
-            (Response::Discard, _) => skip(Reason::Discarded(Box::new(incident.error))),
+            (Response::Continue, _) => skip(Reason::DeadLetter(incident.into())),
+            (Response::Discard, _) => skip(Reason::Discarded(incident.into())),
             (Response::Retry(delay), Some(message)) => {
                 let wait = self.wait(delay, woken, incident);
                 Ok(Decision::Again(Case { message, ..case }, Some(wait)))
@@ -296,7 +302,7 @@ impl Chain {
     ) -> Result<Wait, Halt> {
         let (woken, failure) = (self.wake.subscribe(), self.failure(step, error, attempts));
         let (response, incident) = self.ask(step, failure, 0).await;
-        self.stats.decided([(&incident, &response)]);
+        self.stats.decided(&incident, &response);
         let delay = match response {
             Response::Continue | Response::Discard => backoff(attempts.count),
             Response::Retry(delay) => delay,

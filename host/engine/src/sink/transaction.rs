@@ -268,8 +268,7 @@ impl Transaction {
 
     /// What to save. Positions are left out unless the source `resumes`.
     pub fn checkpoint(&self, resumes: bool) -> Checkpoint {
-        let (skips, filtered): (Vec<_>, Vec<_>) =
-            self.dropped.iter().partition(|it| it.error().is_some());
+        let (skips, filtered): (Vec<_>, Vec<_>) = self.dropped.iter().partition(|it| it.is_skip());
         let ordinals =
             |all: &[&Dropped]| BTreeSet::<u64>::from_iter(all.iter().map(|it| it.ordinal));
         let (mut skipped, mut checkpoint) = (ordinals(&skips), Checkpoint::default());

@@ -245,10 +245,8 @@ impl Sink for Writer {
         let mut world = instance.enter();
         let roll = world.rng.usize(..12);
         let failure = ["commit lost", "commit kept"].get(roll);
-        if failure.is_none() {
-            self.check_not_repeated(&mut world);
-        }
         if roll != 0 {
+            self.check_not_repeated(&mut world);
             for entry in self.flushed.drain(..) {
                 entry.publish(&mut world);
             }

@@ -31,10 +31,11 @@ impl IdNames {
 #[async_trait]
 impl NameIds for IdNames {
     async fn name(&self, id: &MessageId) -> String {
-        self.name_all(&[id]).await.remove(0)
+        let names = self.name_all(&Column::from_iter([id])).await;
+        String::from_utf8_lossy(names.bytes(0)).into_owned()
     }
 
-    async fn name_all(&self, ids: &[&MessageId]) -> Vec<String> {
+    async fn name_all(&self, ids: &Column) -> Column {
         let mut slot = self.0.lock().await;
         if let Some(guest) = &mut *slot {
             match display(guest, ids).await {
@@ -46,14 +47,11 @@ impl NameIds for IdNames {
                 }
             }
         }
-        ids.iter().map(ToString::to_string).collect()
+        Column::from_iter(ids.iter().map(|id| MessageId::from_bytes(id).to_string()))
     }
 }
 
-async fn display(
-    guest: &mut Guest<SourceExports>,
-    ids: &[&MessageId],
-) -> Result<Vec<String>, Error> {
+async fn display(guest: &mut Guest<SourceExports>, ids: &Column) -> Result<Column, Error> {
     if guest.exports().is_err() {
         guest.start(None).await?;
     }
@@ -63,15 +61,13 @@ async fn display(
         ..
     } = guest.exports()?;
     if let Some(display_ids) = display_ids {
-        let mut column = Column::default();
-        (ids.iter().enumerate()).for_each(|(len, id)| column.push(len, Some(id.as_bytes())));
-        let (names,) = guest.call(display_ids, ((&column).into(),)).await?;
-        return check::texts(names, ids.len(), MAX_POSITION_BYTES);
+        let (names,) = guest.call(display_ids, (ids.into(),)).await?;
+        return check::texts(names, ids.ends.len(), MAX_POSITION_BYTES);
     }
     let mut names = Vec::new();
-    for id in ids {
-        let (name,) = guest.call(display_id, (id.as_bytes(),)).await?;
+    for index in 0..ids.ends.len() {
+        let (name,) = guest.call(display_id, (ids.bytes(index),)).await?;
         names.push(cut(name, MAX_POSITION_BYTES));
     }
-    Ok(names)
+    Ok(Column::from_iter(names))
 }

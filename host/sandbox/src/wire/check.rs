@@ -103,11 +103,17 @@ pub fn texts(
     wire::Column { data, ends, nulls }: wire::Column,
     len: usize,
     limit: usize,
-) -> Result<Vec<String>, Error> {
+) -> Result<Column, Error> {
     let column = Column { data, ends, nulls };
     column
         .validate(len)
         .map_err(|why| Error::misbehaved(format!("a column of text {why}")))?;
+    if column.ends.len() == len
+        && column.data.is_ascii()
+        && column.iter().all(|it| it.len() <= limit)
+    {
+        return Ok(column);
+    }
     let text = |index| {
         cut(
             String::from_utf8_lossy(column.bytes(index)).into_owned(),

@@ -95,7 +95,7 @@ fn show_outcome(trial: &mut Trial, samples: &[Sample], checked: Checked) -> io::
             let mut message = sample.message.clone();
             while let Some((output, _)) = outputs.next_if(|&(_, origin)| origin == index) {
                 if let Some(records) = &checked.records {
-                    message.record = records.get(output).to_message().record;
+                    message.record = records.get(output).to_record();
                 }
                 trial.show("passed", &message, &sample.position)?;
             }

@@ -5,7 +5,7 @@
 //! need not be consecutive, but they lie within [`SPAN`] of its first.
 
 use penstock_core::schema::Schema;
-use penstock_core::{Batch, Incident, Letter, Lineage, Message};
+use penstock_core::{Batch, Letter, Lineage, Message};
 use rusqlite::Result;
 
 use super::rows::NewLetter;
@@ -30,10 +30,6 @@ pub struct Numbered<'a> {
 }
 
 impl Numbered<'_> {
-    fn message(&self) -> &Message {
-        (self.letter.incident.message.as_ref()).expect("a letter has a record")
-    }
-
     /// One that has a key or relatives is looked for by those.
     fn may_share(&self) -> bool {
         let NewLetter {
@@ -47,25 +43,14 @@ impl Numbered<'_> {
             |it: &Lineage| it.parts == 1 && it.source.as_ref().and_then(Schema::of).is_none();
         self.number > 0
             && self.size <= MAX_LETTER_BYTES
-            && (key.is_none() && !superseded && incident.part == 0)
+            && (key.is_none() && !superseded && incident.part() == 0)
             && lineage.as_ref().is_some_and(is_whole)
-            && Schema::of(&self.message().record).is_none()
+            && Schema::of_ref(incident.record()).is_none()
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        let (a, b): (&Incident, &Incident) = (&self.letter.incident, &other.letter.incident);
-        let has_source = |it: &Self| {
-            it.letter
-                .lineage
-                .as_ref()
-                .is_some_and(|it| it.source.is_some())
-        };
-        (&a.error.code, a.error.cause, a.stage, a.attempts)
-            == (&b.error.code, b.error.cause, b.stage, b.attempts)
-            && (&a.step, &a.plugin, &a.handler, &a.reason)
-                == (&b.step, &b.plugin, &b.handler, &b.reason)
-            && self.message().topic == other.message().topic
-            && has_source(self) == has_source(other)
+        let (a, b) = (self.letter, other.letter);
+        a.incident.is_like(&b.incident) && a.source().is_some() == b.source().is_some()
     }
 }
 
@@ -79,7 +64,7 @@ pub fn for_each_row(
     }
     let moment = |it: &Numbered| {
         (
-            it.letter.incident.failed_at.as_millisecond(),
+            it.letter.incident.common().failed_at.as_millisecond(),
             it.number / SPAN as i64,
         )
     };
@@ -89,7 +74,7 @@ pub fn for_each_row(
             let (may_share, has_room) = (letter.may_share(), groups.len() < MAX_KINDS);
             match groups
                 .iter_mut()
-                .find(|it| may_share && it[0].is_like(letter))
+                .find(|it| may_share && it[it.len() - 1].is_like(letter))
             {
                 Some(group) => group.push(*letter),
                 None if may_share && has_room => groups.push(vec![*letter]),
@@ -105,31 +90,12 @@ pub fn for_each_row(
 /// source records if there are any.
 pub fn encode(followers: &[Numbered]) -> Vec<u8> {
     let [mut records, mut errors, mut sources] = [""; 3].map(Batch::new);
-    for follower in followers {
-        let (
-            Incident {
-                position, error, ..
-            },
-            message,
-        ) = (&*follower.letter.incident, follower.message());
-        records.push(&message.id, &message.record);
-        let details =
-            (error.details.iter()).map(|(name, value)| (name.as_str(), Some(value.as_bytes())));
-        errors.push_parts(
-            &[],
-            Some(position.as_bytes()),
-            Some(error.message.as_bytes()),
-            details,
-            None,
-        );
-        if let Some(source) = follower
-            .letter
-            .lineage
-            .as_ref()
-            .and_then(|it| it.source.as_ref())
-        {
-            sources.push([], source);
-        }
+    for Numbered { letter, .. } in followers {
+        let (record, error) = (letter.incident.record(), letter.incident.error_text());
+        records.push_ref(record.id(), record);
+        let position = Some(letter.incident.position());
+        errors.push_parts(&[], position, error.value(), error.headers(), None);
+        letter.source().inspect(|source| sources.push([], source));
     }
     let numbers = Vec::from_iter(followers.iter().map(|it| it.number as u64));
     codec::encode_all([(&records, &numbers[..]), (&errors, &[]), (&sources, &[])])
@@ -139,21 +105,14 @@ pub fn decode(first: &Letter, bytes: &[u8]) -> Result<Vec<Letter>> {
     let parts =
         codec::decode_all(bytes).ok_or_else(|| corrupt("a group of letters cannot be read"));
     let [(records, numbers), (errors, _), (sources, _)] = parts?;
-    let text =
-        |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-    let mut sources = sources.iter().map(|it| it.to_message().record);
+    let mut sources = sources.iter().map(|it| it.to_record());
     let each = numbers.into_iter().zip(records.iter().zip(errors.iter()));
     let letters = each.map(|(number, (record, error))| {
-        let mut incident = first.incident.clone();
+        let mut incident = (first.incident).with_text(error.key().unwrap_or_default(), error);
         incident.message = Some(Message {
             topic: first.message().topic.clone(),
             ..record.to_message()
         });
-        (incident.position, incident.error.message) = (text(error.key()), text(error.value()));
-        incident.error.details = error
-            .headers()
-            .map(|(name, value)| (name.to_owned(), text(value)))
-            .collect();
         Letter {
             number,
             key: None,

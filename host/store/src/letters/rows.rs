@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_core::schema::Schema;
 use penstock_core::{
     Batch, Cause, Column, Error, Identity, Incident, Letter, Lineage, Message, MessageId, Record,
-    Stage,
+    SharedIncident, Stage,
 };
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result, Row, params, params_from_iter};
@@ -30,14 +30,14 @@ const SUM_COLUMN: usize = 25;
 pub struct NewLetter {
     /// The letter whose number and place it takes.
     pub revises: Option<u64>,
-    pub incident: Arc<Incident>,
+    pub incident: SharedIncident,
     pub key: Option<Vec<u8>>,
     pub superseded: bool,
     pub lineage: Option<Lineage>,
 }
 
 impl NewLetter {
-    pub fn new(incident: Arc<Incident>) -> Self {
+    pub fn new(incident: SharedIncident) -> Self {
         Self {
             revises: None,
             incident,
@@ -49,19 +49,18 @@ impl NewLetter {
 
     /// What it counts towards the limit, which is about what it takes on disk.
     pub fn size(&self) -> u64 {
-        let Incident {
-            error,
-            message,
-            reason,
-            ..
-        } = &*self.incident;
-        let details = (error.details.iter()).map(|(name, value)| name.len() + value.len());
-        let text = error.message.len() + details.sum::<usize>() + reason.len();
-        let place = (message.iter()).map(|it| it.topic.len() + it.id.as_bytes().len());
-        let sources = self.lineage.iter().flat_map(|it| &it.source);
-        let records = (message.iter().map(|it| &it.record).chain(sources))
-            .map(|it| it.byte_size() + Schema::of(it).map_or(0, |schema| schema.text().len()));
-        (LETTER_OVERHEAD + text + place.chain(records).sum::<usize>()) as u64
+        let (record, source) = (self.incident.record(), self.source());
+        let text = self.incident.error_text().byte_size() + self.incident.common().reason.len();
+        let records = record.byte_size() + source.map_or(0, Record::byte_size);
+        let schemas = [Schema::of_ref(record), source.and_then(Schema::of)];
+        let schemas: usize = schemas.iter().flatten().map(|it| it.text().len()).sum();
+        (LETTER_OVERHEAD + text + record.topic().len() + record.id().len() + records + schemas)
+            as u64
+    }
+
+    /// The source record, if this letter keeps one beside its own.
+    pub(super) fn source(&self) -> Option<&Record> {
+        self.lineage.as_ref()?.source.as_ref()
     }
 }
 
@@ -120,7 +119,7 @@ pub fn put_back(
             it.number as i64,
             NewLetter {
                 lineage: it.lineage,
-                ..NewLetter::new(Arc::new(it.incident))
+                ..NewLetter::new(it.incident.into())
             },
         )
     };
@@ -156,7 +155,7 @@ pub fn separate(db: &Connection, pipeline: i64, number: u64) -> Result<()> {
 /// One row.
 fn insert(db: &Connection, pipeline: i64, letters: &[Numbered]) -> Result<()> {
     let (Numbered { number, letter, .. }, followers) = (letters[0], &letters[1..]);
-    let incident = &letter.incident;
+    let incident = letter.incident.to_incident();
     let message = incident.message.as_ref().expect("a letter has a record");
     let handler = incident.handler.as_deref();
     let details = serde_json::to_string(&incident.error.details).map_err(corrupt)?;
@@ -216,7 +215,7 @@ fn encode_record(record: &Record) -> Vec<u8> {
 fn decode_record(bytes: &[u8]) -> Result<Record> {
     let (data, ends, nulls) = (vec![0], vec![1], Vec::new());
     let batch = codec::decode("", bytes, |_| Some(Column { data, ends, nulls }));
-    let mut record = batch.map_err(corrupt)?.get(0).to_message().record;
+    let mut record = batch.map_err(corrupt)?.get(0).to_record();
     if let Some((name, Some(text))) = record.headers.last()
         && name == SCHEMA_TEXT
         && Some(Schema::register(&String::from_utf8_lossy(text))) == Schema::of(&record)

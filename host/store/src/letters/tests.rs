@@ -1,7 +1,5 @@
 //! Letters in groups answer as a plain list of them would.
 
-use std::sync::Arc;
-
 use penstock_core::{Error, Incident, Letter, Lineage, Message, MessageId, Record, Stage};
 
 use super::{Filter, NewLetter};
@@ -12,7 +10,8 @@ fn letter(number: u64, rng: &mut fastrand::Rng) -> NewLetter {
     let error = Error::bad_record(["a", "b", "c"][rng.usize(..3)], format!("why {number}"))
         .with_detail("n", number.to_string());
     let time = jiff::Timestamp::from_millisecond(number as i64 / 700).unwrap();
-    let mut incident = Incident::at(time, Stage::Write, "sink", "sink", error);
+    let mut incident = Incident::new(Stage::Write, "sink", "sink", error);
+    incident.failed_at = time;
     let record = Record {
         key: rng.bool().then(Vec::new),
         ..Record::new(format!("<{number}>"))
@@ -28,7 +27,7 @@ fn letter(number: u64, rng: &mut fastrand::Rng) -> NewLetter {
     NewLetter {
         key,
         lineage: Some(Lineage::of_whole(source)),
-        ..NewLetter::new(Arc::new(incident))
+        ..NewLetter::new(incident.into())
     }
 }
 
@@ -58,7 +57,7 @@ fn matches(filter: &Filter, (number, letter): &(u64, NewLetter)) -> bool {
         && filter
             .codes
             .iter()
-            .all(|it| *it == letter.incident.error.code)
+            .all(|it| *it == letter.incident.common().error.code)
         && filter.newest.is_none_or(|it| *number <= it)
         && text.contains(&filter.search)
 }
@@ -67,7 +66,7 @@ async fn check(store: &Store, filter: &Filter, all: &[(u64, NewLetter)]) {
     let due = Vec::from_iter(
         all.iter()
             .filter(|it| matches(filter, it))
-            .map(|(number, it)| (*number, Incident::clone(&it.incident), it.lineage.clone())),
+            .map(|(number, it)| (*number, it.incident.to_incident(), it.lineage.clone())),
     );
     let plain = |it: Letter| (it.number, it.incident, it.lineage);
     let mut found: Vec<(u64, _, _)> = Vec::new();
