@@ -1,6 +1,6 @@
 //! Chooses a partition for each long run of records that have no key.
 //!
-//! The client would choose for each record, which costs it a third of its time.
+//! The client would choose for each record, which takes several locks and two looks at the clock.
 
 use std::time::{Duration, Instant};
 
