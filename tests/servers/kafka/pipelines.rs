@@ -243,8 +243,8 @@ fn a_load_with_no_keys_is_spread_over_the_partitions_unless_a_partitioner_is_cho
     let chosen = "properties = { partitioner = 'consistent' }";
     for (settings, used) in [("", 3), (chosen, 1)] {
         let (topic, project) = (kafka.topic(3, &[]), Project::new());
-        project.write("in/a", &lines(0..20_000));
-        project.write("p.toml", &(file_source("") + &kafka.sink(&topic, settings)));
+        project.write("in/a", lines(0..20_000));
+        project.write("p.toml", file_source("") + &kafka.sink(&topic, settings));
         project.run("run p.toml").exits(0);
         let mut partitions = std::collections::BTreeMap::<_, Vec<u32>>::new();
         for line in kafka.committed_text(&topic, &["-f", "%p %s\n"]).lines() {
