@@ -75,7 +75,7 @@ fn check_accessors(batch: &Batch) {
         joined.reserve(batch);
         joined.extend(&pushed, range.clone());
         joined.extend(batch, range);
-        joined.shrink_to_fit();
+        joined.trim();
         assert_eq!(messages(&joined), [part; 3].concat());
     }
 }
