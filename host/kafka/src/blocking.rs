@@ -33,14 +33,17 @@ impl<T: Send + 'static> Slot<T> {
         blocking(move || work(slot.lock().as_mut().ok_or(Error::closed("connector"))?)).await
     }
 
-    pub async fn close(&self) {
+    pub async fn close(&self, close: fn(T)) {
         let slot = self.0.clone();
         let Ok(Some(clients)) = blocking(move || Ok(slot.lock().take())).await else {
             return;
         };
         // Not one of the runtime's threads, since a runtime waits for those when it ends.
         let (done, dropped) = tokio::sync::oneshot::channel::<()>();
-        std::thread::spawn(move || drop((clients, done)));
+        std::thread::spawn(move || {
+            close(clients);
+            drop(done);
+        });
         let _ = tokio::time::timeout(CLOSE_PATIENCE, dropped).await;
     }
 }

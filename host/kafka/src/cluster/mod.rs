@@ -96,6 +96,17 @@ impl Cluster {
         })
     }
 
+    /// Closes its clients and `other` side by side, since each takes up to 100 ms to notice.
+    pub fn close_with(self, other: impl Send) {
+        let (admin, uncommitted) = (self.admin, self.uncommitted);
+        std::thread::scope(|scope| {
+            scope.spawn(|| drop(other));
+            scope.spawn(|| drop(admin));
+            scope.spawn(|| drop(uncommitted));
+            drop(self.consumer);
+        });
+    }
+
     pub fn pipeline(&self) -> &str {
         &self.consumer.context().pipeline
     }

@@ -158,7 +158,7 @@ impl Sink for KafkaSink {
     }
 
     async fn close(&mut self) {
-        self.link.writer.close().await;
+        self.link.writer.close(Writer::close).await;
     }
 
     fn locate(&self, id: &[u8]) -> Option<(String, MessageId)> {

@@ -116,6 +116,10 @@ impl Writer {
         })
     }
 
+    pub fn close(self) {
+        self.producer.cluster.close_with(self.producer.client);
+    }
+
     /// The id of the cluster on which it has transactions, if it has.
     pub fn transacts_on(&self) -> Option<String> {
         self.transactions.as_ref()?.cluster_id.clone()

@@ -136,7 +136,7 @@ impl Source for KafkaSource {
         if let Ok(committed) = self.reader.with(Reader::leave).await {
             self.committed = committed;
         }
-        self.reader.close().await;
+        self.reader.close(Reader::close).await;
     }
 
     fn display_id(id: &MessageId) -> String {

@@ -45,6 +45,10 @@ pub struct End {
 }
 
 impl Reader {
+    pub fn close(self) {
+        self.cluster.close_with(self.consumer);
+    }
+
     pub fn open(
         settings: &SourceSettings,
         context: Context,
