@@ -22,7 +22,7 @@ impl<'a> Object<'a> {
         Self::scan(bytes).map_or_else(|| parse(bytes, "a JSON object"), Ok)
     }
 
-    /// Several times as fast as serde. It gives up on deep nesting, and on escapes in a name.
+    /// Faster than serde. It gives up on deep nesting, and on escapes in a name.
     fn scan(bytes: &'a [u8]) -> Option<Self> {
         let mut scanner = Scanner {
             text: simdutf8::basic::from_utf8(bytes)

@@ -104,7 +104,6 @@ impl Commands {
     }
 }
 
-/// A name is one argument, and may hold anything.
 fn invalid(why: &str) -> Error {
     Error::bad_record(code::INVALID_RECORD, why)
 }

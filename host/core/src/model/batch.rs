@@ -88,10 +88,10 @@ impl Batch {
         RecordRef { batch: self, index }
     }
 
-    /// Adds a record of another batch, under this id.
+    /// Adds a record of another batch, with its id.
     #[inline]
-    pub fn push_ref(&mut self, id: &[u8], it: RecordRef) {
-        self.push_parts(id, it.key(), it.value(), it.headers(), it.timestamp());
+    pub fn push_ref(&mut self, it: RecordRef) {
+        self.push_parts(it.id(), it.key(), it.value(), it.headers(), it.timestamp());
     }
 
     pub fn push_parts<'a>(

@@ -30,7 +30,7 @@ impl Incidents {
     }
 
     pub fn push(&mut self, record: RecordRef, part: u32, error: &Error) {
-        self.records.push_ref(record.id(), record);
+        self.records.push_ref(record);
         self.push_error(part, error);
     }
 

@@ -92,7 +92,7 @@ pub fn encode(followers: &[Numbered]) -> Vec<u8> {
     let [mut records, mut errors, mut sources] = [""; 3].map(Batch::new);
     for Numbered { letter, .. } in followers {
         let (record, error) = (letter.incident.record(), letter.incident.error_text());
-        records.push_ref(record.id(), record);
+        records.push_ref(record);
         let position = Some(letter.incident.position());
         errors.push_parts(&[], position, error.value(), error.headers(), None);
         letter.source().inspect(|source| sources.push([], source));
