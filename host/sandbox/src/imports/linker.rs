@@ -5,11 +5,12 @@ use futures::FutureExt as _;
 use futures::future::BoxFuture;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{
-    ComponentNamedList, HasSelf, Lift, Linker, LinkerInstance, Lower, Resource,
+    ComponentNamedList, HasSelf, Lift, Linker, LinkerInstance, Lower, Resource, WasmList,
 };
 use wasmtime_wasi::p2::StreamError;
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use wasmtime_wasi::p2::bindings::io::streams as io;
+use wasmtime_wasi::p2::pipe::ClosedOutputStream;
 use wasmtime_wasi_http::WasiHttpView as _;
 use wasmtime_wasi_http::p2::bindings::http::types as http;
 
@@ -19,6 +20,7 @@ use super::files::{Files, Handle, in_use, paths, status, streams};
 use super::{State, https, tls};
 use crate::limits::MAX_WORD_BYTES;
 use crate::wire;
+use crate::workers::in_place;
 
 /// The version under which wasmtime-wasi defines its interfaces. Guests may import any 0.2.x.
 const WASI_VERSION: &str = "0.2.12";
@@ -65,7 +67,8 @@ pub fn linker(engine: &wasmtime::Engine) -> anyhow::Result<Linker<State>> {
         let (network, wasi) = state.network();
         network.resolve_next_address(wasi, params)
     })?;
-    replace(l, "io/streams", "[method]output-stream.write", write)?;
+    let name = "[method]output-stream.write";
+    redefine(l, "io/streams", name, |to| to.func_wrap(name, write))?;
     let method = "[method]outgoing-request.set-method";
     replace(l, "http/types", method, set_method)?;
     Ok(linker)
@@ -130,18 +133,38 @@ fn symlink(_: Files, _: (Handle, String, String)) -> Answer<(), ErrorCode> {
     Ok((Err(ErrorCode::NotPermitted),))
 }
 
-/// File streams take more than they permit, so a guest could park its whole memory in each.
-fn write(state: &mut State, (stream, bytes): (Output, Vec<u8>)) -> Answer<(), io::StreamError> {
-    let stream = state.table.get_mut(&stream)?;
-    let written = stream.check_write().and_then(|permit| {
+/// To a local disk the bytes go straight from the guest's memory. No limit on time can end such a
+/// write, so all else gets a copy.
+fn write(
+    mut store: StoreContextMut<State>,
+    (stream, bytes): (Output, WasmList<u8>),
+) -> Answer<(), io::StreamError> {
+    let permit = store.data_mut().table.get_mut(&stream)?.check_write();
+    let local = store.data_mut().files().writers.local(stream.rep());
+    let written = permit.and_then(|permit| {
+        // File streams take more than they permit, so a guest could park its whole memory in each.
         if bytes.len() > permit {
             return Err(StreamError::trap("a write passed what check-write permits"));
         }
-        stream.write(bytes.into())
+        let bytes = bytes.as_le_slice(&store);
+        match local.and_then(|file| in_place(|| file.write(bytes))) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) => {
+                *store.data_mut().table.get_mut(&stream)? = Box::new(ClosedOutputStream);
+                Err(StreamError::LastOperationFailed(error.into()))
+            }
+            None => {
+                let copy = bytes.to_vec().into();
+                store.data_mut().table.get_mut(&stream)?.write(copy)
+            }
+        }
     });
     Ok((match written {
         Ok(()) => Ok(()),
-        Err(error) => Err(io::Host::convert_stream_error(&mut state.table, error)?),
+        Err(error) => Err(io::Host::convert_stream_error(
+            &mut store.data_mut().table,
+            error,
+        )?),
     },))
 }
 

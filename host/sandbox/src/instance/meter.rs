@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::UpdateDeadline;
 
+use crate::workers::relieve_waiting_threads;
+
 /// How long a guest may hold a thread before other tasks get their turn.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -81,6 +83,7 @@ impl Ticker {
                 }
                 thread::sleep(TICK);
                 engine.increment_epoch();
+                relieve_waiting_threads();
             }
         };
         let thread = thread::Builder::new().name("ticker".into()).spawn(tick)?;

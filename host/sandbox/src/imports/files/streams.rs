@@ -32,7 +32,7 @@ pub fn append(mut files: Files, (file,): (Handle,)) -> Answer<Output> {
 
 fn widen(files: Files, file: &Handle, opened: FsResult<Output>, at: Option<u64>) -> Answer<Output> {
     if let Ok(stream) = &opened
-        && let Some(ours) = files.writers.open(files.get(file)?, at)
+        && let Some(ours) = files.writers.open(stream.rep(), files.get(file)?, at)
     {
         *files.wasi.table.get_mut(stream)? = Box::new(ours);
     }

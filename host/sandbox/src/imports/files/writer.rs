@@ -1,16 +1,18 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::unix::fs::FileExt as _;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 use wasmtime_wasi::runtime::{AbortOnDropJoinHandle, spawn_blocking};
 
+use super::device::on_local_disk;
 use super::write_behind::WriteBehind;
 use crate::limits::STEP_BYTES;
 
@@ -21,6 +23,8 @@ const WIDE_WRITERS: usize = 4;
 pub struct Writers {
     left: Arc<Semaphore>,
     pub behind: Arc<WriteBehind>,
+    /// Those to a local disk, by the numbers of their streams.
+    local: Mutex<Vec<(u32, Weak<Target>)>>,
 }
 
 impl Default for Writers {
@@ -28,30 +32,70 @@ impl Default for Writers {
         Self {
             left: Arc::new(Semaphore::new(WIDE_WRITERS)),
             behind: Arc::default(),
+            local: Mutex::default(),
         }
     }
 }
 
 impl Writers {
-    /// `None` once the instance has its [`WIDE_WRITERS`].
-    pub fn open(&self, file: Arc<File>, offset: Option<u64>) -> Option<Writer> {
-        Some(Writer {
+    /// For the stream of this number. `None` once the instance has its [`WIDE_WRITERS`].
+    pub fn open(&self, stream: u32, file: Arc<File>, offset: Option<u64>) -> Option<Writer> {
+        let _share = self.left.clone().try_acquire_owned().ok()?;
+        let (offset, behind) = (Mutex::new(offset), self.behind.clone());
+        let target = Arc::new(Target {
             file,
             offset,
-            state: State::Ready,
-            behind: self.behind.clone(),
-            _share: self.left.clone().try_acquire_owned().ok()?,
+            behind,
+        });
+        if on_local_disk(&target.file).is_some() {
+            let mut local = self.local.lock();
+            local.retain(|(_, it)| it.strong_count() > 0);
+            local.push((stream, Arc::downgrade(&target)));
+        }
+        let state = State::Ready;
+        Some(Writer {
+            target,
+            state,
+            _share,
         })
+    }
+
+    /// This stream's file, if that is on a local disk.
+    pub fn local(&self, stream: u32) -> Option<Arc<Target>> {
+        let local = self.local.lock();
+        local.iter().find(|it| it.0 == stream)?.1.upgrade()
+    }
+}
+
+pub struct Target {
+    file: Arc<File>,
+    /// `None` appends.
+    offset: Mutex<Option<u64>>,
+    behind: Arc<WriteBehind>,
+}
+
+impl Target {
+    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        // An empty write is permitted while another is under way, and must not wait for that.
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let mut next = self.offset.lock();
+        let offset = *next;
+        *next = offset.map(|offset| offset.saturating_add(bytes.len() as u64));
+        match offset {
+            Some(offset) => self.file.write_all_at(bytes, offset)?,
+            None => append(&self.file, bytes)?,
+        }
+        self.behind.wrote(&self.file, bytes.len(), offset);
+        Ok(())
     }
 }
 
 /// Takes large writes.
 pub struct Writer {
-    file: Arc<File>,
-    /// `None` appends.
-    offset: Option<u64>,
+    target: Arc<Target>,
     state: State,
-    behind: Arc<WriteBehind>,
     _share: OwnedSemaphorePermit,
 }
 
@@ -71,16 +115,8 @@ impl OutputStream for Writer {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (file, offset, behind) = (self.file.clone(), self.offset, self.behind.clone());
-        self.offset = offset.map(|offset| offset.saturating_add(bytes.len() as u64));
-        self.state = State::Waiting(spawn_blocking(move || {
-            match offset {
-                Some(offset) => file.write_all_at(&bytes, offset)?,
-                None => append(&file, &bytes)?,
-            }
-            behind.wrote(&file, bytes.len(), offset);
-            Ok(())
-        }));
+        let target = self.target.clone();
+        self.state = State::Waiting(spawn_blocking(move || target.write(&bytes)));
         Ok(())
     }
 
@@ -152,7 +188,7 @@ mod tests {
     use super::*;
 
     fn writer(file: &Arc<File>, offset: Option<u64>) -> Writer {
-        Writers::default().open(file.clone(), offset).unwrap()
+        Writers::default().open(0, file.clone(), offset).unwrap()
     }
 
     #[tokio::test]
