@@ -81,6 +81,7 @@ pub mod http;
 pub mod json;
 pub mod net;
 mod record;
+mod same;
 pub mod schema;
 mod settings;
 mod sink;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Visitor, scan};
+use crate::same::same;
 use crate::{Error, Result, code};
 
 /// For each node of the [`Fields`], where its value is.
@@ -244,23 +245,6 @@ impl Steps {
 fn bit(name: &[u8]) -> u64 {
     let first = name.first().copied().unwrap_or(0);
     1 << ((usize::from(first) + 7 * name.len()) % 64)
-}
-
-/// Most names are short, and comparing their two ends beats a loop or a call to `memcmp`.
-#[inline(always)]
-fn same(left: &[u8], right: &[u8]) -> bool {
-    left.len() == right.len()
-        && match left.len() {
-            2..4 => same_ends::<2>(left, right),
-            4..8 => same_ends::<4>(left, right),
-            8..=16 => same_ends::<8>(left, right),
-            _ => left == right,
-        }
-}
-
-#[inline(always)]
-fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-    left.first_chunk::<N>() == right.first_chunk() && left.last_chunk::<N>() == right.last_chunk()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use super::acks::AckTracker;
 use super::operations::TaskProgress;
 use crate::bindings::{queue as host, reporting, watching};
 use crate::columns::Builder;
+use crate::same::same;
 use crate::{Error, Message, Record, State};
 
 /// A batch is handed over at this size: large enough to hide the cost of the call, and small
@@ -250,44 +251,5 @@ impl Queue {
     fn start_topic(&mut self, topic: &str) {
         self.flush();
         topic.clone_into(&mut self.builder.batch.topic);
-    }
-}
-
-/// Equality a word at a time: `==` calls a `memcmp` that takes a byte at a time in wasm, and this
-/// runs for every record.
-#[inline(always)]
-fn same(left: &[u8], right: &[u8]) -> bool {
-    if left.len() != right.len() {
-        return false;
-    }
-    match left.len() {
-        0..4 => left.iter().zip(right).all(|(a, b)| a == b),
-        4..16 => same_in_words::<4>(left, right),
-        _ => same_in_words::<16>(left, right),
-    }
-}
-
-#[inline(always)]
-fn same_in_words<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-    let mut words = left.as_chunks::<N>().0.iter().zip(right.as_chunks().0);
-    left.last_chunk::<N>() == right.last_chunk() && words.all(|(a, b)| a == b)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::same;
-
-    #[test]
-    fn topics_that_differ_anywhere_are_told_apart() {
-        for len in 0..50 {
-            let name = vec![b'a'; len];
-            assert!(same(&name, &name.clone()));
-            assert!(!same(&name, &vec![b'a'; len + 1]));
-            for index in 0..len {
-                let mut other = name.clone();
-                other[index] = b'b';
-                assert!(!same(&name, &other), "{len} {index}");
-            }
-        }
     }
 }

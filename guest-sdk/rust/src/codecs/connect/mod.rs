@@ -30,6 +30,7 @@ pub use self::encode::Encoder;
 use super::model::Model;
 pub use super::model::UNAVAILABLE;
 use crate::json::{Kind, Part, Tree, content};
+use crate::same::same;
 use crate::schema::Schema;
 use crate::{Error, Result, code};
 
@@ -106,7 +107,7 @@ impl Decoder {
         self.known.iter().enumerate().find_map(|(index, known)| {
             let (schema, rest) = rest.split_at_checked(known.text.len())?;
             let payload = rest.strip_prefix(br#","payload":"#)?;
-            is_same(schema, known.text.as_bytes()).then_some((index, payload))
+            same(schema, known.text.as_bytes()).then_some((index, payload))
         })
     }
 }
@@ -154,16 +155,4 @@ fn starts_wrapped(value: &[u8]) -> bool {
         .strip_prefix(b"{")
         .map(<[u8]>::trim_ascii_start);
     first.is_some_and(|it| it.starts_with(br#""schema""#) || it.starts_with(br#""payload""#))
-}
-
-/// For texts of one length. In wasm, `==` takes a byte at a time.
-fn is_same(left: &[u8], right: &[u8]) -> bool {
-    let ((left, left_end), (right, right_end)) = (left.as_chunks::<64>(), right.as_chunks::<64>());
-    let difference = |left: &[u8; 64], right: &[u8; 64]| {
-        (left.iter().zip(right)).fold(0, |bits, (left, right)| bits | (left ^ right))
-    };
-    left.iter()
-        .zip(right)
-        .all(|(left, right)| difference(left, right) == 0)
-        && left_end == right_end
 }

@@ -8,6 +8,7 @@ use super::rows::{Rows, Value};
 use super::scalar::{convert, unquote};
 use super::shape::Kind;
 use crate::json::{self, Visitor};
+use crate::same::same;
 use crate::schema::null_advice;
 use crate::{Error, Result, code};
 
@@ -92,7 +93,7 @@ impl Visitor for Shredder<'_> {
             latest => columns[latest].follower,
         };
         let bare = &self.text[name.start + 1..name.end - 1];
-        if guess != ROOT && !escaped && is_same(columns[guess].name.as_bytes(), bare) {
+        if guess != ROOT && !escaped && same(columns[guess].name.as_bytes(), bare) {
             return self.field(object, guess);
         }
         self.other_member(object, name, escaped)
@@ -265,22 +266,6 @@ impl Shredder<'_> {
         self.fault.get_or_insert(error);
         IGNORED
     }
-}
-
-/// Most names are compared with no loop, at whose top the host would check its clock.
-#[inline(always)]
-fn is_same(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
-    }
-    a.len() == b.len()
-        && match a.len() {
-            2..4 => by_ends::<2>(a, b),
-            4..8 => by_ends::<4>(a, b),
-            8..=16 => by_ends::<8>(a, b),
-            _ => a == b,
-        }
 }
 
 #[cold]
