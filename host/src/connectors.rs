@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use penstock_core::{Kind, Location, Plugin, Settings, Sink, Source};
+use penstock_core::{Kind, Location, MessageId, Plugin, Settings, Sink, Source};
 use penstock_store::StateFolder;
 use penstock_store::topic::{self, TopicSink, TopicSource};
 use serde_json::Value;
@@ -15,6 +15,7 @@ pub(crate) const ALL: &[Native] = &[
         source: Role::of::<penstock_kafka::SourceSettings>(),
         sink: Role::of::<penstock_kafka::SinkSettings>(),
         transactional: true,
+        display_id: penstock_kafka::display_id,
         make_source: |config, _, _| penstock_kafka::source(checked(config)),
         make_sink: |config, _, _| penstock_kafka::sink(checked(config)),
     },
@@ -25,6 +26,7 @@ pub(crate) const ALL: &[Native] = &[
         source: Role::of::<penstock_pulsar::SourceSettings>(),
         sink: Role::of::<penstock_pulsar::SinkSettings>(),
         transactional: false,
+        display_id: penstock_pulsar::display_id,
         make_source: |config, _, folder| penstock_pulsar::source(checked(config), folder),
         make_sink: |config, _, folder| penstock_pulsar::sink(checked(config), folder),
     },
@@ -34,6 +36,7 @@ pub(crate) const ALL: &[Native] = &[
         source: Role::of::<topic::SourceSettings>(),
         sink: Role::of::<topic::SinkSettings>(),
         transactional: true,
+        display_id: TopicSource::display_id,
         make_source: |config, state, _| {
             Plugin::source("topic", TopicSource::new(checked(config), state))
         },
@@ -53,6 +56,7 @@ pub(crate) struct Native {
     pub sink: Role,
     /// Whether the sink can have transactions.
     pub transactional: bool,
+    pub display_id: fn(&MessageId) -> String,
     pub make_source: fn(&Value, StateFolder, &Path) -> Plugin<dyn Source>,
     pub make_sink: fn(&Value, StateFolder, &Path) -> Plugin<dyn Sink>,
 }

@@ -77,12 +77,12 @@ impl DryRun {
             }
             let applied = Checked::apply(&mut *plugin.code, &context.store, &records).await;
             *is_open = !applied.as_ref().is_err_and(Error::ruins_instance);
-            let mut checked = match applied {
+            let checked = match applied {
                 Ok(checked) => checked,
                 Err(error) => return Ok(Tried::rejected(step, error)),
             };
-            if !checked.rejections.is_empty() {
-                return Ok(Tried::rejected(step, checked.rejections.remove(0).error));
+            if let Some(first) = checked.rejections.first() {
+                return Ok(Tried::rejected(step, Error::clone(&first.error)));
             }
             records = checked
                 .records

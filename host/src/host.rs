@@ -1,6 +1,7 @@
 //! The library's entry point, which turns a `Spec` into a checked plugin.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use penstock_core::{
     Error, Grants, Handler, Identity, Kind, Limits, Plugin, Purpose, Sink, Source, Transform, code,
@@ -86,6 +87,7 @@ impl HostBuilder {
             .map_err(|error| Error::fatal(code::UNSUPPORTED, format!("{error:#}")))?;
         let mut state = StateFolder::new(self.state);
         state.max_letter_bytes = self.max_dead_letter_bytes;
+        state.names = Some(Arc::new(registry.clone()));
         Ok(Host {
             registry,
             state,

@@ -1,9 +1,12 @@
 //! A plugin that has passed its checks, be it a component or a native connector.
 
+use std::sync::Arc;
+
 use penstock_core::{Error, Handler, Identity, Location, Plugin, Sink, Source, Transform};
 use penstock_sandbox::{Component, Setup};
 
 use crate::connectors::Configured;
+use crate::registry::BuiltIn;
 
 /// A plugin whose kind, settings and grants have been checked. It can be made any number of times.
 #[derive(Clone)]
@@ -69,10 +72,15 @@ impl Loaded {
     }
 
     pub fn source(&self) -> Plugin<dyn Source> {
-        match self {
+        let mut plugin = match self {
             Self::Component(component, setup) => component.source(Setup::clone(setup)),
             Self::Native(it) => (it.native.make_source)(&it.config, it.state.clone(), &it.base),
+        };
+        if !self.is_from_file() {
+            let (source, names) = (plugin.identity.name.as_str().into(), plugin.names);
+            plugin.names = Arc::new(BuiltIn { source, names });
         }
+        plugin
     }
 
     pub fn sink(&self) -> Plugin<dyn Sink> {

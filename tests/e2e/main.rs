@@ -11,6 +11,7 @@ mod declarations;
 mod describe;
 mod doubt;
 mod files;
+mod floods;
 mod follow;
 mod formats;
 mod frozen;

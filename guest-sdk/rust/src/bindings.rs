@@ -75,6 +75,7 @@ exported!(
     "__export_transform",
     "package penstock:sdk; world sdk-transform {
         export penstock:plugin/transform@0.1.0;
+        export penstock:plugin/shared-errors@0.1.0;
         export penstock:plugin/processing@0.1.0;
     }"
 );

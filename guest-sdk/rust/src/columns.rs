@@ -205,7 +205,7 @@ fn append_ends<const N: usize>(data: &mut Vec<u8>, item: &[u8]) {
 }
 
 #[inline(always)]
-fn span(ends: &[u32], index: usize) -> Option<(u32, u32)> {
+pub(crate) fn span(ends: &[u32], index: usize) -> Option<(u32, u32)> {
     let end = *ends.get(index)?;
     Some((if index == 0 { 0 } else { ends[index - 1] }, end))
 }

@@ -81,6 +81,7 @@ pub mod http;
 pub mod json;
 pub mod net;
 mod record;
+mod rejections;
 mod same;
 pub mod schema;
 mod settings;

@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 
 use crate::bindings::types;
 use crate::columns::Builder;
+use crate::rejections::Rejections;
 use crate::store::ORIGIN;
-use crate::{Cause, Context, Error, Record, Result};
+use crate::{Cause, Context, Record, Result};
 
 /// What a tick gives past this size is better left to the next call.
 const FULL_BYTES: usize = 1 << 20;
@@ -194,7 +195,7 @@ fn copy_kept(input: &types::Batch, kept: &[u32]) -> Builder {
 pub(crate) struct Applied {
     pub(crate) origins: Vec<u32>,
     pub(crate) rewritten: Option<types::Batch>,
-    pub(crate) rejections: Vec<(usize, Error)>,
+    pub(crate) rejections: Rejections,
 }
 
 pub(crate) fn apply<T: Transform>(transform: &mut T, input: &types::Batch) -> Result<Applied> {
@@ -207,7 +208,7 @@ pub(crate) fn apply<T: Transform>(transform: &mut T, input: &types::Batch) -> Re
         origins,
         rewritten: None,
     };
-    let mut rejections = Vec::new();
+    let mut rejections = Rejections::default();
     for index in 0..input.len() {
         output.index = index as u32;
         ORIGIN.set(Some(output.index));
@@ -216,7 +217,7 @@ pub(crate) fn apply<T: Transform>(transform: &mut T, input: &types::Batch) -> Re
             Ok(()) => {}
             Err(error) if error.cause == Cause::BadRecord => {
                 output.truncate(before);
-                rejections.push((index, error));
+                rejections.push(output.index, error);
             }
             Err(error) => return Err(error),
         }

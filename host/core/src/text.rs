@@ -40,6 +40,11 @@ fn add(value: &str, shown: &str) {
     secrets.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
 }
 
+pub fn has_secrets<'a>(mut texts: impl Iterator<Item = &'a str>) -> bool {
+    let secrets = SECRETS.read();
+    texts.any(|text| secrets.iter().any(|(secret, _)| text.contains(secret)))
+}
+
 pub fn hide_secrets(text: &str) -> Cow<'_, str> {
     let secrets = SECRETS.read();
     if !secrets.iter().any(|(secret, _)| text.contains(secret)) {

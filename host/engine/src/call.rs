@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use futures::FutureExt;
-use penstock_core::text::hide_secrets;
-use penstock_core::{Context, Error, Incident, Plugin, Purpose, Rejection, Stage, code};
+use penstock_core::text::{has_secrets, hide_secrets};
+use penstock_core::{Context, Error, Incident, Plugin, Purpose, Stage, code};
 use penstock_store::Journal;
 use tokio::sync::oneshot;
 
@@ -32,7 +33,15 @@ impl Step {
     }
 }
 
-pub(crate) fn hide_in_error(error: &mut Error) {
+/// Copies the error only if it has a secret.
+pub(crate) fn hide_in_shared(error: &mut Arc<Error>) {
+    let details = error.details.iter().map(|(_, value)| value.as_str());
+    if has_secrets(details.chain([error.message.as_str()])) {
+        hide_in_error(Arc::make_mut(error));
+    }
+}
+
+fn hide_in_error(error: &mut Error) {
     hide_in_place(&mut error.message);
     for (_, value) in &mut error.details {
         hide_in_place(value);
@@ -73,12 +82,18 @@ pub(crate) async fn caught<T>(call: impl Future<Output = T>) -> Result<T, Error>
 }
 
 /// Puts rejections in the order of their records, and checks that each names one of `len`.
-pub fn in_order(mut rejections: Vec<Rejection>, len: usize) -> Result<Vec<Rejection>, Error> {
-    rejections.sort_by_key(|rejection| rejection.index);
-    let twice = rejections.array_windows().find(|[a, b]| a.index == b.index);
-    let fault = match (rejections.last().map(|last| last.index), twice) {
+pub fn in_order<T>(
+    mut rejections: Vec<T>,
+    index: impl Fn(&T) -> u32,
+    len: usize,
+) -> Result<Vec<T>, Error> {
+    rejections.sort_by_key(&index);
+    let twice = rejections
+        .array_windows()
+        .find(|[a, b]| index(a) == index(b));
+    let fault = match (rejections.last().map(&index), twice) {
         (Some(last), _) if last as usize >= len => format!("{last} of a batch of {len}"),
-        (_, Some([one, _])) => format!("{} twice", one.index),
+        (_, Some([one, _])) => format!("{} twice", index(one)),
         _ => return Ok(rejections),
     };
     let message = format!("it rejected the record at index {fault}");

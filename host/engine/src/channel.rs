@@ -29,7 +29,7 @@ pub enum Event {
 pub struct Sender {
     outbox: mpsc::UnboundedSender<(Event, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
-    has_transforms: bool,
+    pub has_transforms: bool,
 }
 
 pub struct Receiver {

@@ -13,6 +13,8 @@ use crate::sink::{Interrupt, Writer, resend};
 pub enum Goal {
     Written,
     Flushed,
+    /// The sink is free for the next records, though the journal may be one sync behind it.
+    CommittedAtSink,
     Committed,
 }
 
@@ -54,6 +56,11 @@ impl Committer {
         if let Err(Interrupt::Halt(halt)) = reached {
             self.writer.note(halt);
         }
+        if (matches!(goal, Goal::Flushed | Goal::Committed) || self.writer.halt.is_some())
+            && let Err(error) = self.writer.session.settle().await
+        {
+            self.writer.note(Halt::state(error));
+        }
         let Some(halt) = self.writer.halt.take() else {
             return Ok(());
         };
@@ -74,7 +81,9 @@ impl Committer {
     async fn advance(&mut self, goal: Goal, since: Instant) -> Result<bool, Interrupt> {
         let writer = &mut self.writer;
         writer.drop_revoked().await?;
-        let commits = goal == Goal::Committed || writer.halt.is_some() || !writer.later.is_empty();
+        let commits = matches!(goal, Goal::CommittedAtSink | Goal::Committed)
+            || writer.halt.is_some()
+            || !writer.later.is_empty();
         if commits && writer.open.is_empty() {
             writer.open = std::mem::take(&mut writer.later);
             return Ok(writer.open.is_empty());
@@ -84,6 +93,9 @@ impl Committer {
         }
         if commits {
             self.commit().await?;
+            if goal != Goal::CommittedAtSink {
+                self.writer.session.settle().await.map_err(Halt::state)?;
+            }
         } else if goal == Goal::Flushed {
             writer.flush().await?;
         }
@@ -93,6 +105,7 @@ impl Committer {
     async fn commit(&mut self) -> Result<(), Interrupt> {
         let (writer, letter_writer) = (&mut self.writer, &mut self.letter_writer);
         let (chain, started) = (writer.chain.clone(), Instant::now());
+        writer.session.settle().await.map_err(Halt::state)?;
         writer.flush().await?;
         let mut checkpoint = writer.open.checkpoint(writer.resumes());
         let mut letters = pending_letters(&writer.open).map_err(Halt::state)?;
@@ -101,7 +114,7 @@ impl Committer {
             !chain.is_replay() && (letter_writer.as_ref()).is_none_or(|it| it.stays_local(letter))
         };
         let local: Vec<_> = letters.iter().filter(needs_room).collect();
-        if let Some((ordinal, halt)) = first_beyond_limit(&chain.journal, &local).await? {
+        if let Some((ordinal, halt)) = first_beyond_limit(&chain, &local).await? {
             writer.rewind().await;
             return resend(writer.stop_short(ordinal, halt).await);
         }
@@ -150,12 +163,15 @@ impl Committer {
             letter_writer.committed(end);
         }
         let done = writer.committed(started.elapsed());
-        (chain.stats).committed(counts, skips, done.payload_size(), started.elapsed());
+        let (bytes, source) = (done.payload_size(), writer.source.clone());
         memory::note_freed(done.byte_size());
-        match &writer.source {
-            Some(source) => source.acknowledge_inputs(done.inputs),
-            None => self.dropped = done.dropped,
+        if source.is_none() {
+            self.dropped = done.dropped;
         }
+        writer.session.once_settled(move || {
+            (chain.stats).committed(counts, skips, bytes, started.elapsed());
+            source.inspect(|it| it.acknowledge_inputs(done.inputs));
+        });
         Ok(())
     }
 }

@@ -160,6 +160,7 @@ impl Controls {
         sink.reach(Goal::Written).await?;
         self.transforms.resume().await?;
         if let Some(to) = dead_letters {
+            chain.names.show_all();
             let letters = LetterWriter::new(to, journal, self.source.clone()).await;
             let letters = sink.letter_writer.insert(letters.map_err(Halt::state)?);
             letters.open(&mut sink.writer).await?;
@@ -237,7 +238,7 @@ async fn deliver(
                     gather(&mut sink.writer, batches, &mut events, policy);
                     sink.reach(Goal::Written).await?;
                     if policy.is_full(&mut sink.writer) {
-                        sink.reach(Goal::Committed).await?;
+                        sink.reach(Goal::CommittedAtSink).await?;
                     }
                 }
                 Event::Idle => is_idle = events.is_empty(),

@@ -13,7 +13,10 @@ use penstock_store::{Filter, StateFolder};
 
 const RECORDS: u16 = 3000;
 
-struct Numbers;
+/// Reports the records that are `bad`.
+struct Numbers {
+    bad: fn(u16) -> bool,
+}
 
 #[async_trait]
 impl Source for Numbers {
@@ -23,12 +26,20 @@ impl Source for Numbers {
         queue: Queue,
         _: &BTreeMap<String, MessageId>,
     ) -> Result<Abilities, Error> {
-        for first in (0..RECORDS).step_by(500) {
-            let mut batch = Batch::new("numbers");
-            (first..first + 500)
-                .for_each(|it| batch.push(it.to_be_bytes(), &Record::new(it.to_string())));
-            queue.consume_now(batch)?;
+        let mut batch = Batch::new("numbers");
+        for number in 0..RECORDS {
+            let (id, record) = (number.to_be_bytes(), Record::new(number.to_string()));
+            if number % 500 == 0 || (self.bad)(number) {
+                queue.consume_now(std::mem::replace(&mut batch, Batch::new("numbers")))?;
+            }
+            if (self.bad)(number) {
+                let (topic, id) = ("numbers".into(), MessageId::from_bytes(id));
+                queue.notify_error(error(number), Some(Message { topic, id, record }))?;
+            } else {
+                batch.push(id, &record);
+            }
         }
+        queue.consume_now(batch)?;
         queue.finish().map(|()| Abilities::default().with_resume())
     }
 
@@ -41,15 +52,14 @@ fn number(value: Option<&[u8]>) -> u16 {
     str::from_utf8(value.unwrap()).unwrap().parse().unwrap()
 }
 
+fn error(number: u16) -> Error {
+    let code = ["odd", "even"][usize::from(number.is_multiple_of(2))];
+    Error::bad_record(code, format!("no. {number} of swordfish"))
+        .with_detail("n", format!("swordfish {number}"))
+}
+
 fn rejections(batch: &Batch, is_bad: impl Fn(u16) -> bool) -> Vec<Rejection> {
     let numbers = (0..).zip(batch.iter().map(|it| number(it.value())));
-    let error = |number| {
-        Error::bad_record(
-            ["odd", "even"][usize::from(number % 2 == 0)],
-            format!("no. {number} of swordfish"),
-        )
-        .with_detail("n", format!("swordfish {number}"))
-    };
     numbers
         .filter(|it| is_bad(it.1))
         .map(|(index, number): (u32, u16)| Rejection {
@@ -179,11 +189,22 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
     let folder = tempfile::tempdir().unwrap();
     let state = StateFolder::new(folder.path().join("state"));
     let store = state.store().await.unwrap();
-    for (is_at_sink, max_skipped) in [(false, 777), (false, u64::MAX), (true, u64::MAX)] {
+    let [none, scattered, in_runs]: [fn(u16) -> bool; 3] =
+        [|_| false, |it| it % 5 < 2, |it| it % 100 < 60];
+    let cases = [
+        (none, true, false, 777),
+        (none, true, false, u64::MAX),
+        (none, true, true, u64::MAX),
+        (scattered, false, false, 777),
+        (scattered, false, false, u64::MAX),
+        (in_runs, true, false, 777),
+        (in_runs, true, false, u64::MAX),
+    ];
+    for (case, (bad, has_transform, is_at_sink, max_skipped)) in cases.into_iter().enumerate() {
         let mut outcomes = Vec::new();
         for is_stateless in [false, true] {
             let (name, part) = (
-                format!("{is_at_sink} {max_skipped} {is_stateless}"),
+                format!("{case} {is_stateless}"),
                 Part {
                     is_stateless,
                     is_at_sink,
@@ -194,21 +215,27 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
                 max_skipped: Some(max_skipped),
                 ..part.clone()
             };
-            let end = Pipeline::new(
+            let mut pipeline = Pipeline::new(
                 state.clone(),
                 &name,
-                Plugin::source("numbers", Numbers),
+                Plugin::source("numbers", Numbers { bad }),
                 Plugin::sink("sink", part.clone()),
-            )
-            .transform(Plugin::transform("slow", part.clone()))
-            .handler(Plugin::handler("budget", budget))
-            .handler(Plugin::handler("judge", part.clone()))
-            .run()
-            .await;
+            );
+            if has_transform {
+                pipeline = pipeline.transform(Plugin::transform("slow", part.clone()));
+            }
+            let end = pipeline
+                .handler(Plugin::handler("budget", budget))
+                .handler(Plugin::handler("judge", part.clone()))
+                .run()
+                .await;
             assert_eq!(end.is_err(), max_skipped == 777);
             assert_eq!(part.largest_call.load(SeqCst) > 16, is_stateless);
             let has_cores = std::thread::available_parallelism().unwrap().get() > 1;
-            assert_eq!(part.opens.load(SeqCst) > 1, is_stateless && has_cores);
+            assert_eq!(
+                part.opens.load(SeqCst) > 1,
+                is_stateless && has_cores && has_transform
+            );
             let letters = store
                 .letters(&name, &Filter::default(), 0)
                 .await
@@ -244,6 +271,6 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
         }
         assert!(outcomes[0].3.len() > 600);
         assert!(!format!("{:?}", outcomes[1].3).contains("swordfish"));
-        assert!(outcomes[0] == outcomes[1], "{is_at_sink} {max_skipped}");
+        assert!(outcomes[0] == outcomes[1], "{case}");
     }
 }

@@ -14,6 +14,6 @@ mod source;
 
 pub use self::settings::{SinkSettings, SourceSettings};
 pub use self::sink::plugin as sink;
-pub use self::source::plugin as source;
+pub use self::source::{display_id, plugin as source};
 
 const NAME: &str = "kafka";

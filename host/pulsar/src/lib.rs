@@ -15,6 +15,6 @@ mod topic;
 
 pub use self::settings::{SinkSettings, SourceSettings};
 pub use self::sink::plugin as sink;
-pub use self::source::plugin as source;
+pub use self::source::{display_id, plugin as source};
 
 const NAME: &str = "pulsar";

@@ -1,5 +1,6 @@
 //! `check --preview`: the first records, read as `penstock try` reads them, and transformed.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock_core::queue::Item;
@@ -57,8 +58,10 @@ async fn show(
         };
         let (messages, mut error) = match entry.item {
             Item::Records(batch) => (batch.iter().map(|it| it.to_message()).collect(), None),
-            Item::Error(error, Some(message)) => (vec![*message], Some(*error)),
-            Item::Error(error, None) => return Err((*error).into()),
+            Item::Error(error, Some(message)) => {
+                (vec![*message], Some(Arc::unwrap_or_clone(error)))
+            }
+            Item::Error(error, None) => return Err(Arc::unwrap_or_clone(error).into()),
             Item::Finished => break,
             _ => continue,
         };

@@ -1,5 +1,6 @@
 //! Reads, seeks and acknowledges in a source as the host would, and holds it to the contract.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock_core::queue::{Entry, Item, SourceState, StateWrite};
@@ -114,11 +115,12 @@ impl SourceSession {
                         last_news = Instant::now();
                     }
                     Item::Error(error, None) if error.ruins_instance() => {
-                        return Err(failed("`pump`")(*error));
+                        return Err(failed("`pump`")(Arc::unwrap_or_clone(error)));
                     }
                     Item::Error(error, None) => {
                         self.queue.decided();
-                        if reading.trouble.insert(*error).cause == Cause::Fatal {
+                        if reading.trouble.insert(Arc::unwrap_or_clone(error)).cause == Cause::Fatal
+                        {
                             return Ok(reading);
                         }
                     }

@@ -210,7 +210,7 @@ impl Instance {
         }
         let mut fates = Fates::from_iter(made.into_iter().map(Ok));
         for rejection in checked.rejections {
-            fates[rejection.index as usize] = Err(rejection.error.code);
+            fates[rejection.index as usize] = Err(rejection.error.code.clone());
         }
         Ok(Some(fates))
     }

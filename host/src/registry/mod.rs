@@ -1,6 +1,7 @@
 //! Finds plugins by name, in the plugin folder or among the standard ones.
 
 mod folder;
+mod id_names;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
@@ -15,6 +16,7 @@ use penstock_sandbox::{Cache, Component, Engine, Origin, Unfit};
 use sha2::{Digest as _, Sha256};
 
 use self::folder::Problem;
+pub(crate) use self::id_names::BuiltIn;
 use crate::connectors;
 
 /// The name, SHA-256 and bytes of each standard plugin, as the build script found them.
@@ -34,6 +36,17 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 fn built_in() -> impl Iterator<Item = &'static str> {
     let native = connectors::ALL.iter().map(|native| native.name);
     STANDARD.iter().map(|(name, ..)| *name).chain(native)
+}
+
+fn standard(name: &str) -> Option<(Origin, Wasm)> {
+    let &(name, hash, bytes) = STANDARD.iter().find(|(standard, ..)| *standard == name)?;
+    let origin = Origin {
+        name: name.to_owned(),
+        hash: hash.to_owned(),
+        replaces_standard: false,
+        file: None,
+    };
+    Some((origin, Wasm::Borrowed(bytes)))
 }
 
 /// Why a plugin did not load.
@@ -124,24 +137,16 @@ impl Registry {
     }
 
     fn read(&self, name: &str) -> Result<Option<(Origin, Wasm)>, Problem> {
-        let standard = STANDARD.iter().find(|(standard, ..)| *standard == name);
-        let found = folder::read(&self.folder, name)?;
-        let (file, hash, wasm) = match (found, standard) {
-            (Some(bytes), _) => (
-                Some(self.path(name)),
-                hex::encode(Sha256::digest(&bytes)),
-                Wasm::Owned(bytes),
-            ),
-            (None, Some((_, hash, bytes))) => (None, hash.to_string(), Wasm::Borrowed(bytes)),
-            (None, None) => return Ok(None),
+        let Some(bytes) = folder::read(&self.folder, name)? else {
+            return Ok(standard(name));
         };
         let origin = Origin {
             name: name.to_owned(),
-            hash,
-            replaces_standard: file.is_some() && standard.is_some(),
-            file,
+            hash: hex::encode(Sha256::digest(&bytes)),
+            replaces_standard: standard(name).is_some(),
+            file: Some(self.path(name)),
         };
-        Ok(Some((origin, wasm)))
+        Ok(Some((origin, Wasm::Owned(bytes))))
     }
 
     /// Joins or begins the one load of this content.

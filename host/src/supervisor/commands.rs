@@ -1,5 +1,7 @@
 //! The commands of a pipeline's source.
 
+use std::sync::Arc;
+
 use penstock_core::queue::{Item, Reader, StateChanges};
 use penstock_core::{Context, Error, Position, Purpose, SourceCommand, code};
 use penstock_engine::{guarded, resolve_pending};
@@ -67,7 +69,7 @@ pub(super) async fn run_at_rest(
             Item::State(write) => drop(changes.insert(write.key, write.value)),
             Item::Forget(topic) => moves.push((topic.to_string(), None)),
             Item::Advance(topic, id) => moves.push((topic.to_string(), Some(Position::After(id)))),
-            Item::Error(error, None) => return Err(*error),
+            Item::Error(error, None) => return Err(Arc::unwrap_or_clone(error)),
             _ => return Err(Error::misbehaved("a command must not add records")),
         }
     }

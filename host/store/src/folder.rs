@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use penstock_core::Error;
+use penstock_core::{BuiltInNames, Error};
 use rusqlite::Transaction;
 use tokio::sync::OnceCell;
 
@@ -20,6 +20,8 @@ pub struct StateFolder {
     pub path: PathBuf,
     /// For a pipeline that has no limit of its own.
     pub max_letter_bytes: u64,
+    /// Without these, letters are read as they were stored, which may be with no position.
+    pub names: Option<Arc<dyn BuiltInNames>>,
     store: Arc<OnceCell<Store>>,
 }
 
@@ -28,13 +30,14 @@ impl StateFolder {
         Self {
             path,
             max_letter_bytes: MAX_LETTER_BYTES,
+            names: None,
             store: Arc::default(),
         }
     }
 
     /// Creates the folder and the database if they are missing.
     pub async fn store(&self) -> Result<&Store, Error> {
-        let open = || Store::open(self.path.clone(), self.max_letter_bytes);
+        let open = || Store::open(self.path.clone(), self.max_letter_bytes, self.names.clone());
         self.store.get_or_try_init(open).await
     }
 

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use penstock_core::{Error, code};
+use penstock_core::{BuiltInNames, Error, code};
 use rusqlite::{Connection, Transaction};
 
 use crate::disk::Held;
@@ -19,6 +19,7 @@ pub(crate) struct Connections {
     folder: PathBuf,
     files: [Held; 3],
     pub max_letter_bytes: u64,
+    pub names: Option<Arc<dyn BuiltInNames>>,
     pub writer: Mutex<Connection>,
     pub waiting: Waiting,
     /// Apart, so that reads do not wait for a write to reach the disk.
@@ -26,13 +27,18 @@ pub(crate) struct Connections {
 }
 
 impl Store {
-    pub(crate) async fn open(folder: PathBuf, max_letter_bytes: u64) -> Result<Self, Error> {
+    pub(crate) async fn open(
+        folder: PathBuf,
+        max_letter_bytes: u64,
+        names: Option<Arc<dyn BuiltInNames>>,
+    ) -> Result<Self, Error> {
         blocking(move || {
             let (writer, reader) = open::connect(&folder)?;
             Ok(Self(Arc::new(Connections {
                 files: files(&folder).map(Held::new),
                 folder,
                 max_letter_bytes,
+                names,
                 writer: Mutex::new(writer),
                 waiting: Waiting::default(),
                 reader: Mutex::new(reader),

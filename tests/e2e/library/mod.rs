@@ -1,5 +1,6 @@
 //! The public library, as a program that embeds it would use it.
 
+mod commits;
 mod consumer;
 mod producer;
 mod properties;

@@ -50,7 +50,7 @@ fn resumes_exactly(project: &Project) {
         assert_eq!(column(&letters, "letter"), ["1", "2"]);
         assert_eq!(project.status(&file)["read"], 6);
     }
-    assert_eq!(version(project), Some(3));
+    assert_eq!(version(project), Some(4));
 }
 
 #[test]
@@ -150,6 +150,27 @@ fn the_stores_and_the_groups_of_letters_of_version_3_open_whole() {
         .run("run p.toml")
         .exits(0);
     assert_eq!(project.read("out/lines"), "{\"id\":\"new\"}\n");
+}
+
+#[test]
+fn the_letters_of_version_4_get_their_positions_and_errors() {
+    let project = Project::new();
+    project
+        .write(DATABASE, include_bytes!("../../fixtures/state-v4/state.db"))
+        .write("p.toml", file_source("") + &file_sink(""));
+    let letters = project.dead_letters("p.toml");
+    assert_eq!(letters.len(), 100);
+    for (number, letter) in (1..).zip(&letters) {
+        let (value, hint) = match number % 4 {
+            0 => (format!("[{number}]"), ": the value is not an object"),
+            _ => (format!("{{\"n\":{number}}}"), ""),
+        };
+        let message = format!("the required field \"id\" is missing{hint}");
+        assert_eq!(
+            json!([letter["position"], letter["value"], letter["message"]]),
+            json!([format!("line {number}"), value, message])
+        );
+    }
 }
 
 fn opens_whole(database: &[u8]) {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use crate::bindings::handler::Verdict;
 use crate::bindings::handler_batch::Failures;
+use crate::bindings::types::Column;
+use crate::columns::span;
 use crate::{Error, Failure, Handler, Message, Response};
 
 /// One `Failure` is filled in again for each, so that few of them cost an allocation.
@@ -21,6 +23,13 @@ pub(super) fn handle_all(handler: &mut impl Handler, all: Failures) -> Vec<Optio
         records_skipped: 0,
         details: Vec::new(),
     };
+    let [code, text, detail_name, detail_value] = [
+        &all.codes,
+        &all.messages,
+        &all.details.names,
+        &all.details.values,
+    ]
+    .map(texts);
     let mut verdicts = Vec::with_capacity(all.records.len());
     for index in 0..all.records.len() {
         let (record, error) = (all.records.record(index), &mut failure.error);
@@ -43,13 +52,15 @@ pub(super) fn handle_all(handler: &mut impl Handler, all: Failures) -> Vec<Optio
         }
         *timestamp = record.timestamp;
 
-        set_text(&mut error.code, all.codes.get(index));
-        set_text(&mut error.message, all.messages.get(index));
-        let details = all.details.of(index);
-        error.details.resize_with(details.len(), Default::default);
-        for (to, (name, value)) in error.details.iter_mut().zip(details.iter()) {
-            name.clone_into(&mut to.0);
-            set_text(&mut to.1, value);
+        code(index, &mut error.code);
+        text(index, &mut error.message);
+        let (start, end) = span(&all.details.ends, index).unwrap_or_default();
+        error
+            .details
+            .resize_with((end - start) as usize, Default::default);
+        for (detail, to) in (start as usize..).zip(&mut error.details) {
+            detail_name(detail, &mut to.0);
+            detail_value(detail, &mut to.1);
         }
         failure.part = all.parts[index];
         (failure.records_read, failure.records_skipped) =
@@ -73,8 +84,11 @@ fn set_nullable(to: &mut Option<Vec<u8>>, bytes: Option<&[u8]>) {
     }
 }
 
-fn set_text(to: &mut String, bytes: Option<&[u8]>) {
-    str::from_utf8(bytes.unwrap_or_default())
-        .expect("the host sends text")
-        .clone_into(to);
+/// Checks a whole column at once, and gives what fills in each of its texts.
+fn texts(column: &Column) -> impl Fn(usize, &mut String) {
+    let all = str::from_utf8(&column.data).expect("the host sends text");
+    |index, to| {
+        let (start, end) = span(&column.ends, index).unwrap_or_default();
+        all[start as usize..end as usize].clone_into(to);
+    }
 }

@@ -15,8 +15,9 @@ use self::convert::{RESEND, open_with, rejections};
 use crate::bindings::types::{Batch, Column, Context, Error, Rejection};
 use crate::bindings::{
     commands, destination, handler, handler_batch, id_names, input, locations, long_commits,
-    metadata, parsing, processing, sink, source, transaction, transform,
+    metadata, parsing, processing, shared_errors, sink, source, transaction, transform,
 };
+use crate::rejections::Rejections;
 use crate::source::driver::{Driver, Style};
 pub use crate::source::{Pull, Push, Tasks};
 use crate::store::ORIGIN;
@@ -177,17 +178,34 @@ impl<T: Transform> transform::Guest for TransformExport<T> {
     }
 
     fn apply(records: Batch) -> Result<transform::Outcome, Error> {
-        let applied = with(|plugin: &mut T| crate::transform::apply(plugin, &records))?;
-        let origins = applied.origins;
-        let output = match applied.rewritten {
-            Some(records) => transform::Output::Rewrite(transform::Rewritten { records, origins }),
-            None => transform::Output::Keep(origins),
-        };
-        Ok(transform::Outcome {
+        let (output, all) = apply::<T>(&records)?;
+        let rejections = rejections(all.each());
+        Ok(transform::Outcome { output, rejections })
+    }
+}
+
+impl<T: Transform> shared_errors::Guest for TransformExport<T> {
+    fn apply(records: Batch) -> Result<shared_errors::Outcome, Error> {
+        let (output, all) = apply::<T>(&records)?;
+        Ok(shared_errors::Outcome {
             output,
-            rejections: rejections(applied.rejections),
+            errors: all.errors.into_iter().map(Into::into).collect(),
+            rejected: all.rejected,
+            reasons: all.reasons,
         })
     }
+}
+
+/// Both exports share one copy of the plugin's loop.
+#[inline(never)]
+fn apply<T: Transform>(records: &Batch) -> crate::Result<(transform::Output, Rejections)> {
+    let applied = with(|plugin: &mut T| crate::transform::apply(plugin, records))?;
+    let origins = applied.origins;
+    let output = match applied.rewritten {
+        Some(records) => transform::Output::Rewrite(transform::Rewritten { records, origins }),
+        None => transform::Output::Keep(origins),
+    };
+    Ok((output, applied.rejections))
 }
 
 impl<T: Transform> processing::Guest for TransformExport<T> {

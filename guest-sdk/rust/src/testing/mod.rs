@@ -122,7 +122,7 @@ pub fn apply<T: Transform>(
         });
     }
     let mut outcomes: Vec<_> = made.into_iter().map(Ok).collect();
-    for (index, error) in applied.rejections {
+    for (index, error) in applied.rejections.each() {
         outcomes[index] = Err(error);
     }
     Ok(outcomes)

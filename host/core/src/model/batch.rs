@@ -1,11 +1,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::column::in_column;
+use super::column::{NO_TIMESTAMP, in_column};
 use super::{Body, Column, Headers, Message, MessageId, Record};
-
-/// Stands for a missing timestamp in a batch where other records have one.
-const NO_TIMESTAMP: i64 = i64::MIN;
 
 /// Consecutive records of one topic. They are held in columns, and clones share them.
 ///
@@ -88,10 +85,24 @@ impl Batch {
         RecordRef { batch: self, index }
     }
 
-    /// Adds a record of another batch, with its id.
-    #[inline]
-    pub fn push_ref(&mut self, it: RecordRef) {
-        self.push_parts(it.id(), it.key(), it.value(), it.headers(), it.timestamp());
+    /// A copy of records from any batches, with their ids, and with no room to spare for values.
+    pub fn gather<'a>(
+        topic: impl Into<Arc<str>>,
+        records: impl ExactSizeIterator<Item = RecordRef<'a>> + Clone,
+    ) -> Self {
+        let (len, mut ids, mut body) = (records.len(), Column::default(), Body::default());
+        ids.reserve_for(records.clone().map(RecordRef::id));
+        (body.values).reserve_for(records.clone().map(|it| it.value().unwrap_or_default()));
+        for (index, it) in records.enumerate() {
+            ids.push(index, Some(it.id()));
+            body.push(index, it.key(), it.value(), it.headers(), it.timestamp());
+        }
+        Self {
+            topic: topic.into(),
+            len,
+            ids: Arc::new(ids),
+            body: Arc::new(body),
+        }
     }
 
     pub fn push_parts<'a>(
@@ -103,14 +114,7 @@ impl Batch {
         timestamp: Option<i64>,
     ) {
         Arc::make_mut(&mut self.ids).push(self.len, Some(id));
-        let body = Arc::make_mut(&mut self.body);
-        body.keys.push(self.len, key);
-        body.values.push(self.len, value);
-        body.headers.push(self.len, headers);
-        if timestamp.is_some() || !body.timestamps.is_empty() {
-            body.timestamps.resize(self.len, NO_TIMESTAMP);
-            body.timestamps.push(timestamp.unwrap_or(NO_TIMESTAMP));
-        }
+        Arc::make_mut(&mut self.body).push(self.len, key, value, headers, timestamp);
         self.len += 1;
     }
 

@@ -1,5 +1,8 @@
 use std::ops::Range;
 
+/// Stands for a missing timestamp in a batch where other records have one.
+pub const NO_TIMESTAMP: i64 = i64::MIN;
+
 /// One byte string for each record, laid end to end, exactly as it crosses the sandbox boundary.
 ///
 /// A column with no `ends` is null throughout, so it does not know its own length: methods that
@@ -74,6 +77,11 @@ impl Column {
     pub fn reserve(&mut self, other: &Self) {
         self.data.reserve(other.data.len());
         self.ends.reserve(other.ends.len());
+    }
+
+    pub fn reserve_for<'a>(&mut self, items: impl ExactSizeIterator<Item = &'a [u8]>) {
+        self.ends.reserve_exact(items.len());
+        self.data.reserve_exact(items.map(<[u8]>::len).sum());
     }
 
     pub fn byte_size(&self) -> usize {
@@ -237,6 +245,24 @@ pub struct Body {
 }
 
 impl Body {
+    #[inline]
+    pub fn push<'a>(
+        &mut self,
+        len: usize,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+        timestamp: Option<i64>,
+    ) {
+        self.keys.push(len, key);
+        self.values.push(len, value);
+        self.headers.push(len, headers);
+        if timestamp.is_some() || !self.timestamps.is_empty() {
+            self.timestamps.resize(len, NO_TIMESTAMP);
+            self.timestamps.push(timestamp.unwrap_or(NO_TIMESTAMP));
+        }
+    }
+
     pub fn byte_size(&self) -> usize {
         let columns = self.keys.byte_size() + self.values.byte_size();
         columns + self.headers.byte_size() + size_of_val(self.timestamps.as_slice())

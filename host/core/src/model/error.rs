@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,12 @@ impl Error {
     pub fn with_details(mut self, details: Vec<(String, String)>) -> Self {
         self.details = details;
         self
+    }
+
+    /// The bytes of its message and details.
+    pub fn text_size(&self) -> usize {
+        let details = self.details.iter().map(|it| it.0.len() + it.1.len());
+        self.message.len() + details.sum::<usize>()
     }
 
     pub fn with_cause(mut self, cause: Cause) -> Self {
@@ -184,6 +191,28 @@ pub struct Rejection {
     pub index: u32,
     /// Why.
     pub error: Error,
+}
+
+/// A [`Rejection`] whose error may be that of other records too.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct SharedRejection {
+    pub index: u32,
+    pub error: Arc<Error>,
+}
+
+impl From<Rejection> for SharedRejection {
+    fn from(Rejection { index, error }: Rejection) -> Self {
+        let error = Arc::new(error);
+        Self { index, error }
+    }
+}
+
+impl From<SharedRejection> for Rejection {
+    fn from(SharedRejection { index, error }: SharedRejection) -> Self {
+        let error = Arc::unwrap_or_clone(error);
+        Self { index, error }
+    }
 }
 
 /// The error codes that the host and the standard plugins share.

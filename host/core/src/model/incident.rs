@@ -18,6 +18,8 @@ pub struct Incident {
     pub message: Option<Message>,
     /// The record's id as a person would say it.
     pub position: String,
+    /// For as long as that is empty: the built-in source that can say it.
+    pub named_by: Option<Arc<str>>,
     pub part: u32,
     pub attempts: u32,
     /// `None` if the host decided.
@@ -44,11 +46,16 @@ impl Incident {
             error,
             message: None,
             position: String::new(),
+            named_by: None,
             part: 0,
             attempts: 1,
             handler: None,
             reason: String::new(),
         }
+    }
+
+    pub fn set_position(&mut self, position: String) {
+        (self.position, self.named_by) = (position, None);
     }
 
     /// Such as `in/a.csv line 73`.
@@ -223,6 +230,7 @@ impl TryFrom<IncidentJson> for Incident {
             error,
             message: place.map(|(topic, id)| Message { topic, id, record }),
             position: json.position.unwrap_or_default(),
+            named_by: None,
             part: json.part,
             attempts: json.attempts,
             handler: json.handler,

@@ -1,5 +1,6 @@
 //! Incidents in columns, so that a flood of dead letters costs no allocation for each.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use super::{Batch, Column, Error, Incident, RecordRef};
@@ -10,61 +11,45 @@ pub struct Incidents {
     /// What they have in common. Its record, position, part and error text are none of theirs.
     pub common: Incident,
     pub records: Batch,
-    /// For each record: the error's message as the value, and its details as headers.
-    pub errors: Batch,
-    /// Null until the records' ids are named.
+    pub errors: Vec<Arc<Error>>,
+    /// Null unless the records' ids have been named.
     pub positions: Column,
     pub parts: Vec<u32>,
 }
 
 impl Incidents {
-    /// None yet.
-    pub fn new(common: Incident, topic: &str) -> Self {
-        Self {
-            common,
-            records: Batch::new(topic),
-            errors: Batch::new(""),
-            positions: Column::default(),
-            parts: Vec::new(),
-        }
-    }
-
-    pub fn push(&mut self, record: RecordRef, part: u32, error: &Error) {
-        self.records.push_ref(record);
-        self.push_error(part, error);
-    }
-
-    fn push_error(&mut self, part: u32, error: &Error) {
-        let details = error.details.iter();
-        let details = details.map(|(name, value)| (name.as_str(), Some(value.as_bytes())));
-        let message = Some(error.message.as_bytes());
-        self.errors.push_parts(&[], None, message, details, None);
-        self.parts.push(part);
-    }
-
     /// Each in its turn.
-    pub fn share(mut self) -> impl Iterator<Item = SharedIncident> {
-        self.records.trim();
-        self.errors.trim();
-        let each = (self.records.byte_size() + self.errors.byte_size()) / self.parts.len().max(1);
-        let all = Arc::new(self);
-        (0..all.parts.len() as u32).map(move |index| SharedIncident {
-            all: all.clone(),
-            index,
-            bytes: (each + SHARED_BYTES / all.parts.len()) as u32,
+    pub fn share(self) -> impl Iterator<Item = SharedIncident> {
+        let (len, all) = (self.parts.len(), Arc::new(self));
+        let shared = SHARED_BYTES / len.max(1);
+        (0..len).map(move |index| {
+            let (record, error) = (all.records.get(index), &all.errors[index]);
+            let content = record.id().len() + record.byte_size() + error.text_size();
+            let overhead = shared + ERROR_BYTES / Arc::strong_count(error);
+            SharedIncident {
+                all: all.clone(),
+                index: index
+                    .try_into()
+                    .expect("handlers are asked about far fewer at once"),
+                overhead: overhead as u16,
+                content: content.try_into().unwrap_or(u32::MAX),
+            }
         })
     }
 }
 
 /// About what [`Incidents`] take besides their columns' content.
 const SHARED_BYTES: usize = 1536;
+/// And an error besides its text.
+const ERROR_BYTES: usize = 256;
 
 /// One of [`Incidents`]. It always has a record.
 #[derive(Clone, Debug)]
 pub struct SharedIncident {
     all: Arc<Incidents>,
-    index: u32,
-    bytes: u32,
+    index: u16,
+    overhead: u16,
+    content: u32,
 }
 
 impl SharedIncident {
@@ -79,10 +64,9 @@ impl SharedIncident {
         self.all.records.get(self.index as usize)
     }
 
-    /// As in [`Incidents::errors`].
     #[inline]
-    pub fn error_text(&self) -> RecordRef<'_> {
-        self.all.errors.get(self.index as usize)
+    pub fn error(&self) -> &Error {
+        &self.all.errors[self.index as usize]
     }
 
     #[inline]
@@ -95,9 +79,16 @@ impl SharedIncident {
         self.all.parts[self.index as usize]
     }
 
-    /// Its share of the memory.
+    /// The bytes of its record, id and error text.
+    #[inline]
+    pub fn content_size(&self) -> usize {
+        self.content as usize
+    }
+
+    /// About its share of the memory.
+    #[inline]
     pub fn byte_size(&self) -> usize {
-        self.bytes as usize
+        self.content_size() + self.overhead as usize
     }
 
     /// Whether the two differ at most in their moment, and in what each has of its own.
@@ -107,40 +98,32 @@ impl SharedIncident {
         Arc::ptr_eq(&self.all, &other.all)
             || ((&a.error.code, a.error.cause, a.stage, a.attempts)
                 == (&b.error.code, b.error.cause, b.stage, b.attempts)
-                && (&a.step, &a.plugin, &a.handler, &a.reason)
-                    == (&b.step, &b.plugin, &b.handler, &b.reason)
+                && (&a.step, &a.plugin, &a.handler, &a.reason, &a.named_by)
+                    == (&b.step, &b.plugin, &b.handler, &b.reason, &b.named_by)
                 && self.all.records.topic() == other.all.records.topic())
     }
 
     pub fn to_incident(&self) -> Incident {
-        let mut incident = self.common().with_text(self.position(), self.error_text());
-        (incident.message, incident.part) = (Some(self.record().to_message()), self.part());
-        incident
+        Incident {
+            error: self.error().clone(),
+            message: Some(self.record().to_message()),
+            position: String::from_utf8_lossy(self.position()).into_owned(),
+            part: self.part(),
+            ..self.common().clone()
+        }
     }
 }
 
 impl From<Incident> for SharedIncident {
-    fn from(mut incident: Incident) -> Self {
-        let message = incident.message.take().expect("it has a record");
-        let (position, part) = (std::mem::take(&mut incident.position), incident.part);
-        let mut error = Error::bad_record("", std::mem::take(&mut incident.error.message));
-        error.details = std::mem::take(&mut incident.error.details);
-        let mut one = Incidents::new(incident, &message.topic);
-        one.records.push(&message.id, &message.record);
-        one.positions.push(0, Some(position.as_bytes()));
-        one.push_error(part, &error);
+    fn from(mut common: Incident) -> Self {
+        let bare = Error::new(common.error.cause, &common.error.code, "");
+        let one = Incidents {
+            records: Batch::single(&common.message.take().expect("it has a record")),
+            errors: vec![Arc::new(std::mem::replace(&mut common.error, bare))],
+            positions: Column::from_iter([take(&mut common.position)]),
+            parts: vec![common.part],
+            common,
+        };
         one.share().next().expect("there is one")
-    }
-}
-
-impl Incident {
-    /// A copy with this position, and with an error's text as in [`Incidents::errors`].
-    pub fn with_text(&self, position: &[u8], error: RecordRef) -> Self {
-        let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into();
-        let details = error.headers().map(|(name, it)| (name.into(), text(it)));
-        let mut incident = self.clone();
-        incident.position = text(Some(position));
-        (incident.error.message, incident.error.details) = (text(error.value()), details.collect());
-        incident
     }
 }

@@ -22,7 +22,7 @@ mod record;
 pub use batch::{Batch, RecordRef, trim};
 pub use column::{Body, Column, Headers};
 pub use counts::Counts;
-pub use error::{Cause, Error, Rejection, code};
+pub use error::{Cause, Error, Rejection, SharedRejection, code};
 pub use failure::{Failure, Failures, Fault, Rejected, Response, Stage, Verdict};
 pub use id::{MAX_ID_BYTES, MessageId, Position};
 pub use identity::Identity;

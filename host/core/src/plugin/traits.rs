@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Declaration, Location};
 use crate::model::{
-    Batch, Error, Failure, Failures, MessageId, Position, Rejection, Verdict, code,
+    Batch, Error, Failure, Failures, MessageId, Position, Rejection, SharedRejection, Verdict, code,
 };
 use crate::queue::Queue;
 
@@ -185,6 +185,12 @@ pub trait Transform: Send + 'static {
     /// `bad-record`, the host splits the batch to find out which.
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error>;
 
+    /// What the engine calls. A component may give one error for many records.
+    #[doc(hidden)]
+    async fn apply_shared(&mut self, records: &Batch) -> Result<SharedOutcome, Error> {
+        self.apply(records).await.map(Into::into)
+    }
+
     /// For a transform that holds records back in its [store](Context::store): how often it wants
     /// [`tick`](Self::tick). Asked after `open`.
     fn tick_interval(&self) -> Option<Duration> {
@@ -219,6 +225,20 @@ pub struct Outcome {
     pub output: Output,
     /// The records that failed.
     pub rejections: Vec<Rejection>,
+}
+
+/// An [`Outcome`] whose rejections may share their errors.
+#[doc(hidden)]
+pub struct SharedOutcome {
+    pub output: Output,
+    pub rejections: Vec<SharedRejection>,
+}
+
+impl From<Outcome> for SharedOutcome {
+    fn from(Outcome { output, rejections }: Outcome) -> Self {
+        let rejections = rejections.into_iter().map(Into::into).collect();
+        Self { output, rejections }
+    }
 }
 
 /// The records that leave a transform.

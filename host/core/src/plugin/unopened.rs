@@ -86,9 +86,22 @@ pub trait NameIds: Send + Sync {
         }
         names
     }
+
+    /// The source's name, if [`BuiltInNames`] finds it in any later process.
+    fn built_in(&self) -> Option<Arc<str>> {
+        None
+    }
 }
 
-struct NativeNames(fn(&MessageId) -> String);
+/// Names the ids of the sources that come with Penstock, long after their pipelines have run.
+#[doc(hidden)]
+#[async_trait]
+pub trait BuiltInNames: Send + Sync {
+    async fn of(&self, source: &str) -> Arc<dyn NameIds>;
+}
+
+#[doc(hidden)]
+pub struct NativeNames(pub fn(&MessageId) -> String);
 
 #[async_trait]
 impl NameIds for NativeNames {

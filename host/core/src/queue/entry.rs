@@ -13,7 +13,7 @@ pub const ENTRY_OVERHEAD: usize = 512;
 #[derive(Debug)]
 pub enum Item {
     Records(Batch),
-    Error(Box<Error>, Option<Box<Message>>),
+    Error(Arc<Error>, Option<Box<Message>>),
     Advance(Arc<str>, MessageId),
     Forget(Arc<str>),
     State(Box<StateWrite>),

@@ -91,6 +91,21 @@ impl Reader {
         Some(entry)
     }
 
+    /// Shows `look` the entries that are next, for as long as it gives true. They stay in the queue.
+    pub fn look_ahead(&self, look: impl FnMut(&Entry) -> bool) {
+        self.0.state.lock().entries.iter().all(look);
+    }
+
+    /// Takes out the next `count` entries, if they still end with the entry `sequence`.
+    pub fn pass_over(&self, count: usize, sequence: u64) -> bool {
+        let taken = self.0.change(|state| {
+            let last = state.entries.get(count.checked_sub(1)?)?;
+            (last.sequence == sequence)
+                .then(|| Option::<Vec<_>>::from_iter((0..count).map(|_| state.pop())))?
+        });
+        taken.is_some()
+    }
+
     /// Ready at the first change after this call.
     pub fn changed(&self) -> tokio::sync::futures::Notified<'_> {
         self.0.changed.notified()
@@ -151,7 +166,7 @@ impl Reader {
     /// Adds an error that the host met in a call to the source.
     pub fn report(&self, error: Error) {
         self.0
-            .change(|state| state.push(Item::Error(Box::new(error), None)));
+            .change(|state| state.push(Item::Error(error.into(), None)));
     }
 
     /// The last error with no record that was taken has been dealt with.

@@ -61,7 +61,7 @@ impl Queue {
     /// Adds an error without waiting. The reader meets it after everything added before it.
     /// With `failed`, it stands in for that record. Without, it concerns the whole source.
     pub fn notify_error(&self, error: Error, failed: Option<Message>) -> Result<(), Error> {
-        let item = Item::Error(Box::new(error), failed.map(Box::new));
+        let item = Item::Error(error.into(), failed.map(Box::new));
         self.add(&mut *self.lock()?, item)
     }
 

@@ -241,7 +241,7 @@ impl State {
     }
 
     pub fn cut_off(&mut self, error: Error) {
-        self.push(Item::Error(Box::new(error), None));
+        self.push(Item::Error(error.into(), None));
         self.close();
     }
 

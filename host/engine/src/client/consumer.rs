@@ -196,7 +196,7 @@ impl Consumer {
                         Some(_) => {}
                         None => state.failed = Some(instance),
                     }
-                    return Some(Some(Err(Fault::new(*error, failed))));
+                    return Some(Some(Err(Fault::new(Arc::unwrap_or_clone(error), failed))));
                 }
                 Item::Advance(topic, id) => self.note(state, &topic, |it| it.advance(&id)),
                 Item::Forget(topic) => {

@@ -46,13 +46,14 @@ impl Encoder {
 
     pub fn encode(&self, letter: &PendingLetter) -> Record {
         let (is_stub, mut letter) = (self.is_stub(letter), letter.new.incident.to_incident());
-        let message = &letter.message.take().expect("a letter has a record");
+        let mut message = letter.message.take().expect("a letter has a record");
+        let own_time = message.record.timestamp;
         let mut record = match is_stub {
             true => Record {
-                key: (message.record.key.clone()).filter(|key| key.len() <= SHORT_BYTES),
+                key: (message.record.key.take()).filter(|key| key.len() <= SHORT_BYTES),
                 ..Record::new("")
             },
-            false => message.record.clone(),
+            false => std::mem::take(&mut message.record),
         };
         // By its own time, a destination's retention could delete the letter at once.
         record.timestamp = Some(letter.failed_at.as_millisecond());
@@ -66,7 +67,7 @@ impl Encoder {
             let value = Some(value.as_bytes().to_vec());
             record.headers.push((name.to_owned(), value));
         };
-        match coordinates(message).filter(|_| self.source.abilities().offsets) {
+        match coordinates(&message).filter(|_| self.source.abilities().offsets) {
             Some((topic, partition, offset)) => {
                 add("__connect.errors.topic", topic);
                 add("__connect.errors.partition", partition);
@@ -94,7 +95,7 @@ impl Encoder {
         add("penstock.errors.attempts", &letter.attempts.to_string());
         add("penstock.errors.failed.at", &letter.failed_at.to_string());
         add("penstock.errors.instance", &self.pipeline.instance);
-        if let Some(timestamp) = message.record.timestamp {
+        if let Some(timestamp) = own_time {
             add("penstock.errors.timestamp", &timestamp.to_string());
         }
         if letter.is_truncated() {

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use bytesize::ByteSize;
-use penstock_core::{Batch, DEAD_LETTERS, Error, Lineage, Record, RecordRef, Stage};
-use penstock_store::{Journal, NewLetter};
+use penstock_core::{Batch, DEAD_LETTERS, Error, Lineage, RecordRef, Stage};
+use penstock_store::NewLetter;
 
 use crate::batch::{BATCH_BYTES, Input, InputKind, Reason, ReplayedLetter};
 use crate::call::Step;
-use crate::errors::Halt;
+use crate::errors::{Chain, Halt};
 use crate::sink::Transaction;
 
 const DEAD_LETTERS_FULL: &str = "dead-letters-full";
@@ -108,7 +108,7 @@ fn revise(old: &ReplayedLetter, input: &Input, parts: &mut [PendingLetter]) {
         new.superseded = old.superseded;
         let mut incident = new.incident.to_incident();
         incident.attempts += old.attempts;
-        incident.position.clone_from(&old.position);
+        incident.set_position(old.position.clone());
         new.incident = incident.into();
     }
 }
@@ -122,43 +122,48 @@ pub fn replayed_letters(transaction: &Transaction) -> HashMap<u64, &ReplayedLett
     letters.collect()
 }
 
-/// The first of these records, each under its letter's id, for as long as they make one batch.
-pub fn first_batch<'a>(records: impl Iterator<Item = (RecordRef<'a>, Record)>) -> Batch {
-    let mut records = records.peekable();
-    let mut batch = Batch::new(records.peek().map_or("", |(first, _)| first.topic()));
+/// Has `add` put in a record for each of the first letters, for as long as they make one batch.
+pub fn first_batch<'a>(
+    letters: impl Iterator<Item = &'a PendingLetter>,
+    add: impl Fn(&mut Batch, &PendingLetter),
+) -> Batch {
+    let mut letters = letters.peekable();
+    let mut batch = Batch::new(letters.peek().map_or("", |first| first.record().topic()));
     while batch.byte_size() < BATCH_BYTES
-        && let Some((of, record)) = records.next_if(|(next, _)| next.topic() == batch.topic())
+        && let Some(letter) = letters.next_if(|next| next.record().topic() == batch.topic())
     {
-        batch.push(of.id(), &record);
+        add(&mut batch, letter);
     }
     batch
 }
 
 /// The first source record whose letter the state folder has no room for, and the failure to report.
 pub async fn first_beyond_limit(
-    journal: &Journal,
+    chain: &Chain,
     letters: &[&PendingLetter],
 ) -> Result<Option<(u64, Halt)>, Halt> {
     if letters.is_empty() {
         return Ok(None);
     }
+    let journal = &chain.journal;
     let mut bytes = journal.letter_bytes().await.map_err(Halt::state)?;
     let first = letters.iter().find(|letter| {
         bytes += letter.new.size();
         bytes > journal.max_letter_bytes
     });
-    Ok(first.map(|PendingLetter { ordinal, new }| {
-        let incident = new.incident.to_incident();
-        let message = format!(
-            "the dead letters have reached their limit of {}, so there is no room for {} ({}). \
+    let Some(PendingLetter { ordinal, new }) = first else {
+        return Ok(None);
+    };
+    let incident = chain.names.shown(&new.incident).await;
+    let message = format!(
+        "the dead letters have reached their limit of {}, so there is no room for {} ({}). \
              Make room with `penstock dead replay` or `penstock dead purge`, or raise \
              `max_bytes` in [dead_letters]. The next run begins at that record",
-            ByteSize(journal.max_letter_bytes),
-            incident.place().unwrap_or_default(),
-            incident.error.code,
-        );
-        let step = Step::new(Stage::Write, DEAD_LETTERS, "penstock");
-        let halt = Halt::failed(&step, Error::fatal(DEAD_LETTERS_FULL, message));
-        (*ordinal, halt)
-    }))
+        ByteSize(journal.max_letter_bytes),
+        incident.place().unwrap_or_default(),
+        incident.error.code,
+    );
+    let step = Step::new(Stage::Write, DEAD_LETTERS, "penstock");
+    let halt = Halt::failed(&step, Error::fatal(DEAD_LETTERS_FULL, message));
+    Ok(Some((*ordinal, halt)))
 }

@@ -144,8 +144,10 @@ impl KeyIndex {
 /// For a letter from before the sink this is a guess, which its replay checks.
 async fn find_keys(sink: &mut Session, mut letters: &mut [PendingLetter]) -> Result<(), Error> {
     while !letters.is_empty() {
-        let records = letters.iter().map(PendingLetter::record);
-        let batch = first_batch(records.map(|it| (it, it.to_record())));
+        let batch = first_batch(letters.iter(), |batch, letter| {
+            let it = letter.record();
+            batch.push_parts(it.id(), it.key(), it.value(), it.headers(), it.timestamp());
+        });
         for (letter, key) in letters.iter_mut().zip(sink.keys(&batch).await?) {
             letter.new.key = key;
         }

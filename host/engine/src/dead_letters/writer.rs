@@ -200,7 +200,9 @@ async fn write_batches<'a>(
     // The next letters are on top.
     let (mut stack, mut rejected) = (vec![letters], Vec::new());
     while let Some(due) = stack.pop() {
-        let batch = first_batch(due.iter().map(|it| (it.record(), encoder.encode(it))));
+        let batch = first_batch(due.iter().copied(), |batch, letter| {
+            batch.push(letter.record().id(), &encoder.encode(letter));
+        });
         let (sent, rest) = due.split_at(batch.len());
         stack.extend((!rest.is_empty()).then_some(rest));
         let rejections = match sink.write(&batch, &[]).await {

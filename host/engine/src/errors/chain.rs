@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
-    Column, Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose,
-    Response, StateStore, code,
+    Error, Failure, Handler, Incident, Message, MessageId, NameIds, Plugin, Purpose, Response,
+    StateStore, code,
 };
 use penstock_store::{Journal, Saved};
 use tokio::sync::watch;
@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 use super::blame::{Blame, Evidence, READ_BEFORE, Standing};
 use super::case::{Case, Decision, Halt, Wait};
 use super::handlers::Handlers;
+use super::names::Names;
 use super::policy::{self, Attempts, backoff};
-use crate::batch::{Dropped, Reason, name_tick_id};
+use crate::batch::{Dropped, Reason};
 use crate::call::{Step, hide_in_place};
 use crate::stats::Stats;
 
@@ -35,7 +36,7 @@ pub struct Chain {
     /// The transforms' state stores, by name.
     pub stores: OnceLock<Vec<(String, StateStore)>>,
     pub(super) handlers: tokio::sync::Mutex<Handlers>,
-    names: Mutex<Arc<dyn NameIds>>,
+    pub names: Names,
     /// The records that an operator has answered for.
     pub(super) skips: Mutex<Vec<(String, MessageId)>>,
     /// The record that the last run stopped at.
@@ -64,7 +65,7 @@ impl Chain {
             stop,
             stores: OnceLock::new(),
             handlers: Handlers::default().into(),
-            names: Mutex::new(names),
+            names: Names::new(names),
             skips: Mutex::default(),
             named: Mutex::default(),
             evidence: Mutex::default(),
@@ -131,23 +132,8 @@ impl Chain {
     }
 
     pub fn set_names(&self, names: Arc<dyn NameIds>) {
-        *self.names.lock() = names;
+        self.names.set_source(names);
         self.wake();
-    }
-
-    /// The ids are those of one batch.
-    pub(super) async fn name_all(&self, ids: &Column) -> Column {
-        let names = self.names.lock().clone();
-        let released: Option<Column> = ids.iter().map(name_tick_id).collect();
-        match released {
-            Some(all) => all,
-            None => names.name_all(ids).await,
-        }
-    }
-
-    pub(super) async fn name(&self, id: &[u8]) -> String {
-        let names = self.name_all(&Column::from_iter([id])).await;
-        String::from_utf8_lossy(names.bytes(0)).into_owned()
     }
 
     pub fn stores(&self) -> impl Iterator<Item = &(String, StateStore)> {
@@ -198,9 +184,16 @@ impl Chain {
         let replacements = case.history.replacements;
         let (response, mut incident) = self.ask(step, failure, replacements).await;
 
-        let message = incident.message.as_mut().expect("it was set above");
-        incident.position = self.name(message.id.as_bytes()).await;
         let skips = response.skips();
+        let is_shown = !skips || self.stats.would_log(&incident, &response);
+        let message = incident.message.as_mut().expect("it was set above");
+        incident.named_by = self
+            .names
+            .later(message.id.as_bytes())
+            .filter(|_| !is_shown);
+        if is_shown || (response == Response::Continue && incident.named_by.is_none()) {
+            incident.position = self.names.name(message.id.as_bytes()).await;
+        }
         let unskipped = (!skips).then(|| message.clone());
         hide_in_place(&mut message.topic);
         if let Some(original) = &case.history.original {
@@ -212,7 +205,10 @@ impl Chain {
                 incident.reason = Incident::UNPROVEN.to_owned();
             }
         }
-        self.stats.decided(&incident, &response);
+        match is_shown {
+            true => self.stats.decided(&incident, &response),
+            false => self.stats.skipped_unlogged(&incident, &response, 1),
+        }
         if let Some(suspect) = suspect.filter(|_| skips)
             && (suspect.evidence).skip(step, &incident.error, suspect.call, ordinal)
             && let Err(halt) = self.decide_all_failed(&suspect.evidence).await

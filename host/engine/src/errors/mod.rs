@@ -4,6 +4,7 @@ mod blame;
 mod case;
 mod chain;
 mod handlers;
+mod names;
 mod policy;
 mod rejections;
 

@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use penstock_core::text::hide_secrets;
 use penstock_core::{
-    Cause, Error, Failures, Incident, Incidents, Rejected, Rejection, Response, SharedIncident,
+    Batch, Cause, Column, Error, Failures, Incident, Incidents, Rejected, Response, SharedIncident,
+    SharedRejection,
 };
 
 use super::case::History;
 use super::chain::Chain;
 use super::handlers::Answer;
 use crate::batch::{Dropped, Reason, Records};
-use crate::call::{Step, hide_in_error};
+use crate::call::{Step, hide_in_shared};
 
 /// Looking further back for a record's like would cost more than it saves.
 const RECENT_KINDS: usize = 16;
@@ -24,17 +25,41 @@ const RECENT_KINDS: usize = 16;
 /// Rejections that have the same code and the same answer.
 struct Kind<'a> {
     answer: &'a Answer,
-    incidents: Incidents,
+    indexes: Vec<usize>,
+    errors: Vec<Arc<Error>>,
+}
+
+impl Kind<'_> {
+    fn into_incidents(self, step: &Step, records: &Records) -> Incidents {
+        let ((verdict, handler), indexes) = (self.answer, self.indexes.iter());
+        let topic = hide_secrets(records.batch.topic());
+        Incidents {
+            common: Incident {
+                handler: Some(handler.clone()),
+                reason: hide_secrets(&verdict.reason).into_owned(),
+                ..step.incident(Error::bad_record(&self.errors[0].code, ""))
+            },
+            records: Batch::gather(topic, indexes.clone().map(|&it| records.batch.get(it))),
+            errors: self.errors,
+            positions: Column::default(),
+            parts: indexes.map(|&it| records.tags[it].part).collect(),
+        }
+    }
 }
 
 impl Chain {
+    /// How many rejections `skip_rejected` would ask about at once.
+    pub async fn window(&self) -> usize {
+        self.handlers.lock().await.window()
+    }
+
     /// Takes from the front of `rejections` those that the handlers skip at once, which may be
     /// none. It stops before a record whose index fails `is_plain`. Gives each one's index.
     pub async fn skip_rejected(
         &self,
         step: &Step,
         (records, history): (&Records, &History),
-        rejections: &mut VecDeque<Rejection>,
+        rejections: &mut VecDeque<SharedRejection>,
         is_plain: impl Fn(usize) -> bool,
     ) -> Vec<(usize, Dropped)> {
         let is_first_failure = history.attempts.since.is_none() && history.replacements == 0;
@@ -42,18 +67,18 @@ impl Chain {
             return Vec::new();
         }
         let answers = self.ask_ahead(step, records, rejections, is_plain).await;
-        let (kinds, places) = sort(step, records, rejections.drain(..answers.len()), &answers);
-        let mut shared = Vec::with_capacity(kinds.len());
-        for Kind {
-            answer: (verdict, _),
-            mut incidents,
-        } in kinds
-        {
-            // The position of a record that is discarded is never shown, unless it is logged.
-            if verdict.response == Response::Continue {
-                incidents.positions = self.name_all(incidents.records.ids()).await;
+        let (kinds, places) = sort(rejections.drain(..answers.len()), &answers);
+        let (failed_at, mut shared) = (jiff::Timestamp::now(), Vec::with_capacity(kinds.len()));
+        for kind in kinds {
+            let response = &kind.answer.0.response;
+            let mut incidents = kind.into_incidents(step, records);
+            let ids = incidents.records.ids();
+            (incidents.common.failed_at, incidents.common.named_by) =
+                (failed_at, self.names.later(ids.bytes(0)));
+            if *response == Response::Continue && incidents.common.named_by.is_none() {
+                incidents.positions = self.names.name_all(ids).await;
             }
-            shared.push((&verdict.response, incidents.share(), None));
+            shared.push((response, incidents.share(), None));
         }
 
         let mut dropped = Vec::with_capacity(places.len());
@@ -84,11 +109,8 @@ impl Chain {
     async fn log(&self, incident: &SharedIncident, response: &Response) -> bool {
         let is_logged = self.stats.would_log(incident.common(), response);
         if is_logged {
-            let mut whole = incident.to_incident();
-            if whole.position.is_empty() {
-                whole.position = self.name(incident.record().id()).await;
-            }
-            self.stats.decided(&whole, response);
+            self.stats
+                .decided(&self.names.shown(incident).await, response);
         }
         is_logged
     }
@@ -97,13 +119,13 @@ impl Chain {
         &self,
         step: &Step,
         records: &Records,
-        rejections: &VecDeque<Rejection>,
+        rejections: &VecDeque<SharedRejection>,
         is_plain: impl Fn(usize) -> bool,
     ) -> Vec<Answer> {
         let mut handlers = self.handlers.lock().await;
         let (skipped, answered) = (self.skipped.load(Relaxed), self.skips.lock().clone());
         let first = rejections.iter().take(handlers.window()).zip(skipped..);
-        let cases = first.map_while(|(Rejection { index, error }, records_skipped)| {
+        let cases = first.map_while(|(SharedRejection { index, error }, records_skipped)| {
             let (index, tag) = (*index as usize, records.tags[*index as usize]);
             let is_answered = answered
                 .iter()
@@ -138,39 +160,34 @@ impl Chain {
 }
 
 /// Also gives, in order, the index of each record and that of its kind.
-fn sort<'a>(
-    step: &Step,
-    records: &Records,
-    rejections: impl Iterator<Item = Rejection>,
-    answers: &'a [Answer],
-) -> (Vec<Kind<'a>>, Vec<(usize, usize)>) {
+fn sort(
+    rejections: impl Iterator<Item = SharedRejection>,
+    answers: &[Answer],
+) -> (Vec<Kind<'_>>, Vec<(usize, usize)>) {
     let (mut kinds, mut places) = (Vec::<Kind>::new(), Vec::with_capacity(answers.len()));
-    let (failed_at, topic) = (jiff::Timestamp::now(), hide_secrets(records.batch.topic()));
-    for (Rejection { index, mut error }, answer) in rejections.zip(answers) {
+    for (SharedRejection { index, mut error }, answer) in rejections.zip(answers) {
         let (verdict, handler) = answer;
         let is_like = |&at: &usize| {
-            let Kind { answer, incidents } = &kinds[at];
-            incidents.common.error.code == error.code
+            let Kind { answer, errors, .. } = &kinds[at];
+            errors[0].code == error.code
                 && answer.0.response == verdict.response
                 && is_same(&answer.0.reason, &verdict.reason)
                 && Arc::ptr_eq(&answer.1, handler)
         };
         let found = (0..kinds.len()).rev().take(RECENT_KINDS).find(is_like);
         let kind = found.unwrap_or_else(|| {
-            let common = Incident {
-                handler: Some(handler.clone()),
-                reason: hide_secrets(&verdict.reason).into_owned(),
-                failed_at,
-                ..step.incident(Error::bad_record(&error.code, ""))
-            };
-            let incidents = Incidents::new(common, &topic);
-            kinds.push(Kind { answer, incidents });
+            let (indexes, errors) = Default::default();
+            kinds.push(Kind {
+                answer,
+                indexes,
+                errors,
+            });
             kinds.len() - 1
         });
-        hide_in_error(&mut error);
-        let (index, incidents) = (index as usize, &mut kinds[kind].incidents);
-        incidents.push(records.batch.get(index), records.tags[index].part, &error);
-        places.push((index, kind));
+        hide_in_shared(&mut error);
+        kinds[kind].indexes.push(index as usize);
+        kinds[kind].errors.push(error);
+        places.push((index as usize, kind));
     }
     (kinds, places)
 }

@@ -148,7 +148,11 @@ impl Writer {
         checkpoint: Checkpoint,
         letters: Vec<NewLetter>,
     ) -> Result<(), Interrupt> {
-        let error = match self.session.commit(token, checkpoint, letters).await {
+        let error = match self
+            .session
+            .commit_at_sink(token, checkpoint, letters)
+            .await
+        {
             Ok(()) => return Ok(()),
             Err(SessionError::State(error)) => return Err(Halt::state(error).into()),
             Err(SessionError::Sink(error)) => error,

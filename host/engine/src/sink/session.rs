@@ -9,6 +9,7 @@ use penstock_core::{
 };
 use penstock_store::{Checkpoint, Journal, Lock, NewLetter, Recovery};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::lock::lock_destination;
 use crate::batch::Tag;
@@ -32,6 +33,8 @@ pub struct Session {
     pub took_effect: Option<bool>,
     /// That of the last record that the sink still holds, to which its other writes to the store belong.
     last: Place,
+    /// The sink has committed, and the journal is still taking that down.
+    resolving: Option<AbortOnDropHandle<Result<(), Error>>>,
 }
 
 pub enum SessionError {
@@ -67,6 +70,7 @@ impl Session {
             retrying: false,
             took_effect: None,
             last: (0, 0),
+            resolving: None,
         }
     }
 
@@ -132,6 +136,7 @@ impl Session {
         if self.open {
             return Ok(());
         }
+        self.settle().await.map_err(SessionError::State)?;
         let saved = self.journal.recovery().await.map_err(SessionError::State)?;
         if let Some(doubt) = &saved.doubt {
             return Err(SessionError::Sink(in_doubt(doubt)));
@@ -210,7 +215,8 @@ impl Session {
             self.roll_back(first.place());
         }
         let result = guarded(self.plugin.code.write(records)).await;
-        let result = result.and_then(|rejections| in_order(rejections, records.len()));
+        let result =
+            result.and_then(|rejections| in_order(rejections, |it| it.index, records.len()));
         let last = tags.last().map_or(self.last, |it| it.place());
         let place = |origin: Option<u32>| {
             Ok(origin
@@ -256,6 +262,18 @@ impl Session {
     pub async fn commit(
         &mut self,
         token: Option<Vec<u8>>,
+        checkpoint: Checkpoint,
+        letters: Vec<NewLetter>,
+    ) -> Result<(), SessionError> {
+        self.commit_at_sink(token, checkpoint, letters).await?;
+        self.settle().await.map_err(SessionError::State)
+    }
+
+    /// Like `commit`, but the sink may be written to while the journal takes down its answer. After
+    /// a crash then, it is asked again. The last commit has to be settled.
+    pub async fn commit_at_sink(
+        &mut self,
+        token: Option<Vec<u8>>,
         mut checkpoint: Checkpoint,
         letters: Vec<NewLetter>,
     ) -> Result<(), SessionError> {
@@ -267,8 +285,10 @@ impl Session {
                 .iter()
                 .map(|it| (store_name(&self.plugin), it.entries.clone())),
         );
+        // What a store reads next comes from the journal, so that has to be up to date.
+        let may_overlap = checkpoint.stores.is_empty();
         let result = match self.journal.save(checkpoint, letters).await {
-            Ok(()) if pending => self.confirm().await,
+            Ok(()) if pending => self.confirm(may_overlap).await,
             saved => saved.map_err(SessionError::State),
         };
         match result {
@@ -281,10 +301,36 @@ impl Session {
         result
     }
 
-    async fn confirm(&mut self) -> Result<(), SessionError> {
+    async fn confirm(&mut self, may_overlap: bool) -> Result<(), SessionError> {
         let committed = guarded(self.plugin.code.commit()).await;
         self.check(committed).await.map_err(SessionError::Sink)?;
-        (self.journal.resolve(true).await).map_err(SessionError::State)
+        let journal = self.journal.clone();
+        let resolve = async move { journal.resolve(true).await };
+        if !may_overlap {
+            return resolve.await.map_err(SessionError::State);
+        }
+        self.resolving = Some(AbortOnDropHandle::new(tokio::spawn(resolve)));
+        Ok(())
+    }
+
+    /// Runs `then` as soon as the journal has the last commit, and never if that fails.
+    pub fn once_settled(&mut self, then: impl FnOnce() + Send + 'static) {
+        let Some(task) = self.resolving.take() else {
+            return then();
+        };
+        let both = async { joined(task).await.map(|()| then()) };
+        self.resolving = Some(AbortOnDropHandle::new(tokio::spawn(both)));
+    }
+
+    /// Waits until the journal has the last commit. After an error the sink is closed.
+    pub async fn settle(&mut self) -> Result<(), Error> {
+        if let Some(task) = self.resolving.take()
+            && let Err(error) = joined(task).await
+        {
+            self.abandon().await;
+            return Err(error);
+        }
+        Ok(())
     }
 
     /// Undoes the open transaction, if the sink can. If that fails, the next `open` does it.
@@ -309,6 +355,7 @@ impl Session {
     /// Ends cleanly if it can, so that the destination is the user's to move or edit.
     pub async fn close(&mut self) -> Result<(), Error> {
         self.abort().await;
+        self.settle().await?;
         if !self.open {
             return Ok(());
         }
@@ -373,6 +420,10 @@ impl Session {
         self.dirty = None;
         self.locks.clear();
     }
+}
+
+async fn joined(task: AbortOnDropHandle<Result<(), Error>>) -> Result<(), Error> {
+    task.await.map_err(|_| Error::closed("state database"))?
 }
 
 fn store_name(plugin: &Plugin<dyn Sink>) -> String {

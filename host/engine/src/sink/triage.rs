@@ -38,7 +38,7 @@ impl Writer {
         if let Some((tail, error)) = untried.filter(|_| rejections.is_empty()) {
             return resend(self.call_failed(&[tail], Call::Write, error).await);
         }
-        let round = self.offer(index, rejections.into(), None).await;
+        let round = self.offer(index, rejections, None).await;
         let in_order = round.resend_from.is_none() && round.halt.is_none();
         if in_order && is_whole {
             return Ok(());
@@ -145,7 +145,7 @@ impl Writer {
         };
         // If they are several, the verdict covers them all.
         let round = self
-            .offer(first, [Rejection { index: 0, error }].into(), Some(blame))
+            .offer(first, vec![Rejection { index: 0, error }], Some(blame))
             .await;
         self.conclude(round).await
     }
@@ -253,9 +253,10 @@ impl Writer {
     async fn offer(
         &mut self,
         index: usize,
-        mut failures: VecDeque<Rejection>,
+        failures: Vec<Rejection>,
         mut blame: Option<Blame>,
     ) -> Round {
+        let mut failures: VecDeque<_> = failures.into_iter().map(Into::into).collect();
         let (write, step) = (self.open.write(index).clone(), self.session.step());
         let (rejected, mut history) = (write.state == State::Taken, write.history.clone());
         // Otherwise the whole call failed, and that has been counted already.
@@ -293,7 +294,7 @@ impl Writer {
             let Some(Rejection {
                 index: record,
                 error,
-            }) = failures.pop_front()
+            }) = failures.pop_front().map(Into::into)
             else {
                 break;
             };

@@ -1,6 +1,7 @@
 //! Runs a source in a task of its own, and takes records and errors out of its read queue.
 
 mod acknowledge;
+mod bad_records;
 mod handle;
 mod pace;
 mod session;

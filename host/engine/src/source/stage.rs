@@ -9,6 +9,7 @@ use penstock_core::{Batch, Error, Message, MessageId, Position};
 use penstock_store::Saved;
 use tokio::time::Instant;
 
+use super::bad_records::Run;
 use super::handle::SourceHandle;
 use super::session::Places;
 use super::task::due;
@@ -94,12 +95,19 @@ impl ReadStage {
                     return Ok(Next::Records(batch, first));
                 }
                 Item::Error(error, Some(failed)) => {
-                    if let Some(replacement) = self.decide_record(*error, *failed).await? {
+                    let replacement = match self.skip_run(&error, &failed).await {
+                        true => None,
+                        false => {
+                            self.decide_record(Arc::unwrap_or_clone(error), *failed)
+                                .await?
+                        }
+                    };
+                    if let Some(replacement) = replacement {
                         let (batch, first) = self.take(replacement);
                         return Ok(Next::Records(batch, first));
                     }
                 }
-                Item::Error(error, None) => self.decide_source(*error).await?,
+                Item::Error(error, None) => self.decide_source(Arc::unwrap_or_clone(error)).await?,
                 Item::Advance(topic, id) => {
                     self.note_taken(&topic, id.clone());
                     self.announce(InputKind::Advance(topic, id)).await;
@@ -192,6 +200,45 @@ impl ReadStage {
     async fn announce(&mut self, news: InputKind) {
         let batch = TrackedBatch::new(news, Batch::new(""), self.chain.number(0));
         self.send(batch).await;
+    }
+
+    /// Has a bad record skipped together with those that are queued behind it. False if it is still
+    /// to be decided.
+    async fn skip_run(&mut self, error: &Arc<Error>, bad: &Message) -> bool {
+        let (chain, queue) = (self.chain.clone(), self.source.queue.clone());
+        let window = chain.window().await;
+        if window == 0 || self.boundaries.is_some() || self.rereading.contains_key(&bad.topic) {
+            return false;
+        }
+        // A transform's skips between two bad records would count against a budget in their turn.
+        let takes_good = !self.out.sink.has_transforms && !self.source.abilities().unordered;
+        let mut run = Run::new(&bad.topic, self.instance, chain.number(0), takes_good);
+        run.add_bad(error, bad, self.sequence);
+        queue.look_ahead(|entry| run.bad.len() < window && run.add(entry));
+        if queue.is_revoked(&bad.topic, self.sequence) {
+            return false;
+        }
+        let (step, history) = (self.source.step(), History::default());
+        let skipped =
+            chain.skip_rejected(&step, (&run.bad, &history), &mut run.rejections, |_| true);
+        let mut dropped = Vec::from_iter(skipped.await.into_iter().map(|it| it.1));
+        let Some((count, sequence)) = dropped.len().checked_sub(1).map(|last| run.place(last))
+        else {
+            return false;
+        };
+        match queue.pass_over(count, sequence) {
+            true => self.sequence = sequence,
+            // The others, if there are any, have left the queue in the meantime.
+            false => chain.take_back(&dropped.split_off(1)),
+        }
+        let (batch, bytes) = run.into_batch(dropped);
+        let (topic, last) = batch.input.last_id().expect("it has a record");
+        self.note_taken(&topic, last);
+        chain.stats.read(batch.input.count() as usize, bytes);
+        chain.number(batch.input.count() as usize);
+        self.failures.take_if(|_| !batch.records.is_empty());
+        self.send(batch).await;
+        true
     }
 
     /// Gives the record's replacement, if that is the verdict.

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use penstock_core::store::Place;
-use penstock_core::{Batch, Error, Outcome, Output, Rejection, StateStore, Transform, schema};
+use penstock_core::{
+    Batch, Error, Output, SharedOutcome, SharedRejection, StateStore, Transform, schema,
+};
 
 use crate::call::{guarded, in_order};
 
@@ -13,7 +15,7 @@ pub struct Checked {
     pub origins: Vec<u32>,
     /// `None` if the outputs are the inputs themselves.
     pub records: Option<Batch>,
-    pub rejections: Vec<Rejection>,
+    pub rejections: Vec<SharedRejection>,
 }
 
 impl Checked {
@@ -61,7 +63,7 @@ impl Checked {
                 (None, _) => {}
             }
             all.origins.extend(origins.map(|it| it as u32));
-            let shift = |Rejection { index, error }| Rejection {
+            let shift = |SharedRejection { index, error }| SharedRejection {
                 index: index + start as u32,
                 error,
             };
@@ -74,7 +76,7 @@ impl Checked {
     pub(super) async fn call(transform: &mut dyn Transform, input: &Batch) -> Result<Self, Error> {
         let shown = schema::shown(input, transform.wants_schemas());
         let was_hidden = matches!(shown, Cow::Owned(_));
-        let mut checked = Self::new(guarded(transform.apply(&shown)).await?, input.len())?;
+        let mut checked = Self::new(guarded(transform.apply_shared(&shown)).await?, input.len())?;
         checked.records = checked.records.map(|new| {
             let origins = &checked.origins;
             schema::carry_over(new.made_from(input, origins), input, origins, was_hidden)
@@ -83,8 +85,8 @@ impl Checked {
     }
 
     /// `len` is that of the input.
-    fn new(outcome: Outcome, len: usize) -> Result<Self, Error> {
-        let rejections = in_order(outcome.rejections, len)?;
+    fn new(outcome: SharedOutcome, len: usize) -> Result<Self, Error> {
+        let rejections = in_order(outcome.rejections, |it| it.index, len)?;
         let refuse = |why: &str| Err(Error::misbehaved(why));
         let (origins, records) = match outcome.output {
             Output::Keep(kept) if kept.is_sorted_by(|a, b| a < b) => (kept, None),

@@ -94,7 +94,7 @@ impl Pass<'_> {
                 // A record's repeated retries stay in this loop, so they cannot deepen the recursion.
                 Ok(mut applied) if work.records.len() == 1 && !applied.rejections.is_empty() => {
                     self.slot.roll_back(work.records.tags[0].place()).await;
-                    let error = applied.rejections.remove(0).error;
+                    let error = Rejection::from(applied.rejections.remove(0)).error;
                     let blame = Blame::of_rejection(&error);
                     stack.extend(self.offer(&step, &work, 0, error, blame).await?);
                 }
@@ -231,7 +231,7 @@ impl Pass<'_> {
             if has_skipped {
                 continue;
             }
-            let Some(Rejection { index, error }) = rejections.pop_front() else {
+            let Some(Rejection { index, error }) = rejections.pop_front().map(Into::into) else {
                 break;
             };
             let (index, blame) = (index as usize, Blame::of_rejection(&error));

@@ -124,4 +124,26 @@ impl Handler for Instance {
         }
         Ok(Some(response.into()))
     }
+
+    fn is_stateless(&self) -> bool {
+        self.enter().decides_in_batches
+    }
+
+    /// Only a skip is sure to stand, so it looks no further than those.
+    async fn handle_all(&mut self, failures: &Failures<'_>) -> Result<Vec<Option<Verdict>>, Error> {
+        let mut verdicts = Vec::new();
+        for case in failures.cases {
+            let name = name_of(failures.records.get(case.index).value().unwrap());
+            let plan = self.enter().model.plan(failures.step, &name);
+            if !matches!(plan, Some(Plan::Continue | Plan::Discard)) {
+                break;
+            }
+            verdicts.push(self.handle(&failures.failure(case)).await?);
+        }
+        if verdicts.len() > 1 {
+            self.enter()
+                .meet(&format!("batch of skips at {}", failures.stage));
+        }
+        Ok(verdicts)
+    }
 }

@@ -33,6 +33,8 @@ pub struct World {
     fits: bool,
     pub dlq: Dlq,
     pub keep_local: bool,
+    /// The handler declares that it is stateless.
+    pub decides_in_batches: bool,
     /// What a reader of the sink sees.
     pub output: Vec<String>,
     /// What a reader of the dead-letter sink sees, each with whether it is a stub.
@@ -141,6 +143,7 @@ impl World {
             fits: rng.u8(..4) > 0 && !model.transactions.is_empty(),
             dlq: dlqs[rng.usize(..3 + usize::from(model.transactional))],
             keep_local: rng.bool(),
+            decides_in_batches: seed.is_multiple_of(2),
             model,
             rng,
             output: Vec::new(),

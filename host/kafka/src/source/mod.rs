@@ -46,6 +46,10 @@ pub fn plugin(settings: SourceSettings) -> Plugin<dyn Source> {
     }
 }
 
+pub fn display_id(id: &MessageId) -> String {
+    KafkaSource::display_id(id)
+}
+
 struct KafkaSource {
     settings: SourceSettings,
     reader: Slot<Reader>,

@@ -62,6 +62,10 @@ pub fn plugin(settings: SourceSettings, folder: &Path) -> Plugin<dyn Source> {
     Plugin::source(NAME, source)
 }
 
+pub fn display_id(id: &MessageId) -> String {
+    PulsarSource::display_id(id)
+}
+
 struct PulsarSource {
     settings: SourceSettings,
     folder: PathBuf,

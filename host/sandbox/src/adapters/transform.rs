@@ -1,18 +1,21 @@
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use penstock_core::{Batch, Context, Error, Limits, Outcome, Output, Released, Transform};
+use penstock_core::{
+    Batch, Context, Error, Limits, Outcome, Output, Released, SharedOutcome, Transform,
+};
 
 use super::guest::{Exports, Guest, Open, Reply};
 use crate::instance::{Function, Instance};
 use crate::limits;
-use crate::wire::{self, BatchRef, check, processing, transform};
+use crate::wire::{self, BatchRef, check, processing, shared_errors, transform};
 use crate::workers::release_woken_task;
 
 pub struct TransformExports {
     open: Open,
     apply: Function<(BatchRef<'static>,), Reply<transform::Outcome>>,
+    apply_shared: Option<Function<(BatchRef<'static>,), Reply<shared_errors::Outcome>>>,
     processing: Option<Processing>,
     /// What the instance said once it was open.
     declared: OnceLock<processing::Declaration>,
@@ -28,6 +31,8 @@ impl Exports for TransformExports {
         Ok(Self {
             open: instance.function("transform.open")?,
             apply: instance.function("transform.apply")?,
+            apply_shared: instance
+                .optional("shared-errors", |it| it.function("shared-errors.apply"))?,
             processing: instance.optional("processing", |instance| {
                 Ok(Processing {
                     declare: instance.function("processing.declare")?,
@@ -80,13 +85,37 @@ impl Transform for Guest<TransformExports> {
     async fn apply(&mut self, records: &Batch) -> Result<Outcome, Error> {
         release_woken_task();
         let outcome = self.ask(self.exports()?.apply, (records.into(),)).await?;
-        let output = match outcome.output {
-            transform::Output::Keep(indexes) => Ok(Output::Keep(indexes)),
-            transform::Output::Rewrite(new) => rewritten(new, records, &self.setup.limits),
-        };
         Ok(Outcome {
-            output: self.or_end(output)?,
+            output: self.output(outcome.output, records)?,
             rejections: self.rejections(outcome.rejections)?,
+        })
+    }
+
+    async fn apply_shared(&mut self, records: &Batch) -> Result<SharedOutcome, Error> {
+        let Some(apply) = self.exports()?.apply_shared else {
+            return self.apply(records).await.map(Into::into);
+        };
+        release_woken_task();
+        let outcome = self.ask(apply, (records.into(),)).await?;
+        let advice = &self.state()?.advice;
+        let errors = outcome
+            .errors
+            .into_iter()
+            .map(|it| Arc::new(advice.error(it)));
+        let rejections =
+            check::rejections(&outcome.rejected, &outcome.reasons, &Vec::from_iter(errors));
+        Ok(SharedOutcome {
+            output: self.output(outcome.output, records)?,
+            rejections: self.or_end(rejections)?,
+        })
+    }
+}
+
+impl Guest<TransformExports> {
+    fn output(&mut self, output: transform::Output, input: &Batch) -> Result<Output, Error> {
+        self.or_end(match output {
+            transform::Output::Keep(indexes) => Ok(Output::Keep(indexes)),
+            transform::Output::Rewrite(new) => rewritten(new, input, &self.setup.limits),
         })
     }
 }

@@ -16,6 +16,9 @@ use crate::limits;
 use crate::wire::{self, check};
 use crate::workers::release_woken_task;
 
+/// Less is not worth waking a thread for. The reader gets it when the source next waits or yields.
+const RELEASE_BYTES: usize = 128 << 10;
+
 /// Bounds what a source can make the host hold, since no call to the queue waits.
 pub struct GuestQueue {
     /// It is a closed one in an instance that only describes itself or names ids.
@@ -26,6 +29,8 @@ pub struct GuestQueue {
     limit: usize,
     /// Counts across calls, or a source that is held up could add its limit in each.
     added: usize,
+    /// What has been added since the reader was last let onto another thread.
+    unreleased: usize,
     /// The host keeps a position for each of these until the source forgets it.
     topics: HashSet<Arc<str>>,
     topic_bytes: usize,
@@ -39,6 +44,7 @@ impl GuestQueue {
             advice,
             limit,
             added: 0,
+            unreleased: 0,
             topics: HashSet::new(),
             topic_bytes: 0,
         }
@@ -51,6 +57,7 @@ impl GuestQueue {
 
     fn admit(&mut self, bytes: usize) -> Result<&Queue, Error> {
         self.added += bytes + ENTRY_OVERHEAD;
+        self.unreleased += bytes + ENTRY_OVERHEAD;
         if self.added > self.limit {
             let limit = limits::size(self.limit as u64);
             return Err(Error::misbehaved(format!(
@@ -59,6 +66,13 @@ impl GuestQueue {
             )));
         }
         Ok(&self.queue)
+    }
+
+    fn release_reader(&mut self) {
+        if self.unreleased >= RELEASE_BYTES {
+            self.unreleased = 0;
+            release_woken_task();
+        }
     }
 
     fn admit_state(&mut self, bytes: usize) -> Result<&Queue, Error> {
@@ -100,7 +114,7 @@ impl wire::queue::Host for GuestQueue {
         let topic = self.enter(&records.topic)?;
         let records = check::batch(topic, records.ids.ends.len(), records)?;
         let _ = self.admit(records.byte_size())?.consume_now(records);
-        release_woken_task();
+        self.release_reader();
         Ok(())
     }
 
@@ -127,7 +141,7 @@ impl wire::queue::Host for GuestQueue {
             self.admit(records.byte_size())?;
         }
         let _ = self.queue.consume_marked(records, &marks);
-        release_woken_task();
+        self.release_reader();
         Ok(())
     }
 

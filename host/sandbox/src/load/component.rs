@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::{
-    Error, Handler, Identity, Kind, Limits, Location, Plugin, Sink, Source, SourceCommand,
+    Error, Handler, Identity, Kind, Limits, Location, NameIds, Plugin, Sink, Source, SourceCommand,
     Transform,
 };
 use serde_json::Value;
@@ -169,9 +169,14 @@ impl Component {
         Ok(values)
     }
 
+    /// For a source.
+    pub fn id_names(&self, limits: Limits) -> Arc<dyn NameIds> {
+        Arc::new(IdNames::new(self.0.code.clone(), limits))
+    }
+
     pub fn source(&self, setup: Setup) -> Plugin<dyn Source> {
         Plugin {
-            names: Arc::new(IdNames::new(self.0.code.clone(), setup.limits)),
+            names: self.id_names(setup.limits),
             ..Plugin::new(self.identity().clone(), self.guest::<SourceExports>(setup))
         }
     }

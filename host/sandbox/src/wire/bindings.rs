@@ -21,6 +21,7 @@ wasmtime::component::bindgen!({
             import penstock:plugin/transform@0.1.0;
             import penstock:plugin/handler@0.1.0;
             import penstock:plugin/handler-batch@0.1.0;
+            import penstock:plugin/shared-errors@0.1.0;
             import penstock:plugin/processing@0.1.0;
             import penstock:plugin/store@0.1.0;
             import penstock:plugin/watching@0.1.0;

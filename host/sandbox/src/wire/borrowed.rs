@@ -211,12 +211,12 @@ pub struct FailureColumns<'a> {
 
 impl<'a> FailureColumns<'a> {
     pub fn new(of: &'a model::Failures<'a>) -> Self {
-        let mut records = of.records.slice(0..0);
-        for run in of.cases.chunk_by(|a, b| a.index + 1 == b.index) {
-            records.extend(of.records, run[0].index..run[0].index + run.len());
-        }
+        let records = of.cases.iter().map(|it| of.records.get(it.index));
+        let records = model::Batch::gather(of.records.shared_topic().clone(), records);
         let (mut codes, mut messages, mut details) =
             <(model::Column, model::Column, model::Headers)>::default();
+        codes.reserve_for(of.cases.iter().map(|it| it.error.code.as_bytes()));
+        messages.reserve_for(of.cases.iter().map(|it| it.error.message.as_bytes()));
         for (len, model::Rejected { error, .. }) in of.cases.iter().enumerate() {
             codes.push(len, Some(error.code.as_bytes()));
             messages.push(len, Some(error.message.as_bytes()));

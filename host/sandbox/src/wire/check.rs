@@ -8,7 +8,7 @@ use penstock_core::queue::Mark;
 use penstock_core::text::hide_secrets;
 use penstock_core::{
     Backlog, Batch, Body, Cause, Column, Error, Headers, Location, MAX_ID_BYTES, Message,
-    MessageId, Record, Response, SourceCommand, Task, TopicState, Verdict,
+    MessageId, Record, Response, SharedRejection, SourceCommand, Task, TopicState, Verdict,
 };
 
 use super::bindings::{self as wire, commands, handler, locations, queue, reporting, source};
@@ -52,6 +52,23 @@ pub fn error(error: wire::Error) -> Error {
     let mut converted = Error::new(cause, code, cut(error.message, MAX_TEXT_BYTES));
     converted.retry_after = error.retry_after_ms.map(milliseconds);
     converted.with_details(details)
+}
+
+/// `reasons` has the index among `errors` for each of `rejected`.
+pub fn rejections(
+    rejected: &[u32],
+    reasons: &[u32],
+    errors: &[Arc<Error>],
+) -> Result<Vec<SharedRejection>, Error> {
+    if rejected.len() != reasons.len() || reasons.iter().any(|&it| it as usize >= errors.len()) {
+        let why = "`reasons` must have the index of an error for each rejected record";
+        return Err(Error::misbehaved(why));
+    }
+    let rejection = |(&index, &reason)| SharedRejection {
+        index,
+        error: errors[reason as usize].clone(),
+    };
+    Ok(rejected.iter().zip(reasons).map(rejection).collect())
 }
 
 pub fn milliseconds(count: u32) -> Duration {
@@ -219,4 +236,24 @@ pub fn locations(found: Vec<locations::Location>) -> Result<Vec<Location>, Error
     let location =
         |it: locations::Location| Location::new(&cut(it.setting, MAX_WORD_BYTES), it.uri);
     Ok(found.into_iter().map(location).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rejected_record_needs_one_of_the_errors() {
+        let errors = ["a", "b"].map(|code| Arc::new(Error::bad_record(code, "")));
+        let found = rejections(&[4, 7, 9], &[1, 0, 1], &errors).unwrap();
+        let found = Vec::from_iter(found.iter().map(|it| (it.index, it.error.code.as_str())));
+        assert_eq!(found, [(4, "b"), (7, "a"), (9, "b")]);
+        for reasons in [&[][..], &[2], &[0, 0]] {
+            assert!(
+                rejections(&[4], reasons, &errors)
+                    .unwrap_err()
+                    .ruins_instance()
+            );
+        }
+    }
 }

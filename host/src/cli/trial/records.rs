@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use penstock_core::{
-    Batch, Cause, Context, Error, Failure, Handler, Plugin, Response, Transform, Verdict,
+    Batch, Cause, Context, Error, Failure, Handler, Plugin, Rejection, Response, Transform, Verdict,
 };
 use penstock_engine::{Checked, Producer, Sent, bisect, tick};
 
@@ -85,7 +85,11 @@ async fn open(transform: &mut dyn Transform, context: &Context) -> Result<(), No
 
 fn show_outcome(trial: &mut Trial, samples: &[Sample], checked: Checked) -> io::Result<()> {
     let mut outputs = checked.origins.into_iter().enumerate().peekable();
-    let mut rejections = checked.rejections.into_iter().peekable();
+    let mut rejections = checked
+        .rejections
+        .into_iter()
+        .map(Rejection::from)
+        .peekable();
     for (index, sample) in (0..).zip(samples) {
         if let Some(rejection) = rejections.next_if(|rejection| rejection.index == index) {
             show_failed(trial, rejection.error, sample)?;

@@ -1,6 +1,7 @@
 //! Prints what a source adds to its queue. Nothing is acknowledged, so its input stays as it is.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::queue::Item;
@@ -47,13 +48,13 @@ async fn read(trial: &mut Trial<'_>, session: &mut SourceSession) -> io::Result<
                 }
                 Item::Error(error, Some(failed)) => {
                     let position = names.name(&failed.id).await;
-                    trial.show_failure(*error, Some((*failed, position)))?;
+                    trial.show_failure(Arc::unwrap_or_clone(error), Some((*failed, position)))?;
                     (left, errors) = (left - 1, 0);
                 }
                 Item::Error(error, None) => {
                     (errors, pause) = (errors + 1, PAUSE);
                     let is_last = error.cause == Cause::Fatal || error.ruins_instance();
-                    trial.show_failure(*error, None)?;
+                    trial.show_failure(Arc::unwrap_or_clone(error), None)?;
                     if is_last || errors == MAX_ERRORS {
                         return Ok(());
                     }

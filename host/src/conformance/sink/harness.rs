@@ -149,7 +149,7 @@ async fn write_in_pieces(
                 pieces.extend(halves.into_iter().rev().map(|half| &piece[half]));
             }
             written => {
-                if let Some(rejection) = in_order(written?, piece.len())?.pop() {
+                if let Some(rejection) = in_order(written?, |it| it.index, piece.len())?.pop() {
                     return Err(rejection.error);
                 }
             }

@@ -269,7 +269,11 @@ async fn odd_records(harness: &mut Harness<'_>) -> Check {
     harness.begin().await?;
     for (what, record) in samples::odd() {
         let written = async {
-            in_order(harness.sink.write(&harness.batches.of([&record])).await?, 1)?;
+            in_order(
+                harness.sink.write(&harness.batches.of([&record])).await?,
+                |it| it.index,
+                1,
+            )?;
             harness.sink.flush().await
         };
         if let Some(error) = written.await.err().filter(|error| !is_refusal(error)) {

@@ -15,6 +15,12 @@ use crate::sqlite::connection::value;
 /// Fewer letters are grouped quickly with no index, which would slow every insert.
 const INDEXED_LETTERS: u64 = 20_000;
 
+/// The number at which a search that begins before `?2` has passed `?3` letters, or 0.
+const FLOOR: &str = "SELECT max(
+    ifnull((SELECT letter FROM letters WHERE pipeline = ?1 AND letter > 0 AND letter < ?2
+            ORDER BY letter DESC LIMIT 1 OFFSET ?3), 0),
+    ifnull((SELECT max(last) FROM letters WHERE pipeline = ?1 AND last < ?2 - ?3), 0))";
+
 const INDEX: &str =
     "CREATE INDEX IF NOT EXISTS letters_by_code ON letters (pipeline, code, letter, more, last)";
 
@@ -83,21 +89,22 @@ impl Store {
         limit: usize,
     ) -> Result<Page, Error> {
         let (pipeline, filter) = (pipeline.to_owned(), filter.clone());
-        self.read(move |db| {
+        let read = self.read(move |db| {
             let Some(id) = pipeline_id(db, &pipeline)? else {
                 return Ok(Page::default());
             };
             let before = next_letter(db, id)?.min(before.unwrap_or(u64::MAX));
-            let floor = "SELECT max(
-                 ifnull((SELECT letter FROM letters WHERE pipeline = ?1 AND letter > 0 AND letter < ?2
-                         ORDER BY letter DESC LIMIT 1 OFFSET ?3), 0),
-                 ifnull((SELECT max(last) FROM letters WHERE pipeline = ?1 AND last < ?2 - ?3), 0))";
-let floor: u64 = match filter.letters.is_empty() { true => value(db, floor, params![id, before, SEARCHED_LETTERS])?, false => 0 };
-let mut left = floor + 1..before;
-let letters = read_page(db, Some(id), &filter, &mut left, Order::NewestFirst, limit)?;
-let next = (floor > 0 || !left.is_empty()).then_some(left.end);
-Ok(Page { letters, next })
-        })
-        .await
+            let floor: u64 = match filter.letters.is_empty() {
+                true => value(db, FLOOR, params![id, before, SEARCHED_LETTERS])?,
+                false => 0,
+            };
+            let mut left = floor + 1..before;
+            let letters = read_page(db, Some(id), &filter, &mut left, Order::NewestFirst, limit)?;
+            let next = (floor > 0 || !left.is_empty()).then_some(left.end);
+            Ok(Page { letters, next })
+        });
+        let mut page = read.await?;
+        self.name_positions(&mut page.letters).await;
+        Ok(page)
     }
 }

@@ -4,6 +4,8 @@
 //! a test of a code, stage, topic or time holds for all of them or for none. The numbers of a group
 //! need not be consecutive, but they lie within [`SPAN`] of its first.
 
+use std::collections::BTreeMap;
+
 use penstock_core::schema::Schema;
 use penstock_core::{Batch, Letter, Lineage, Message};
 use rusqlite::Result;
@@ -86,29 +88,58 @@ pub fn for_each_row(
     Ok(())
 }
 
-/// Three batches: the records with their ids and numbers, the positions and errors, and the
-/// source records if there are any.
+/// Three batches: the records with their ids and numbers; the errors, each with any position as its
+/// key, and for each letter the index of its own; and the source records if there are any.
 pub fn encode(followers: &[Numbered]) -> Vec<u8> {
-    let [mut records, mut errors, mut sources] = [""; 3].map(Batch::new);
-    for Numbered { letter, .. } in followers {
-        let (record, error) = (letter.incident.record(), letter.incident.error_text());
-        records.push_ref(record);
-        let position = Some(letter.incident.position());
-        errors.push_parts(&[], position, error.value(), error.headers(), None);
+    let records = Batch::gather("", followers.iter().map(|it| it.letter.incident.record()));
+    let ([mut errors, mut sources], mut known) = ([""; 2].map(Batch::new), BTreeMap::new());
+    let reasons = Vec::from_iter(followers.iter().map(|Numbered { letter, .. }| {
         letter.source().inspect(|source| sources.push([], source));
-    }
+        let (position, error) = (letter.incident.position(), letter.incident.error());
+        let mut add = || {
+            let details = error.details.iter();
+            let details = details.map(|(name, value)| (name.as_str(), Some(value.as_bytes())));
+            errors.push_parts(
+                &[],
+                Some(position),
+                Some(error.message.as_bytes()),
+                details,
+                None,
+            );
+            errors.len() as u64 - 1
+        };
+        match position.is_empty() {
+            true => *known.entry(std::ptr::from_ref(error)).or_insert_with(add),
+            false => add(),
+        }
+    }));
     let numbers = Vec::from_iter(followers.iter().map(|it| it.number as u64));
-    codec::encode_all([(&records, &numbers[..]), (&errors, &[]), (&sources, &[])])
+    codec::encode_all([
+        (&records, &numbers[..]),
+        (&errors, &reasons),
+        (&sources, &[]),
+    ])
 }
 
 pub fn decode(first: &Letter, bytes: &[u8]) -> Result<Vec<Letter>> {
-    let parts =
-        codec::decode_all(bytes).ok_or_else(|| corrupt("a group of letters cannot be read"));
-    let [(records, numbers), (errors, _), (sources, _)] = parts?;
+    let unreadable = || corrupt("a group of letters cannot be read");
+    let [(records, numbers), (errors, mut reasons), (sources, _)] =
+        codec::decode_all(bytes).ok_or_else(unreadable)?;
+    // Schema version 3 stored an error for each letter, and no indexes.
+    if reasons.is_empty() {
+        reasons.extend(0..errors.len() as u64);
+    }
+    if reasons.len() != records.len() || reasons.iter().any(|&it| it >= errors.len() as u64) {
+        return Err(unreadable());
+    }
+    let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into();
     let mut sources = sources.iter().map(|it| it.to_record());
-    let each = numbers.into_iter().zip(records.iter().zip(errors.iter()));
-    let letters = each.map(|(number, (record, error))| {
-        let mut incident = (first.incident).with_text(error.key().unwrap_or_default(), error);
+    let each = numbers.into_iter().zip(records.iter().zip(reasons));
+    let letters = each.map(|(number, (record, reason))| {
+        let (mut incident, error) = (first.incident.clone(), errors.get(reason as usize));
+        let details = error.headers().map(|(name, it)| (name.into(), text(it)));
+        (incident.error.message, incident.error.details) = (text(error.value()), details.collect());
+        incident.position = text(error.key());
         incident.message = Some(Message {
             topic: first.message().topic.clone(),
             ..record.to_message()

@@ -30,7 +30,7 @@ impl Store {
         after: u64,
     ) -> Result<Vec<Letter>, Error> {
         let (pipeline, filter) = (pipeline.to_owned(), filter.clone());
-        self.read(move |db| {
+        let read = self.read(move |db| {
             let id = pipeline_id(db, &pipeline)?;
             let (mut page, mut left) = (Vec::new(), after.saturating_add(1)..i64::MAX as u64);
             while page.is_empty() && !left.is_empty() {
@@ -41,8 +41,10 @@ impl Store {
                 check_count(db, id)?;
             }
             Ok(page)
-        })
-        .await
+        });
+        let mut page = read.await?;
+        self.name_positions(&mut page).await;
+        Ok(page)
     }
 
     /// How many letters have each code, the commonest first.

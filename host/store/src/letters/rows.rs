@@ -47,15 +47,14 @@ impl NewLetter {
         }
     }
 
-    /// What it counts towards the limit, which is about what it takes on disk.
+    /// What it counts towards the limit, which is about what it takes in a row of its own.
     pub fn size(&self) -> u64 {
         let (record, source) = (self.incident.record(), self.source());
-        let text = self.incident.error_text().byte_size() + self.incident.common().reason.len();
-        let records = record.byte_size() + source.map_or(0, Record::byte_size);
+        let text = record.topic().len() + self.incident.common().reason.len();
+        let content = self.incident.content_size() + source.map_or(0, Record::byte_size);
         let schemas = [Schema::of_ref(record), source.and_then(Schema::of)];
         let schemas: usize = schemas.iter().flatten().map(|it| it.text().len()).sum();
-        (LETTER_OVERHEAD + text + record.topic().len() + record.id().len() + records + schemas)
-            as u64
+        (LETTER_OVERHEAD + text + content + schemas) as u64
     }
 
     /// The source record, if this letter keeps one beside its own.
@@ -195,10 +194,11 @@ fn insert(db: &Connection, pipeline: i64, letters: &[Numbered]) -> Result<()> {
             |_| ValueRef::Integer(followers.len() as i64),
         ),
         last.map_or(ValueRef::Null, ValueRef::Integer),
+        incident.named_by.as_deref().into(),
     ];
     row[SUM_COLUMN] = ValueRef::Integer(checksum::of(row));
     let insert = "INSERT INTO letters VALUES
-              (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+              (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     execute(db, insert, params_from_iter(row))
 }
 
@@ -350,6 +350,7 @@ pub fn letter(row: &Row) -> Result<Letter> {
             .with_details(serde_json::from_str(text("details")?).map_err(corrupt)?),
         message: Some(message),
         position: row.get("position")?,
+        named_by: row.get("named_by")?,
         part: row.get("part")?,
         attempts: row.get("attempts")?,
         handler,
