@@ -99,8 +99,8 @@ def to_kafka(bench: Bench) -> Row:
     def with_connect(run: Run, topic: Topic) -> Sample:
         with running(connect_command(bench, run, data, topic), run.folder) as process:
             process.wait_until(lambda: topic.end_offset() >= data.records, "the end", every=0.5)
+            # It is killed, since its own shutdown can hang, and the broker has all by now.
             cpu, peak = process.cpu(), process.memory()
-            process.stop()
         elapsed = topic.arrival(data.records - 1) - topic.arrival(0)
         # The broker's clock counts in milliseconds.
         return throughput(max(elapsed, 0.001), data.records, cpu, peak)
