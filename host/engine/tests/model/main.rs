@@ -84,7 +84,7 @@ async fn every_record_is_accounted_for_exactly_once() {
     let folder = tempfile::tempdir().unwrap();
     let state = StateFolder::new(folder.path().join("state"));
     let mut met = BTreeSet::new();
-    for seed in chosen.clone().unwrap_or(SEEDS).chain(RARE_SEEDS) {
+    for seed in BTreeSet::from_iter(chosen.clone().unwrap_or(SEEDS).chain(RARE_SEEDS)) {
         eprintln!("seed {seed}");
         met.extend(check(seed, state.store().await.unwrap()).await);
     }
