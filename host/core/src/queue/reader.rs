@@ -100,8 +100,11 @@ impl Reader {
     pub fn pass_over(&self, count: usize, sequence: u64) -> bool {
         let taken = self.0.change(|state| {
             let last = state.entries.get(count.checked_sub(1)?)?;
-            (last.sequence == sequence)
-                .then(|| Option::<Vec<_>>::from_iter((0..count).map(|_| state.pop())))?
+            if last.sequence != sequence {
+                return None;
+            }
+            // They are freed once the lock has been let go.
+            (0..count).map(|_| state.pop()).collect::<Option<Vec<_>>>()
         });
         taken.is_some()
     }

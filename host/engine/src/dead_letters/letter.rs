@@ -157,8 +157,8 @@ pub async fn first_beyond_limit(
     let incident = chain.names.shown(&new.incident).await;
     let message = format!(
         "the dead letters have reached their limit of {}, so there is no room for {} ({}). \
-             Make room with `penstock dead replay` or `penstock dead purge`, or raise \
-             `max_bytes` in [dead_letters]. The next run begins at that record",
+         Make room with `penstock dead replay` or `penstock dead purge`, or raise \
+         `max_bytes` in [dead_letters]. The next run begins at that record",
         ByteSize(journal.max_letter_bytes),
         incident.place().unwrap_or_default(),
         incident.error.code,

@@ -86,7 +86,7 @@ impl Run {
     pub fn into_batch(self, dropped: Vec<Dropped>) -> (TrackedBatch, usize) {
         let (base, topic) = (dropped[0].ordinal, self.bad.batch.shared_topic().clone());
         let (mut ids, mut records) = (Column::default(), self.bad.slice(0..0));
-        let mut good = self.good.into_iter().peekable();
+        let (mut good, mut bytes) = (self.good.into_iter().peekable(), 0);
         for (bad, Dropped { ordinal, .. }) in self.bad.batch.iter().zip(&dropped) {
             while let Some((first, batch)) = good.next_if(|it| it.0 < *ordinal) {
                 ids.extend(ids.ends.len(), batch.ids(), 0..batch.len());
@@ -96,10 +96,10 @@ impl Run {
                     .extend((first..).take(batch.len()).map(Tag::new));
             }
             ids.push(ids.ends.len(), Some(bad.id()));
+            bytes += bad.key().map_or(0, <[u8]>::len) + bad.value().map_or(0, <[u8]>::len);
         }
         records.finish();
-        let bytes =
-            records.batch.payload_size() + self.bad.batch.slice(0..dropped.len()).payload_size();
+        bytes += records.batch.payload_size();
         let (end, ids) = (base + ids.ends.len() as u64, Arc::new(ids));
         let mut batch = TrackedBatch::new(
             InputKind::Records { topic, ids, base },

@@ -148,9 +148,7 @@ impl wire::queue::Host for GuestQueue {
     fn notify_error(&mut self, error: wire::Error, failed: Option<wire::Message>) -> Result<()> {
         let error = self.advice.error(error);
         let failed = failed.map(check::message).transpose()?;
-        let details = error.details.iter();
-        let details = details.map(|detail| size_of_val(detail) + detail.0.len() + detail.1.len());
-        let mut bytes = error.message.len() + details.sum::<usize>();
+        let mut bytes = error.text_size() + size_of_val(error.details.as_slice());
         if let Some(Message { topic, id, record }) = &failed {
             self.enter(topic)?;
             bytes += topic.len() + id.as_bytes().len();
