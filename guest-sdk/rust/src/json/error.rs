@@ -1,6 +1,6 @@
 //! What is wrong with a value's syntax, and where.
 
-use std::fmt;
+use std::borrow::Cow;
 
 use crate::{Error, code};
 
@@ -29,9 +29,9 @@ pub(super) enum Fault {
     Depth,
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
+impl Fault {
+    fn text(self) -> Cow<'static, str> {
+        Cow::Borrowed(match self {
             Self::Value => "expected a value",
             Self::Name => "expected a field name in double quotes",
             Self::Colon => "expected `:`",
@@ -43,7 +43,7 @@ impl fmt::Display for Fault {
             Self::Control => "a control character in a string must be escaped",
             Self::Trailing => "there is more after the end of the value",
             Self::Encoding => "the text is not UTF-8",
-            Self::Depth => return write!(formatter, "it is nested over {MAX_DEPTH} levels deep"),
+            Self::Depth => return format!("it is nested over {MAX_DEPTH} levels deep").into(),
         })
     }
 }
@@ -66,12 +66,17 @@ pub(super) fn malformed(text: &[u8], error: SyntaxError) -> Error {
         true => "the JSON is cut off",
         false => "the value is not valid JSON",
     };
-    let ((line, column), fault) = (place_after(&text[..error.offset]), error.fault);
+    let ((line, column), fault) = (place_after(&text[..error.offset]), error.fault.text());
+    let column = column.to_string();
     let message = match line {
-        1 => format!("{what} at column {column}: {fault}"),
+        // In a flood of bad records, `format!` would take about as long as the scan.
+        1 => [what, " at column ", &column, ": ", &fault].concat(),
         _ => format!("{what} at line {line} of the value, column {column}: {fault}"),
     };
-    Error::bad_record(code::MALFORMED_RECORD, message).with_detail("column", column)
+    Error {
+        details: vec![("column".into(), column)],
+        ..Error::bad_record(code::MALFORMED_RECORD, message)
+    }
 }
 
 /// A line and a column, each from 1.

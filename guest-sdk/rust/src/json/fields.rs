@@ -39,6 +39,8 @@ struct Step {
 pub struct Field {
     /// As the user wrote it.
     name: String,
+    /// What to say if it is missing, which would be slow to word for each record of a flood.
+    missing: String,
     node: usize,
 }
 
@@ -120,6 +122,7 @@ impl Fields {
         };
         Ok(Field {
             name: name.to_owned(),
+            missing: format!("the required field {name:?} is missing"),
             node,
         })
     }
@@ -209,10 +212,7 @@ fn missing(field: &Field, text: &[u8]) -> Error {
     } else {
         String::new()
     };
-    invalid(
-        format!("the required field {name:?} is missing{hint}"),
-        name,
-    )
+    invalid([&*field.missing, &hint].concat(), name)
 }
 
 fn invalid(message: String, field: &str) -> Error {
