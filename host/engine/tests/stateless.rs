@@ -16,6 +16,8 @@ const RECORDS: u16 = 3000;
 /// Reports the records that are `bad`.
 struct Numbers {
     bad: fn(u16) -> bool,
+    /// Each ten are a transaction.
+    has_transactions: bool,
 }
 
 #[async_trait]
@@ -28,6 +30,12 @@ impl Source for Numbers {
     ) -> Result<Abilities, Error> {
         let mut batch = Batch::new("numbers");
         for number in 0..RECORDS {
+            if self.has_transactions && number % 10 == 0 {
+                let before = std::mem::replace(&mut batch, Batch::new("numbers"));
+                let after = before.len() as u32;
+                let marks = [false, true].map(|begins| queue::Mark { after, begins });
+                queue.consume_marked(before, &marks[usize::from(number == 0)..])?;
+            }
             let (id, record) = (number.to_be_bytes(), Record::new(number.to_string()));
             if number % 500 == 0 || (self.bad)(number) {
                 queue.consume_now(std::mem::replace(&mut batch, Batch::new("numbers")))?;
@@ -191,16 +199,24 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
     let store = state.store().await.unwrap();
     let [none, scattered, in_runs]: [fn(u16) -> bool; 3] =
         [|_| false, |it| it % 5 < 2, |it| it % 100 < 60];
+    // Of those that the transform would reject. The few that it gets void what was decided ahead.
+    let in_place_of_most: fn(u16) -> bool = |it| it % 3 == 1 && it % 198 != 1;
     let cases = [
-        (none, true, false, 777),
-        (none, true, false, u64::MAX),
-        (none, true, true, u64::MAX),
-        (scattered, false, false, 777),
-        (scattered, false, false, u64::MAX),
-        (in_runs, true, false, 777),
-        (in_runs, true, false, u64::MAX),
+        (none, false, true, false, 777),
+        (none, false, true, false, u64::MAX),
+        (none, false, true, true, u64::MAX),
+        (scattered, false, false, false, 777),
+        (scattered, false, false, false, u64::MAX),
+        (scattered, true, false, false, 777),
+        (scattered, true, false, false, u64::MAX),
+        (in_runs, false, true, false, 777),
+        (in_runs, false, true, false, u64::MAX),
+        (in_place_of_most, false, true, false, 777),
+        (in_place_of_most, false, true, false, u64::MAX),
     ];
-    for (case, (bad, has_transform, is_at_sink, max_skipped)) in cases.into_iter().enumerate() {
+    for (case, (bad, has_transactions, has_transform, is_at_sink, max_skipped)) in
+        cases.into_iter().enumerate()
+    {
         let mut outcomes = Vec::new();
         for is_stateless in [false, true] {
             let (name, part) = (
@@ -218,7 +234,13 @@ async fn replicas_and_batches_of_failures_give_what_one_by_one_does() {
             let mut pipeline = Pipeline::new(
                 state.clone(),
                 &name,
-                Plugin::source("numbers", Numbers { bad }),
+                Plugin::source(
+                    "numbers",
+                    Numbers {
+                        bad,
+                        has_transactions,
+                    },
+                ),
                 Plugin::sink("sink", part.clone()),
             );
             if has_transform {

@@ -45,7 +45,7 @@ pub struct Chain {
     evidence: Mutex<Vec<(String, Evidence)>>,
     /// All records that were read before the ordinal 0.
     read_before: AtomicU64,
-    wake: watch::Sender<()>,
+    pub(super) wake: watch::Sender<()>,
     read: AtomicU64,
     pub(super) skipped: AtomicU64,
 }

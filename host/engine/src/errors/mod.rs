@@ -12,3 +12,4 @@ pub use blame::{Blame, Call, Evidence};
 pub use case::{Case, Decision, Halt, History, Wait};
 pub use chain::Chain;
 pub use policy::{Attempts, backoff};
+pub use rejections::Foreseen;

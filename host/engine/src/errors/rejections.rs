@@ -9,18 +9,33 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use penstock_core::text::hide_secrets;
 use penstock_core::{
-    Batch, Cause, Column, Error, Failures, Incident, Incidents, Rejected, Response, SharedIncident,
-    SharedRejection,
+    Batch, Cause, Column, Error, Failures, Incident, Incidents, Rejected, Response, SharedRejection,
 };
+use tokio::sync::watch;
 
 use super::case::History;
 use super::chain::Chain;
-use super::handlers::Answer;
+use super::handlers::{Answer, Handlers};
 use crate::batch::{Dropped, Reason, Records};
 use crate::call::{Step, hide_in_shared};
 
 /// Looking further back for a record's like would cost more than it saves.
 const RECENT_KINDS: usize = 16;
+
+/// Skips that were decided ahead of their turn.
+pub struct Foreseen {
+    skips: VecDeque<Dropped>,
+    /// The count that the first was shown. They stand while no other record is skipped.
+    skipped: u64,
+    /// And while the handlers, the source and the operator's answers stay the same.
+    woken: watch::Receiver<()>,
+}
+
+impl Foreseen {
+    pub fn ordinal(&self, index: usize) -> Option<u64> {
+        Some(self.skips.get(index)?.ordinal)
+    }
+}
 
 /// Rejections that have the same code and the same answer.
 struct Kind<'a> {
@@ -62,68 +77,139 @@ impl Chain {
         rejections: &mut VecDeque<SharedRejection>,
         is_plain: impl Fn(usize) -> bool,
     ) -> Vec<(usize, Dropped)> {
-        let is_first_failure = history.attempts.since.is_none() && history.replacements == 0;
-        if rejections.len() < 2 || !is_first_failure || self.is_replay() {
+        if rejections.len() < 2 || history.attempts.since.is_some() || history.replacements > 0 {
             return Vec::new();
         }
-        let answers = self.ask_ahead(step, records, rejections, is_plain).await;
-        let (kinds, places) = sort(rejections.drain(..answers.len()), &answers);
+        let mut handlers = self.handlers.lock().await;
+        let skipped = self.skipped.load(Relaxed);
+        let answers =
+            (self.ask_ahead(&mut handlers, skipped, step, records, rejections, is_plain)).await;
+        self.skipped.fetch_add(answers.len() as u64, Relaxed);
+        drop(handlers);
+        let indexes = Vec::from_iter(
+            rejections
+                .iter()
+                .take(answers.len())
+                .map(|it| it.index as usize),
+        );
+        let dropped = self.as_skips(step, records, rejections, &answers).await;
+        self.log(&dropped).await;
+        indexes.into_iter().zip(dropped).collect()
+    }
+
+    /// Like `skip_rejected`, for records between which others have their turn. Nothing is counted yet.
+    pub async fn foresee(
+        &self,
+        step: &Step,
+        records: &Records,
+        mut rejections: VecDeque<SharedRejection>,
+    ) -> Foreseen {
+        let mut handlers = self.handlers.lock().await;
+        let (skipped, woken) = (self.skipped.load(Relaxed), self.wake.subscribe());
+        let answers =
+            (self.ask_ahead(&mut handlers, skipped, step, records, &rejections, |_| true)).await;
+        drop(handlers);
+        let skips = self
+            .as_skips(step, records, &mut rejections, &answers)
+            .await;
+        Foreseen {
+            skips: skips.into(),
+            skipped,
+            woken,
+        }
+    }
+
+    /// Makes the first of them, as many as `choose` says. If they no longer stand, that is not asked.
+    pub async fn skip_foreseen(
+        &self,
+        foreseen: &mut Foreseen,
+        choose: impl FnOnce(&Foreseen) -> usize,
+    ) -> Vec<Dropped> {
+        let handlers = self.handlers.lock().await;
+        if self.skipped.load(Relaxed) != foreseen.skipped
+            || foreseen.woken.has_changed().unwrap_or(true)
+        {
+            return Vec::new();
+        }
+        let count = choose(foreseen);
+        let dropped = Vec::from_iter(foreseen.skips.drain(..count));
+        foreseen.skipped += dropped.len() as u64;
+        self.skipped.fetch_add(dropped.len() as u64, Relaxed);
+        drop(handlers);
+        self.log(&dropped).await;
+        dropped
+    }
+
+    /// Takes one of the rejections for each answer.
+    async fn as_skips(
+        &self,
+        step: &Step,
+        records: &Records,
+        rejections: &mut VecDeque<SharedRejection>,
+        answers: &[Answer],
+    ) -> Vec<Dropped> {
+        let (kinds, places) = sort(rejections.drain(..answers.len()), answers);
         let (failed_at, mut shared) = (jiff::Timestamp::now(), Vec::with_capacity(kinds.len()));
         for kind in kinds {
-            let response = &kind.answer.0.response;
+            let is_kept = kind.answer.0.response == Response::Continue;
             let mut incidents = kind.into_incidents(step, records);
             let ids = incidents.records.ids();
             (incidents.common.failed_at, incidents.common.named_by) =
                 (failed_at, self.names.later(ids.bytes(0)));
-            if *response == Response::Continue && incidents.common.named_by.is_none() {
+            if is_kept && incidents.common.named_by.is_none() {
                 incidents.positions = self.names.name_all(ids).await;
             }
-            shared.push((response, incidents.share(), None));
+            shared.push((is_kept, incidents.share()));
         }
-
-        let mut dropped = Vec::with_capacity(places.len());
-        for (index, kind) in places {
-            let (response, incidents, unlogged) = &mut shared[kind];
+        Vec::from_iter(places.into_iter().map(|(index, kind)| {
+            let (is_kept, incidents) = &mut shared[kind];
             let incident = incidents.next().expect("it was sorted there");
-            match unlogged {
-                Some((_, count)) => *count += 1,
-                None if self.log(&incident, response).await => {}
-                None => *unlogged = Some((incident.clone(), 1)),
-            }
-            let reason = match response {
-                Response::Continue => Reason::DeadLetter(incident),
-                _ => Reason::Discarded(incident),
+            let reason = match is_kept {
+                true => Reason::DeadLetter(incident),
+                false => Reason::Discarded(incident),
             };
             let ordinal = records.tags[index].ordinal;
-            dropped.push((index, Dropped { ordinal, reason }));
-        }
-        for (response, _, unlogged) in shared {
-            if let Some((first, count)) = unlogged {
-                self.stats.skipped_unlogged(first.common(), response, count);
+            Dropped { ordinal, reason }
+        }))
+    }
+
+    /// Counts the skips, and logs them until the log has had enough of their kind.
+    async fn log(&self, dropped: &[Dropped]) {
+        let mut unlogged = Vec::<(&Incident, Response, u64)>::new();
+        for Dropped { reason, .. } in dropped {
+            let (incident, response) = match reason {
+                Reason::DeadLetter(it) => (it, Response::Continue),
+                Reason::Discarded(it) => (it, Response::Discard),
+                Reason::Filtered => continue,
+            };
+            let (common, mut recent) = (
+                incident.common(),
+                unlogged.iter_mut().rev().take(RECENT_KINDS),
+            );
+            if let Some((.., count)) = recent.find(|it| std::ptr::eq(it.0, common)) {
+                *count += 1;
+            } else if self.stats.would_log(common, &response) {
+                (self.stats).decided(&self.names.shown(incident).await, &response);
+            } else {
+                unlogged.push((common, response, 1));
             }
         }
-        dropped
-    }
-
-    /// Counts and logs a skip, unless the log has had enough of its kind.
-    async fn log(&self, incident: &SharedIncident, response: &Response) -> bool {
-        let is_logged = self.stats.would_log(incident.common(), response);
-        if is_logged {
-            self.stats
-                .decided(&self.names.shown(incident).await, response);
+        for (common, response, count) in unlogged {
+            self.stats.skipped_unlogged(common, &response, count);
         }
-        is_logged
     }
 
+    /// `skipped` is the count that the first is shown.
     async fn ask_ahead(
         &self,
+        handlers: &mut Handlers,
+        skipped: u64,
         step: &Step,
         records: &Records,
         rejections: &VecDeque<SharedRejection>,
         is_plain: impl Fn(usize) -> bool,
     ) -> Vec<Answer> {
-        let mut handlers = self.handlers.lock().await;
-        let (skipped, answered) = (self.skipped.load(Relaxed), self.skips.lock().clone());
+        let answered = self.skips.lock().clone();
         let first = rejections.iter().take(handlers.window()).zip(skipped..);
         let cases = first.map_while(|(SharedRejection { index, error }, records_skipped)| {
             let (index, tag) = (*index as usize, records.tags[*index as usize]);
@@ -141,21 +227,18 @@ impl Chain {
             })
         });
         let cases = &Vec::from_iter(cases);
-        if cases.is_empty() {
+        if cases.is_empty() || self.is_replay() {
             return Vec::new();
         }
         let (stage, plugin, records) = (step.stage, &step.plugin, &records.batch);
-        let answers = handlers
-            .skips(&Failures {
-                stage,
-                step: &step.name,
-                plugin,
-                records,
-                cases,
-            })
-            .await;
-        self.skipped.fetch_add(answers.len() as u64, Relaxed);
-        answers
+        let failures = Failures {
+            stage,
+            step: &step.name,
+            plugin,
+            records,
+            cases,
+        };
+        handlers.skips(&failures).await
     }
 }
 

@@ -9,7 +9,7 @@ use penstock_core::{Batch, Error, Message, MessageId, Position};
 use penstock_store::Saved;
 use tokio::time::Instant;
 
-use super::bad_records::Run;
+use super::bad_records::{BadRecords, First, Skipped};
 use super::handle::SourceHandle;
 use super::session::Places;
 use super::task::due;
@@ -36,6 +36,7 @@ pub struct ReadStage {
     out: WholeTransactions,
     /// How far each topic has been taken, to reopen at. A retry shares it.
     taken: Arc<Places>,
+    bad: BadRecords,
     /// For each topic, the record that is being read again.
     rereading: HashMap<String, (MessageId, Attempts)>,
     /// A record in the middle of a transaction that is being read again. No boundary counts until
@@ -68,6 +69,7 @@ impl ReadStage {
             chain,
             out: WholeTransactions::new(to, commit_bytes),
             taken,
+            bad: BadRecords::default(),
             rereading: HashMap::new(),
             awaited: None,
             failures: None,
@@ -204,34 +206,29 @@ impl ReadStage {
 
     /// Has a bad record skipped together with those that are queued behind it. False if it is still
     /// to be decided.
-    async fn skip_run(&mut self, error: &Arc<Error>, bad: &Message) -> bool {
-        let (chain, queue) = (self.chain.clone(), self.source.queue.clone());
-        let window = chain.window().await;
-        if window == 0 || self.boundaries.is_some() || self.rereading.contains_key(&bad.topic) {
+    async fn skip_run(&mut self, error: &Arc<Error>, message: &Message) -> bool {
+        if self.rereading.contains_key(&message.topic) {
             return false;
         }
-        // A transform's skips between two bad records would count against a budget in their turn.
-        let takes_good = !self.out.sink.has_transforms && !self.source.abilities().unordered;
-        let mut run = Run::new(&bad.topic, self.instance, chain.number(0), takes_good);
-        run.add_bad(error, bad, self.sequence);
-        queue.look_ahead(|entry| run.bad.len() < window && run.add(entry));
-        if queue.is_revoked(&bad.topic, self.sequence) {
-            return false;
-        }
-        let (step, history) = (self.source.step(), History::default());
-        let skipped =
-            chain.skip_rejected(&step, (&run.bad, &history), &mut run.rejections, |_| true);
-        let mut dropped = Vec::from_iter(skipped.await.into_iter().map(|it| it.1));
-        let Some((count, sequence)) = dropped.len().checked_sub(1).map(|last| run.place(last))
+        let first = First {
+            error,
+            message,
+            instance: self.instance,
+            sequence: self.sequence,
+            joins_bad: self.boundaries.is_none(),
+            // A transform's skips between two bad records have to count against a budget in their turn.
+            joins_good: !self.out.sink.has_transforms && !self.source.abilities().unordered,
+        };
+        let chain = self.chain.clone();
+        let Some(Skipped {
+            batch,
+            bytes,
+            sequence,
+        }) = self.bad.skip(&chain, &self.source, first).await
         else {
             return false;
         };
-        match queue.pass_over(count, sequence) {
-            true => self.sequence = sequence,
-            // The others, if there are any, have left the queue in the meantime.
-            false => chain.take_back(&dropped.split_off(1)),
-        }
-        let (batch, bytes) = run.into_batch(dropped);
+        self.sequence = sequence;
         let (topic, last) = batch.input.last_id().expect("it has a record");
         self.note_taken(&topic, last);
         chain.stats.read(batch.input.count() as usize, bytes);

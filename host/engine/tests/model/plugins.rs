@@ -139,6 +139,10 @@ impl Handler for Instance {
                 break;
             }
             verdicts.push(self.handle(&failures.failure(case)).await?);
+            // A source's records are asked about before their turn, and again if others are skipped.
+            if failures.stage == Stage::Read {
+                (self.enter().run.decided).remove(&(failures.step.to_owned(), name));
+            }
         }
         if verdicts.len() > 1 {
             self.enter()
