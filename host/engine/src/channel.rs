@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt as _;
 use penstock_core::queue::ENTRY_OVERHEAD;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::task::coop::unconstrained;
 
 use crate::batch::{BATCH_BYTES, TrackedBatch};
 use crate::errors::Halt;
@@ -83,11 +85,11 @@ impl Receiver {
         }
     }
 
-    /// The next event, if it is here already and has batches. A source that has gone on since is
-    /// no longer idle, so that news is passed over.
-    pub fn waiting_batches(&mut self) -> Option<Vec<TrackedBatch>> {
+    /// The next event, if it has batches. Any other stays. A source that goes on is no longer idle,
+    /// so that news is passed over. Nothing is lost if the future is dropped.
+    pub async fn next_batches(&mut self) -> Option<Vec<TrackedBatch>> {
         while matches!(self.held, None | Some(Event::Idle)) {
-            match self.inbox.try_recv().ok()?.0 {
+            match self.inbox.recv().await?.0 {
                 Event::Batches(batches) => {
                     self.held = None;
                     return Some(batches);
@@ -96,6 +98,11 @@ impl Receiver {
             }
         }
         None
+    }
+
+    /// The same, if they are here already.
+    pub fn waiting_batches(&mut self) -> Option<Vec<TrackedBatch>> {
+        unconstrained(self.next_batches()).now_or_never()?
     }
 
     pub fn is_empty(&self) -> bool {

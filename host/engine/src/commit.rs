@@ -1,12 +1,16 @@
 //! Two-phase commit: joins the sink's transaction, the checkpoint and the dead letters.
 
+use penstock_store::Checkpoint;
 use tokio::time::Instant;
 
 use crate::batch::Dropped;
-use crate::dead_letters::{KeyIndex, LetterWriter, first_beyond_limit, pending_letters};
+use crate::channel::Receiver;
+use crate::dead_letters::{
+    KeyIndex, LetterWriter, PendingLetter, first_beyond_limit, pending_letters,
+};
 use crate::errors::Halt;
 use crate::memory;
-use crate::sink::{Interrupt, Writer, resend};
+use crate::sink::{Ahead, Interrupt, Writer, resend};
 
 /// How far to take the records that the writer has been given.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,12 +47,35 @@ impl Committer {
 
     /// After an `Err` the transaction is empty: what could not be committed was aborted.
     pub async fn reach(&mut self, goal: Goal) -> Result<(), Halt> {
+        self.reach_with(goal, None).await
+    }
+
+    /// Commits while more records are coming, of which up to `bytes` may be written meanwhile.
+    pub async fn commit_and_go_on(
+        &mut self,
+        events: &mut Receiver,
+        bytes: usize,
+    ) -> Result<(), Halt> {
+        let mut ahead = Ahead::new(events, bytes);
+        self.reach_with(Goal::CommittedAtSink, Some(&mut ahead))
+            .await?;
+        match ahead.hand_over(&mut self.writer).await {
+            true => self.reach(Goal::Written).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn reach_with(
+        &mut self,
+        goal: Goal,
+        mut ahead: Option<&mut Ahead<'_>>,
+    ) -> Result<(), Halt> {
         let (mut reached, since) = (Ok(false), Instant::now());
         let chain = self.writer.chain.clone();
         let _working = chain.stats.working("sink");
         while let Ok(false) | Err(Interrupt::Resend) = reached {
             self.writer.update_deadline();
-            reached = self.advance(goal, since).await;
+            reached = self.advance(goal, since, ahead.as_deref_mut()).await;
             tokio::task::coop::consume_budget().await;
         }
         self.writer.update_deadline();
@@ -78,7 +105,12 @@ impl Committer {
     }
 
     /// Takes one step, and says whether the goal is reached.
-    async fn advance(&mut self, goal: Goal, since: Instant) -> Result<bool, Interrupt> {
+    async fn advance(
+        &mut self,
+        goal: Goal,
+        since: Instant,
+        ahead: Option<&mut Ahead<'_>>,
+    ) -> Result<bool, Interrupt> {
         let writer = &mut self.writer;
         writer.drop_revoked().await?;
         let commits = matches!(goal, Goal::CommittedAtSink | Goal::Committed)
@@ -92,7 +124,7 @@ impl Committer {
             return Ok(false);
         }
         if commits {
-            self.commit().await?;
+            self.commit(ahead).await?;
             if goal != Goal::CommittedAtSink {
                 self.writer.session.settle().await.map_err(Halt::state)?;
             }
@@ -102,7 +134,7 @@ impl Committer {
         Ok(!commits)
     }
 
-    async fn commit(&mut self) -> Result<(), Interrupt> {
+    async fn commit(&mut self, ahead: Option<&mut Ahead<'_>>) -> Result<(), Interrupt> {
         let (writer, letter_writer) = (&mut self.writer, &mut self.letter_writer);
         let (chain, started) = (writer.chain.clone(), Instant::now());
         writer.session.settle().await.map_err(Halt::state)?;
@@ -122,6 +154,30 @@ impl Committer {
         if let Some(letter_writer) = letter_writer {
             letter_writer.send(writer, &letters, true).await?;
         }
+        if let Some(ahead) = ahead
+            && let Some(next) = ahead.begin(writer).await
+        {
+            let ended = ahead
+                .during(next, self.finish(checkpoint, letters, started))
+                .await;
+            if ended.is_err() {
+                // What is sent again has to come before what was written ahead.
+                self.writer.rewind().await;
+            }
+            return ended;
+        }
+        self.finish(checkpoint, letters, started).await
+    }
+
+    /// The rest of a commit, once all of its records have reached the sink.
+    async fn finish(
+        &mut self,
+        mut checkpoint: Checkpoint,
+        mut letters: Vec<PendingLetter>,
+        started: Instant,
+    ) -> Result<(), Interrupt> {
+        let (writer, letter_writer) = (&mut self.writer, &mut self.letter_writer);
+        let chain = writer.chain.clone();
         writer.enclose(&checkpoint).await?;
         let token = writer.prepare().await?;
 

@@ -207,7 +207,7 @@ async fn deliver(
     policy: CommitPolicy,
     share: &mut Share,
 ) -> Result<(), Halt> {
-    let (mut is_idle, mut last_idle_commit) = (true, None);
+    let (mut is_idle, mut is_full, mut last_idle_commit) = (true, false, None);
     loop {
         let (writer, keep_alive_at) = (&mut sink.writer, Instant::now() + KEEP_ALIVE);
         let is_waiting = is_idle && !writer.open.is_empty();
@@ -227,9 +227,13 @@ async fn deliver(
                 sink.writer.swap().await?;
                 sink.reach(Goal::Written).await?;
             }
-            () = due(commit_at) => {
+            () = async { if !is_full { due(commit_at).await } } => {
                 last_idle_commit = is_idle.then(Instant::now);
-                sink.reach(Goal::Committed).await?;
+                match is_idle {
+                    true => sink.reach(Goal::Committed).await?,
+                    false => sink.commit_and_go_on(&mut events, policy.bytes_ahead()).await?,
+                }
+                is_full = !sink.writer.open.is_empty() && policy.is_full(&mut sink.writer);
             }
             event = events.next() => match event {
                 Event::Batches(batches) => {
@@ -237,9 +241,7 @@ async fn deliver(
                     share.set_busy(true);
                     gather(&mut sink.writer, batches, &mut events, policy);
                     sink.reach(Goal::Written).await?;
-                    if policy.is_full(&mut sink.writer) {
-                        sink.reach(Goal::CommittedAtSink).await?;
-                    }
+                    is_full = policy.is_full(&mut sink.writer);
                 }
                 Event::Idle => is_idle = events.is_empty(),
                 Event::Barrier(reply) => {

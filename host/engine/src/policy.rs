@@ -46,6 +46,11 @@ impl CommitPolicy {
         }
     }
 
+    /// The most that the next transaction may hold until this one is committed.
+    pub(crate) fn bytes_ahead(&self) -> usize {
+        self.memory() / 2
+    }
+
     /// The largest transaction of a source that is kept whole, however short memory is.
     pub(crate) fn whole_bytes(&self) -> usize {
         (self.bytes.unwrap_or(DEFAULT_BYTES).try_into()).unwrap_or(usize::MAX)

@@ -33,7 +33,7 @@ impl<T: Send + 'static> Slot<T> {
         blocking(move || work(slot.lock().as_mut().ok_or(Error::closed("connector"))?)).await
     }
 
-    pub async fn close(&self, close: fn(T)) {
+    pub async fn close(&self, close: impl FnOnce(T) + Send + 'static) {
         let slot = self.0.clone();
         let Ok(Some(clients)) = blocking(move || Ok(slot.lock().take())).await else {
             return;

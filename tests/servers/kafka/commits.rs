@@ -109,7 +109,7 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     kafka.committed("any", &near, 1);
     drop(producer);
     server_with("join", &second, &[&kafka.folder]);
-    let [aborting, committing, split] = [[2, 2], [2, 2], [1, 2]].map(|brokers| {
+    let [aborting, committing, split, ahead] = [[2, 2], [2, 2], [1, 2], [2, 2]].map(|brokers| {
         let replicas = [&brokers[..1], &brokers[1..]];
         let name = unique("far");
         let topic = NewTopic::new(&name, 2, TopicReplication::Variable(&replicas));
@@ -139,6 +139,9 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     aborts.append("in/a", keyed(10..20));
     wait_until("an open transaction", || kafka.size(&aborting, 2) == 20);
     running.kill();
+    // As if the sink had died while its second producer was writing.
+    let spare = kafka.transaction_as(&format!("penstock.p.{ahead}.2"));
+    send(&spare, &ahead, "never committed");
     let committers = [&committing, &split].map(|topic| {
         let (project, mut running) = start(topic, "");
         wait_for_read(&project, &mut running, 10);
@@ -161,10 +164,8 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     });
     server("stop", &second);
     // A successor under the same id aborts the dead copy's transaction.
-    let mut config = kafka.config();
-    let id = format!("penstock.p.{aborting}");
-    let successor: BaseProducer = config.set("transactional.id", id).create().unwrap();
-    successor.init_transactions(TIMEOUT).unwrap();
+    kafka.transaction_as(&format!("penstock.p.{aborting}"));
+    kafka.transaction_as(&format!("penstock.p.{ahead}.2"));
     let committers = committers.map(|(project, running)| {
         signal(&running, Signal::CONT);
         running.wait_for_log("commit failed");
@@ -176,7 +177,9 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     kafka.wait_for_leaders(&split, 2);
 
     let [commits, splits] = committers;
-    for (project, topic) in [(aborts, aborting), (commits, committing)] {
+    let fresh = Project::new();
+    fresh.write("in/a", keyed(0..20));
+    for (project, topic) in [(aborts, aborting), (commits, committing), (fresh, ahead)] {
         project.write("p.toml", file_source("") + &by_id + &kafka.sink(&topic, ""));
         project
             .run(&format!("run p.toml --instance {topic}"))

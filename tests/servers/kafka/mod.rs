@@ -13,6 +13,7 @@ mod producer;
 mod routing;
 mod scale;
 mod settings;
+mod turns;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -142,9 +143,13 @@ impl Kafka {
 
     /// A producer with transactions, and one of them begun.
     fn transaction(&self) -> BaseProducer {
+        self.transaction_as(&unique("other"))
+    }
+
+    /// This aborts any that is open under the same id.
+    fn transaction_as(&self, id: &str) -> BaseProducer {
         let mut config = self.config();
-        let producer: BaseProducer =
-            (config.set("transactional.id", unique("other")).create()).unwrap();
+        let producer: BaseProducer = config.set("transactional.id", id).create().unwrap();
         producer.init_transactions(TIMEOUT).unwrap();
         producer.begin_transaction().unwrap();
         producer

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Handler, Sink, Source, Transform};
-use crate::model::{Column, Error, Identity, MessageId};
+use crate::model::{Batch, Column, Error, Identity, MessageId};
 
 /// A source, transform, sink or handler with its settings, not yet opened.
 ///
@@ -110,8 +110,8 @@ impl NameIds for NativeNames {
     }
 }
 
-/// Lets two native connectors of one system share a transaction. This is the one thing that a
-/// component cannot do.
+/// Lets two native connectors of one system share a transaction, and a sink take records while it
+/// commits. A component can do neither.
 #[async_trait]
 pub trait Link: Any + Send + Sync {
     /// Called before `open`, with the link of the plugin at the pipeline's other end.
@@ -121,6 +121,18 @@ pub trait Link: Any + Send + Sync {
     /// can. After an `Err` the transaction is aborted and sent again.
     async fn enclose(&self, _positions: &BTreeMap<String, Option<MessageId>>) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// For a sink, once its transaction is flushed: whether it takes the records of the next while
+    /// it commits this one. An abort or a close ends both.
+    async fn begin_next(&self) -> bool {
+        false
+    }
+
+    /// Says how many of the first records the next transaction took, which is none once the commit
+    /// has ended in any way. The others come again through `write`, which reports what is wrong.
+    async fn write_next(&self, _records: &Batch) -> usize {
+        0
     }
 
     /// For a sink: the header with which it writes a record, within its own transaction, to where

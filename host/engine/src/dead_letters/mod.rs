@@ -6,7 +6,7 @@ mod selection;
 mod supersede;
 mod writer;
 
-pub use letter::{first_beyond_limit, pending_letters};
+pub use letter::{PendingLetter, first_beyond_limit, pending_letters};
 pub use selection::{Kept, Replay};
 pub use supersede::{KeyIndex, may_replay};
 pub use writer::{DeadLetters, LetterWriter};

@@ -1,5 +1,7 @@
 //! A sink's life: open, recover, abort and two-phase commit, each kept in step with the journal.
 
+use std::sync::Arc;
+
 use penstock_core::schema;
 use penstock_core::store::Place;
 use penstock_core::text::hide_secrets;
@@ -26,6 +28,8 @@ pub struct Session {
     locks: Vec<Lock>,
     /// Since when the sink may hold writes that are neither committed nor aborted.
     dirty: Option<Instant>,
+    /// Since when it may hold writes of the transaction after that.
+    next: Option<Instant>,
     /// The sink was closed for a retry. Its destination may come back without the last commit, as
     /// after a failover.
     retrying: bool,
@@ -67,6 +71,7 @@ impl Session {
             declaration: Declaration::default(),
             locks: Vec::new(),
             dirty: None,
+            next: None,
             retrying: false,
             took_effect: None,
             last: (0, 0),
@@ -248,6 +253,20 @@ impl Session {
         self.check(result).await
     }
 
+    /// Gives the link, if that takes the records of the next transaction while this one commits.
+    pub async fn begin_next(&mut self) -> Option<Arc<dyn Link>> {
+        let link = self.plugin.link.clone()?;
+        self.next = link.begin_next().await.then(Instant::now);
+        self.next.and(Some(link))
+    }
+
+    /// After that commit: says whether the sink still holds the records, if it `took_any`.
+    pub fn enter_next(&mut self, took_any: bool) -> bool {
+        let since = self.next.take().filter(|_| took_any);
+        self.dirty = self.dirty.or(since);
+        since.is_some()
+    }
+
     /// Gives no token if the sink has no transactions.
     pub async fn prepare(&mut self) -> Result<Option<Vec<u8>>, Error> {
         if !self.is_transactional() {
@@ -335,7 +354,8 @@ impl Session {
 
     /// Undoes the open transaction, if the sink can. If that fails, the next `open` does it.
     pub async fn abort(&mut self) {
-        if !(self.open && self.dirty.is_some() && self.is_transactional()) {
+        let since = self.next.take().or(self.dirty);
+        if !(self.open && since.is_some() && self.is_transactional()) {
             return;
         }
         let aborted = guarded(self.plugin.code.abort()).await;
@@ -417,7 +437,7 @@ impl Session {
         if self.is_transactional() {
             self.roll_back((0, 0));
         }
-        self.dirty = None;
+        (self.dirty, self.next) = (None, None);
         self.locks.clear();
     }
 }

@@ -155,6 +155,18 @@ impl Transaction {
         }
     }
 
+    /// For a new one, whose first `count` records the sink has already.
+    pub fn mark_taken(&mut self, mut count: usize) {
+        let mut index = 0;
+        while count > 0 {
+            if count < self.writes[index].records().len() {
+                self.splice(index, self.writes[index].split_at(count));
+            }
+            self.writes[index].state = State::Taken;
+            (count, index) = (count - self.writes[index].records().len(), index + 1);
+        }
+    }
+
     pub fn mark_prepared(&mut self) {
         for write in (self.writes.iter_mut()).filter(|it| it.state != State::Unsent) {
             write.prepared = true;

@@ -37,6 +37,8 @@ const CASES: &[&str] = &[
     "sink: commit kept",
     "sink: abort failed",
     "sink: resend",
+    "sink: kept what was written ahead",
+    "sink: gave up what was written ahead",
     "sink: commit_within was due",
     "sink: held a bad record from beyond a Fail",
     "sink: long commit was due",

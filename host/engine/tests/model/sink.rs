@@ -40,7 +40,7 @@ struct Writer {
     may_be_spilled: AtomicBool,
 }
 
-enum Entry {
+pub enum Entry {
     Record(String),
     Letter { letter: Letter, is_stub: bool },
 }
@@ -107,7 +107,11 @@ impl Writer {
     fn end_transaction(&mut self) {
         *self = Self::new(self.instance.clone());
         if self.is_main() {
-            self.instance.world.lock().pending_offsets = None;
+            let mut world = self.instance.world.lock();
+            world.pending_offsets = None;
+            if world.ahead.take().is_some_and(|it| !it.is_empty()) {
+                world.meet("sink: gave up what was written ahead");
+            }
         }
     }
 
@@ -262,8 +266,13 @@ impl Sink for Writer {
             world.meet(&format!("{}: {case}", instance.step));
             return Err(Error::transient("weather", "the outcome is unknown"));
         }
+        let ahead = world.ahead.take_if(|_| self.is_main()).unwrap_or_default();
+        if !ahead.is_empty() {
+            world.meet("sink: kept what was written ahead");
+        }
         drop(world);
         self.end_transaction();
+        self.taken = ahead;
         Ok(())
     }
 
@@ -310,6 +319,32 @@ impl Link for Instance {
             world.pending_offsets = Some(offsets.collect());
         }
         Ok(())
+    }
+
+    async fn begin_next(&self) -> bool {
+        let mut world = self.enter();
+        world.ahead = (world.model.transactional && world.rng.u8(..4) > 0).then(Vec::new);
+        world.ahead.is_some()
+    }
+
+    /// It stops at a record that `write` would not take, and now and then at any.
+    async fn write_next(&self, batch: &Batch) -> usize {
+        // The commit goes on meanwhile, and may even end in a swap.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        let world = &mut *self.world.lock();
+        let Some(mut ahead) = world.ahead.take() else {
+            return 0;
+        };
+        let before = ahead.len();
+        ahead.extend(batch.iter().map_while(|record| {
+            let entry = Entry::new(world, batch.topic(), record);
+            let is_refused = matches!(
+                entry.flaw(world),
+                Some(Flaw::Rejected | Flaw::FailsCall | Flaw::Panics)
+            );
+            (!is_refused && world.rng.u8(..40) > 0).then_some(entry)
+        }));
+        world.ahead.insert(ahead).len() - before
     }
 
     fn route_to(&self, _: &dyn Link) -> Option<(String, Vec<u8>)> {

@@ -12,6 +12,7 @@ use penstock_engine::CommitPolicy;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Letter, Model, origin_of};
+use crate::sink::Entry;
 
 /// A run that makes more calls is going round in circles.
 const MAX_CALLS: u32 = 100_000;
@@ -45,6 +46,8 @@ pub struct World {
     pub offsets: BTreeMap<String, u8>,
     /// Offsets in the sink's open transaction. The group assigns no topic while there are any.
     pub pending_offsets: Option<BTreeMap<String, u8>>,
+    /// The sink's next transaction, while it takes records during a commit.
+    pub ahead: Option<Vec<Entry>>,
     pub ever_revoked: bool,
     pub run: Run,
     /// A panic in a plugin would be caught by the engine, so broken rules are noted here.
@@ -151,6 +154,7 @@ impl World {
             tokens: BTreeMap::new(),
             offsets: BTreeMap::new(),
             pending_offsets: None,
+            ahead: None,
             ever_revoked: false,
             run: Run::default(),
             complaints: Vec::new(),

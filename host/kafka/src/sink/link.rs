@@ -1,4 +1,5 @@
-//! The sink's end of the link, which lets a source's offsets and dead letters into its transaction.
+//! The sink's end of the link, which lets a source's offsets and dead letters into its transaction,
+//! and the next records past it.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -6,11 +7,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use penstock_core::{Error, Link, MessageId};
+use penstock_core::{Batch, Error, Link, MessageId};
 
 use super::routing::Neighbours;
+use super::spare::Spare;
 use super::writer::Writer;
-use crate::blocking::Slot;
+use crate::blocking::{Slot, blocking};
 use crate::format::id::{Partition, offset_of};
 use crate::settings::SinkSettings;
 use crate::source::SourceLink;
@@ -18,6 +20,7 @@ use crate::source::SourceLink;
 pub struct SinkLink {
     pub settings: SinkSettings,
     pub writer: Slot<Writer>,
+    pub spare: Spare,
     /// The pipeline's source, if that is Kafka too.
     pub source: Mutex<Option<Arc<SourceLink>>>,
     pub neighbours: Arc<Neighbours>,
@@ -28,6 +31,7 @@ impl SinkLink {
         Self {
             settings,
             writer: Slot::new(),
+            spare: Spare::default(),
             source: Mutex::default(),
             neighbours: Arc::new(Neighbours::new()),
         }
@@ -68,6 +72,17 @@ impl Link for SinkLink {
             writer.send_offsets(&source.offsets(offsets), &group)
         };
         self.transact(enclose).await
+    }
+
+    async fn begin_next(&self) -> bool {
+        self.transact(|writer| Ok(writer.begin_next()))
+            .await
+            .unwrap_or(false)
+    }
+
+    async fn write_next(&self, records: &Batch) -> usize {
+        let (spare, records) = (self.spare.clone(), records.clone());
+        (blocking(move || Ok(spare.write(&records))).await).unwrap_or(0)
     }
 
     fn route_to(&self, other: &dyn Link) -> Option<(String, Vec<u8>)> {

@@ -1,7 +1,7 @@
 //! The sink, as the engine sees it.
 //!
-//! A record passes `routing`, `topics` and `producer`, as `writer` leads it. At a commit,
-//! `transactions` makes sure that readers get it, or else `flushes` does.
+//! A record passes `routing`, `topics` and `producer`, as `sender` leads it. At a commit, `writer`
+//! has `transactions` make sure that readers get it, or else `flushes`.
 
 mod backpressure;
 mod delivery;
@@ -11,6 +11,8 @@ mod link;
 mod outcome;
 mod producer;
 mod routing;
+mod sender;
+mod spare;
 mod spread;
 mod topics;
 mod transactions;
@@ -27,7 +29,8 @@ use penstock_core::{
 
 use self::flushes::Flushes;
 use self::link::SinkLink;
-use self::writer::{Places, Writer, transactional_id};
+use self::sender::Places;
+use self::writer::{Writer, transactional_id};
 use crate::NAME;
 use crate::blocking::blocking;
 use crate::cluster::Cluster;
@@ -78,7 +81,7 @@ impl KafkaSink {
         // Opening has fenced the earlier instance, and ended its transaction one way or the other.
         let recover = move |writer: &mut Writer| {
             let (transactions, cluster) = writer.transactions();
-            transactions.recover(cluster, token)
+            transactions.recover(&cluster, token)
         };
         self.link.writer.with(recover).await
     }
@@ -114,7 +117,7 @@ impl Sink for KafkaSink {
             };
             return blocking(check).await;
         }
-        let open = move || Writer::open(&link.settings, &context, link.neighbours.clone(), flushes);
+        let open = move || Writer::open(&link, &context, flushes);
         self.link.writer.open(open).await?;
         self.is_broken = false;
         let facts = |writer: &mut Writer| Ok((writer.declaration.clone(), writer.transacts_on()));
@@ -147,7 +150,7 @@ impl Sink for KafkaSink {
         self.reopen_if_broken().await?;
         let flush = |writer: &mut Writer| {
             let flushed = writer.flush().map_err(|error| writer.noting_expiry(error));
-            Ok((flushed, writer.producer.broken.is_some()))
+            Ok((flushed, writer.sender.producer.broken.is_some()))
         };
         let (flushed, is_broken) = self.link.writer.with(flush).await?;
         self.is_broken = is_broken && !self.is_transactional();
@@ -158,7 +161,11 @@ impl Sink for KafkaSink {
     }
 
     async fn close(&mut self) {
-        self.link.writer.close(Writer::close).await;
+        let spare = self.link.spare.clone();
+        let spare = blocking(move || Ok(spare.replace(None)))
+            .await
+            .unwrap_or_default();
+        self.link.writer.close(|writer| writer.close(spare)).await;
     }
 
     fn locate(&self, id: &[u8]) -> Option<(String, MessageId)> {

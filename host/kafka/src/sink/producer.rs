@@ -1,7 +1,9 @@
 //! The sink's client, and the waits for it. Each ends once the cluster is found to be gone.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_core::Error;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -47,7 +49,8 @@ type Client = BaseProducer<Callbacks<Reports>>;
 
 pub struct Producer {
     pub client: Client,
-    pub cluster: Cluster,
+    /// Shared with the sink's other producer, which may be committing meanwhile.
+    pub cluster: Arc<Mutex<Cluster>>,
     pub max_message_bytes: usize,
     pub batch_bytes: usize,
     pub transaction_timeout: Duration,
@@ -64,7 +67,7 @@ impl Producer {
     pub fn new(
         settings: &SinkSettings,
         transactional_id: &str,
-        cluster: Cluster,
+        cluster: Arc<Mutex<Cluster>>,
         topic: Option<TopicConfig>,
     ) -> Result<Self, Error> {
         // The broker holds a whole batch against the limit, and the client never splits one.
@@ -86,8 +89,9 @@ impl Producer {
         let number = |name| config.get(name).and_then(|text| text.parse::<u64>().ok());
         let timeout = number("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS);
         let max_message_bytes = number("message.max.bytes").map(|bytes| bytes as usize);
+        let pipeline = cluster.lock().pipeline().to_owned();
         Ok(Self {
-            client: new_client(&config, cluster.pipeline())?,
+            client: new_client(&config, &pipeline)?,
             cluster,
             max_message_bytes: max_message_bytes.unwrap_or(MAX_MESSAGE_BYTES),
             batch_bytes: number("batch.size").map_or(BATCH_BYTES, |bytes| bytes as usize),
@@ -116,7 +120,7 @@ impl Producer {
     }
 
     /// Gives how many records and reports the client still holds.
-    fn take_reports(&self) -> i32 {
+    pub fn take_reports(&self) -> i32 {
         // Each call takes one report, and a report covers a batch.
         let mut held = self.client.in_flight_count();
         loop {
@@ -158,7 +162,7 @@ impl Producer {
 
     pub fn require_cluster(&mut self) -> Result<(), Error> {
         let refusal = self.client.context().take_refusal();
-        match refusal.or_else(|| self.cluster.partitions(&self.topic).err()) {
+        match refusal.or_else(|| self.cluster.lock().partitions(&self.topic).err()) {
             Some(error) => Err(self.give_up(error)),
             None => Ok(()),
         }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_core::{Cause, Error, code};
 
 use crate::cluster::{Cluster, TopicConfig, partitions_in};
@@ -26,6 +27,7 @@ pub const BATCH_HEADER_BYTES: usize = 61;
 /// A broker's default of seven days, for a topic whose settings this login may not see.
 const STOCK_RETENTION_MS: i64 = 7 * 24 * 3600 * 1000;
 
+#[derive(Clone)]
 pub struct Topics {
     /// The limit is on compressed size, which only the broker sees.
     compresses: bool,
@@ -34,6 +36,7 @@ pub struct Topics {
     known: BTreeMap<String, Known>,
 }
 
+#[derive(Clone)]
 struct Known {
     /// `None` if this login may not see it.
     config: Result<Option<TopicConfig>, Error>,
@@ -65,7 +68,7 @@ impl Topics {
     /// the cluster does not answer.
     pub fn admit(
         &mut self,
-        cluster: &Cluster,
+        cluster: &Mutex<Cluster>,
         topic: &str,
         offer: Offer,
     ) -> Result<Result<Option<i64>, Error>, Error> {
@@ -77,7 +80,7 @@ impl Topics {
             Some(_) => Duration::ZERO,
             None => CREATION,
         };
-        let known = Known::ask(cluster, topic, wait)?;
+        let known = Known::ask(&cluster.lock(), topic, wait)?;
         let outcome = self.judge(topic, &known, offer);
         self.remember(topic, known);
         Ok(outcome)
@@ -87,11 +90,12 @@ impl Topics {
     /// the missing ones share one wait.
     pub fn introduce<'a>(
         &mut self,
-        cluster: &Cluster,
+        cluster: &Mutex<Cluster>,
         topics: impl Iterator<Item = &'a str>,
     ) -> Result<(), Error> {
         let (new, mut wait) = (self.unknown(topics), CREATION);
         for topic in &new {
+            let cluster = cluster.lock();
             if (cluster
                 .admin()?
                 .inner()
@@ -102,7 +106,7 @@ impl Topics {
             }
         }
         for topic in new {
-            let known = Known::ask(cluster, topic, wait)?;
+            let known = Known::ask(&cluster.lock(), topic, wait)?;
             wait = known.config.as_ref().map_or(Duration::ZERO, |_| CREATION);
             self.remember(topic, known);
         }

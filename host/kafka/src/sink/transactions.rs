@@ -1,7 +1,7 @@
 //! Makes sure that what a transaction's end says is what readers get.
 //!
 //! A coordinator drops the marker for a partition that has no leader (KAFKA-20734). The records
-//! then stay open there, and share the outcome of this producer's next transaction. To have had no
+//! then stay open there, and share the outcome of their producer's next transaction. To have had no
 //! leader a partition must have a new leader epoch, so little is checked while that stays the same.
 
 use std::collections::BTreeMap;
@@ -36,11 +36,20 @@ pub struct Transactions {
     notes: Vec<Note>,
     number: u64,
     last: LastWrites,
-    /// The leader epoch under which no earlier transaction of ours is open in a partition.
-    sealed: BTreeMap<Partition, i32>,
+    /// A bit for each of the sink's producers, and that of the one with the open transaction.
+    producers: u8,
+    producer: u8,
+    sealed: BTreeMap<Partition, Seal>,
     prepared: Vec<Span>,
-    /// Where records with no key go until the next commit, so that one abort is enough.
+    /// Where records with no key go until the next commit, so that one abort by each producer is enough.
     pinned: Vec<Partition>,
+}
+
+/// What is known of our earlier transactions in a partition, for as long as it keeps its leader.
+struct Seal {
+    epoch: i32,
+    /// The producers that may have one open there.
+    suspects: u8,
 }
 
 /// The partition under which the note is kept.
@@ -63,7 +72,7 @@ struct Note {
 
 impl Transactions {
     /// `topic` is the sink's own, unless that is a template.
-    pub fn open(cluster: &Cluster, topic: Option<&str>) -> Result<Self, Error> {
+    pub fn open(cluster: &Cluster, topic: Option<&str>, producers: u32) -> Result<Self, Error> {
         let mut anchors = match topic {
             Some(topic) => vec![Partition::new(topic, 0)],
             None => cluster.all_partitions("")?,
@@ -90,17 +99,25 @@ impl Transactions {
             number: notes.iter().map(|note| note.number).max().unwrap_or(0),
             notes,
             last: LastWrites::default(),
+            producers: (1 << producers) - 1,
+            producer: 1,
             sealed: BTreeMap::new(),
             prepared: Vec::new(),
             pinned: Vec::new(),
         })
     }
 
-    /// The partition for the record `number`, which has no key, if it is not free to go anywhere.
-    pub fn pinned(&self, topic: &str, number: usize) -> Option<i32> {
-        let mut pinned = self.pinned.iter().filter(|one| one.topic == topic);
-        let place = number.checked_rem(pinned.clone().count())?;
-        pinned.nth(place).map(|one| one.index)
+    pub fn pinned(&self) -> &[Partition] {
+        &self.pinned
+    }
+
+    pub fn change_producer(&mut self) {
+        self.producer ^= self.producers;
+    }
+
+    fn suspects(&self, span: &Span) -> u8 {
+        let seal = self.sealed.get(&span.partition);
+        (seal.filter(|it| it.epoch == span.last.epoch)).map_or(self.producers, |it| it.suspects)
     }
 
     /// Gives the token, if a commit would publish these records and no others.
@@ -112,9 +129,8 @@ impl Transactions {
     ) -> Result<Vec<u8>, Error> {
         let (spans, ends) = self.last.spans_of(cluster, written)?;
         self.check_new_leaders(cluster, &spans)?;
-        let behind_others = (spans.iter().zip(ends)).filter(|(span, end)| {
-            end.offset < span.first && self.sealed.get(&span.partition) != Some(&end.epoch)
-        });
+        let behind_others = (spans.iter().zip(ends))
+            .filter(|(span, end)| end.offset < span.first && self.suspects(span) != 0);
         let behind_others = behind_others.map(|(span, _)| span).collect();
         let suspect = outlasting(
             cluster,
@@ -122,9 +138,13 @@ impl Transactions {
             NEIGHBOUR_PATIENCE,
             |span, stable, _| stable < span.first,
         )?;
-        // Whichever way this transaction ends, its marker closes all before it.
-        let epochs = spans.iter().map(|it| (it.partition.clone(), it.last.epoch));
-        self.sealed.extend(epochs);
+        for span in &spans {
+            // Whichever way this transaction ends, its marker closes all before it of this producer.
+            let suspects = suspect.map_or(0, |_| self.suspects(span) & !self.producer);
+            let epoch = span.last.epoch;
+            self.sealed
+                .insert(span.partition.clone(), Seal { epoch, suspects });
+        }
         if let Some(Span { partition, .. }) = suspect {
             self.pinned = spans.iter().map(|it| it.partition.clone()).collect();
             return Err(resend(format!(
@@ -151,7 +171,7 @@ impl Transactions {
         let outcomes = require_kept(cluster, &earlier, STABLE_PATIENCE)?;
         require_visible(&earlier, &outcomes)?;
         let is_new = |span: &&Span| {
-            (self.sealed.get(&span.partition)).is_some_and(|&epoch| epoch != span.last.epoch)
+            (self.sealed.get(&span.partition)).is_some_and(|it| it.epoch != span.last.epoch)
         };
         require_present(cluster, spans.iter().filter(is_new))
     }
