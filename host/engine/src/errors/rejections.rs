@@ -6,12 +6,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use penstock_core::text::hide_secrets;
 use penstock_core::{
     Batch, Cause, Column, Error, Failures, Incident, Incidents, Rejected, Response, SharedRejection,
 };
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::case::History;
 use super::chain::Chain;
@@ -22,6 +24,9 @@ use crate::call::{Step, hide_in_shared};
 /// Looking further back for a record's like would cost more than it saves.
 const RECENT_KINDS: usize = 16;
 
+/// A letter has the time of its verdict, which should not be from before a stall.
+const FORESIGHT: Duration = Duration::from_secs(1);
+
 /// Skips that were decided ahead of their turn.
 pub struct Foreseen {
     skips: VecDeque<Dropped>,
@@ -29,6 +34,7 @@ pub struct Foreseen {
     skipped: u64,
     /// And while the handlers, the source and the operator's answers stay the same.
     woken: watch::Receiver<()>,
+    made: Instant,
 }
 
 impl Foreseen {
@@ -116,6 +122,7 @@ impl Chain {
             skips: skips.into(),
             skipped,
             woken,
+            made: Instant::now(),
         }
     }
 
@@ -128,6 +135,7 @@ impl Chain {
         let handlers = self.handlers.lock().await;
         if self.skipped.load(Relaxed) != foreseen.skipped
             || foreseen.woken.has_changed().unwrap_or(true)
+            || foreseen.made.elapsed() > FORESIGHT
         {
             return Vec::new();
         }
