@@ -140,7 +140,7 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     wait_until("an open transaction", || kafka.size(&aborting, 2) == 20);
     running.kill();
     // As if the sink had died while its second producer was writing.
-    let spare = kafka.transaction_as(&format!("penstock.p.{ahead}.2"));
+    let spare = kafka.transaction_as(&format!("penstock.p.{ahead}/2"));
     send(&spare, &ahead, "never committed");
     let committers = [&committing, &split].map(|topic| {
         let (project, mut running) = start(topic, "");
@@ -165,7 +165,7 @@ fn a_dropped_marker_neither_repeats_aborted_records_nor_loses_committed_ones_uns
     server("stop", &second);
     // A successor under the same id aborts the dead copy's transaction.
     kafka.transaction_as(&format!("penstock.p.{aborting}"));
-    kafka.transaction_as(&format!("penstock.p.{ahead}.2"));
+    kafka.transaction_as(&format!("penstock.p.{ahead}/2"));
     let committers = committers.map(|(project, running)| {
         signal(&running, Signal::CONT);
         running.wait_for_log("commit failed");

@@ -11,7 +11,7 @@ fn padded(range: std::ops::Range<u32>) -> Vec<String> {
 #[test]
 fn the_next_transaction_is_sent_during_a_commit_and_a_crash_then_repeats_nothing() {
     let (kafka, values) = (Kafka::shared(), padded(0..30_000));
-    for crashes in [false, true] {
+    for trouble in ["none", "crash", "neighbour"] {
         let (project, topic) = (Project::new(), kafka.topic(1, &[]));
         // Only fencing can end a dead producer's transaction within the test.
         let sink = kafka.sink(&topic, "properties.transaction.timeout.ms = 600000");
@@ -29,6 +29,11 @@ fn the_next_transaction_is_sent_during_a_commit_and_a_crash_then_repeats_nothing
         let noted = || kafka.committed(&format!("penstock.p.{topic}"), &topic, 1);
         let before = wait_for("the sink's note", || Some(noted()).filter(|&end| end > 0));
 
+        let neighbour = (trouble == "neighbour").then(|| kafka.transaction());
+        neighbour
+            .iter()
+            .for_each(|it| send(it, &topic, "hides the markers"));
+
         // While its state is locked, a pipeline waits between preparing and committing.
         let database = project.database();
         database.execute_batch("BEGIN IMMEDIATE").unwrap();
@@ -38,7 +43,7 @@ fn the_next_transaction_is_sent_during_a_commit_and_a_crash_then_repeats_nothing
         });
         wait_until("later records", || kafka.size(&topic, 1) > prepared);
         assert_eq!(kafka.read(&topic, "read_committed", &["-f", "."]), ".");
-        if crashes {
+        if trouble == "crash" {
             running.kill();
             drop(database);
             running = project.start(&run);
@@ -47,12 +52,16 @@ fn the_next_transaction_is_sent_during_a_commit_and_a_crash_then_repeats_nothing
         }
         wait_for_read(&project, &mut running, values.len() as u64);
         running.stop().exits(0);
+        neighbour
+            .iter()
+            .for_each(|it| it.abort_transaction(TIMEOUT).unwrap());
         assert!(
             kafka.values(&topic) == values,
             "the topic differs from the files"
         );
         let sent = kafka.read(&topic, "read_uncommitted", &["-f", "."]).len();
-        assert_eq!(sent > values.len(), crashes);
+        // What follows a commit whose markers cannot be seen is not committed by the other producer.
+        assert_eq!(sent > values.len() + 1, trouble != "none");
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use penstock_core::{Batch, Cause, Context, Error, Purpose, RecordRef, Rejection};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -32,6 +33,9 @@ const RUN_RECORDS: usize = 1024;
 /// Where records went, by the ids that they were written with.
 pub type Places = HashMap<Vec<u8>, (Partition, i64)>;
 
+/// With a template: when either producer last sent to each topic.
+pub type Used = Arc<Mutex<HashMap<String, i64>>>;
+
 pub struct Sender {
     pub producer: Producer,
     pub destinations: Arc<Destinations>,
@@ -41,8 +45,7 @@ pub struct Sender {
     /// When its open transaction began.
     pub begun: Option<Instant>,
     is_transactional: bool,
-    /// With a template: when the client last sent to each topic.
-    used: HashMap<String, i64>,
+    used: Used,
     /// The bytes that may share a batch, for topics that take less than the client's batches hold.
     batched: usize,
     throttle: Throttle,
@@ -57,6 +60,7 @@ impl Sender {
     pub fn new(
         producer: Producer,
         destinations: Arc<Destinations>,
+        used: Used,
         settings: &SinkSettings,
         context: &Context,
     ) -> Self {
@@ -67,7 +71,7 @@ impl Sender {
             pinned: Vec::new(),
             begun: None,
             is_transactional: settings.transactional,
-            used: HashMap::new(),
+            used,
             batched: 0,
             throttle: Throttle::new(),
             spread: Spread::default(),
@@ -82,7 +86,10 @@ impl Sender {
 
     pub fn has_idle_topic(&self) -> bool {
         let now = jiff::Timestamp::now().as_millisecond();
-        self.used.values().any(|used| now - used > IDLE_TOPIC_MS)
+        self.used
+            .lock()
+            .values()
+            .any(|used| now - used > IDLE_TOPIC_MS)
     }
 
     /// A failed delivery is left for `flush` to report, since it may be of an earlier write.
@@ -232,9 +239,10 @@ impl Sender {
             self.fit_batch(topic, size + FRAMING_BYTES * (1 + record.headers().count()))?;
         }
         if self.destinations.plain().is_none() {
-            match self.used.get_mut(topic) {
+            let mut all = self.used.lock();
+            match all.get_mut(topic) {
                 Some(used) => *used = now,
-                None => drop(self.used.insert(topic.to_owned(), now)),
+                None => drop(all.insert(topic.to_owned(), now)),
             }
         }
         self.begin()?;

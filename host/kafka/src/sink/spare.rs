@@ -27,12 +27,12 @@ impl Spare {
         std::mem::replace(&mut turn.sender, sender)
     }
 
-    /// Has it take the records that follow those of `first`, unless a client is to be replaced.
+    /// Has it take the records that follow those of `first`. False if there is no spare.
     pub fn follow(&self, first: &Sender) -> bool {
         let turn = &mut *self.0.lock();
         if let Some(sender) = &mut turn.sender {
             sender.topics = first.topics.clone();
-            turn.takes_records = !first.has_idle_topic() && !sender.has_idle_topic();
+            turn.takes_records = true;
         }
         turn.takes_records
     }

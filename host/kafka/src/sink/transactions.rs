@@ -40,6 +40,8 @@ pub struct Transactions {
     producers: u8,
     producer: u8,
     sealed: BTreeMap<Partition, Seal>,
+    /// Another's open transaction has hidden the markers of a commit.
+    has_neighbours: bool,
     prepared: Vec<Span>,
     /// Where records with no key go until the next commit, so that one abort by each producer is enough.
     pinned: Vec<Partition>,
@@ -102,6 +104,7 @@ impl Transactions {
             producers: (1 << producers) - 1,
             producer: 1,
             sealed: BTreeMap::new(),
+            has_neighbours: false,
             prepared: Vec::new(),
             pinned: Vec::new(),
         })
@@ -113,6 +116,25 @@ impl Transactions {
 
     pub fn change_producer(&mut self) {
         self.producer ^= self.producers;
+    }
+
+    /// Whether the spare producer may begin the next transaction. Among neighbours it would then
+    /// have to wait for them, to see this one's markers.
+    pub fn may_overlap(&self) -> bool {
+        self.pinned.is_empty() && !self.has_neighbours
+    }
+
+    /// The producer that is now the spare made the last commit.
+    pub fn spare_committed(&mut self) {
+        if self.has_neighbours {
+            self.suspect_spare();
+        }
+    }
+
+    /// Kafka has a producer wait for its own last markers, but not for those of the other.
+    fn suspect_spare(&mut self) {
+        let spare = self.producers ^ self.producer;
+        self.sealed.values_mut().for_each(|it| it.suspects |= spare);
     }
 
     fn suspects(&self, span: &Span) -> u8 {
@@ -128,7 +150,9 @@ impl Transactions {
         has_offsets: bool,
     ) -> Result<Vec<u8>, Error> {
         let (spans, ends) = self.last.spans_of(cluster, written)?;
-        self.check_new_leaders(cluster, &spans)?;
+        let partitions = || spans.iter().map(|it| it.partition.clone()).collect();
+        // What hides an earlier commit may be the other producer's to close.
+        (self.check_new_leaders(cluster, &spans)).inspect_err(|_| self.pinned = partitions())?;
         let behind_others = (spans.iter().zip(ends))
             .filter(|(span, end)| end.offset < span.first && self.suspects(span) != 0);
         let behind_others = behind_others.map(|(span, _)| span).collect();
@@ -146,7 +170,7 @@ impl Transactions {
                 .insert(span.partition.clone(), Seal { epoch, suspects });
         }
         if let Some(Span { partition, .. }) = suspect {
-            self.pinned = spans.iter().map(|it| it.partition.clone()).collect();
+            self.pinned = partitions();
             return Err(resend(format!(
                 "{partition} has an older open transaction, which may be one that this sink aborted"
             )));
@@ -201,6 +225,7 @@ impl Transactions {
     pub fn confirm(&mut self, cluster: &Cluster) -> Result<(), Error> {
         let spans = std::mem::take(&mut self.prepared);
         let is_open = |span: &Span, stable, epoch| {
+            self.has_neighbours |= stable < span.first;
             stable == span.first || (stable < span.first && epoch != span.last.epoch)
         };
         if let Some(span) = outlasting(cluster, spans.iter().collect(), MARKER_PATIENCE, is_open)? {
@@ -215,7 +240,10 @@ impl Transactions {
     }
 
     /// A topic that is made again shows as a failure of some kind.
-    pub fn aborted(&mut self) {
+    pub fn aborted(&mut self, with_spare: bool) {
+        if with_spare {
+            self.suspect_spare();
+        }
         self.prepared.clear();
         self.last.forget_topic_ids();
     }
@@ -287,7 +315,7 @@ fn outlasting<'a>(
     cluster: &Cluster,
     mut spans: Vec<&'a Span>,
     patience: Duration,
-    test: impl Fn(&Span, i64, i32) -> bool,
+    mut test: impl FnMut(&Span, i64, i32) -> bool,
 ) -> Result<Option<&'a Span>, Error> {
     let (deadline, mut pause) = (Instant::now() + patience, PAUSES.0);
     while !spans.is_empty() && Instant::now() < deadline {

@@ -13,7 +13,7 @@ use super::flushes::Flushes;
 use super::link::SinkLink;
 use super::producer::{Producer, STALL};
 use super::routing::Destinations;
-use super::sender::{Places, Sender};
+use super::sender::{Places, Sender, Used};
 use super::spare::Spare;
 use super::transactions::Transactions;
 use crate::cluster::{Cluster, PATIENCE};
@@ -54,7 +54,7 @@ impl Writer {
         let exists = cluster.partitions(&settings.probe())?.is_ok();
         let existing = destinations.plain().filter(|_| exists);
         let topic = existing.map_or(Ok(None), |topic| cluster.config(topic))?;
-        let cluster = Arc::new(Mutex::new(cluster));
+        let (cluster, used) = (Arc::new(Mutex::new(cluster)), Used::default());
         let open = |id: &str| {
             let mut producer = Producer::new(settings, id, cluster.clone(), topic)?;
             if existing.is_some() {
@@ -66,6 +66,7 @@ impl Writer {
             Ok::<_, Error>(Sender::new(
                 producer,
                 destinations.clone(),
+                used.clone(),
                 settings,
                 context,
             ))
@@ -75,7 +76,8 @@ impl Writer {
             && context.purpose != Purpose::Program
             && context.step != DEAD_LETTERS;
         let (sender, spare) = std::thread::scope(|scope| {
-            let spare = has_spare.then(|| scope.spawn(|| open(&format!("{id}.2"))));
+            // No instance has a slash, so this is no other copy's id.
+            let spare = has_spare.then(|| scope.spawn(|| open(&format!("{id}/2"))));
             (
                 open(&id),
                 spare.map(|it| it.join().expect("it does not panic")),
@@ -167,9 +169,7 @@ impl Writer {
 
     pub fn write(&mut self, records: &Batch) -> Result<Vec<Rejection>, Error> {
         let sender = &mut self.sender;
-        if sender.is_between_commits()
-            && (sender.has_idle_topic() || self.spare.stop().is_some_and(|it| it.has_idle_topic()))
-        {
+        if sender.is_between_commits() && sender.has_idle_topic() {
             let why = "the client is replaced, to let go of topics that are out of use";
             sender.producer.broken.get_or_insert_with(|| resend(why));
         }
@@ -192,8 +192,12 @@ impl Writer {
 
     /// After `flush`: lets the spare producer begin the next transaction.
     pub fn begin_next(&mut self) -> bool {
-        // This one may be about to be aborted, to close an older transaction.
-        self.sender.pinned.is_empty() && self.spare.follow(&self.sender)
+        // Clients are replaced between two transactions, so there has to be a gap.
+        self.transactions
+            .as_ref()
+            .is_some_and(Transactions::may_overlap)
+            && !self.sender.has_idle_topic()
+            && self.spare.follow(&self.sender)
     }
 
     pub fn send_offsets(
@@ -225,30 +229,36 @@ impl Writer {
         transactions.confirm(&cluster)?;
         // The spare may be waiting for it.
         drop(cluster);
-        self.take_turns(|spare| spare.begun.is_some());
+        if self.take_turns(|spare| spare.begun.is_some()) {
+            self.transactions().0.spare_committed();
+        }
         Ok(())
     }
 
     pub fn abort(&mut self) -> Result<(), Error> {
-        let spare = self.spare.stop().filter(|it| it.begun.is_some());
-        spare.map_or(Ok(()), |mut it| it.abort())?;
-        self.transactions().0.aborted();
+        let has_begun_next = self.spare.stop().is_some_and(|it| it.begun.is_some());
+        self.transactions().0.aborted(has_begun_next);
         self.has_offsets = false;
-        self.sender.abort()?;
+        // Either would hold up readers, so one's failure does not save the other.
+        let aborted = self.sender.abort();
+        let spare = self.spare.stop().filter(|_| has_begun_next);
+        aborted.and(spare.map_or(Ok(()), |mut it| it.abort()))?;
         // Only the producer that left records open can close them.
         let has_suspect = !self.transactions().0.pinned().is_empty();
         self.take_turns(|_| has_suspect);
         Ok(())
     }
 
-    /// At the end of a transaction: the spare gets the next, if it `is_due`.
-    fn take_turns(&mut self, is_due: impl FnOnce(&Sender) -> bool) {
+    /// At the end of a transaction: the spare gets the next, if it `is_due`. Says whether it did.
+    fn take_turns(&mut self, is_due: impl FnOnce(&Sender) -> bool) -> bool {
         let transactions = self.transactions.as_mut().expect("one has ended");
-        self.sender.pinned.clear();
-        if let Some(mut spare) = self.spare.stop().filter(|it| is_due(it)) {
-            std::mem::swap(&mut self.sender, &mut spare);
+        let mut spare = self.spare.stop().filter(|it| is_due(it));
+        if let Some(spare) = &mut spare {
+            std::mem::swap(&mut self.sender, spare);
+            spare.pinned.clear();
             transactions.change_producer();
         }
         self.sender.pinned = transactions.pinned().to_vec();
+        spare.is_some()
     }
 }
