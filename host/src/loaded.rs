@@ -6,7 +6,7 @@ use penstock_core::{Error, Handler, Identity, Location, Plugin, Sink, Source, Tr
 use penstock_sandbox::{Component, Setup};
 
 use crate::connectors::Configured;
-use crate::registry::BuiltIn;
+use crate::registry::Lasting;
 
 /// A plugin whose kind, settings and grants have been checked. It can be made any number of times.
 #[derive(Clone)]
@@ -76,10 +76,12 @@ impl Loaded {
             Self::Component(component, setup) => component.source(Setup::clone(setup)),
             Self::Native(it) => (it.native.make_source)(&it.config, it.state.clone(), &it.base),
         };
-        if !self.is_from_file() {
-            let (source, names) = (plugin.identity.name.as_str().into(), plugin.names);
-            plugin.names = Arc::new(BuiltIn { source, names });
-        }
+        let path = self.component().and_then(|it| it.file());
+        plugin.names = Arc::new(Lasting {
+            names: plugin.names,
+            source: plugin.identity.name.as_str().into(),
+            file: path.map(|it| (it.to_owned(), plugin.identity.hash.clone())),
+        });
         plugin
     }
 

@@ -6,6 +6,7 @@ use crate::support::*;
 
 const LINES: usize = 600;
 const UNNAMED: &str = "SELECT count(*) + ifnull(sum(more), 0) FROM letters WHERE position = ''";
+const COPIES: &str = "SELECT count(*) FROM sources";
 
 /// A line, and the message and details of its error. Some fail at the source.
 fn bad_line(number: usize) -> (Vec<u8>, String, Value) {
@@ -73,13 +74,49 @@ fn a_standard_source_names_its_letters_when_they_are_shown_whatever_has_taken_it
 }
 
 #[test]
-fn a_source_from_the_plugin_folder_names_its_letters_before_it_can_be_removed() {
+fn a_large_source_from_the_plugin_folder_names_a_few_letters_before_it_can_be_removed() {
     let project = Project::new();
     project.install("file-source", "file-source");
     flooded(&project, "");
-    assert_eq!(project.query(UNNAMED), Some(0));
+    assert_eq!([UNNAMED, COPIES].map(|it| project.query(it)), [Some(0); 2]);
     project.install("script-pull", "file-source");
     check(&project, 1..=LINES);
+}
+
+#[test]
+fn in_a_flood_it_is_kept_with_its_letters_to_name_them_and_goes_when_they_have() {
+    let (project, count) = (Project::new(), guest("ledger-source").len() as u64 / 32);
+    let source = format!("[source]\nplugin = 'ledger'\nconfig = {{ count = {count}, each = 1 }}\n");
+    let rest = transform("json", "required = ['id']") + &file_sink("") + &handler("skip", "");
+    project
+        .install("ledger-source", "ledger")
+        .write("p.toml", source + &rest);
+    project.run("run p.toml").exits(0);
+    assert!(project.query(UNNAMED).unwrap() > count / 4);
+    project.run("run p.toml").exits(0);
+    project.run("backup copy").exits(0);
+
+    project.install("script-pull", "ledger");
+    let positions = || {
+        let list = format!("dead list p.toml --state copy --json --letter 1 --letter {count}");
+        let run = project.run(&list).exits(0);
+        (column(&run.json_lines(), "position"), run)
+    };
+    assert_eq!(
+        positions().0,
+        ["number 1".into(), format!("number {count}")]
+    );
+    let copy = rusqlite::Connection::open(project.path("copy/state.db")).unwrap();
+    copy.execute("UPDATE sources SET wasm = x'00'", []).unwrap();
+    let (shown, run) = positions();
+    assert_eq!(shown, ["number 1".into(), format!("{count:016x}")]);
+    run.says("ids show in the place of positions")
+        .says("fails its checksum");
+
+    project.install("ledger-source", "ledger");
+    project.run("dead purge p.toml").exits(0);
+    project.run("run p.toml").exits(0);
+    assert_eq!(project.query(COPIES), Some(0));
 }
 
 #[test]

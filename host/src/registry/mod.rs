@@ -16,7 +16,7 @@ use penstock_sandbox::{Cache, Component, Engine, Origin, Unfit};
 use sha2::{Digest as _, Sha256};
 
 use self::folder::Problem;
-pub(crate) use self::id_names::BuiltIn;
+pub(crate) use self::id_names::Lasting;
 use crate::connectors;
 
 /// The name, SHA-256 and bytes of each standard plugin, as the build script found them.
@@ -47,6 +47,10 @@ fn standard(name: &str) -> Option<(Origin, Wasm)> {
         file: None,
     };
     Some((origin, Wasm::Borrowed(bytes)))
+}
+
+fn hash_of(wasm: &[u8]) -> String {
+    hex::encode(Sha256::digest(wasm))
 }
 
 /// Why a plugin did not load.
@@ -142,7 +146,7 @@ impl Registry {
         };
         let origin = Origin {
             name: name.to_owned(),
-            hash: hex::encode(Sha256::digest(&bytes)),
+            hash: hash_of(&bytes),
             replaces_standard: standard(name).is_some(),
             file: Some(self.path(name)),
         };

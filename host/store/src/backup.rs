@@ -8,7 +8,7 @@ use std::path::Path;
 use penstock_core::{Error, code};
 use rusqlite::{Connection, ErrorCode};
 
-use crate::sqlite::checksum::{LARGE, SINCE_VERSION_3, SMALL};
+use crate::sqlite::checksum::{LARGE, LATER, SMALL};
 use crate::sqlite::connection::{connection, database_path, has_traces, version};
 use crate::sqlite::error::{explain, is_full};
 use crate::sqlite::open;
@@ -78,10 +78,9 @@ fn copy(db: &Connection, to: &Path) -> rusqlite::Result<()> {
 
 fn check(path: &Path) -> rusqlite::Result<()> {
     let db = connection(path)?;
-    let later: &[_] = match version(&db)? {
-        1 => return Ok(()),
-        2 => &[],
-        _ => &SINCE_VERSION_3,
+    let version @ 2.. = version(&db)? else {
+        return Ok(());
     };
+    let later = LATER.iter().filter(|it| it.0 <= version).map(|it| &it.1);
     (SMALL.iter().chain(&LARGE).chain(later)).try_for_each(|table| table.check_all(&db))
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use penstock_core::{BuiltInNames, Error};
+use penstock_core::{Error, LaterNames};
 use rusqlite::Transaction;
 use tokio::sync::OnceCell;
 
@@ -21,7 +21,7 @@ pub struct StateFolder {
     /// For a pipeline that has no limit of its own.
     pub max_letter_bytes: u64,
     /// Without these, letters are read as they were stored, which may be with no position.
-    pub names: Option<Arc<dyn BuiltInNames>>,
+    pub names: Option<Arc<dyn LaterNames>>,
     store: Arc<OnceCell<Store>>,
 }
 

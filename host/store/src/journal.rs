@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::checkpoint::{
     Checkpoint, Moves, Recovery, Saved, apply, pending, saved, set_pending, set_progress,
 };
+use crate::letters::positions::drop_unused_sources;
 use crate::letters::rows::{self as letters, NewLetter};
 use crate::notes::SEEKS;
 use crate::sqlite::checksum::{PIPELINES, REPORTS, pipeline_id};
@@ -54,6 +55,7 @@ impl Journal {
             let select =
                 "SELECT id, ifnull(known_as, name), instance FROM pipelines WHERE name = ?";
             let (id, known_as, instance) = db.query_row(select, [&key], |row| row.try_into())?;
+            drop_unused_sources(db, id)?;
             Ok((id, known_as, instance, SEEKS.get(db, id)?))
         };
         let (id, known_as, instance, seeks) = store.write(find_or_create).await?;

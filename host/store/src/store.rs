@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use penstock_core::{BuiltInNames, Error, code};
+use penstock_core::{Error, LaterNames, code};
 use rusqlite::{Connection, Transaction};
 
 use crate::disk::Held;
@@ -19,7 +19,7 @@ pub(crate) struct Connections {
     folder: PathBuf,
     files: [Held; 3],
     pub max_letter_bytes: u64,
-    pub names: Option<Arc<dyn BuiltInNames>>,
+    pub names: Option<Arc<dyn LaterNames>>,
     pub writer: Mutex<Connection>,
     pub waiting: Waiting,
     /// Apart, so that reads do not wait for a write to reach the disk.
@@ -30,7 +30,7 @@ impl Store {
     pub(crate) async fn open(
         folder: PathBuf,
         max_letter_bytes: u64,
-        names: Option<Arc<dyn BuiltInNames>>,
+        names: Option<Arc<dyn LaterNames>>,
     ) -> Result<Self, Error> {
         blocking(move || {
             let (writer, reader) = open::connect(&folder)?;

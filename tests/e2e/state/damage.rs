@@ -104,7 +104,8 @@ fn every_column_is_covered_and_a_missing_row_is_missed() {
         .execute_batch(
             "INSERT INTO plugin_state VALUES (1, 'source', 'key', x'00', 0);
              INSERT INTO stores VALUES (1, 1, 'sink topic', 1, 50, NULL, 0);
-             INSERT INTO entries VALUES (1, x'61', x'00', NULL, 0);",
+             INSERT INTO entries VALUES (1, x'61', x'00', NULL, 0);
+             INSERT INTO sources VALUES (1, 'hash', x'00', 0);",
         )
         .unwrap();
     project.run("backup whole").exits(0);

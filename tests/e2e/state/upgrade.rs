@@ -50,7 +50,7 @@ fn resumes_exactly(project: &Project) {
         assert_eq!(column(&letters, "letter"), ["1", "2"]);
         assert_eq!(project.status(&file)["read"], 6);
     }
-    assert_eq!(version(project), Some(4));
+    assert_eq!(version(project), Some(5));
 }
 
 #[test]
@@ -171,6 +171,18 @@ fn the_letters_of_version_4_get_their_positions_and_errors() {
             json!([format!("line {number}"), value, message])
         );
     }
+}
+
+#[test]
+fn the_letters_of_version_5_are_named_by_the_copy_of_their_source() {
+    let project = Project::new();
+    project
+        .write(DATABASE, include_bytes!("../../fixtures/state-v5/state.db"))
+        .write("p.toml", file_source("") + &file_sink(""));
+    assert_eq!(
+        column(&project.dead_letters("p.toml"), "position"),
+        ["word 5"; 3]
+    );
 }
 
 fn opens_whole(database: &[u8]) {

@@ -18,7 +18,7 @@ pub struct Incident {
     pub message: Option<Message>,
     /// The record's id as a person would say it.
     pub position: String,
-    /// For as long as that is empty: the built-in source that can say it.
+    /// For as long as that is empty: the source that can say it, by name or by hash.
     pub named_by: Option<Arc<str>>,
     pub part: u32,
     pub attempts: u32,

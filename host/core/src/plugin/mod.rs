@@ -15,4 +15,4 @@ pub use context::{Context, DEAD_LETTERS, Purpose};
 pub use declaration::{Declaration, Location, Settings, WriteMode};
 pub use kind::Kind;
 pub use traits::*;
-pub use unopened::{BuiltInNames, Link, NameIds, NativeNames, Plugin};
+pub use unopened::{LaterNames, Link, NameIds, NativeNames, Plugin};

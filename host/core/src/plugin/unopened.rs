@@ -87,17 +87,25 @@ pub trait NameIds: Send + Sync {
         names
     }
 
-    /// The source's name, if [`BuiltInNames`] finds it in any later process.
+    /// The source's name, if [`LaterNames`] finds it in any later process.
     fn built_in(&self) -> Option<Arc<str>> {
+        None
+    }
+
+    /// Otherwise its hash and its component, if it has one that is no larger than this.
+    async fn copy(&self, _most_bytes: u64) -> Option<(Arc<str>, Vec<u8>)> {
         None
     }
 }
 
-/// Names the ids of the sources that come with Penstock, long after their pipelines have run.
+/// Names the ids of sources long after their pipelines have run. An `Err` says why it cannot.
 #[doc(hidden)]
 #[async_trait]
-pub trait BuiltInNames: Send + Sync {
-    async fn of(&self, source: &str) -> Arc<dyn NameIds>;
+pub trait LaterNames: Send + Sync {
+    /// By the name of a built-in source, or the hash of one that is loaded. `None` if it is neither.
+    async fn of(&self, source: &str) -> Option<Result<Arc<dyn NameIds>, String>>;
+
+    async fn of_copy(&self, wasm: Vec<u8>) -> Result<Arc<dyn NameIds>, String>;
 }
 
 #[doc(hidden)]

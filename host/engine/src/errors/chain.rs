@@ -59,13 +59,13 @@ impl Chain {
         stop: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
+            names: Names::new(journal.clone(), names),
             journal,
             purpose,
             stats,
             stop,
             stores: OnceLock::new(),
             handlers: Handlers::default().into(),
-            names: Names::new(names),
             skips: Mutex::default(),
             named: Mutex::default(),
             evidence: Mutex::default(),
@@ -187,10 +187,9 @@ impl Chain {
         let skips = response.skips();
         let is_shown = !skips || self.stats.would_log(&incident, &response);
         let message = incident.message.as_mut().expect("it was set above");
-        incident.named_by = self
-            .names
-            .later(message.id.as_bytes())
-            .filter(|_| !is_shown);
+        if !is_shown {
+            incident.named_by = self.names.later(message.id.as_bytes()).await;
+        }
         if is_shown || (response == Response::Continue && incident.named_by.is_none()) {
             incident.position = self.names.name(message.id.as_bytes()).await;
         }

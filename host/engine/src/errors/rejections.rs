@@ -163,7 +163,7 @@ impl Chain {
             let mut incidents = kind.into_incidents(step, records);
             let ids = incidents.records.ids();
             (incidents.common.failed_at, incidents.common.named_by) =
-                (failed_at, self.names.later(ids.bytes(0)));
+                (failed_at, self.names.later(ids.bytes(0)).await);
             if is_kept && incidents.common.named_by.is_none() {
                 incidents.positions = self.names.name_all(ids).await;
             }

@@ -4,7 +4,7 @@ mod browse;
 mod filter;
 mod group;
 mod lineage;
-mod positions;
+pub mod positions;
 mod purge;
 mod query;
 pub(crate) mod rows;

@@ -67,6 +67,13 @@ pub const LETTERS: Table = Table {
     what: "dead letter {key} of the pipeline {owner}, which `penstock dead purge --letter {key}` deletes with any of its group,",
 };
 
+pub const SOURCES: Table = Table {
+    name: "sources",
+    key: &["pipeline", "hash"],
+    owner: Some("pipelines"),
+    what: "the copy of a source that names the positions of the dead letters of the pipeline {owner}",
+};
+
 pub const TOPICS: Table = Table {
     name: "topics",
     key: &["id"],
@@ -99,7 +106,9 @@ pub const WRITERS: Table = Table {
 pub const SMALL: [Table; 4] = [PIPELINES, TOPICS, SUBSCRIPTIONS, WRITERS];
 
 pub const LARGE: [Table; 5] = [REPORTS, POSITIONS, PLUGIN_STATE, LETTERS, BATCHES];
-pub const SINCE_VERSION_3: [Table; 2] = [STORES, ENTRIES];
+
+/// Each with the schema version that added it.
+pub const LATER: [(i64, Table); 3] = [(3, STORES), (3, ENTRIES), (5, SOURCES)];
 
 /// CRC-32 over the place, type, length and bytes of each value that is not null.
 pub fn of<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> i64 {

@@ -11,7 +11,7 @@ use super::connection::{connection, database_path, version};
 use super::error::explain;
 use super::reserve;
 
-pub const SCHEMA_VERSION: i64 = 4;
+pub const SCHEMA_VERSION: i64 = 5;
 /// Long enough for a command that has the database open to end, or to step aside for us.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -72,7 +72,10 @@ pub fn apply(db: &Connection) -> rusqlite::Result<()> {
     if version(db)? < 3 {
         db.execute_batch(include_str!("migration-3.sql"))?;
     }
-    db.execute_batch(include_str!("migration-4.sql"))
+    if version(db)? < 4 {
+        db.execute_batch(include_str!("migration-4.sql"))?;
+    }
+    db.execute_batch(include_str!("migration-5.sql"))
 }
 
 fn add_checksums(db: &Connection) -> rusqlite::Result<()> {
