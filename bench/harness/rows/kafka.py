@@ -173,7 +173,7 @@ def start(bench: Bench) -> Row:
                     process.wait_until(lambda: size_of(seen) > 0, "a record", every=0.001)
                     sample = {FIRST_RECORD: process.elapsed(), MEMORY: process.memory()}
                     process.wait_until(lambda: size_of(seen) >= data.good.bytes, "the end")
-                    process.stop()
+                    # It is then killed, since Connect can hang when it is asked to stop.
             topic.check(data, run.folder)
             return sample
 
