@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::{Visitor, scan};
 use crate::same::same;
@@ -40,7 +41,7 @@ pub struct Field {
     /// As the user wrote it.
     name: String,
     /// What to say if it is missing, which would be slow to word for each record of a flood.
-    missing: String,
+    missing: OnceLock<String>,
     node: usize,
 }
 
@@ -122,7 +123,7 @@ impl Fields {
         };
         Ok(Field {
             name: name.to_owned(),
-            missing: format!("the required field {name:?} is missing"),
+            missing: OnceLock::new(),
             node,
         })
     }
@@ -200,6 +201,7 @@ impl<'a> Visitor for Finder<'a> {
 #[cold]
 fn missing(field: &Field, text: &[u8]) -> Error {
     let name = &field.name;
+    let message = (field.missing).get_or_init(|| format!("the required field {name:?} is missing"));
     let hint = if name.starts_with('/') {
         String::new()
     } else if !text.trim_ascii_start().starts_with(b"{") {
@@ -212,7 +214,7 @@ fn missing(field: &Field, text: &[u8]) -> Error {
     } else {
         String::new()
     };
-    invalid([&*field.missing, &hint].concat(), name)
+    invalid([message.as_str(), &hint].concat(), name)
 }
 
 fn invalid(message: String, field: &str) -> Error {
