@@ -17,8 +17,6 @@ use crate::sink::{Ahead, Interrupt, Writer, resend};
 pub enum Goal {
     Written,
     Flushed,
-    /// The sink is free for the next records, though the journal may be one sync behind it.
-    CommittedAtSink,
     Committed,
 }
 
@@ -57,14 +55,14 @@ impl Committer {
         bytes: usize,
     ) -> Result<(), Halt> {
         let mut ahead = Ahead::new(events, bytes);
-        self.reach_with(Goal::CommittedAtSink, Some(&mut ahead))
-            .await?;
+        self.reach_with(Goal::Committed, Some(&mut ahead)).await?;
         match ahead.hand_over(&mut self.writer).await {
             true => self.reach(Goal::Written).await,
             false => Ok(()),
         }
     }
 
+    /// With `ahead` it ends once the sink has committed, when the journal may be one sync behind.
     async fn reach_with(
         &mut self,
         goal: Goal,
@@ -83,7 +81,8 @@ impl Committer {
         if let Err(Interrupt::Halt(halt)) = reached {
             self.writer.note(halt);
         }
-        if (matches!(goal, Goal::Flushed | Goal::Committed) || self.writer.halt.is_some())
+        let waits = goal != Goal::Written && ahead.is_none();
+        if (waits || self.writer.halt.is_some())
             && let Err(error) = self.writer.session.settle().await
         {
             self.writer.note(Halt::state(error));
@@ -113,9 +112,7 @@ impl Committer {
     ) -> Result<bool, Interrupt> {
         let writer = &mut self.writer;
         writer.drop_revoked().await?;
-        let commits = matches!(goal, Goal::CommittedAtSink | Goal::Committed)
-            || writer.halt.is_some()
-            || !writer.later.is_empty();
+        let commits = goal == Goal::Committed || writer.halt.is_some() || !writer.later.is_empty();
         if commits && writer.open.is_empty() {
             writer.open = std::mem::take(&mut writer.later);
             return Ok(writer.open.is_empty());
@@ -124,8 +121,9 @@ impl Committer {
             return Ok(false);
         }
         if commits {
+            let waits = ahead.is_none();
             self.commit(ahead).await?;
-            if goal != Goal::CommittedAtSink {
+            if waits {
                 self.writer.session.settle().await.map_err(Halt::state)?;
             }
         } else if goal == Goal::Flushed {
