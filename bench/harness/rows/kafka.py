@@ -162,7 +162,9 @@ def mirror(bench: Bench) -> Row:
 def start(bench: Bench) -> Row:
     data = bench.data("text", 10, 100)
 
-    def until_read(command: Callable[[Run, Topic], Command]) -> Callable[[Run], Sample]:
+    def until_read(
+        command: Callable[[Run, Topic], Command], *, stops: bool = True
+    ) -> Callable[[Run], Sample]:
         def once(run: Run) -> Sample:
             topic, folder = Topic.create(bench), run.folder / "reader"
             folder.mkdir()
@@ -173,7 +175,8 @@ def start(bench: Bench) -> Row:
                     process.wait_until(lambda: size_of(seen) > 0, "a record", every=0.001)
                     sample = {FIRST_RECORD: process.elapsed(), MEMORY: process.memory()}
                     process.wait_until(lambda: size_of(seen) >= data.good.bytes, "the end")
-                    # It is then killed, since Connect can hang when it is asked to stop.
+                    if stops:
+                        process.stop()
             topic.check(data, run.folder)
             return sample
 
@@ -191,7 +194,10 @@ def start(bench: Bench) -> Row:
         return sample
 
     with_penstock = until_read(lambda run, topic: penstock_command(bench, run, data, topic, True))
-    with_connect = until_read(lambda run, topic: connect_command(bench, run, data, topic))
+    # It is killed, since its own shutdown can hang.
+    with_connect = until_read(
+        lambda run, topic: connect_command(bench, run, data, topic), stops=False
+    )
     to_file, connect = "Penstock, into a file", median_of(FIRST_RECORD, CONNECT)
     return Row(
         "Start to first record",
